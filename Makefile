@@ -1,0 +1,29 @@
+PYTHON ?= python3
+# Only this environment is pinned. `make test TORCH=torch` takes the newest release.
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test bench
+
+demo: $(VENV)/.base
+	$(BIN)/tonicdp demo
+
+test: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "$(TORCH)" --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[$*]"
+	touch $@

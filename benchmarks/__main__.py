@@ -1,0 +1,18 @@
+"""Runs every benchmark, or those named: `python -m benchmarks loading`."""
+
+import importlib
+import os
+import platform
+import sys
+
+SUITES = ["loading", "scale"]
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or SUITES
+    if unknown := set(chosen) - set(SUITES):
+        sys.exit(f"There is no benchmark {sorted(unknown)}. Choose from {SUITES}.")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in chosen:
+        suite = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n## {suite.__doc__.splitlines()[0]}")
+        suite.main()

@@ -1,0 +1,64 @@
+"""Timing contenders against each other, and the data they are timed on."""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+import warnings
+import zipfile
+from pathlib import Path
+
+import torch
+
+from tonicdp.datasets import NMNIST, SyntheticNMNIST
+
+SAMPLES = Path(os.environ["TONICDP_SAMPLES"]) if os.environ.get("TONICDP_SAMPLES") else None
+
+torch.set_num_threads(1)
+warnings.filterwarnings("ignore", "This DataLoader will create")
+
+
+def race(contenders, rounds=7):
+    """The median seconds of each callable in a dict. They take turns, after one round to warm up."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            started = time.perf_counter()
+            run()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def drain(batches):
+    for _ in batches:
+        pass
+
+
+def report(workload, ours, theirs, peer="Tonic", unit="µs", target=None):
+    ratio = theirs / ours
+    verdict = "" if target is None else f"  (target {target}×{'' if ratio >= target else ': MISSED'})"
+    print(
+        f"{workload:<52} {ours:>9,.1f} {unit}  {peer:>12} {theirs:>10,.1f} {unit}  {ratio:>7.2f}×{verdict}", flush=True
+    )
+
+
+def require_equal_batches(ours, theirs):
+    for our_batch, their_batch in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(tuple(our_batch), tuple(their_batch), rtol=0, atol=0)
+
+
+@contextlib.contextmanager
+def nmnist():
+    """Our dataset over a ZIP, and the same recordings as extracted files for Tonic."""
+    with tempfile.TemporaryDirectory() as folder:
+        if SAMPLES:
+            events = NMNIST(SAMPLES, "train", download=False, verify=False)
+            archive = SAMPLES / "NMNIST" / "train.zip"
+        else:
+            events = SyntheticNMNIST(folder, "train", 750)
+            archive = next(events.directory.glob("*.zip"))
+        print(f"{len(events)} {'real' if SAMPLES else 'synthetic (TONICDP_SAMPLES is not set)'} N-MNIST recordings")
+        with zipfile.ZipFile(archive) as opened:
+            opened.extractall(folder)
+        yield events, sorted(Path(folder).glob("Train/*/*.bin"))

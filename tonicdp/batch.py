@@ -1,0 +1,101 @@
+"""A batch of raw events as flat tensors."""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from tonicdp.errors import EventError
+from tonicdp.events import as_events
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EventBatch:
+    """The events of several samples, joined end to end with no padding.
+
+    `x`, `y`, `t` and `p` are int64 columns, and sample `i` is `offsets[i]:offsets[i + 1]` of each.
+    `y` is `None` for a one-dimensional sensor. Any other fields are in `extra`.
+
+    >>> one = as_events({"x": [1, 2], "y": [0, 0], "t": [5, 9], "p": [1, 0]})
+    >>> batch = EventBatch.from_events([one, one[:1]])
+    >>> batch.t, batch.offsets
+    (tensor([5, 9, 5]), tensor([0, 2, 3]))
+    """
+
+    x: torch.Tensor
+    y: torch.Tensor | None
+    t: torch.Tensor
+    p: torch.Tensor
+    offsets: torch.Tensor
+    extra: dict[str, torch.Tensor] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_events(cls, recordings: Sequence[np.ndarray]) -> "EventBatch":
+        recordings = [as_events(events) for events in recordings]
+        layouts = {events.dtype.names or () for events in recordings}
+        if len(layouts) != 1:
+            raise EventError(f"A batch needs recordings with one set of fields, but got {sorted(layouts)}.")
+        columns = {
+            name: torch.from_numpy(np.concatenate([events[name] for events in recordings])) for name in layouts.pop()
+        }
+        offsets = torch.from_numpy(np.cumsum([0, *map(len, recordings)]))
+        return cls(columns.pop("x"), columns.pop("y", None), columns.pop("t"), columns.pop("p"), offsets, columns)
+
+    @property
+    def device(self) -> torch.device:
+        return self.t.device
+
+    @property
+    def lengths(self) -> torch.Tensor:
+        """The number of events in each sample."""
+        return self.offsets.diff()
+
+    @property
+    def sample_index(self) -> torch.Tensor:
+        """For each event, the sample it belongs to."""
+        return torch.repeat_interleave(self.lengths, output_size=len(self.t))
+
+    def to(self, device: torch.device | str) -> "EventBatch":
+        """The batch on `device`. Each column travels in the narrowest type that holds it."""
+        if torch.device(device) == self.device:
+            return self
+        return self._map(lambda column: _narrowest(column).to(device).to(column.dtype))
+
+    def pin_memory(self) -> "EventBatch":
+        """Called by torch's `DataLoader(pin_memory=True)`."""
+        return self._map(torch.Tensor.pin_memory)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """One sample, as a structured array again."""
+        index = range(len(self))[operator.index(index)]
+        start, stop = self.offsets[index : index + 2].tolist()
+        columns = {"x": self.x, "y": self.y, "t": self.t, "p": self.p, **self.extra}
+        return as_events(
+            {name: column[start:stop].cpu().numpy() for name, column in columns.items() if column is not None}
+        )
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"EventBatch({len(self)} samples, {len(self.t):,} events, device='{self.device}')"
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "EventBatch":
+        y = None if self.y is None else change(self.y)
+        extra = {name: change(column) for name, column in self.extra.items()}
+        return EventBatch(change(self.x), y, change(self.t), change(self.p), change(self.offsets), extra)
+
+
+def _narrowest(column: torch.Tensor) -> torch.Tensor:
+    if column.dtype != torch.int64 or column.numel() == 0:
+        return column
+    low, high = (int(bound) for bound in column.aminmax())
+    for dtype in torch.uint8, torch.int16, torch.int32:
+        if torch.iinfo(dtype).min <= low and high <= torch.iinfo(dtype).max:
+            return column.to(dtype)
+    return column

@@ -1,0 +1,26 @@
+"""The `tonicdp` command."""
+
+import sys
+
+import typer
+
+from tonicdp.cli.demo import demo
+from tonicdp.errors import TonicDPError
+
+__all__ = ["main"]
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo)
+
+
+@app.callback()
+def _describe() -> None:
+    """Fast, exact and reproducible event-based datasets for PyTorch."""
+
+
+def main() -> None:
+    """Run the command. What a user can put right is one message, with no traceback."""
+    try:
+        app(prog_name="tonicdp")
+    except (TonicDPError, OSError, ValueError) as error:
+        sys.exit(f"Error: {error}".replace("verify=False", "verify=False (--no-verify)"))

@@ -1,0 +1,85 @@
+"""N-MNIST."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tonicdp._storage import PathLike
+from tonicdp.datasets.base import EventDataset
+from tonicdp.events import admit
+from tonicdp.io import decode_atis
+from tonicdp.pipes import FileReader, Index, Pipe
+from tonicdp.pipes.resources import Resource
+from tonicdp.transforms.functional.selection import select
+
+_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+DIGITS = {str(digit): f"{digit} - {word}" for digit, word in enumerate(_WORDS)}
+_MAX_RECORDING_BYTES = 2**24  # A real one has about 20 kB.
+
+
+class NMNIST(EventDataset):
+    """MNIST digits on a monitor, recorded by an ATIS camera that makes three saccades of about 100 ms.
+
+    Args:
+        first_saccade_only: Keep only the events before 100 ms.
+        stabilize: Cancel the camera's motion, so that the digit stands still.
+    """
+
+    splits: ClassVar[Mapping[str, int | None]] = {"train": 60_000, "test": 10_000}
+    resources = {
+        "train": [Resource("train.zip", "1a54ee392a5e5082a0bef52911cd9211f63b950a4905ccd8890553804d3335f9")],
+        "test": [Resource("test.zip", "6ecfd5d85dbb49a631961d8dc3101871c5be53e645004ee34064f6557d169f09")],
+    }
+    extracted = {"train": "Train", "test": "Test"}
+    sensor_size = (34, 34, 2)
+    citation = (
+        "Orchard, Jayawant, Cohen and Thakor (2015), Converting Static Image Datasets to Spiking "
+        "Neuromorphic Datasets Using Saccades"
+    )
+    licence = "Believed to be CC BY-SA 4.0; see https://www.garrickorchard.com/datasets/n-mnist"
+
+    def __init__(
+        self,
+        root: PathLike,
+        split: str | None = None,
+        *,
+        first_saccade_only: bool = False,
+        stabilize: bool = False,
+        **arguments: Any,
+    ) -> None:
+        self.first_saccade_only = first_saccade_only
+        self.stabilize = stabilize
+        super().__init__(root, split, **arguments)
+
+    def build(self) -> Pipe:
+        index = Index(self.members(), rf"{self.split_name.title()}/(?P<label>\d)/[^/]+\.bin", DIGITS)
+        chain = FileReader(index, _MAX_RECORDING_BYTES).map(read_atis, input_col=0)
+        if self.first_saccade_only:
+            chain = chain.map(first_saccade, input_col=0)
+        return chain.map(stabilized, input_col=0) if self.stabilize else chain
+
+
+def read_atis(data: bytes) -> np.ndarray:
+    return admit(decode_atis(data))[0]
+
+
+def first_saccade(events: np.ndarray) -> np.ndarray:
+    return events[: np.searchsorted(events["t"], 100_000)]
+
+
+def saccade_offset(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What to add to x and y to undo the camera's motion: the authors' triangle, centred as Tonic does."""
+    phase = times / 105_000
+    x = np.where(phase <= 2, 4 - 3.5 * phase, 7 * phase - 17)
+    y = np.where(phase <= 1, 2 - 7 * phase, np.where(phase <= 2, 7 * phase - 12, 2))
+    return x, y
+
+
+def stabilized(events: np.ndarray) -> np.ndarray:
+    dx, dy = saccade_offset(events["t"])
+    x, y = events["x"] + dx, events["y"] + dy
+    inside = (x >= 0) & (x <= 33) & (y >= 0) & (y <= 33)
+    result = select(events, inside)
+    result["x"], result["y"] = np.rint(x[inside]), np.rint(y[inside])
+    return result

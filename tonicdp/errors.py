@@ -1,0 +1,41 @@
+"""The package's exceptions. Each takes one message, so that it survives a trip between processes."""
+
+__all__ = ["CorruptFileError", "EventError", "LimitError", "MissingFileError", "SampleError", "TonicDPError"]
+
+
+class TonicDPError(Exception):
+    """The base of the errors below."""
+
+
+class EventError(TonicDPError, ValueError):
+    """Events that cannot be used as they are: fractional times, a pixel off the sensor."""
+
+
+class CorruptFileError(TonicDPError, ValueError):
+    """A file that is damaged, or is not what it should be."""
+
+
+class MissingFileError(TonicDPError, FileNotFoundError):
+    """A file that has to be on disk and is not."""
+
+
+class LimitError(TonicDPError, ValueError):
+    """Input past one of the documented limits."""
+
+
+class SampleError(TonicDPError, RuntimeError):
+    """Stands in for an error in one sample when the original type cannot carry the sample's name."""
+
+
+def in_sample(error: Exception, name: str) -> Exception:
+    """An error like `error` whose message starts with the name of the sample that caused it."""
+    name_and_cause = f"{name}: {str(error) or type(error).__name__}"
+    # Python's loops take these two for the end of the data, so they never keep their type.
+    if not isinstance(error, IndexError | StopIteration):
+        try:
+            named = type(error)(name_and_cause)
+            if name in str(named):
+                return named
+        except Exception:
+            pass
+    return SampleError(f"{name_and_cause} ({type(error).__name__})")

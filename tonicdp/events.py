@@ -1,0 +1,194 @@
+"""The event types, and the door through which other arrays become them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tonicdp._checks import SensorSize
+from tonicdp._kernels import brief_kernel, kernel
+from tonicdp.errors import EventError
+
+EVENT_DTYPE = np.dtype([("x", np.int64), ("y", np.int64), ("t", np.int64), ("p", np.int64)])
+EVENT_DTYPE_1D = np.dtype([("x", np.int64), ("t", np.int64), ("p", np.int64)])
+
+# Up to this many events, a pass over them is quicker than handing the GIL to another thread.
+_BRIEF_PASS = 20_000
+
+
+class Extent(NamedTuple):
+    """The least and greatest value of each field. Without events every range is empty, from 0 to −1."""
+
+    min_x: int
+    max_x: int
+    min_y: int
+    max_y: int
+    min_p: int
+    max_p: int
+
+
+def is_events(value: Any) -> bool:
+    """Whether `value` is a structured array with the fields of events."""
+    fields = value.dtype.fields if isinstance(value, np.ndarray) else None
+    return fields is not None and "t" in fields and "x" in fields and "p" in fields
+
+
+def has_rows(events: np.ndarray) -> bool:
+    """False for the events of a one-dimensional sensor."""
+    return "y" in (events.dtype.names or ())
+
+
+def as_events(array: np.ndarray | Mapping[str, Any]) -> np.ndarray:
+    """Convert a structured array, or a mapping of columns, to the package's event type.
+
+    The fields may come in any order and numeric type, and polarity as −1/1. The result has int64 fields
+    `x, y, t, p` (no `y` if there was none), then any extra fields as they were. The order of the events
+    is kept. An array that needs no change is returned itself.
+
+    >>> as_events({"t": [5, 9], "x": [1, 2], "y": [0, 3], "p": [-1, 1]}).tolist()
+    [(1, 0, 5, 0), (2, 3, 9, 1)]
+    """
+    events = _with_native_fields(array)
+    return _with_binary_polarity(events) if len(events) and events["p"].min() < 0 else events
+
+
+def admit(array: Any, sensor_size: SensorSize | None = None) -> tuple[np.ndarray, Extent]:
+    """What every transform does first: convert, sort by time (stably) and check against the sensor."""
+    events = _with_native_fields(array)
+    survey = _survey_briefly if len(events) <= _BRIEF_PASS else _survey
+    in_order, *ranges = survey(core(events))
+    extent = Extent(*ranges)
+    if extent.min_p < 0:
+        events = _with_binary_polarity(events)
+        extent = extent._replace(min_p=0, max_p=max(extent.max_p, 0))
+    if sensor_size is not None:
+        check_on_sensor(extent, sensor_size)
+    return (events if in_order else sorted_by_time(events)), extent
+
+
+def sorted_by_time(events: np.ndarray) -> np.ndarray:
+    return events.take(np.argsort(events["t"], kind="stable"))
+
+
+def core(events: np.ndarray) -> np.ndarray:
+    """Native events as exactly `EVENT_DTYPE`, the one type that kernels take. A missing `y` is 0."""
+    if events.dtype is EVENT_DTYPE or events.dtype == EVENT_DTYPE:
+        return events
+    result = np.zeros(len(events), EVENT_DTYPE)
+    for name in "xytp" if has_rows(events) else "xtp":
+        result[name] = events[name]
+    return result
+
+
+def check_on_sensor(extent: Extent, sensor_size: SensorSize) -> None:
+    width, height, polarities = sensor_size
+    min_x, max_x, min_y, max_y, min_p, max_p = extent
+    if polarities == 1:
+        if min_p < max_p:
+            raise EventError(
+                f"Field 'p' has several values, but sensor_size {sensor_size} has one polarity. "
+                "Give the sensor two, or merge the polarities first."
+            )
+        min_p = max_p = 0  # The one polarity may have any value.
+    for name, low, high, size in (
+        ("x", min_x, max_x, width),
+        ("y", min_y, max_y, height),
+        ("p", min_p, max_p, polarities),
+    ):
+        if low < 0 or high >= size:
+            raise EventError(
+                f"An event has {name} = {low if low < 0 else high}, which is off the sensor: sensor_size "
+                f"{sensor_size} allows {name} from 0 to {size - 1}. Pass the true size, or crop first."
+            )
+
+
+def sensor_around(extent: Extent) -> SensorSize:
+    """The smallest sensor that holds the events."""
+    polarities = extent.max_p + 1 if extent.min_p < extent.max_p else 1
+    sensor_size = max(extent.max_x + 1, 1), max(extent.max_y + 1, 1), polarities
+    check_on_sensor(extent, sensor_size)
+    return sensor_size
+
+
+def _with_native_fields(array: Any) -> np.ndarray:
+    if type(array) is np.ndarray and array.ndim == 1:
+        dtype = array.dtype
+        if dtype is EVENT_DTYPE or dtype == EVENT_DTYPE or dtype == EVENT_DTYPE_1D:  # noqa: SIM109
+            return array if array.flags.c_contiguous else array.copy()
+    columns = _columns(array)
+    standard = {name: _whole_numbers(name, columns.pop(name)) for name in "xytp" if name in columns}
+    fields: list[Any] = [(name, np.int64) for name in standard]
+    fields += [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+    events = np.empty(len(standard["t"]), EVENT_DTYPE if len(standard) == 4 and not columns else fields)
+    for name, column in (standard | columns).items():
+        events[name] = column
+    return events
+
+
+def _columns(array: Any) -> dict[str, np.ndarray]:
+    if isinstance(array, Mapping):
+        columns = {name: np.atleast_1d(column) for name, column in array.items()}
+    elif isinstance(array, np.ndarray) and array.dtype.fields and array.squeeze().ndim <= 1:
+        # A field can have a title as a second name, as `on` has `p` in the `aedat` package.
+        titles = {name: title[0] for name, (_, _, *title) in array.dtype.fields.items() if title}
+        columns = {titles.get(name, name): array.reshape(-1)[name] for name in array.dtype.names or ()}
+    else:
+        found = f"an array of shape {array.shape}" if isinstance(array, np.ndarray) else type(array).__name__
+        raise EventError(
+            f"Expected events, a one-dimensional structured array with fields x, y, t and p, but got {found}. "
+            "Name plain columns with as_events({'x': ..., 'y': ..., 't': ..., 'p': ...})."
+        )
+    if missing := [name for name in "xtp" if name not in columns]:
+        raise EventError(f"Events need the fields x, t and p; these lack {missing} and have {list(columns)}.")
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = {name: len(column) for name, column in columns.items()}
+        raise EventError(f"The columns of events must have one length, not {lengths}.")
+    return columns
+
+
+def _whole_numbers(name: str, column: np.ndarray) -> np.ndarray:
+    kind = column.dtype.kind
+    if kind not in "biuf" or column.ndim != 1:
+        raise EventError(f"Field {name!r} must hold one number for each event, not {column.dtype}.")
+    if kind == "f" and len(odd := column[~np.isfinite(column) | (column != np.rint(column))]):
+        remedy = (
+            "times are whole microseconds. Multiply seconds by 1e6, or milliseconds by 1e3, and round"
+            if name == "t"
+            else "it must be a whole number. Round it first"
+        )
+        raise EventError(f"Field {name!r} holds {odd[0]}, but {remedy}.")
+    may_overflow = kind == "f" or (kind == "u" and column.itemsize == 8)
+    if may_overflow and len(column) and max(int(column.max()), -int(column.min())) >= 2**63:
+        raise EventError(f"Field {name!r} holds a value too large for int64. Subtract an origin first.")
+    return column
+
+
+def _with_binary_polarity(events: np.ndarray) -> np.ndarray:
+    if (lowest := events["p"].min()) < -1:
+        raise EventError(f"Field 'p' holds {lowest}, but polarity is 0/1 or -1/1.")
+    events = events.copy()
+    np.maximum(events["p"], 0, out=events["p"])
+    return events
+
+
+@kernel
+def _survey(events: np.ndarray) -> tuple[bool, int, int, int, int, int, int]:
+    """Whether the times are in order, then the fields of `Extent`, in one pass."""
+    if len(events) == 0:
+        return True, 0, -1, 0, -1, 0, -1
+    min_x = max_x = events[0].x
+    min_y = max_y = events[0].y
+    min_p = max_p = events[0].p
+    steps_back = 0
+    for i in range(len(events) - 1):
+        event = events[i + 1]
+        min_x, max_x = min(min_x, event.x), max(max_x, event.x)
+        min_y, max_y = min(min_y, event.y), max(max_y, event.y)
+        min_p, max_p = min(min_p, event.p), max(max_p, event.p)
+        steps_back += event.t < events[i].t
+    return steps_back == 0, min_x, max_x, min_y, max_y, min_p, max_p
+
+
+@brief_kernel
+def _survey_briefly(events: np.ndarray) -> tuple[bool, int, int, int, int, int, int]:
+    return _survey(events)

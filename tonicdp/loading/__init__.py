@@ -1,0 +1,1 @@
+"""From samples to batches. The public names are exported by `tonicdp` itself."""

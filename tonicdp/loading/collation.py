@@ -1,0 +1,216 @@
+"""Joining samples into a batch, leaf by leaf."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tonicdp.batch import EventBatch
+from tonicdp.errors import in_sample
+from tonicdp.events import is_events
+from tonicdp.loading.memory import Pool
+from tonicdp.transforms.functional.deferred import Deferred
+
+
+def collate(
+    samples: Sequence[Any],
+    *,
+    batch_first: bool = True,
+    dtype: torch.dtype | None = torch.float32,
+    with_lengths: bool = False,
+) -> Any:
+    """Join `(data, target)` samples into a batch. It is also a `collate_fn` for torch's `DataLoader`.
+
+    Arrays are padded with zeros at the end of their first axis. Events become an `EventBatch`, numbers a
+    tensor, and text a list. Tuples and dicts keep their structure.
+
+    Args:
+        batch_first: Give data the shape (B, T, ...) rather than (T, B, ...).
+        dtype: The type of the data, or `None` to keep its own. Targets always keep theirs, and so do
+            integers that float32 would round, such as times.
+        with_lengths: Append each sample's length before padding, as in `(data, targets, lengths)`.
+
+    >>> x, y = collate([(np.ones((2, 4)), 7), (np.ones((3, 4)), 1)])
+    >>> x.shape, y
+    (torch.Size([2, 3, 4]), tensor([7, 1]))
+    """
+    return Collator(batch_first, dtype, with_lengths)(samples)
+
+
+@dataclasses.dataclass(frozen=True)
+class Collator:
+    """`collate`, with what a loader adds to it."""
+
+    batch_first: bool = True
+    dtype: torch.dtype | None = torch.float32
+    with_lengths: bool = False
+    pool: Pool = dataclasses.field(default_factory=Pool)
+
+    def __call__(self, samples: Sequence[Any], name: Callable[[int], str] = "sample {} of the batch".format) -> Any:
+        if len(samples) == 0:
+            raise ValueError("A batch needs at least one sample.")
+        data = _Join(name, self.pool, self.dtype, self.batch_first)
+        if not isinstance(samples[0], tuple | list):
+            return (data(samples), _lengths(samples)) if self.with_lengths else data(samples)
+        first, *others = data.columns(samples)
+        as_they_are = _Join(name, self.pool, None, True)
+        batch = [data(first), *map(as_they_are, others)]
+        return (*batch, _lengths(first)) if self.with_lengths else like(samples[0], batch)
+
+
+def like(template: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
+    """`items` in the same kind of sequence as `template`."""
+    return template._make(items) if hasattr(template, "_make") else type(template)(items)
+
+
+def _lengths(items: Sequence[Any]) -> Any:
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {key: _lengths([item[key] for item in items]) for key in first}
+    if isinstance(first, tuple):
+        return like(first, [_lengths(column) for column in zip(*items, strict=True)])
+    return torch.tensor([item.shape[0] for item in items])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Join:
+    """Joins the values at one place in the samples' structure."""
+
+    name: Callable[[int], str]
+    pool: Pool
+    dtype: torch.dtype | None
+    batch_first: bool
+
+    def __call__(self, items: Sequence[Any]) -> Any:
+        first = items[0]
+        if isinstance(first, numbers.Real | np.bool_):
+            self._require(items, lambda item: isinstance(item, numbers.Real | np.bool_), "a number")
+            numeric = torch.from_numpy(np.array(items))
+            return numeric.to(torch.get_default_dtype()) if type(first) is float else numeric
+        if is_events(first):
+            self._require(items, is_events, "events")
+            return EventBatch.from_events(items)
+        if _is_dense(first):
+            self._require(items, _is_dense, "an array")
+            return self._pad(items)
+        if isinstance(first, Mapping):
+            keys = first.keys()
+            self._require(items, lambda item: isinstance(item, Mapping) and item.keys() == keys, f"a dict of {[*keys]}")
+            return {key: self([item[key] for item in items]) for key in keys}
+        if isinstance(first, tuple):
+            return like(first, [self(column) for column in self.columns(items)])
+        if isinstance(first, list) and all(isinstance(value, numbers.Real) for item in items for value in item):
+            return self._pad([torch.tensor(item) for item in items])
+        return list(items)
+
+    def columns(self, items: Sequence[Any]) -> list[Sequence[Any]]:
+        size = len(items[0])
+        self._require(items, lambda item: isinstance(item, tuple | list) and len(item) == size, f"{size} items")
+        return list(zip(*items, strict=True))
+
+    def _require(self, items: Sequence[Any], test: Callable[[Any], bool], expected: str) -> None:
+        for position, item in enumerate(items):
+            if not test(item):
+                found = f"shape {tuple(item.shape)}" if hasattr(item, "shape") else repr(item)[:80]
+                raise ValueError(
+                    f"{self.name(position)} has {type(item).__name__} ({found}) where {self.name(0)} has "
+                    f"{expected}. The samples of a batch may differ only in the length of their first axis."
+                )
+
+    def _pad(self, items: Sequence[Any]) -> torch.Tensor:
+        rank, rest = len(items[0].shape), tuple(items[0].shape[1:])
+        self._require(
+            items, lambda item: len(item.shape) == rank and item.shape[1:] == rest, f"shape {tuple(items[0].shape)}"
+        )
+        if rank == 0:
+            return torch.stack([torch.as_tensor(item) for item in items])
+        longest = max(item.shape[0] for item in items)
+        shape = (len(items), longest, *rest) if self.batch_first else (longest, len(items), *rest)
+        dtype = self._batch_dtype(items)
+        if dtype not in _NUMPY_TYPES or not all(map(_fits_numpy, items)):
+            return _pad_in_torch(items, longest, 0 if self.batch_first else 1, dtype)
+
+        batch, zeroed = self.pool.take(shape, _NUMPY_TYPES[dtype])
+        if not zeroed:
+            batch.reshape(-1).view(np.uint8).fill(0)  # As bytes, NumPy uses memset.
+        for position, (item, row) in enumerate(
+            zip(items, batch if self.batch_first else batch.swapaxes(0, 1), strict=True)
+        ):
+            try:
+                _write(item, row[: item.shape[0]])
+            except Exception as error:
+                raise in_sample(error, self.name(position)) from error
+        return torch.from_numpy(batch)
+
+    def _batch_dtype(self, items: Sequence[Any]) -> torch.dtype:
+        own = functools.reduce(torch.promote_types, map(_torch_dtype, {item.dtype for item in items}))
+        if self.dtype == torch.float32 and own in (torch.int32, torch.int64) and any(map(_rounds, items)):
+            return own
+        return self.dtype or own
+
+
+_NUMPY_TYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
+}
+
+
+def _is_dense(item: Any) -> bool:
+    return isinstance(item, Deferred | torch.Tensor) or (isinstance(item, np.ndarray) and item.dtype.kind in "biuf")
+
+
+def _torch_dtype(dtype: Any) -> torch.dtype:
+    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, dtype.name)
+
+
+def _fits_numpy(item: Any) -> bool:
+    if not isinstance(item, torch.Tensor):
+        return True
+    return item.is_cpu and not item.is_sparse and not item.requires_grad and item.dtype in _NUMPY_TYPES
+
+
+def _rounds(item: Any) -> bool:
+    """Whether float32 might change one of these integers."""
+    if isinstance(item, Deferred) or not _fits_numpy(item) or 0 in item.shape:
+        return False
+    return max(int(item.max()), -int(item.min())) > 2**24
+
+
+def _write(item: Any, out: np.ndarray) -> None:
+    if isinstance(item, Deferred):
+        item.draw_into(out)
+        return
+    values = np.asarray(item) if isinstance(item, np.ndarray) else item.numpy()
+    out[...] = values
+    if out.dtype.kind != "f" and not np.can_cast(values.dtype, out.dtype) and not np.array_equal(out, values):
+        raise ValueError(f"Its {values.dtype} values do not fit the batch's {out.dtype}. Pass a wider dtype.")
+
+
+def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: torch.dtype) -> torch.Tensor:
+    """The slower way, for what NumPy cannot hold: bfloat16, sparse tensors, other devices."""
+    padded = []
+    for item in items:
+        tensor = (
+            item
+            if isinstance(item, torch.Tensor)
+            else torch.tensor(item.draw() if isinstance(item, Deferred) else item)
+        )
+        zeros = torch.zeros(
+            (longest - len(tensor), *tensor.shape[1:]), dtype=tensor.dtype, layout=tensor.layout, device=tensor.device
+        )
+        padded.append(torch.cat([tensor, zeros]).to(dtype))
+    return torch.stack(padded, batch_axis)
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    if isinstance(batch, torch.Tensor | EventBatch):
+        return batch.to(device)
+    if isinstance(batch, Mapping):
+        return {key: to_device(value, device) for key, value in batch.items()}
+    if isinstance(batch, tuple | list):
+        return like(batch, [to_device(value, device) for value in batch])
+    return batch

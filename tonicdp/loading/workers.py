@@ -1,0 +1,57 @@
+"""Running jobs ahead of their consumer, in order, in threads or processes."""
+
+import collections
+import itertools
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+
+def in_threads(work: Callable[[Any], Any], jobs: Iterable[Any], count: int) -> Generator[Any, None, None]:
+    """`map(work, jobs)` with `count` threads, at most `count + 1` results ahead."""
+    jobs = iter(jobs)
+    pool = ThreadPoolExecutor(count, thread_name_prefix="tonicdp")
+    pending: collections.deque[Future[Any]] = collections.deque()
+    try:
+        pending.extend(pool.submit(work, job) for job in itertools.islice(jobs, count))
+        while pending:
+            pending.extend(pool.submit(work, job) for job in itertools.islice(jobs, 1))
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_processes(
+    work: Callable[[Any], Any], jobs: Iterable[Any], count: int, seed: int, context: Any
+) -> Generator[Any, None, None]:
+    """The same through torch's `DataLoader`, which notices a dead worker. `seed` seeds the global generators."""
+    loader = DataLoader(
+        _Work(work),
+        batch_size=None,
+        sampler=jobs,
+        collate_fn=_unchanged,
+        num_workers=count,
+        multiprocessing_context=context,
+        generator=torch.Generator().manual_seed(seed),
+    )
+    results: Any = iter(loader)
+    try:
+        yield from results
+    finally:
+        # Left to `__del__`, the workers would live as long as any traceback that mentions the iterator.
+        results._shutdown_workers()
+
+
+class _Work(Dataset[Any]):
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self.work = work
+
+    def __getitem__(self, job: Any) -> Any:
+        return self.work(job)
+
+
+def _unchanged(result: Any) -> Any:
+    return result

@@ -1,0 +1,102 @@
+"""The iterable head of a chain: pipes that list files and read none of their content."""
+
+import os
+import struct
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tonicdp import _datapipes
+from tonicdp._datapipes import IterDataPipe
+from tonicdp._storage import PathLike, absolute
+from tonicdp.errors import CorruptFileError, MissingFileError
+from tonicdp.pipes.members import Member, Storage, is_junk
+
+_ZIP_STORAGE = {zipfile.ZIP_STORED: Storage.ZIP_STORED, zipfile.ZIP_DEFLATED: Storage.ZIP_DEFLATED}
+
+
+class Stage(IterDataPipe[Any]):
+    """An iterable pipe whose errors arrive as they were raised. A subclass defines `_items`."""
+
+    def _items(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        # Were this a generator itself, torch would rewrite every exception that passes through it.
+        return self._items()
+
+
+class FileOpener(_datapipes.FileOpener):
+    """torch's `FileOpener`, yielding `(path, stream)`, but binary by default and at home with `Path`."""
+
+    def __init__(self, source: PathLike | Iterable[PathLike], mode: str = "rb") -> None:
+        if not isinstance(source, IterDataPipe):
+            paths = [source] if isinstance(source, str | os.PathLike) else source
+            source = [str(absolute(path)) for path in paths]
+        super().__init__(source, mode)
+
+
+class ZipArchiveLoader(Stage):
+    """From `(path, stream)` pairs to a `Member` for each file in each ZIP archive."""
+
+    def __init__(self, source: Iterable[tuple[str, Any]]) -> None:
+        self.source = source
+
+    def _items(self) -> Iterator[Member]:
+        for path, stream in self.source:
+            try:
+                with zipfile.ZipFile(stream) as archive:
+                    entries = archive.infolist()
+            except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
+                raise CorruptFileError(
+                    f"{path} is not a whole ZIP archive ({error}). It was probably cut short; "
+                    "replace it with a fresh copy."
+                ) from None
+            finally:
+                stream.close()
+            container = str(absolute(path))
+            for entry in entries:
+                name = entry.filename.replace("\\", "/")
+                if not name.endswith("/") and not is_junk(name):
+                    yield _zip_member(container, name, entry)
+
+
+def _zip_member(container: str, name: str, entry: zipfile.ZipInfo) -> Member:
+    encrypted = entry.flag_bits & 1
+    if encrypted or entry.compress_type not in _ZIP_STORAGE:
+        cause = "is encrypted" if encrypted else f"uses compression method {entry.compress_type}"
+        raise CorruptFileError(
+            f"{container}/{name} {cause}, and only stored and deflated members can be read. "
+            "Extract the archive where it is, and move it away."
+        )
+    if max(entry.file_size, entry.header_offset, entry.compress_size) >= 2**62:
+        raise CorruptFileError(f"{container}/{name} declares an impossible size. Get a fresh copy of the archive.")
+    storage = _ZIP_STORAGE[entry.compress_type]
+    return Member(container, name, entry.file_size, storage, entry.header_offset, entry.compress_size, entry.CRC)
+
+
+class FolderLister(Stage):
+    """A `Member` for each file below `root`, or below `root/within`, named as it would be in an archive."""
+
+    def __init__(self, root: PathLike, within: str = "") -> None:
+        self.root = str(absolute(root))
+        self.within = within
+
+    def _items(self) -> Iterator[Member]:
+        start = Path(self.root, self.within)
+        if not start.is_dir():
+            raise MissingFileError(f"{start} is not a folder. Check the path.")
+        yield from self._walk(start, f"{self.within}/" if self.within else "", frozenset())
+
+    def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Member]:
+        if (real := folder.resolve()) in above:  # A link back up the tree.
+            return
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if is_junk(entry.name):
+                    continue
+                if entry.is_dir():
+                    yield from self._walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+                else:
+                    yield Member(self.root, prefix + entry.name, entry.stat().st_size)

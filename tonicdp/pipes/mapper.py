@@ -1,0 +1,71 @@
+"""Applying a function to each sample."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tonicdp.errors import in_sample
+from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of
+from tonicdp.transforms.base import Transform, with_item
+
+
+class Mapper(Pipe):
+    """Applies `fn` to each sample of `source`, or to item `input_col` of it. See `Pipe.map`."""
+
+    def __init__(self, source: Any, fn: Callable[[Any], Any], input_col: int | str | None = None) -> None:
+        if not callable(fn) or (isinstance(fn, type) and issubclass(fn, Transform)):
+            raise TypeError(f"map takes a function or a transform's instance, not {fn!r}.")
+        self.source = source
+        self.fn: Callable[[Any], Any] = fn
+        self.input_col = input_col
+
+    def __getitem__(self, index: int) -> Any:
+        sample = self.source[index]
+        try:
+            if self.input_col is None:
+                return self.fn(sample)
+            return with_item(sample, self.input_col, self.fn(sample[self.input_col]))
+        except Exception as error:
+            raise in_sample(error, name_of(self.source, index)) from error
+
+    @property
+    def targets(self) -> np.ndarray:
+        """A plain function of whole samples may change anything, so only then are the samples decoded."""
+        return super().targets if self._keeps_targets() else self._mapped_targets
+
+    @property
+    def classes(self) -> list[str]:
+        """After a map of the targets, a label bears the names of the classes that became it."""
+        names = super().classes
+        if not names or self.input_col != 1 or not are_labels(after := self.targets):
+            return names
+        if not are_labels(before := super().targets) or np.array_equal(before, after):
+            return names
+        merged: list[list[str]] = [[] for _ in range(int(after.max()) + 1)]
+        for old, new in sorted(set(zip(before.tolist(), after.tolist(), strict=True))):
+            merged[new].append(names[old] if old < len(names) else str(old))
+        return [" / ".join(group) or str(label) for label, group in enumerate(merged)]
+
+    @functools.cached_property
+    def _mapped_targets(self) -> np.ndarray:
+        if self.input_col == 1 and isinstance(self.source, Pipe):
+            before = self.source.targets
+            return as_targets([self.fn(target) for target in (before.tolist() if before.ndim == 1 else before)])
+        return as_targets([sample[1] for sample in self])
+
+    def _keeps_targets(self) -> bool:
+        if self.input_col is None:
+            return isinstance(self.fn, Transform) and self.fn._keeps_targets()
+        return self.input_col == 0
+
+    def _deferring(self) -> Pipe:
+        if self.input_col == 1:
+            return self._deferring_through(Mapper)
+        if isinstance(self.fn, Transform) and type(self).__getitem__ is Mapper.__getitem__:
+            return self._with(fn=self.fn._deferring())
+        return self
+
+    def _describe(self) -> str:
+        return f"Mapper({function_text(self.fn, self.input_col)})"

@@ -1,0 +1,119 @@
+"""Where one file's bytes lie, on disk or inside an archive, and how to get them."""
+
+import enum
+import os
+import struct
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import deflate
+
+from tonicdp.errors import CorruptFileError, LimitError, MissingFileError
+
+MAX_MEMBER_BYTES = 2**30
+
+_ZIP_HEADER = struct.Struct("<4s22xHH")  # The signature, then the lengths of the name and the extra field.
+_USUAL_ZIP_HEADER_BYTES = 256
+
+
+class Storage(enum.IntEnum):
+    FILE = 0
+    ZIP_STORED = 1
+    ZIP_DEFLATED = 2
+
+
+class Member(NamedTuple):
+    """A file called `name` inside `container`, which is an archive or a folder. It holds no payload."""
+
+    container: str
+    name: str
+    size: int
+    storage: int = Storage.FILE
+    offset: int = 0
+    stored_size: int = 0
+    crc: int = 0
+
+    @property
+    def path(self) -> str:
+        return f"{self.container}/{self.name}"
+
+    def read(self) -> bytes | bytearray:
+        return MemberReader().read(self)
+
+
+def is_junk(name: str) -> bool:
+    """Whether a member is something that a desktop left behind."""
+    return any(part == "__MACOSX" or (part[:1] == "." and part.strip(".")) for part in name.split("/"))
+
+
+class MemberReader:
+    """Reads members by offset. With no position to share, it is safe across threads and forks."""
+
+    def __init__(self, max_bytes: int = MAX_MEMBER_BYTES) -> None:
+        self.max_bytes = max_bytes
+        self._archives: dict[str, _Archive] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemberReader, (self.max_bytes,)
+
+    def read(self, member: Member) -> bytes | bytearray:
+        if (size := max(member.size, member.stored_size)) > self.max_bytes:
+            raise LimitError(
+                f"{member.path} declares {size:,} bytes, and the limit for one sample is {self.max_bytes:,}. "
+                "If it is no damaged file, read it through FileReader(max_bytes=...)."
+            )
+        try:
+            if member.storage == Storage.FILE:
+                return Path(member.path).read_bytes()
+            if (archive := self._archives.get(member.container)) is None:
+                archive = self._archives[member.container] = _Archive(member.container)
+        except FileNotFoundError as error:
+            raise MissingFileError(
+                f"{error.filename} is gone since the dataset was opened. Put it back, or open the dataset again."
+            ) from None
+        return _read_from_zip(archive, member)
+
+
+class _Archive:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, offset: int, size: int) -> memoryview:
+        if hasattr(os, "pread"):
+            return memoryview(os.pread(self._descriptor, size, offset))
+        with Path(self._path).open("rb") as file:  # Windows
+            file.seek(offset)
+            return memoryview(file.read(size))
+
+
+def _read_from_zip(archive: _Archive, member: Member) -> bytes | bytearray:
+    block = archive.read(max(member.offset, 0), _USUAL_ZIP_HEADER_BYTES + member.stored_size)
+    if len(block) < _ZIP_HEADER.size or block[:4] != b"PK\x03\x04":
+        raise _damaged(member, "its header is not where the archive's directory says")
+    _, name_bytes, extra_bytes = _ZIP_HEADER.unpack_from(block)
+    start = _ZIP_HEADER.size + name_bytes + extra_bytes
+    if start <= _USUAL_ZIP_HEADER_BYTES:
+        stored = block[start : start + member.stored_size]
+    else:
+        stored = archive.read(member.offset + start, member.stored_size)
+
+    data: bytes | bytearray
+    try:
+        # The declared size bounds the output, so a member that lies about it cannot fill the memory.
+        data = (
+            deflate.deflate_decompress(stored, member.size) if member.storage == Storage.ZIP_DEFLATED else bytes(stored)
+        )
+    except deflate.DeflateError:
+        raise _damaged(member, f"it does not inflate to the {member.size:,} bytes it declares") from None
+    if len(data) != member.size:
+        raise _damaged(member, f"it has {len(data):,} bytes but declares {member.size:,}")
+    if deflate.crc32(data) != member.crc:
+        raise _damaged(member, "its CRC does not match")
+    return data
+
+
+def _damaged(member: Member, cause: str) -> CorruptFileError:
+    return CorruptFileError(f"{member.path} is damaged: {cause}. Replace the archive with a fresh copy.")

@@ -1,0 +1,163 @@
+"""`Pipe`: a dataset with random access, and the operations that chain on it."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tonicdp._datapipes import IterDataPipe, MapDataPipe
+
+if TYPE_CHECKING:
+    from tonicdp.pipes.stream import Stream
+
+
+class Pipe(MapDataPipe[Any]):
+    """A stage in a chain that keeps random access. Every method returns a new pipe.
+
+    A subclass defines `__getitem__`. If it reads from another pipe, it keeps it as `source`, and its
+    length, targets and classes are then those of the source. One with no source also defines `__len__`.
+    """
+
+    source: Any = None
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in range(len(self)):
+            yield self[index]
+
+    def map(self, fn: Callable[[Any], Any], input_col: int | str | None = None) -> "Pipe":  # type: ignore[override]
+        """Apply `fn` to each sample as it is read: to all of it, or to item `input_col` (1 is the target)."""
+        from tonicdp.pipes.mapper import Mapper
+
+        return Mapper(self, fn, input_col)
+
+    def filter(self, fn: Callable[[Any], Any], input_col: int | str | None = None) -> "Pipe":
+        """Keep the samples for which `fn` is true. With `input_col=1` nothing is decoded; otherwise all is, now."""
+        from tonicdp.pipes.selection import Filter
+
+        return Filter(self, fn, input_col)
+
+    def subset(self, indices: Iterable[int] | slice) -> "Pipe":
+        """The samples at `indices`, in that order. A slice or a boolean mask will do too."""
+        from tonicdp.pipes.selection import Subset
+
+        return Subset(self, indices)
+
+    def shuffle(self, seed: int = 0) -> "Pipe":  # type: ignore[override]
+        """The samples in one fixed random order. For a new order each epoch, use `Loader(shuffle=True)`."""
+        from tonicdp.pipes.selection import Shuffler
+
+        return Shuffler(self, seed)
+
+    def split(self, fractions: Sequence[float], seed: int = 0, stratify: bool = False) -> tuple["Pipe", ...]:
+        """Disjoint random parts that hold every sample. `stratify` keeps each class's share in each part."""
+        from tonicdp.pipes.selection import Split
+
+        return tuple(Split(self, fractions, part, seed, stratify) for part in range(max(len(fractions), 1)))
+
+    def stream(self) -> "Stream":
+        """An `IterDataPipe` that torch's `DataLoader` shards and shuffles before anything is decoded."""
+        from tonicdp.pipes.stream import Stream
+
+        return Stream(self)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Each sample's target, as a read-only array."""
+        if isinstance(self.source, Pipe):
+            return self.source.targets
+        return as_targets([sample[1] for sample in self])
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label; empty if the targets are not labels."""
+        return list(getattr(self.source, "classes", ()))
+
+    @property
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        """Facts about each sample that are known without decoding it, such as its speaker, as columns."""
+        return self.source.metadata if isinstance(self.source, Pipe) else {}
+
+    def class_counts(self) -> np.ndarray:
+        """The number of samples with each label, in the order of `classes`."""
+        targets = self.targets
+        if len(targets) and not are_labels(targets):
+            raise ValueError(f"Only labels from 0 can be counted, and the targets are like {targets[0]!r}.")
+        return np.bincount(targets.astype(np.int64), minlength=len(self.classes))
+
+    def sample_name(self, index: int) -> str:
+        """Where sample `index` comes from, as errors name it."""
+        return name_of(self.source, index)
+
+    def __repr__(self) -> str:
+        return f"{chain_text(self)}  [{len(self):,} samples]"
+
+    __str__ = __repr__
+
+    def _describe(self) -> str:
+        """This stage alone, for `repr`."""
+        return type(self).__name__
+
+    def _position(self, index: Any) -> int:
+        """`index` as a plain int from 0, checked against the length."""
+        try:
+            position = operator.index(index)
+        except TypeError:
+            raise TypeError(f"A pipe's index is one integer, not {index!r}. For several, use subset().") from None
+        length = len(self)
+        if not -length <= position < length:
+            raise IndexError(f"Index {position} is out of range for a pipe of {length:,} samples.")
+        return position + length if position < 0 else position
+
+    def _deferring(self) -> "Pipe":
+        """The same chain, but leaving the representation at its end for a loader to draw in its batch."""
+        return self
+
+    def _deferring_through(self, owner: type["Pipe"]) -> "Pipe":
+        """`_deferring` for a class `owner` that passes data on untouched, unless a subclass looks at it."""
+        if type(self).__getitem__ is not owner.__getitem__ or not isinstance(self.source, Pipe):
+            return self
+        return self._with(source=self.source._deferring())
+
+    def _with(self, **attributes: Any) -> Self:
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__, **attributes)
+        return copy
+
+
+def name_of(dataset: Any, index: int) -> str:
+    return dataset.sample_name(index) if isinstance(dataset, Pipe) else f"sample {index}"
+
+
+def are_labels(targets: np.ndarray) -> bool:
+    return targets.ndim == 1 and targets.dtype.kind in "biu" and bool((targets >= 0).all())
+
+
+def as_targets(values: Sequence[Any]) -> np.ndarray:
+    """Targets as one read-only array: of numbers or text if they are alike, and of objects if not."""
+    try:
+        targets = np.array(values) if len(values) else np.zeros(0, np.int64)
+        alike = targets.dtype.kind in "biuf" or all(isinstance(value, str) for value in values)
+    except (TypeError, ValueError):
+        alike = False
+    return read_only(targets if alike else np.fromiter(values, object, len(values)))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def chain_text(pipe: Any) -> str:
+    own = pipe._describe() if isinstance(pipe, Pipe) else type(pipe).__name__
+    source = getattr(pipe, "source", None)
+    return f"{chain_text(source)} → {own}" if isinstance(source, IterDataPipe | MapDataPipe) else own
+
+
+def function_text(fn: Any, input_col: int | str | None) -> str:
+    text = getattr(fn, "__name__", None) or repr(fn)
+    return text if input_col is None else f"{text}, input_col={input_col!r}"

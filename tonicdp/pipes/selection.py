@@ -1,0 +1,164 @@
+"""Pipes that choose and order samples by index."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tonicdp import _checks
+from tonicdp._random import permutation
+from tonicdp.errors import in_sample
+from tonicdp.pipes.pipe import Pipe, function_text, read_only
+
+
+class Selection(Pipe):
+    """The samples of `source` at `indices`, which a subclass works out in `_choose`."""
+
+    indices: np.ndarray
+
+    def __init__(self, source: Pipe) -> None:
+        self.source = source
+        self._rebuild()
+
+    def _choose(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def _rebuild(self) -> None:
+        self.indices = read_only(self._choose())
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[self.indices.item(self._position(index))]
+
+    @property
+    def targets(self) -> np.ndarray:
+        return read_only(self.source.targets[self.indices])
+
+    @property
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        return {name: column[self.indices] for name, column in self.source.metadata.items()}
+
+    def sample_name(self, index: int) -> str:
+        return self.source.sample_name(self.indices.item(index))
+
+    def _deferring(self) -> Pipe:
+        return self._deferring_through(Selection)
+
+
+class Subset(Selection):
+    """See `Pipe.subset`."""
+
+    def __init__(self, source: Pipe, indices: Iterable[int] | slice) -> None:
+        self._wanted = indices if isinstance(indices, slice) else np.array(_listed(indices))
+        super().__init__(source)
+
+    def _choose(self) -> np.ndarray:
+        wanted, length = self._wanted, len(self.source)
+        if isinstance(wanted, slice):
+            return np.arange(length)[wanted]
+        if wanted.ndim != 1 or (len(wanted) and wanted.dtype.kind not in "biu"):
+            raise TypeError(f"subset takes a flat sequence of integers, not {wanted.dtype} of shape {wanted.shape}.")
+        if wanted.dtype == bool:
+            if len(wanted) != length:
+                raise IndexError(f"A mask of {len(wanted):,} does not fit a pipe of {length:,} samples.")
+            return np.flatnonzero(wanted)
+        if len(outside := wanted[(wanted < -length) | (wanted >= length)]):
+            raise IndexError(f"Index {outside[0]} is out of range for a pipe of {length:,} samples.")
+        return wanted.astype(np.int64) % max(length, 1)
+
+
+def _listed(indices: Any) -> Any:
+    return indices.tolist() if hasattr(indices, "tolist") else list(indices)
+
+
+class Filter(Selection):
+    """See `Pipe.filter`."""
+
+    def __init__(self, source: Pipe, fn: Callable[[Any], Any], input_col: int | str | None = None) -> None:
+        self.fn: Callable[[Any], Any] | None = fn
+        self.input_col = input_col
+        self._text = function_text(fn, input_col)
+        super().__init__(source)
+
+    def _choose(self) -> np.ndarray:
+        if self.fn is None:
+            raise ValueError("A filter loses its function in pickling. Edit the chain before it is pickled.")
+        if self.input_col == 1:
+            targets = self.source.targets
+            values: Iterable[Any] = targets.tolist() if targets.ndim == 1 else targets
+        else:
+            values = (sample if self.input_col is None else sample[self.input_col] for sample in self.source)
+        kept = []
+        for index, value in enumerate(values):
+            try:
+                kept.append(bool(self.fn(value)))
+            except Exception as error:
+                raise in_sample(error, self.source.sample_name(index)) from error
+        return np.flatnonzero(kept)
+
+    def __getstate__(self) -> Any:
+        # The function has done its work, and a lambda would stop the pipe from reaching a worker.
+        return super().__getstate__() | {"fn": None}
+
+    def _describe(self) -> str:
+        return f"Filter({self._text})"
+
+
+class Shuffler(Selection):
+    """See `Pipe.shuffle`."""
+
+    def __init__(self, source: Pipe, seed: int) -> None:
+        self.seed = _checks.whole("seed", seed, minimum=-math.inf)
+        super().__init__(source)
+
+    def _choose(self) -> np.ndarray:
+        return permutation(len(self.source), "shuffle", self.seed)
+
+    def _describe(self) -> str:
+        return f"Shuffler(seed={self.seed})"
+
+
+class Split(Selection):
+    """One part of `Pipe.split`, in the order of its source."""
+
+    def __init__(self, source: Pipe, fractions: Sequence[float], part: int, seed: int, stratify: bool) -> None:
+        self.fractions = tuple(_checks.number("A fraction", share, minimum=0, maximum=1) for share in fractions)
+        if not math.isclose(sum(self.fractions), 1, abs_tol=1e-6):
+            raise ValueError(f"The fractions must add up to 1, as (0.9, 0.1) do, not {self.fractions}.")
+        self.part = part
+        self.seed = _checks.whole("seed", seed, minimum=-math.inf)
+        self.stratify = stratify
+        super().__init__(source)
+
+    def _choose(self) -> np.ndarray:
+        order = permutation(len(self.source), "split", self.seed)
+        labels = np.zeros(len(order), np.int64)
+        if self.stratify:
+            labels = np.unique(self.source.targets, return_inverse=True, axis=0)[1].reshape(-1)
+            order = order[np.argsort(labels[order], kind="stable")]
+        shares = np.array(self.fractions) / sum(self.fractions)
+        parts = np.repeat(*_allot(np.bincount(labels), shares))
+        return np.sort(order[parts == self.part])
+
+    def _describe(self) -> str:
+        return f"Split(part {self.part} of {self.fractions}, seed={self.seed})"
+
+
+def _allot(group_sizes: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of part numbers and their lengths, group after group.
+
+    Each part gets its share of each group to within one sample. The samples left over by rounding down
+    go to the parts that are furthest behind, so that the totals stay true as well.
+    """
+    counts = np.zeros((len(group_sizes), len(shares)), np.int64)
+    behind = np.zeros(len(shares))
+    for row, size in zip(counts, group_sizes, strict=True):
+        row[:] = np.floor(size * shares + 1e-9)
+        behind += (rounded_off := size * shares - row)
+        lucky = np.argsort(np.where(rounded_off > 1e-9, -behind, np.inf), kind="stable")[: size - row.sum()]
+        row[lucky] += 1
+        behind[lucky] -= 1
+    return np.tile(np.arange(len(shares)), len(group_sizes)), counts.reshape(-1)

@@ -1,0 +1,49 @@
+"""The step from random access to torch's iterable pipes."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+
+from tonicdp._random import permutation
+from tonicdp.pipes.listing import Stage
+
+
+class Stream(Stage):
+    """Iterates over a pipe. It shuffles the whole index, then takes its shard, and only then reads.
+
+    torch's `DataLoader` finds `set_shuffle`, `set_seed` and `apply_sharding` by name and calls them.
+    """
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self._shuffle = False
+        self._seed: int | None = None
+        self._shard = slice(None)
+
+    def set_shuffle(self, shuffle: bool = True) -> Self:
+        self._shuffle = shuffle
+        return self
+
+    def set_seed(self, seed: int) -> Self:
+        """Fix the order of the next pass. Without this, torch's global generator decides."""
+        self._seed = seed
+        return self
+
+    def apply_sharding(self, num_of_instances: int, instance_id: int) -> None:
+        self._shard = slice(instance_id, None, num_of_instances)
+
+    def sharding_filter(self, sharding_group_filter: Any = None) -> Self:
+        """Already done: the stream shards itself."""
+        return self
+
+    def __len__(self) -> int:
+        return len(range(len(self.source))[self._shard])
+
+    def _items(self) -> Iterator[Any]:
+        seed, self._seed = self._seed, None
+        order: Any = range(len(self.source))
+        if self._shuffle:
+            order = permutation(len(order), "stream", int(torch.randint(2**62, ())) if seed is None else seed)
+        for index in order[self._shard]:
+            yield self.source[int(index)]
