@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,16 @@ class drawing_from:
 
     def __exit__(self, *exception: object) -> None:
         _current.source = self._outer
+
+
+def next_each(items: Iterator[Any], keys: Iterable[Key]) -> list[Any]:
+    """An item for each key, computed while `rng()` is that key's generator."""
+    results = []
+    with drawing_from():
+        for key in keys:
+            _current.source = key
+            results.append(next(items))
+    return results
 
 
 def rng() -> np.random.Generator:

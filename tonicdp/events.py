@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonicdp._checks import SensorSize
-from tonicdp._kernels import brief_kernel, kernel
+from tonicdp._kernels import event_kernel
 from tonicdp.errors import EventError
 
 EVENT_DTYPE = np.dtype([("x", np.int64), ("y", np.int64), ("t", np.int64), ("p", np.int64)])
 EVENT_DTYPE_1D = np.dtype([("x", np.int64), ("t", np.int64), ("p", np.int64)])
-
-# Up to this many events, a pass over them is quicker than handing the GIL to another thread.
-_BRIEF_PASS = 20_000
 
 
 class Extent(NamedTuple):
@@ -48,15 +45,14 @@ def as_events(array: np.ndarray | Mapping[str, Any]) -> np.ndarray:
     >>> as_events({"t": [5, 9], "x": [1, 2], "y": [0, 3], "p": [-1, 1]}).tolist()
     [(1, 0, 5, 0), (2, 3, 9, 1)]
     """
-    events = _with_native_fields(array)
+    events = with_native_fields(array)
     return _with_binary_polarity(events) if len(events) and events["p"].min() < 0 else events
 
 
 def admit(array: Any, sensor_size: SensorSize | None = None) -> tuple[np.ndarray, Extent]:
     """What every transform does first: convert, sort by time (stably) and check against the sensor."""
-    events = _with_native_fields(array)
-    survey = _survey_briefly if len(events) <= _BRIEF_PASS else _survey
-    in_order, *ranges = survey(core(events))
+    events = with_native_fields(array)
+    in_order, *ranges = _survey(core(events))
     extent = Extent(*ranges)
     if extent.min_p < 0:
         events = _with_binary_polarity(events)
@@ -110,7 +106,8 @@ def sensor_around(extent: Extent) -> SensorSize:
     return sensor_size
 
 
-def _with_native_fields(array: Any) -> np.ndarray:
+def with_native_fields(array: Any) -> np.ndarray:
+    """`as_events`, short of looking at the polarities."""
     if type(array) is np.ndarray and array.ndim == 1:
         dtype = array.dtype
         if dtype is EVENT_DTYPE or dtype == EVENT_DTYPE or dtype == EVENT_DTYPE_1D:  # noqa: SIM109
@@ -171,7 +168,7 @@ def _with_binary_polarity(events: np.ndarray) -> np.ndarray:
     return events
 
 
-@kernel
+@event_kernel
 def _survey(events: np.ndarray) -> tuple[bool, int, int, int, int, int, int]:
     """Whether the times are in order, then the fields of `Extent`, in one pass."""
     if len(events) == 0:
@@ -179,16 +176,12 @@ def _survey(events: np.ndarray) -> tuple[bool, int, int, int, int, int, int]:
     min_x = max_x = events[0].x
     min_y = max_y = events[0].y
     min_p = max_p = events[0].p
-    steps_back = 0
-    for i in range(len(events) - 1):
-        event = events[i + 1]
+    steps_back, previous = False, events[0].t
+    for i in range(len(events)):
+        event = events[i]
         min_x, max_x = min(min_x, event.x), max(max_x, event.x)
         min_y, max_y = min(min_y, event.y), max(max_y, event.y)
         min_p, max_p = min(min_p, event.p), max(max_p, event.p)
-        steps_back += event.t < events[i].t
-    return steps_back == 0, min_x, max_x, min_y, max_y, min_p, max_p
-
-
-@brief_kernel
-def _survey_briefly(events: np.ndarray) -> tuple[bool, int, int, int, int, int, int]:
-    return _survey(events)
+        steps_back |= event.t < previous
+        previous = event.t
+    return not steps_back, min_x, max_x, min_y, max_y, min_p, max_p

@@ -1,6 +1,6 @@
 """What every dataset does: choose a split, find its files, and apply the user's transforms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -42,7 +42,8 @@ class EventDataset(Pipe):
     citation: ClassVar[str] = ""
     licence: ClassVar[str] = ""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
         # A user's subclass of NMNIST still reads NMNIST's files.
         if "folder" not in vars(cls) and ("splits" in vars(cls) or not cls.folder):
             cls.folder = cls.__name__
@@ -120,8 +121,8 @@ class EventDataset(Pipe):
                 f"{published:,}. Move the incomplete files away or, to use a subset, pass verify=False."
             )
 
-    def _deferring(self) -> Pipe:
-        return self._deferring_through(EventDataset)
+    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+        return self.source._samples(indices, defer)
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({self.split_name!r})"

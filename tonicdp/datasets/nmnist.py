@@ -7,7 +7,6 @@ import numpy as np
 
 from tonicdp._storage import PathLike
 from tonicdp.datasets.base import EventDataset
-from tonicdp.events import admit
 from tonicdp.io import decode_atis
 from tonicdp.pipes import FileReader, Index, Pipe
 from tonicdp.pipes.resources import Resource
@@ -61,7 +60,7 @@ class NMNIST(EventDataset):
 
 
 def read_atis(data: bytes) -> np.ndarray:
-    return admit(decode_atis(data))[0]
+    return decode_atis(data, sort=True)
 
 
 def first_saccade(events: np.ndarray) -> np.ndarray:

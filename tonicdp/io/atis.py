@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tonicdp._kernels import kernel
+from tonicdp._kernels import event_kernel
 from tonicdp.errors import CorruptFileError
-from tonicdp.events import EVENT_DTYPE
+from tonicdp.events import EVENT_DTYPE, sorted_by_time
 
 _RECORD_BYTES = 5
 # A record on this row is no event. It moves the clock on, by the step of the authors' own reader.
@@ -12,8 +12,8 @@ _OVERFLOW_ROW = 240
 _OVERFLOW_STEP = 1 << 13
 
 
-def decode_atis(data: bytes | bytearray) -> np.ndarray:
-    """The events in the bytes of an ATIS `.bin` file, in file order.
+def decode_atis(data: bytes | bytearray, *, sort: bool = False) -> np.ndarray:
+    """The events in the bytes of an ATIS `.bin` file, in file order or, with `sort`, in order of time.
 
     >>> decode_atis(bytes.fromhex("070f80028e")).tolist()
     [(7, 15, 654, 1)]
@@ -24,7 +24,12 @@ def decode_atis(data: bytes | bytearray) -> np.ndarray:
             "The recording is cut short or in another format; get a fresh copy."
         )
     events = np.empty(len(data) // _RECORD_BYTES, EVENT_DTYPE)
-    return events[: _decode(np.frombuffer(data, np.uint8), events)]
+    overflows, steps_back = _decode(events, np.frombuffer(data, np.uint8))
+    if overflows:
+        markers = events["y"] == _OVERFLOW_ROW
+        events["t"] += np.cumsum(markers) * _OVERFLOW_STEP
+        events = events.compress(~markers)
+    return sorted_by_time(events) if sort and steps_back else events
 
 
 def encode_atis(events: np.ndarray) -> bytes:
@@ -33,18 +38,16 @@ def encode_atis(events: np.ndarray) -> bytes:
     return np.stack([events["x"], events["y"], word >> 16, word >> 8, word], axis=1).astype(np.uint8).tobytes()
 
 
-@kernel
-def _decode(data: np.ndarray, events: np.ndarray) -> int:
-    count = 0
-    clock = 0
+@event_kernel
+def _decode(events: np.ndarray, data: np.ndarray) -> tuple[bool, bool]:
+    """Returns whether any record is an overflow, and whether time ever steps back."""
+    overflows, steps_back, previous = False, False, 0
     for i in range(len(events)):
         at = i * _RECORD_BYTES
-        y = np.int64(data[at + 1])
-        if y == _OVERFLOW_ROW:
-            clock += _OVERFLOW_STEP
-            continue
-        word = np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 8 | np.int64(data[at + 4])
-        event = events[np.uint64(count)]
-        event.x, event.y, event.t, event.p = data[at], y, clock + (word & 0x7FFFFF), word >> 23
-        count += 1
-    return count
+        word = int(data[at + 2]) << 16 | int(data[at + 3]) << 8 | int(data[at + 4])
+        event = events[i]
+        event.x, event.y, event.t, event.p = data[at], data[at + 1], word & 0x7FFFFF, word >> 23
+        overflows |= data[at + 1] == _OVERFLOW_ROW
+        steps_back |= word & 0x7FFFFF < previous
+        previous = word & 0x7FFFFF
+    return overflows, steps_back

@@ -15,6 +15,9 @@ from tonicdp.events import is_events
 from tonicdp.loading.memory import Pool
 from tonicdp.transforms.functional.deferred import Deferred
 
+_NUMBERS = (numbers.Real, np.bool_)
+_ARRAYS = (Deferred, np.ndarray, torch.Tensor)
+
 
 def collate(
     samples: Sequence[Any],
@@ -87,15 +90,15 @@ class _Join:
 
     def __call__(self, items: Sequence[Any]) -> Any:
         first = items[0]
-        if isinstance(first, numbers.Real | np.bool_):
-            self._require(items, lambda item: isinstance(item, numbers.Real | np.bool_), "a number")
+        if isinstance(first, _NUMBERS):
+            self._require_type(items, _NUMBERS, "a number")
             numeric = torch.from_numpy(np.array(items))
             return numeric.to(torch.get_default_dtype()) if type(first) is float else numeric
         if is_events(first):
             self._require(items, is_events, "events")
             return EventBatch.from_events(items)
-        if _is_dense(first):
-            self._require(items, _is_dense, "an array")
+        if isinstance(first, _ARRAYS) and not (isinstance(first, np.ndarray) and first.dtype.kind not in "biuf"):
+            self._require_type(items, _ARRAYS, "an array")
             return self._pad(items)
         if isinstance(first, Mapping):
             keys = first.keys()
@@ -109,8 +112,13 @@ class _Join:
 
     def columns(self, items: Sequence[Any]) -> list[Sequence[Any]]:
         size = len(items[0])
-        self._require(items, lambda item: isinstance(item, tuple | list) and len(item) == size, f"{size} items")
+        self._require_type(items, (tuple, list), f"{size} items")
+        self._require(items, lambda item: len(item) == size, f"{size} items")
         return list(zip(*items, strict=True))
+
+    def _require_type(self, items: Sequence[Any], kinds: tuple[type, ...], expected: str) -> None:
+        if not all(issubclass(kind, kinds) for kind in set(map(type, items))):
+            self._require(items, lambda item: isinstance(item, kinds), expected)
 
     def _require(self, items: Sequence[Any], test: Callable[[Any], bool], expected: str) -> None:
         for position, item in enumerate(items):
@@ -134,16 +142,16 @@ class _Join:
         if dtype not in _NUMPY_TYPES or not all(map(_fits_numpy, items)):
             return _pad_in_torch(items, longest, 0 if self.batch_first else 1, dtype)
 
-        batch, zeroed = self.pool.take(shape, _NUMPY_TYPES[dtype])
-        if not zeroed:
-            batch.reshape(-1).view(np.uint8).fill(0)  # As bytes, NumPy uses memset.
-        for position, (item, row) in enumerate(
-            zip(items, batch if self.batch_first else batch.swapaxes(0, 1), strict=True)
-        ):
-            try:
-                _write(item, row[: item.shape[0]])
-            except Exception as error:
-                raise in_sample(error, self.name(position)) from error
+        batch, dirty = self.pool.take(shape, _NUMPY_TYPES[dtype])
+        rows = batch if self.batch_first else batch.swapaxes(0, 1)
+        if not _draw_together(items, batch, rows, dirty):
+            if dirty:
+                batch.reshape(-1).view(np.uint8).fill(0)  # For bytes NumPy uses memset, which is three times as fast.
+            for position, (item, row) in enumerate(zip(items, rows, strict=True)):
+                try:
+                    _write(item, row[: item.shape[0]])
+                except Exception as error:
+                    raise in_sample(error, self.name(position)) from error
         return torch.from_numpy(batch)
 
     def _batch_dtype(self, items: Sequence[Any]) -> torch.dtype:
@@ -157,10 +165,6 @@ _NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
 }
-
-
-def _is_dense(item: Any) -> bool:
-    return isinstance(item, Deferred | torch.Tensor) or (isinstance(item, np.ndarray) and item.dtype.kind in "biuf")
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
@@ -180,11 +184,20 @@ def _rounds(item: Any) -> bool:
     return max(int(item.max()), -int(item.min())) > 2**24
 
 
+def _draw_together(items: Sequence[Any], batch: np.ndarray, rows: np.ndarray, dirty: bool) -> bool:
+    kind = type(items[0])
+    if not issubclass(kind, Deferred) or any(type(item) is not kind for item in items):
+        return False
+    sample_step, step = (stride // batch.itemsize for stride in rows.strides[:2])
+    return kind.draw_together(items, batch.reshape(-1), (sample_step, step), dirty)
+
+
+def _drawn(item: Any) -> Any:
+    return item.draw() if isinstance(item, Deferred) else item
+
+
 def _write(item: Any, out: np.ndarray) -> None:
-    if isinstance(item, Deferred):
-        item.draw_into(out)
-        return
-    values = np.asarray(item) if isinstance(item, np.ndarray) else item.numpy()
+    values = item.numpy() if isinstance(item, torch.Tensor) else _drawn(item)
     out[...] = values
     if out.dtype.kind != "f" and not np.can_cast(values.dtype, out.dtype) and not np.array_equal(out, values):
         raise ValueError(f"Its {values.dtype} values do not fit the batch's {out.dtype}. Pass a wider dtype.")
@@ -194,11 +207,7 @@ def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: to
     """The slower way, for what NumPy cannot hold: bfloat16, sparse tensors, other devices."""
     padded = []
     for item in items:
-        tensor = (
-            item
-            if isinstance(item, torch.Tensor)
-            else torch.tensor(item.draw() if isinstance(item, Deferred) else item)
-        )
+        tensor = item if isinstance(item, torch.Tensor) else torch.tensor(_drawn(item))
         zeros = torch.zeros(
             (longest - len(tensor), *tensor.shape[1:]), dtype=tensor.dtype, layout=tensor.layout, device=tensor.device
         )

@@ -9,13 +9,12 @@ from typing import Any, Literal
 import torch
 
 from tonicdp import _checks
-from tonicdp._random import drawing_from, random_words
-from tonicdp.errors import in_sample
+from tonicdp._random import drawing_from, next_each, random_words
 from tonicdp.loading.collation import Collator, to_device
 from tonicdp.loading.memory import Pool
 from tonicdp.loading.order import Job, Order
 from tonicdp.loading.workers import in_processes, in_threads
-from tonicdp.pipes.pipe import Pipe, name_of
+from tonicdp.pipes.pipe import name_of, samples_of
 
 
 class Loader:
@@ -79,8 +78,7 @@ class Loader:
         self._epoch = 0
 
         collator = Collator(batch_first, dtype, with_lengths, Pool(keep=self.num_workers + 3))
-        deferring = collate_fn is None and isinstance(pipe, Pipe)
-        self._work = _LoadBatch(pipe._deferring() if deferring else pipe, collate_fn or collator)
+        self._work = _LoadBatch(pipe, collate_fn or collator)
 
     def __len__(self) -> int:
         return len(self._order)
@@ -115,15 +113,8 @@ class _LoadBatch:
     collate: Callable[..., Any]
 
     def __call__(self, job: Job) -> Any:
-        samples = []
-        for index, key in zip(job.indices, job.keys, strict=True):
-            try:
-                with drawing_from("sample", *key):
-                    samples.append(self.pipe[index])
-            except Exception as error:
-                if not 0 <= index < len(self.pipe) or (name := name_of(self.pipe, index)) in str(error):
-                    raise
-                raise in_sample(error, name) from error
+        reader = samples_of(self.pipe, job.indices, defer=isinstance(self.collate, Collator))
+        samples = next_each(reader, job.keys)
         if isinstance(self.collate, Collator):
             return self.collate(samples, lambda position: name_of(self.pipe, job.indices[position]))
         with drawing_from("batch", *job.keys[0]):

@@ -24,18 +24,16 @@ class Pool:
         return Pool, (self._free.maxlen,)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
-        """An array, and whether it is known to hold zeros."""
+        """An array, and whether it is dirty. If not, it holds zeros."""
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST_POOLED_BYTES or not self._free.maxlen:
-            return np.zeros(shape, dtype), True
-        block = self._reuse(size)
-        fresh = block is None
-        if block is None:
-            block = np.zeros(int(size * _HEADROOM), np.uint8)
+            return np.zeros(shape, dtype), False
+        used = self._reuse(size)
+        block = np.zeros(int(size * _HEADROOM), np.uint8) if used is None else used
         # Through a memoryview, every later view keeps `lease` alive rather than the block behind it.
         lease = np.frombuffer(block.data[:size], dtype)
         weakref.finalize(lease, self._free.append, block).atexit = False
-        return lease.reshape(shape), fresh
+        return lease.reshape(shape), used is not None
 
     def _reuse(self, size: int) -> np.ndarray | None:
         # Each call on a deque is atomic. A lock could deadlock, as a block may come back at any moment.

@@ -1,7 +1,7 @@
 """Which samples make up each batch of an epoch. It is all arithmetic on integers."""
 
 import dataclasses
-import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -34,10 +34,20 @@ class Order:
         return length // self.batch_size if self.drop_last else -(-length // self.batch_size)
 
     def jobs(self, epoch: int) -> Iterator[Job]:
-        positions = itertools.count()
+        position = 0
         for batch in self._batches(epoch):
-            indices = [int(index) for index in batch]
-            yield Job(indices, [(self.seed, 0, epoch, next(positions)) for _ in indices])
+            indices = self._checked(batch)
+            yield Job(indices, [(self.seed, 0, epoch, position + offset) for offset in range(len(indices))])
+            position += len(indices)
+
+    def _checked(self, batch: Iterable[int]) -> list[int]:
+        indices = list(map(operator.index, batch))
+        if not indices:
+            raise ValueError("The batch sampler gave an empty batch.")
+        for index in min(indices), max(indices):
+            if not -self.length <= index < self.length:
+                raise IndexError(f"The sampler gave index {index}, but the pipe has {self.length:,} samples.")
+        return [index % self.length for index in indices]
 
     def _batches(self, epoch: int) -> Iterable[Iterable[int]]:
         for sampler in self.sampler, self.batch_sampler:

@@ -1,7 +1,9 @@
 """From a listing to random access, and from there to bytes."""
 
+import contextlib
+import gc
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,28 @@ from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.members import MAX_MEMBER_BYTES, Member, MemberReader
 from tonicdp.pipes.pipe import Pipe, read_only
 
+_RUN_BYTES = 2**19
+
 
 class _Table:
     """The index's columns. torch pickles a pipe's collections to find its graph, but skips a plain object."""
 
-    def __init__(self, members: list[Member], facts: dict[str, np.ndarray]) -> None:
-        numbers = {container: number for number, container in enumerate(dict.fromkeys(m.container for m in members))}
-        self.containers = list(numbers)
-        self.names = [member.name for member in members]
-        self.rows = np.array([(numbers[member.container], *member[2:]) for member in members], np.int64)
-        self.facts = facts
+    def __init__(self, members: Iterable[Member], pattern: str) -> None:
+        expression = re.compile(rf"(?:^|/)(?:{pattern})$")
+        with _collector_paused():
+            found = [(member, match) for member in members if (match := expression.search(member.name))]
+            found.sort(key=lambda pair: pair[0].name)
+            numbers: dict[str, int] = {}
+            rows = [(numbers.setdefault(member.container, len(numbers)), *member[2:]) for member, _ in found]
+            self.containers = list(numbers)
+            self.names = [member.name for member, _ in found]
+            self.rows = np.array(rows, np.int64)
+            self.groups = {
+                name: _column([match[name] for _, match in found]) for name in expression.groupindex if name != "label"
+            }
+            labelled = "label" in expression.groupindex
+            self.labels = [match["label"] if labelled else _parent(member.name) for member, match in found]
+            del found, rows
 
     def member(self, position: int) -> Member:
         container, *place = self.rows[position].tolist()
@@ -47,23 +61,16 @@ class Index(Pipe):
         self._rebuild()
 
     def _rebuild(self) -> None:
-        pattern = re.compile(rf"(?:^|/)(?:{self.pattern})$")
-        found = [(member, match) for member in self.source if (match := pattern.search(member.name))]
-        found.sort(key=lambda pair: (pair[0].name, pair[0].container))
-        members = [member for member, _ in found]
-        groups = {name: [match[name] for _, match in found] for name in pattern.groupindex}
-        spelled = groups.pop("label", None) or [f"/{member.name}".rsplit("/", 2)[-2] for member in members]
-
-        self._classes = self.labels or {label: label for label in _natural_order(set(spelled))}
+        table = _Table(self.source, self.pattern)
+        self._classes = self.labels or {label: label for label in _natural_order(set(table.labels))}
         numbers = {label: number for number, label in enumerate(self._classes)}
-        for member, label in zip(members, spelled, strict=True):
-            if label not in numbers:
-                raise CorruptFileError(
-                    f"{member.path} is filed under {label!r}, which is none of the dataset's "
-                    f"{len(numbers)} classes. Remove it, or rename it."
-                )
-        self._targets = np.array([numbers[label] for label in spelled], np.int64)
-        self._table = _Table(members, {name: _column(values) for name, values in groups.items()})
+        self._targets = np.array([numbers.get(label, -1) for label in table.labels], np.int64)
+        self._table = table
+        for position in np.flatnonzero(self._targets < 0).tolist():
+            raise CorruptFileError(
+                f"{table.member(position).path} is filed under {table.labels[position]!r}, which is none of the "
+                f"dataset's {len(numbers)} classes. Remove it, or rename it."
+            )
 
     def __len__(self) -> int:
         return len(self._targets)
@@ -71,6 +78,9 @@ class Index(Pipe):
     def __getitem__(self, index: int) -> tuple[Member, int]:
         position = self._position(index)
         return self._table.member(position), self._targets.item(position)
+
+    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+        return zip(map(self._table.member, indices), self._targets[list(indices)].tolist(), strict=True)
 
     @property
     def targets(self) -> np.ndarray:
@@ -82,10 +92,26 @@ class Index(Pipe):
 
     @property
     def metadata(self) -> Mapping[str, np.ndarray]:
-        return {name: read_only(column) for name, column in self._table.facts.items()}
+        return {name: read_only(column) for name, column in self._table.groups.items()}
 
     def sample_name(self, index: int) -> str:
         return self._table.member(index).path
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would take more time than the listing, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _parent(name: str) -> str:
+    return f"/{name}".rsplit("/", 2)[-2]
 
 
 def _natural_order(labels: set[str]) -> list[str]:
@@ -108,3 +134,20 @@ class FileReader(Pipe):
     def __getitem__(self, index: int) -> tuple[bytes | bytearray, Any]:
         member, target = self.source[index]
         return self._reader.read(member), target
+
+    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+        for run in _runs(self.source._samples(indices, False)):
+            members, targets = zip(*run, strict=True)
+            yield from zip(self._reader.read_several(members), targets, strict=True)
+
+
+def _runs(samples: Iterable[tuple[Member, Any]]) -> Iterator[list[tuple[Member, Any]]]:
+    run, run_bytes = [], 0
+    for sample in samples:
+        run.append(sample)
+        run_bytes += sample[0].size
+        if run_bytes >= _RUN_BYTES:
+            yield run
+            run, run_bytes = [], 0
+    if run:
+        yield run

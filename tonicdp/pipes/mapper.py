@@ -1,13 +1,13 @@
 """Applying a function to each sample."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tonicdp.errors import in_sample
-from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of
+from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of, samples_of
 from tonicdp.transforms.base import Transform, with_item
 
 
@@ -22,11 +22,19 @@ class Mapper(Pipe):
         self.input_col = input_col
 
     def __getitem__(self, index: int) -> Any:
-        sample = self.source[index]
+        return self._apply(self.fn, self.source[index], index)
+
+    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+        on_targets = self.input_col == 1
+        fn = self.fn._deferring() if defer and not on_targets and isinstance(self.fn, Transform) else self.fn
+        for index, sample in zip(indices, samples_of(self.source, indices, defer and on_targets), strict=True):
+            yield self._apply(fn, sample, index)
+
+    def _apply(self, fn: Callable[[Any], Any], sample: Any, index: int) -> Any:
         try:
             if self.input_col is None:
-                return self.fn(sample)
-            return with_item(sample, self.input_col, self.fn(sample[self.input_col]))
+                return fn(sample)
+            return with_item(sample, self.input_col, fn(sample[self.input_col]))
         except Exception as error:
             raise in_sample(error, name_of(self.source, index)) from error
 
@@ -59,13 +67,6 @@ class Mapper(Pipe):
         if self.input_col is None:
             return isinstance(self.fn, Transform) and self.fn._keeps_targets()
         return self.input_col == 0
-
-    def _deferring(self) -> Pipe:
-        if self.input_col == 1:
-            return self._deferring_through(Mapper)
-        if isinstance(self.fn, Transform) and type(self).__getitem__ is Mapper.__getitem__:
-            return self._with(fn=self.fn._deferring())
-        return self
 
     def _describe(self) -> str:
         return f"Mapper({function_text(self.fn, self.input_col)})"

@@ -1,23 +1,29 @@
 """Where one file's bytes lie, on disk or inside an archive, and how to get them."""
 
-import enum
 import os
+import re
 import struct
 import weakref
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import deflate
 
 from tonicdp.errors import CorruptFileError, LimitError, MissingFileError
+from tonicdp.pipes.inflating import inflate_together
 
 MAX_MEMBER_BYTES = 2**30
 
+_SEVERAL = 4
+_JUNK = re.compile(r"/(?:__MACOSX/|\.+[^./])")
 _ZIP_HEADER = struct.Struct("<4s22xHH")  # The signature, then the lengths of the name and the extra field.
 _USUAL_ZIP_HEADER_BYTES = 256
 
 
-class Storage(enum.IntEnum):
+class Storage:
+    """How a member is kept. Plain ints, as an enum is slow to look up for every sample."""
+
     FILE = 0
     ZIP_STORED = 1
     ZIP_DEFLATED = 2
@@ -44,7 +50,7 @@ class Member(NamedTuple):
 
 def is_junk(name: str) -> bool:
     """Whether a member is something that a desktop left behind."""
-    return any(part == "__MACOSX" or (part[:1] == "." and part.strip(".")) for part in name.split("/"))
+    return _JUNK.search(f"/{name}/") is not None
 
 
 class MemberReader:
@@ -58,10 +64,30 @@ class MemberReader:
         return MemberReader, (self.max_bytes,)
 
     def read(self, member: Member) -> bytes | bytearray:
+        stored = self._stored(member)
+        if member.storage == Storage.FILE:
+            return bytes(stored)
+        if member.storage == Storage.ZIP_STORED:
+            return _checked(member, bytes(stored))
+        try:
+            # The declared size bounds the output, so a member that lies about it cannot fill the memory.
+            return _checked(member, deflate.deflate_decompress(stored, member.size))
+        except deflate.DeflateError:
+            raise _damaged(member, f"it does not inflate to the {member.size:,} bytes it declares") from None
+
+    def read_several(self, members: Sequence[Member]) -> Iterable[bytes | bytearray]:
+        if len(members) >= _SEVERAL and all(member.storage == Storage.ZIP_DEFLATED for member in members):
+            inflated = inflate_together(list(map(self._stored, members)), [member.size for member in members])
+            if inflated is not None:
+                return map(_checked, members, inflated)
+        return map(self.read, members)
+
+    def _stored(self, member: Member) -> Any:
+        """The member's bytes as they lie on disk."""
         if (size := max(member.size, member.stored_size)) > self.max_bytes:
             raise LimitError(
                 f"{member.path} declares {size:,} bytes, and the limit for one sample is {self.max_bytes:,}. "
-                "If it is no damaged file, read it through FileReader(max_bytes=...)."
+                "Unless it is damaged, read it through a chain with FileReader(max_bytes=...)."
             )
         try:
             if member.storage == Storage.FILE:
@@ -72,7 +98,7 @@ class MemberReader:
             raise MissingFileError(
                 f"{error.filename} is gone since the dataset was opened. Put it back, or open the dataset again."
             ) from None
-        return _read_from_zip(archive, member)
+        return _after_zip_header(archive, member)
 
 
 class _Archive:
@@ -89,25 +115,18 @@ class _Archive:
             return memoryview(file.read(size))
 
 
-def _read_from_zip(archive: _Archive, member: Member) -> bytes | bytearray:
+def _after_zip_header(archive: _Archive, member: Member) -> memoryview:
     block = archive.read(max(member.offset, 0), _USUAL_ZIP_HEADER_BYTES + member.stored_size)
     if len(block) < _ZIP_HEADER.size or block[:4] != b"PK\x03\x04":
         raise _damaged(member, "its header is not where the archive's directory says")
     _, name_bytes, extra_bytes = _ZIP_HEADER.unpack_from(block)
     start = _ZIP_HEADER.size + name_bytes + extra_bytes
     if start <= _USUAL_ZIP_HEADER_BYTES:
-        stored = block[start : start + member.stored_size]
-    else:
-        stored = archive.read(member.offset + start, member.stored_size)
+        return block[start : start + member.stored_size]
+    return archive.read(member.offset + start, member.stored_size)
 
-    data: bytes | bytearray
-    try:
-        # The declared size bounds the output, so a member that lies about it cannot fill the memory.
-        data = (
-            deflate.deflate_decompress(stored, member.size) if member.storage == Storage.ZIP_DEFLATED else bytes(stored)
-        )
-    except deflate.DeflateError:
-        raise _damaged(member, f"it does not inflate to the {member.size:,} bytes it declares") from None
+
+def _checked(member: Member, data: bytes | bytearray) -> bytes | bytearray:
     if len(data) != member.size:
         raise _damaged(member, f"it has {len(data):,} bytes but declares {member.size:,}")
     if deflate.crc32(data) != member.crc:

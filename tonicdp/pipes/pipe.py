@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tonicdp._datapipes import IterDataPipe, MapDataPipe
+from tonicdp.errors import in_sample
 
 if TYPE_CHECKING:
     from tonicdp.pipes.stream import Stream
@@ -20,6 +21,12 @@ class Pipe(MapDataPipe[Any]):
     """
 
     source: Any = None
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        # A subclass that changes how one sample is read must not be bypassed when a batch is.
+        if "__getitem__" in vars(cls) and "_samples" not in vars(cls):
+            cls._samples = Pipe._samples  # type: ignore[method-assign]
 
     def __len__(self) -> int:
         return len(self.source)
@@ -112,20 +119,27 @@ class Pipe(MapDataPipe[Any]):
             raise IndexError(f"Index {position} is out of range for a pipe of {length:,} samples.")
         return position + length if position < 0 else position
 
-    def _deferring(self) -> "Pipe":
-        """The same chain, but leaving the representation at its end for a loader to draw in its batch."""
-        return self
+    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+        """`self[i]` for valid indices from 0, in turn. A stage overrides this if it gains by seeing them all.
 
-    def _deferring_through(self, owner: type["Pipe"]) -> "Pipe":
-        """`_deferring` for a class `owner` that passes data on untouched, unless a subclass looks at it."""
-        if type(self).__getitem__ is not owner.__getitem__ or not isinstance(self.source, Pipe):
-            return self
-        return self._with(source=self.source._deferring())
+        With `defer`, a representation at the end of the chain is left for the loader to draw in its batch.
+        """
+        return _one_by_one(self, indices)
 
-    def _with(self, **attributes: Any) -> Self:
-        copy = object.__new__(type(self))
-        copy.__dict__.update(self.__dict__, **attributes)
-        return copy
+
+def samples_of(dataset: Any, indices: Sequence[int], defer: bool = False) -> Iterator[Any]:
+    return dataset._samples(indices, defer) if isinstance(dataset, Pipe) else _one_by_one(dataset, indices)
+
+
+def _one_by_one(dataset: Any, indices: Sequence[int]) -> Iterator[Any]:
+    for index in indices:
+        try:
+            sample = dataset[index]
+        except Exception as error:
+            if (name := name_of(dataset, index)) in str(error):
+                raise
+            raise in_sample(error, name) from error
+        yield sample
 
 
 def name_of(dataset: Any, index: int) -> str:

@@ -1,7 +1,7 @@
 """Pipes that choose and order samples by index."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,8 @@ class Selection(Pipe):
     def sample_name(self, index: int) -> str:
         return self.source.sample_name(self.indices.item(index))
 
-    def _deferring(self) -> Pipe:
-        return self._deferring_through(Selection)
+    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+        return self.source._samples(self.indices[list(indices)].tolist(), defer)
 
 
 class Subset(Selection):

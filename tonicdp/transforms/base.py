@@ -9,11 +9,13 @@ from tonicdp.transforms.functional.deferred import Deferred
 
 def is_sample(value: Any) -> bool:
     """Whether `value` is `(data, target, ...)` rather than bare data."""
-    return isinstance(value, tuple | list) and len(value) >= 2
+    return isinstance(value, (tuple, list)) and len(value) >= 2
 
 
 def with_item(sample: Any, column: Any, value: Any) -> Any:
     """A copy of a tuple, named tuple, list or dict in which one item is replaced."""
+    if type(sample) is tuple and column == 0:
+        return (value, *sample[1:])
     if isinstance(sample, Mapping):
         return {**sample, column: value}
     items = list(sample)

@@ -1,18 +1,22 @@
 """Counting events into frames."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tonicdp import _checks
 from tonicdp._checks import SensorSize
-from tonicdp._kernels import kernel
-from tonicdp.errors import EventError
-from tonicdp.events import admit, core, has_rows, sensor_around
-from tonicdp.transforms.functional.deferred import Deferred
+from tonicdp._kernels import event_kernel, kernel
+from tonicdp.errors import EventError, LimitError
+from tonicdp.events import admit, core, has_rows, sensor_around, with_native_fields
+from tonicdp.transforms.functional.deferred import Deferred, Steps, joined
 from tonicdp.transforms.functional.windows import Windows, choose_windows
+
+# memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
+_CACHE_BYTES = 2**25
 
 
 def to_frame(
@@ -59,70 +63,123 @@ def largest_count(dtype: np.dtype) -> int:
     return 1 if dtype.kind == "b" else min(np.iinfo(dtype).max, 2**62)
 
 
-def overflow_error(dtype: Any, largest: int) -> EventError:
+def overflow_error(dtype: np.dtype) -> EventError:
     return EventError(
-        f"A pixel has more than {largest:,} events in one frame, which {dtype} cannot count. "
+        f"A pixel has more than {largest_count(dtype):,} events in one frame, which {dtype} cannot count. "
         "Pass a wider dtype, or clip the counts with clip=."
     )
 
 
 class Frames(Deferred):
-    """The frames of one recording, checked and sized but not yet counted."""
+    """The frames of one recording, checked and sized but not yet counted.
+
+    It keeps four bytes an event, so that the recordings of a whole batch stay in the processor's cache.
+    """
 
     def __init__(
         self, events: Any, sensor_size: SensorSize | None, windows: Windows, dtype: np.dtype, clip: int | None
     ) -> None:
-        self.events, extent = admit(events, sensor_size)
-        self.sensor_size = width, height, polarities = sensor_size or sensor_around(extent)
-        self.bounds = windows.bounds(self.events)
+        events, self.cells, plane = locate(events, sensor_size)
+        self.bounds = windows.bounds(events)
+        self.shape = (len(self.bounds), *plane)
         self.dtype, self.clip = dtype, clip
-        plane = (height, width) if has_rows(self.events) else (width,)
-        self.shape = (len(self.bounds), polarities, *plane)
 
-    def draw_into(self, out: np.ndarray) -> None:
-        narrower = min(self.dtype, out.dtype, key=largest_count)
-        largest = largest_count(narrower)
-        clipped = self.clip is not None and self.clip <= largest
-        compiled = out.dtype.isnative and out.dtype.char not in "?eg"
-        counts = out if compiled else np.zeros(out.shape, np.int64)
+    def draw(self) -> np.ndarray:
+        frames = np.zeros(self.shape, self.dtype if _countable(self.dtype) else np.int64)
+        ceiling = self.clip or largest_count(self.dtype)
+        held = _count(self.cells, self.bounds, frames.reshape(-1), frames.size // len(frames), ceiling)
+        if held and not self.clip:
+            raise overflow_error(self.dtype)
+        return frames.astype(self.dtype, copy=False)
 
-        width, height, polarities = self.sensor_size
-        row_step = width if len(self.shape) == 4 else 0
-        polarity_step = 0 if polarities == 1 else (row_step * height or width)
-        cells, frame_step = _as_line(counts)
-        ceiling = self.clip if clipped else largest
-        if _count(core(self.events), self.bounds, cells, frame_step, polarity_step, row_step, ceiling) and not clipped:
-            raise overflow_error(narrower, largest)
-        if not compiled:
-            out[...] = counts
+    @classmethod
+    def draw_together(cls, items: Sequence[Self], batch: np.ndarray, steps: Steps, dirty: bool) -> bool:
+        dtype, clip = items[0].dtype, items[0].clip
+        if not _countable(batch.dtype) or any(item.dtype != dtype or item.clip != clip for item in items):
+            return False
+        ceiling = min(clip or largest_count(dtype), largest_count(batch.dtype))
+        sizes = np.array([(len(item.cells), len(item.bounds)) for item in items])
+        cells, bounds = joined([item.cells for item in items]), joined([item.bounds for item in items])
+        return not _count_batch(cells, bounds.reshape(-1, 2), sizes, batch, steps, dirty, ceiling) or ceiling == clip
 
 
-def _as_line(frames: np.ndarray) -> tuple[np.ndarray, int]:
-    """The memory under `frames` as one axis, and the distance in it from one frame to the next."""
-    if frames.flags.c_contiguous:
-        return frames.reshape(-1), frames.size // len(frames)
-    step = frames.strides[0] // frames.itemsize
-    length = step * (len(frames) - 1) + frames[0].size
-    return np.lib.stride_tricks.as_strided(frames, (length,), (frames.itemsize,)), step
+def _countable(dtype: np.dtype) -> bool:
+    """Whether a kernel can count in this type: not bool, float16 or long double."""
+    return dtype.isnative and dtype.char not in "?eg"
+
+
+def locate(events: Any, sensor_size: SensorSize | None) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+    """The admitted events, the place of each in a flattened frame, and the shape of that frame."""
+    if sensor_size is None:
+        events, extent = admit(events)
+        sensor_size = sensor_around(extent)
+    events = with_native_fields(events)
+    width, height, polarities = sensor_size
+    plane = (polarities, height, width) if has_rows(events) else (polarities, width)
+    if width * height * polarities >= 2**32:
+        raise LimitError(f"A frame for sensor_size {sensor_size} has more than the limit of 2**32 cells.")
+    cells = np.empty(len(events), np.uint32)
+    # Events are nearly always in order and on the sensor, so they are admitted only if that fails.
+    while not _locate(core(events), cells, width, height if len(plane) == 3 else 1, polarities):
+        events, _ = admit(events, sensor_size)
+    return events, cells, plane
+
+
+@event_kernel
+def _locate(events: np.ndarray, cells: np.ndarray, width: int, height: int, polarities: int) -> bool:
+    """Returns whether the events are in order and on the sensor."""
+    if len(events) == 0:
+        return True
+    lowest_p = events[0].p if polarities == 1 else 0
+    max_x = max_y = max_p = np.uint64(0)  # Unsigned, so that a negative value is a huge one.
+    steps_back, previous = False, events[0].t
+    for i in range(len(events)):
+        event = events[i]
+        p = event.p - lowest_p
+        max_x, max_y, max_p = max(max_x, np.uint64(event.x)), max(max_y, np.uint64(event.y)), max(max_p, np.uint64(p))
+        steps_back |= event.t < previous
+        previous = event.t
+        cells[i] = (p * height + event.y) * width + event.x
+    return not (steps_back or max_x >= width or max_y >= height or max_p >= polarities)
 
 
 @kernel
-def _count(
-    events: np.ndarray,
-    bounds: np.ndarray,
-    cells: np.ndarray,
-    frame_step: int,
-    polarity_step: int,
-    row_step: int,
-    ceiling: Any,
-) -> bool:
-    """Returns whether a count was held at the ceiling. `admit` has checked that events are on the sensor."""
+def _count(cells: np.ndarray, bounds: np.ndarray, frames: np.ndarray, frame_step: int, ceiling: int) -> bool:
+    """Returns whether a count was held at the ceiling."""
     held = False
     for k in range(len(bounds)):
-        for event in events[bounds[k, 0] : bounds[k, 1]]:
-            cell = np.uint64(k * frame_step + event.p * polarity_step + event.y * row_step + event.x)
-            if cells[cell] < ceiling:
-                cells[cell] += 1
-            else:
-                held = True
+        frame = frames[k * frame_step :]
+        window = cells[bounds[k, 0] : bounds[k, 1]]
+        if len(window) <= ceiling:
+            for cell in window:
+                frame[cell] += 1
+        else:
+            for cell in window:
+                held |= frame[cell] >= ceiling
+                frame[cell] += frame[cell] < ceiling
     return held
+
+
+@kernel
+def _count_batch(
+    cells: np.ndarray, bounds: np.ndarray, sizes: np.ndarray, batch: np.ndarray, steps: Steps, dirty: bool, ceiling: int
+) -> bool:
+    sample_step, frame_step = steps
+    sample_by_sample = sample_step * len(sizes) == len(batch) and batch.nbytes < _CACHE_BYTES
+    if dirty and not sample_by_sample:
+        _clear(batch)
+    held = False
+    for sample in range(len(sizes)):
+        frames = batch[sample * sample_step :]
+        if dirty and sample_by_sample:
+            _clear(frames[:sample_step])  # Just before counting, so that it is still in the cache.
+        n_cells, n_frames = sizes[sample]
+        held |= _count(cells[:n_cells], bounds[:n_frames], frames, frame_step, ceiling)
+        cells, bounds = cells[n_cells:], bounds[n_frames:]
+    return held
+
+
+@kernel
+def _clear(array: np.ndarray) -> None:
+    for i in range(len(array)):  # LLVM makes this a memset.
+        array[i] = 0

@@ -18,31 +18,36 @@ def denoise(events: np.ndarray, filter_time: float = 10_000, *, legacy: bool = F
     """Keep events that follow one on a neighbouring pixel within `filter_time`. See `Denoise`."""
     reach = math.ceil(_checks.positive("filter_time", filter_time))
     events, extent = admit(events)
-    latest, left, top = _pixel_grid(extent, _NEVER)
-    if legacy:
-        latest[-top : -top + extent.max_y + 1, -left : -left + extent.max_x + 1] = 0
-    return select(events, _supported(core(events), latest, left, top, reach))
+    return select(events, _supported(core(events), _pixel_grid(extent), reach, 0 if legacy else _NEVER))
 
 
-def _pixel_grid(extent: Extent, value: int) -> tuple[np.ndarray, int, int]:
-    """A cell for each pixel and a margin of one, with the x and y of the first cell."""
+Grid = tuple[int, int, int, int]
+
+
+def _pixel_grid(extent: Extent) -> Grid:
+    """The left, top, width and height of a grid with a cell for each pixel, and a margin of one."""
     left, top = min(extent.min_x, 0) - 1, min(extent.min_y, 0) - 1
-    height, width = extent.max_y - top + 2, extent.max_x - left + 2
+    width, height = extent.max_x - left + 2, extent.max_y - top + 2
     if width * height > MAX_PIXELS:
         raise LimitError(
             f"The events span {width - 2:,} x {height - 2:,} pixels, and the limit is {MAX_PIXELS:,} in all. "
             "Check that x and y are pixel coordinates."
         )
-    return np.full((height, width), value), left, top
+    return left, top, width, height
 
 
 @kernel
-def _supported(events: np.ndarray, grid: np.ndarray, left: int, top: int, reach: int) -> np.ndarray:
+def _supported(events: np.ndarray, grid: Grid, reach: int, at_first: int) -> np.ndarray:
+    left, top, width, height = grid
+    latest = np.full(width * height, _NEVER)
+    latest.reshape(height, width)[-top:-1, -left:-1] = at_first
     keep = np.empty(len(events), np.bool_)
-    latest = grid.reshape(-1)
-    row, one = np.uint64(grid.shape[1]), np.uint64(1)
-    for i, event in enumerate(events):
-        at = np.uint64((event.y - top) * grid.shape[1] + event.x - left)
-        keep[i] = max(latest[at - one], latest[at + one], latest[at - row], latest[at + row]) > event.t - reach
+    row, one = np.uint64(width), np.uint64(1)
+    for i in range(len(events)):
+        event = events[i]
+        at = np.uint64((event.y - top) * width + event.x - left)
+        since = event.t - reach
+        beside = (latest[at - one] > since) | (latest[at + one] > since)
+        keep[i] = beside | (latest[at - row] > since) | (latest[at + row] > since)
         latest[at] = event.t
     return keep

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 import math
 from fractions import Fraction
 
@@ -68,9 +69,9 @@ class TimeWindows(_TimeRange):
         count = _count(end - start, self.width, self.stride, self.include_incomplete)
         if self.legacy:
             return _rounded_edges(start, self.stride, self.width, count)
-        last_start = start + (count - 1) * self.stride
-        if self.include_incomplete and self.end is None and end >= last_start + max(self.width, self.stride):
-            count += 1  # The last event lies exactly on the last window's open end.
+        if self.include_incomplete and self.end is None:
+            # The last event may lie exactly on the last window's open end.
+            count += end >= start + (count - 1) * self.stride + max(self.width, self.stride)
         return _edges(start, self.stride, self.width, count, self.end)
 
 
@@ -199,10 +200,12 @@ def _covering_edges(start: Exact, span: Exact, count: int, overlap: float) -> np
 
 def _edges(start: Exact, stride: Exact, width: Exact, count: int, end: Exact | None) -> np.ndarray:
     """Window k is `start + k * stride` to `width` later. Times are whole, so rounding up changes nothing."""
-    scale = math.lcm(start.denominator, stride.denominator, width.denominator)
-    parts = [divmod(value.numerator * (scale // value.denominator), scale) for value in (start, stride, width)]
     cut = _NO_END if end is None else math.ceil(end)
-    return _step(_within_limit(count), scale, parts[0], parts[1], parts[2], cut)
+    if type(start) is type(stride) is type(width) is int:
+        return _step(_within_limit(count), 1, start, 0, stride, 0, width, 0, cut)
+    scale = math.lcm(start.denominator, stride.denominator, width.denominator)
+    parts = (divmod(value.numerator * (scale // value.denominator), scale) for value in (start, stride, width))
+    return _step(_within_limit(count), scale, *itertools.chain(*parts), cut)  # type: ignore[call-arg]
 
 
 def _rounded_edges(start: Exact, stride: Exact | float, width: Exact | float, count: int) -> np.ndarray:
@@ -213,19 +216,18 @@ def _rounded_edges(start: Exact, stride: Exact | float, width: Exact | float, co
     return np.ceil(starts[:, None] + (0, float(width))).astype(np.int64)
 
 
-Mixed = tuple[int, int]  # A whole part, and a numerator over `scale`: kept apart so as not to overflow.
-
-
 @brief_kernel
-def _step(count: int, scale: int, start: Mixed, stride: Mixed, width: Mixed, end: int) -> np.ndarray:
+def _step(
+    count: int, scale: int, at: int, at_part: int, stride: int, stride_part: int, width: int, width_part: int, end: int
+) -> np.ndarray:
+    """Each quantity is a whole number and a part over `scale`, kept apart so as not to overflow."""
     edges = np.empty((count, 2), np.int64)
-    whole, part = start
     for k in range(count):
-        edges[k, 0] = min(whole + (part > 0), end)
-        edges[k, 1] = min(whole + width[0] + (part + width[1] > 0) + (part + width[1] > scale), end)
-        whole, part = whole + stride[0], part + stride[1]
-        if part >= scale:
-            whole, part = whole + 1, part - scale
+        edges[k, 0] = min(at + (at_part > 0), end)
+        edges[k, 1] = min(at + width + (at_part + width_part > 0) + (at_part + width_part > scale), end)
+        at, at_part = at + stride, at_part + stride_part
+        if at_part >= scale:
+            at, at_part = at + 1, at_part - scale
     return edges
 
 
