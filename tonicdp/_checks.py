@@ -6,12 +6,16 @@ from typing import Any
 
 SensorSize = tuple[int, int, int]
 
+_LARGEST = 2**62  # Leaves room in int64 to add a time.
+
 
 def number(name: str, value: Any, *, minimum: float = -math.inf, maximum: float = math.inf) -> float:
     """A finite number within the bounds. A whole one comes back as an `int`, to keep arithmetic exact."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}.")
     real: Any = value
+    if abs(real) > _LARGEST:
+        raise ValueError(f"{name} must be at most 2**62 in size, not {value!r}.")
     if not minimum <= real <= maximum:
         bounds = f"at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
         raise ValueError(f"{name} must be {bounds}, not {value!r}.")
@@ -30,6 +34,12 @@ def whole(name: str, value: Any, *, minimum: float = 1) -> int:
     if not isinstance(checked, int):
         raise ValueError(f"{name} must be a whole number, not {value!r}.")
     return checked
+
+
+def seed(value: Any) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise ValueError(f"seed must be a whole number, not {value!r}.")
+    return int(value)
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -100,6 +100,7 @@ class EventDataset(Pipe):
     @classmethod
     def _choose_split(cls, split: str | None, train: bool | None) -> str:
         if train is not None:
+            _checks.one_of("train", train, (True, False))
             implied = "train" if train else "test"
             if split not in (None, implied):
                 raise ValueError(f"split={split!r} contradicts train={train}. Give only one of them.")

@@ -62,7 +62,7 @@ class SyntheticNMNIST(NMNIST):
         self, root: PathLike, split: str | None = None, n_samples: int = 1_000, seed: int = 0, **arguments: Any
     ) -> None:
         self.n_samples = _checks.whole("n_samples", n_samples)
-        self.seed = _checks.whole("seed", seed, minimum=-math.inf)
+        self.seed = _checks.seed(seed)
         super().__init__(root, split, **arguments)
 
     def members(self) -> IterDataPipe[Any]:

@@ -76,7 +76,7 @@ def _lengths(items: Sequence[Any]) -> Any:
         return {key: _lengths([item[key] for item in items]) for key in first}
     if isinstance(first, tuple):
         return like(first, [_lengths(column) for column in zip(*items, strict=True)])
-    return torch.tensor([item.shape[0] for item in items])
+    return torch.tensor([item.shape[0] if isinstance(item, Deferred) else len(item) for item in items])
 
 
 @dataclasses.dataclass(frozen=True)

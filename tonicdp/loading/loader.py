@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -10,6 +9,7 @@ import torch
 
 from tonicdp import _checks
 from tonicdp._random import drawing_from, next_each, random_words
+from tonicdp.errors import in_sample
 from tonicdp.loading.collation import Collator, to_device
 from tonicdp.loading.memory import Pool
 from tonicdp.loading.order import Job, Order
@@ -20,7 +20,7 @@ from tonicdp.pipes.pipe import name_of, samples_of
 class Loader:
     """Iterates over batches. Each pass is the next epoch.
 
-    The batches depend only on the seed and the epoch, never on the number or kind of workers.
+    The order and `tonicdp.rng()` depend only on the seed and the epoch, never on the workers.
 
     Args:
         pipe: Anything with a length and indexing.
@@ -72,7 +72,7 @@ class Loader:
         self.num_workers = _checks.whole("num_workers", num_workers, minimum=0)
         self.method = method
         self.device = None if device is None else torch.device(device)
-        self.seed = int(torch.randint(2**62, ())) if seed is None else _checks.whole("seed", seed, minimum=-math.inf)
+        self.seed = int(torch.randint(2**62, ())) if seed is None else _checks.seed(seed)
         self._context = multiprocessing_context
         self._order = Order(len(pipe), self.batch_size, self.seed, shuffle, drop_last, sampler, batch_sampler)
         self._epoch = 0
@@ -117,5 +117,8 @@ class _LoadBatch:
         samples = next_each(reader, job.keys)
         if isinstance(self.collate, Collator):
             return self.collate(samples, lambda position: name_of(self.pipe, job.indices[position]))
-        with drawing_from("batch", *job.keys[0]):
-            return self.collate(samples)
+        try:
+            with drawing_from("batch", *job.keys[0]):
+                return self.collate(samples)
+        except StopIteration as error:
+            raise in_sample(error, f"collate_fn, on the batch of {name_of(self.pipe, job.indices[0])}") from error

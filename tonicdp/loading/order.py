@@ -56,7 +56,7 @@ class Order:
         if self.batch_sampler is not None:
             return self.batch_sampler
         if self.sampler is not None:
-            order = np.fromiter(self.sampler, np.int64)
+            order = np.fromiter(map(operator.index, self.sampler), np.int64)
         else:
             order = permutation(self.length, "order", self.seed, 0, epoch) if self.shuffle else np.arange(self.length)
         stop = len(order) - len(order) % self.batch_size if self.drop_last else len(order)

@@ -4,6 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ def in_processes(
     )
     results: Any = iter(loader)
     try:
-        yield from results
+        yield from map(ForkingPickler.loads, results)
     finally:
         # Left to `__del__`, the workers would live as long as any traceback that mentions the iterator.
         results._shutdown_workers()
@@ -50,7 +51,8 @@ class _Work(Dataset[Any]):
         self.work = work
 
     def __getitem__(self, job: Any) -> Any:
-        return self.work(job)
+        # Left to torch's queue, a result that cannot be pickled would hang the consumer.
+        return bytes(ForkingPickler.dumps(self.work(job)))
 
 
 def _unchanged(result: Any) -> Any:

@@ -13,6 +13,7 @@ from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.pipes.members import Member, Storage, is_junk
 
+_ZIP_END = struct.Struct("<4s6xH10x")
 _ZIP_STORAGE = {zipfile.ZIP_STORED: Storage.ZIP_STORED, zipfile.ZIP_DEFLATED: Storage.ZIP_DEFLATED}
 
 
@@ -48,18 +49,27 @@ class ZipArchiveLoader(Stage):
             try:
                 with zipfile.ZipFile(stream) as archive:
                     entries = archive.infolist()
+                    _check_count(stream, len(entries), len(archive.comment))
             except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
                 raise CorruptFileError(
-                    f"{path} is not a whole ZIP archive ({error}). It was probably cut short; "
+                    f"{path} is not a whole ZIP archive ({error}). It is cut short or damaged; "
                     "replace it with a fresh copy."
                 ) from None
             finally:
                 stream.close()
             container = str(absolute(path))
-            for entry in entries:
-                name = entry.filename.replace("\\", "/")
+            # Of two entries with one name the later counts, as it does on extraction.
+            for name, entry in {entry.filename.replace("\\", "/"): entry for entry in entries}.items():
                 if not name.endswith("/") and not is_junk(name):
                     yield _zip_member(container, name, entry)
+
+
+def _check_count(stream: Any, listed: int, comment_bytes: int) -> None:
+    """`zipfile` stops without a word at a damaged entry, so compare with the count in the closing record."""
+    stream.seek(-_ZIP_END.size - comment_bytes, os.SEEK_END)
+    signature, declared = _ZIP_END.unpack(stream.read(_ZIP_END.size))
+    if signature == b"PK\x05\x06" and declared not in (listed % 2**16, 2**16 - 1):
+        raise zipfile.BadZipFile(f"its directory lists {listed:,} of {declared:,} entries")
 
 
 def _zip_member(container: str, name: str, entry: zipfile.ZipInfo) -> Member:

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from tonicdp.errors import in_sample
-from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of, samples_of
-from tonicdp.transforms.base import Transform, with_item
+from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of, plain, samples_of
+from tonicdp.transforms.base import Transform, check_callable, with_item
 
 
 class Mapper(Pipe):
     """Applies `fn` to each sample of `source`, or to item `input_col` of it. See `Pipe.map`."""
 
     def __init__(self, source: Any, fn: Callable[[Any], Any], input_col: int | str | None = None) -> None:
-        if not callable(fn) or (isinstance(fn, type) and issubclass(fn, Transform)):
-            raise TypeError(f"map takes a function or a transform's instance, not {fn!r}.")
+        check_callable(fn)
         self.source = source
         self.fn: Callable[[Any], Any] = fn
         self.input_col = input_col
@@ -59,8 +58,8 @@ class Mapper(Pipe):
     @functools.cached_property
     def _mapped_targets(self) -> np.ndarray:
         if self.input_col == 1 and isinstance(self.source, Pipe):
-            before = self.source.targets
-            return as_targets([self.fn(target) for target in (before.tolist() if before.ndim == 1 else before)])
+            samples = enumerate((None, target) for target in plain(self.source.targets))
+            return as_targets([self._apply(self.fn, sample, index)[1] for index, sample in samples])
         return as_targets([sample[1] for sample in self])
 
     def _keeps_targets(self) -> bool:

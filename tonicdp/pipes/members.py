@@ -71,7 +71,7 @@ class MemberReader:
             return _checked(member, bytes(stored))
         try:
             # The declared size bounds the output, so a member that lies about it cannot fill the memory.
-            return _checked(member, deflate.deflate_decompress(stored, member.size))
+            return _checked(member, deflate.deflate_decompress(stored, member.size or 1))
         except deflate.DeflateError:
             raise _damaged(member, f"it does not inflate to the {member.size:,} bytes it declares") from None
 

@@ -160,6 +160,11 @@ def as_targets(values: Sequence[Any]) -> np.ndarray:
     return read_only(targets if alike else np.fromiter(values, object, len(values)))
 
 
+def plain(targets: np.ndarray) -> Iterable[Any]:
+    """The targets as the samples hold them."""
+    return targets.tolist() if targets.ndim == 1 else targets
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False

@@ -9,7 +9,7 @@ import numpy as np
 from tonicdp import _checks
 from tonicdp._random import permutation
 from tonicdp.errors import in_sample
-from tonicdp.pipes.pipe import Pipe, function_text, read_only
+from tonicdp.pipes.pipe import Pipe, function_text, plain, read_only
 
 
 class Selection(Pipe):
@@ -87,8 +87,7 @@ class Filter(Selection):
         if self.fn is None:
             raise ValueError("A filter loses its function in pickling. Edit the chain before it is pickled.")
         if self.input_col == 1:
-            targets = self.source.targets
-            values: Iterable[Any] = targets.tolist() if targets.ndim == 1 else targets
+            values = plain(self.source.targets)
         else:
             values = (sample if self.input_col is None else sample[self.input_col] for sample in self.source)
         kept = []
@@ -111,7 +110,7 @@ class Shuffler(Selection):
     """See `Pipe.shuffle`."""
 
     def __init__(self, source: Pipe, seed: int) -> None:
-        self.seed = _checks.whole("seed", seed, minimum=-math.inf)
+        self.seed = _checks.seed(seed)
         super().__init__(source)
 
     def _choose(self) -> np.ndarray:
@@ -129,7 +128,7 @@ class Split(Selection):
         if not math.isclose(sum(self.fractions), 1, abs_tol=1e-6):
             raise ValueError(f"The fractions must add up to 1, as (0.9, 0.1) do, not {self.fractions}.")
         self.part = part
-        self.seed = _checks.whole("seed", seed, minimum=-math.inf)
+        self.seed = _checks.seed(seed)
         self.stratify = stratify
         super().__init__(source)
 

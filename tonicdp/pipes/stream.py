@@ -19,7 +19,7 @@ class Stream(Stage):
         self.source = source
         self._shuffle = False
         self._seed: int | None = None
-        self._shard = slice(None)
+        self._shard: slice | None = None
 
     def set_shuffle(self, shuffle: bool = True) -> Self:
         self._shuffle = shuffle
@@ -38,12 +38,16 @@ class Stream(Stage):
         return self
 
     def __len__(self) -> int:
-        return len(range(len(self.source))[self._shard])
+        return len(range(len(self.source))[self._shard or slice(None)])
 
     def _items(self) -> Iterator[Any]:
         seed, self._seed = self._seed, None
+        shard = self._shard or slice(None)
+        if self._shard is None and (worker := torch.utils.data.get_worker_info()):
+            # Inside a plain IterableDataset, such as `a + b` makes, the loader cannot find this stream.
+            shard, seed = slice(worker.id, None, worker.num_workers), worker.seed - worker.id
         order: Any = range(len(self.source))
         if self._shuffle:
             order = permutation(len(order), "stream", int(torch.randint(2**62, ())) if seed is None else seed)
-        for index in order[self._shard]:
+        for index in order[shard]:
             yield self.source[int(index)]

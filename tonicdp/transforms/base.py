@@ -23,6 +23,11 @@ def with_item(sample: Any, column: Any, value: Any) -> Any:
     return sample._make(items) if hasattr(sample, "_make") else type(sample)(items)
 
 
+def check_callable(step: Any) -> None:
+    if not callable(step) or (isinstance(step, type) and issubclass(step, Transform)):
+        raise TypeError(f"Expected a function or an instance of a transform, not {step!r}.")
+
+
 class Transform:
     """A callable that takes bare data or a whole sample, and returns the same structure.
 
@@ -87,8 +92,7 @@ class Compose(Transform):
     def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
         self._set(transforms=tuple(transforms))
         for step in self.transforms:
-            if not callable(step):
-                raise ValueError(f"Each step of Compose must be callable, not {step!r}.")
+            check_callable(step)
 
     def apply(self, data: Any) -> Any:
         for step in self.transforms:

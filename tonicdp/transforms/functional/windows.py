@@ -57,7 +57,7 @@ class TimeWindows(_TimeRange):
         legacy: bool = False,
     ) -> None:
         super().__init__(start_time, end_time, legacy)
-        self.width = _exact(_checks.positive("time_window", time_window))
+        self.width = _exact(_checks.number("time_window", time_window, minimum=1e-6))
         self.stride = _stride("time_window", self.width, overlap)
         self.include_incomplete = include_incomplete
 
