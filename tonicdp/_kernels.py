@@ -12,53 +12,56 @@ _BRIEF_EVENTS = 16_000
 
 
 class _Kernel:
-    def __init__(self, function: Callable[..., Any], release_gil: bool) -> None:
+    def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._release_gil = release_gil
 
     @functools.cached_property
-    def _compiled(self) -> Any:
+    def compiled(self) -> Any:
+        return self._compile(release_gil=True)
+
+    def _compile(self, release_gil: bool) -> Any:
         import numba
 
+        code, scope = self._function.__code__, self._function.__globals__
+        callees = {name: scope[name].compiled for name in code.co_names if isinstance(scope.get(name), _Kernel)}
+        function = types.FunctionType(code, scope | callees)
+        function.__qualname__ += "" if release_gil else "_brief"  # numba names its cache file after this.
         # Never parallel: OpenMP kills forked workers. Threads come from the loader instead.
-        compile_with = functools.partial(numba.njit, nogil=self._release_gil, error_model="numpy")
+        compile_with = functools.partial(numba.njit, nogil=release_gil, error_model="numpy")
         try:
-            return compile_with(cache=True)(self._function)
+            return compile_with(cache=True)(function)
         except RuntimeError:  # Nowhere to write the cache.
-            return compile_with()(self._function)
-
-    @property
-    def _numba_type_(self) -> Any:
-        """Lets one kernel call another."""
-        return self._compiled._numba_type_
+            return compile_with()(function)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._compiled(*arguments)
+        return self.compiled(*arguments)
 
 
-class _EventKernel(_Kernel):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, release_gil=True)
-        # numba names a cache file after the function, so the twin needs a name of its own.
-        twin = types.FunctionType(function.__code__, function.__globals__)
-        twin.__qualname__ = f"{function.__qualname__}_brief"
-        self._brief = _Kernel(twin, release_gil=False)
+class _BriefKernel(_Kernel):
+    @functools.cached_property
+    def brief(self) -> Any:
+        return self._compile(release_gil=False)
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._brief if len(arguments[0]) <= _BRIEF_EVENTS else self)._compiled(*arguments)
+        return self.brief(*arguments)
+
+
+class _EventKernel(_BriefKernel):
+    def __call__(self, *arguments: Any) -> Any:
+        return (self.brief if len(arguments[0]) <= _BRIEF_EVENTS else self.compiled)(*arguments)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use. It runs without the GIL, and has to check its own bounds."""
+    return cast(Function, _Kernel(function))
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel that keeps the GIL, as it is over sooner than the lock could change hands."""
+    return cast(Function, _BriefKernel(function))
 
 
 def event_kernel(function: Function) -> Function:
     """A kernel for one quick pass over its first argument. It releases the GIL unless that is short."""
     return cast(Function, _EventKernel(function))
-
-
-def kernel(function: Function) -> Function:
-    """Compile `function` on first use. It runs without the GIL, and has to check its own bounds."""
-    return cast(Function, _Kernel(function, release_gil=True))
-
-
-def brief_kernel(function: Function) -> Function:
-    """A kernel that keeps the GIL, as it is over sooner than the lock could change hands."""
-    return cast(Function, _Kernel(function, release_gil=False))
