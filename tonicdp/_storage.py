@@ -1,10 +1,13 @@
 """Writing files so that nobody ever sees half of one."""
 
 import contextlib
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+
+import filelock
 
 PathLike = str | os.PathLike[str]
 
@@ -12,6 +15,18 @@ PathLike = str | os.PathLike[str]
 def absolute(path: PathLike) -> Path:
     """`path` with `~` expanded, safe against a later change of directory."""
     return Path(path).expanduser().absolute()
+
+
+def user_cache(kind: str, original: Path) -> Path:
+    """Where to keep what belongs beside `original`, when that folder is read-only."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
+    return Path(cache, "tonicdp", kind, hashlib.sha256(os.fsencode(original)).hexdigest()[:32])
+
+
+def lock_for(path: Path) -> filelock.BaseFileLock:
+    """The re-entrant lock that all threads and processes take before they make `path`. It dies with its holder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,14 @@
 """The package's exceptions. Each takes one message, so that it survives a trip between processes."""
 
-__all__ = ["CorruptFileError", "EventError", "LimitError", "MissingFileError", "SampleError", "TonicDPError"]
+__all__ = [
+    "CorruptFileError",
+    "DownloadError",
+    "EventError",
+    "LimitError",
+    "MissingFileError",
+    "SampleError",
+    "TonicDPError",
+]
 
 
 class TonicDPError(Exception):
@@ -17,6 +25,10 @@ class CorruptFileError(TonicDPError, ValueError):
 
 class MissingFileError(TonicDPError, FileNotFoundError):
     """A file that has to be on disk and is not."""
+
+
+class DownloadError(TonicDPError, OSError):
+    """A file that could not be fetched."""
 
 
 class LimitError(TonicDPError, ValueError):

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from tonicdp.cli import datasets
 from tonicdp.cli.demo import demo
 from tonicdp.errors import TonicDPError
 
@@ -11,6 +12,11 @@ __all__ = ["main"]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo)
+app.command("list")(datasets.list_datasets)
+app.command()(datasets.info)
+app.command()(datasets.prepare)
+app.command()(datasets.verify)
+app.command()(datasets.check_links)
 
 
 @app.callback()

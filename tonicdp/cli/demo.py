@@ -10,6 +10,7 @@ import typer
 from torch import nn
 from tqdm import tqdm
 
+from tonicdp.cli.datasets import Verify
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
@@ -21,8 +22,10 @@ _STEPS = 400
 
 
 def demo(
-    root: Annotated[Path | None, typer.Option(help="Use the real N-MNIST in ROOT/NMNIST.")] = None,
-    verify: Annotated[bool, typer.Option(help="Check that the files are the published ones.")] = True,
+    root: Annotated[
+        Path | None, typer.Option(help="Use the real N-MNIST in ROOT/NMNIST, downloading it if need be.")
+    ] = None,
+    verify: Verify = True,
 ) -> None:
     """Train a small network on synthetic digits or, with --root, on N-MNIST."""
     if root is not None:

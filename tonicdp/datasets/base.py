@@ -1,5 +1,6 @@
 """What every dataset does: choose a split, find its files, and apply the user's transforms."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,7 +10,7 @@ from tonicdp._checks import SensorSize
 from tonicdp._datapipes import IterDataPipe
 from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError
-from tonicdp.pipes import FileOpener, FolderLister, Pipe, ZipArchiveLoader
+from tonicdp.pipes import FileOpener, FolderLister, Pipe, TarArchiveLoader, ZipArchiveLoader
 from tonicdp.pipes.pipe import function_text
 from tonicdp.pipes.resources import Resource
 from tonicdp.transforms import Transform
@@ -33,20 +34,22 @@ class EventDataset(Pipe):
     splits: ClassVar[Mapping[str, int | None]] = {"all": None}
     #: The files of each split.
     resources: ClassVar[Mapping[str, Sequence[Resource]]] = {}
-    #: The folder that a split's archive unpacks to. Where only that is present, it is read instead.
-    extracted: ClassVar[Mapping[str, str]] = {}
     #: The folder below the root; by default the name of the class that declares the splits.
     folder: ClassVar[str] = ""
     #: (width, height, polarities), or `None` if it varies.
     sensor_size: SensorSize | None = None
     citation: ClassVar[str] = ""
     licence: ClassVar[str] = ""
+    #: The instance's keywords for `resources_for`.
+    variant: Mapping[str, Any] = {}
+    _published_name: ClassVar[str] = ""
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
         # A user's subclass of NMNIST still reads NMNIST's files.
-        if "folder" not in vars(cls) and ("splits" in vars(cls) or not cls.folder):
-            cls.folder = cls.__name__
+        if "splits" in vars(cls) or "resources" in vars(cls) or not cls._published_name:
+            cls._published_name = cls.__name__
+            cls.folder = vars(cls).get("folder", cls.__name__)
 
     def __init__(
         self,
@@ -78,21 +81,58 @@ class EventDataset(Pipe):
         """The chain that gives this split's `(events, target)` samples, with events sorted by time."""
         raise NotImplementedError
 
+    @classmethod
+    def resources_for(cls, split: str) -> Sequence[Resource]:
+        """The files of a split. A dataset whose arguments choose among files takes them here as keywords."""
+        return cls.resources.get(split, ())
+
+    @classmethod
+    def directory_in(cls, root: PathLike) -> Path:
+        return absolute(root) / cls.folder
+
+    @classmethod
+    def is_downloaded(cls, root: PathLike, split: str | None = None, **variant: Any) -> bool:
+        """Whether the files of `split`, or of every split, are there. It does not hash them."""
+        directory = cls.directory_in(root)
+        return all(item.is_present(directory) or item.is_extracted(directory) for item in cls._needs(split, variant))
+
+    @classmethod
+    def download(cls, root: PathLike, split: str | None = None, *, verify: bool = True, **variant: Any) -> None:
+        """Fetch and check the files of `split`, or of every split."""
+        for resource in cls._needs(split, variant):
+            cls._locate(resource, cls.directory_in(root), download=True, verify=verify)
+
     @property
     def directory(self) -> Path:
-        return self.root / self.folder
+        return self.directory_in(self.root)
 
     def files(self) -> list[Path]:
-        """This split's files, checked."""
-        return [resource.fetch(self.directory, verify=self._verify) for resource in self.resources[self.split_name]]
+        """For each of this split's resources, its checked file or else what it was extracted to."""
+        resources = self.resources_for(self.split_name, **self.variant)
+        return [self._locate(resource, self.directory, self._download, self._verify) for resource in resources]
 
     def members(self) -> IterDataPipe[Any]:
-        """A listing of this split's archives or, if only that is there, of its extracted folder."""
-        archived = all(resource.is_present(self.directory) for resource in self.resources[self.split_name])
-        folder = self.extracted.get(self.split_name)
-        if not archived and folder is not None and (self.directory / folder).is_dir():
-            return FolderLister(self.directory, folder)
-        return ZipArchiveLoader(FileOpener(self.files()))
+        """A listing of what is in `files`: ZIP archives, tar archives or folders."""
+        listings: list[Any] = []
+        for loader, paths in itertools.groupby(self.files(), _loader_for):
+            if loader is None:
+                listings += [
+                    FolderLister(self.directory, path.relative_to(self.directory).as_posix()) for path in paths
+                ]
+            else:
+                listings.append(loader(FileOpener(paths)))
+        return listings[0].concat(*listings[1:]) if len(listings) > 1 else listings[0]
+
+    @classmethod
+    def _needs(cls, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
+        splits = cls.splits if split is None else [cls._choose_split(split, None)]
+        return [resource for each in splits for resource in cls.resources_for(each, **variant)]
+
+    @classmethod
+    def _locate(cls, resource: Resource, directory: Path, download: bool, verify: bool) -> Path:
+        if resource.is_extracted(directory) and not resource.is_present(directory):
+            return directory / str(resource.extracted)
+        return resource.fetch(directory, download=download, verify=verify, name=cls._published_name)
 
     def __getitem__(self, index: int) -> Any:
         return self.source[index]
@@ -127,6 +167,10 @@ class EventDataset(Pipe):
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({self.split_name!r})"
+
+
+def _loader_for(path: Path) -> Any:
+    return None if path.is_dir() else ZipArchiveLoader if path.suffix == ".zip" else TarArchiveLoader
 
 
 class _OnPair:

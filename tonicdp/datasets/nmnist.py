@@ -8,10 +8,10 @@ import numpy as np
 from tonicdp._storage import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.io import decode_atis
-from tonicdp.pipes import FileReader, Index, Pipe
-from tonicdp.pipes.resources import Resource
+from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
 from tonicdp.transforms.functional.selection import select
 
+_MENDELEY = "https://data.mendeley.com/public-files/datasets/468j46mzdv/files/{}/file_downloaded"
 _WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 DIGITS = {str(digit): f"{digit} - {word}" for digit, word in enumerate(_WORDS)}
 _MAX_RECORDING_BYTES = 2**24  # A real one has about 20 kB.
@@ -27,10 +27,23 @@ class NMNIST(EventDataset):
 
     splits: ClassVar[Mapping[str, int | None]] = {"train": 60_000, "test": 10_000}
     resources = {
-        "train": [Resource("train.zip", "1a54ee392a5e5082a0bef52911cd9211f63b950a4905ccd8890553804d3335f9")],
-        "test": [Resource("test.zip", "6ecfd5d85dbb49a631961d8dc3101871c5be53e645004ee34064f6557d169f09")],
+        "train": [
+            HttpResource(
+                _MENDELEY.format("39c25547-014b-4137-a934-9d29fa53c7a0"),
+                "train.zip",
+                sha256="1a54ee392a5e5082a0bef52911cd9211f63b950a4905ccd8890553804d3335f9",
+                extracted="Train",
+            )
+        ],
+        "test": [
+            HttpResource(
+                _MENDELEY.format("05a4d654-7e03-4c15-bdfa-9bb2bcbea494"),
+                "test.zip",
+                sha256="6ecfd5d85dbb49a631961d8dc3101871c5be53e645004ee34064f6557d169f09",
+                extracted="Test",
+            )
+        ],
     }
-    extracted = {"train": "Train", "test": "Test"}
     sensor_size = (34, 34, 2)
     citation = (
         "Orchard, Jayawant, Cohen and Thakor (2015), Converting Static Image Datasets to Spiking "

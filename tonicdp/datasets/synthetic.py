@@ -54,7 +54,7 @@ class SyntheticNMNIST(NMNIST):
     """
 
     splits = {"train": None, "test": None}
-    resources = {"train": [], "test": []}
+    resources = {}
     citation = "Synthetic data, made by tonicdp"
     licence = "MIT"
 

@@ -1,9 +1,33 @@
-"""The stages that datasets are chained from."""
+"""The stages that datasets are chained from, and the resources they are downloaded as."""
 
+from tonicdp.pipes.gdrive import GDriveReader
+from tonicdp.pipes.http import HttpReader
 from tonicdp.pipes.index import FileReader, Index
-from tonicdp.pipes.listing import FileOpener, FolderLister, ZipArchiveLoader
+from tonicdp.pipes.listing import FileOpener, FolderLister, TarArchiveLoader, ZipArchiveLoader
 from tonicdp.pipes.mapper import Mapper
 from tonicdp.pipes.members import Member
 from tonicdp.pipes.pipe import Pipe
+from tonicdp.pipes.resources import GDriveResource, HttpResource, ManualResource, Resource
+from tonicdp.pipes.saving import HashChecker, Saver
+from tonicdp.pipes.unpacking import unpack
 
-__all__ = ["FileOpener", "FileReader", "FolderLister", "Index", "Mapper", "Member", "Pipe", "ZipArchiveLoader"]
+__all__ = [
+    "FileOpener",
+    "FileReader",
+    "FolderLister",
+    "GDriveReader",
+    "GDriveResource",
+    "HashChecker",
+    "HttpReader",
+    "HttpResource",
+    "Index",
+    "ManualResource",
+    "Mapper",
+    "Member",
+    "Pipe",
+    "Resource",
+    "Saver",
+    "TarArchiveLoader",
+    "ZipArchiveLoader",
+    "unpack",
+]

@@ -3,23 +3,49 @@
 import contextlib
 import hashlib
 import json
-import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from tonicdp._storage import staged
+from tonicdp._storage import staged, user_cache
 
 _RECORD_FORMAT = 1
 
 
+class Checksum(NamedTuple):
+    algorithm: str
+    digest: str
+
+    @classmethod
+    def best_of(cls, sha256: str | None, md5: str | None) -> "Checksum | None":
+        for algorithm, digest, digits in ("sha256", sha256, 64), ("md5", md5, 32):
+            if digest is not None:
+                if not re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", digest):
+                    raise ValueError(f"{algorithm} must be {digits} hexadecimal digits, not {digest!r}.")
+                return cls(algorithm, digest.lower())
+        return None
+
+    @property
+    def label(self) -> str:
+        return "SHA-256" if self.algorithm == "sha256" else "MD5"
+
+    def mismatch(self, found: str) -> str:
+        return f"has {self.label} {found}, not the published {self.digest}"
+
+
 def digest_of(path: Path, algorithm: str) -> str:
     """The file's hash: remembered if the file is as it was, and otherwise computed and remembered."""
-    before = _identity(path)
     for record_path in _record_paths(path):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(record_path.read_text())
-            if record["format"] == _RECORD_FORMAT and record["file"] == before:
+            if record["format"] == _RECORD_FORMAT and record["file"] == _identity(path):
                 return str(record[algorithm])
+    return hash_afresh(path, algorithm)
+
+
+def hash_afresh(path: Path, algorithm: str) -> str:
+    before = _identity(path)
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
     if _identity(path) == before:
@@ -44,5 +70,4 @@ def _identity(path: Path) -> dict[str, int]:
 def _record_paths(path: Path) -> Iterator[Path]:
     """Beside the file or, for a read-only folder, in the user's cache."""
     yield path.with_name(f".{path.name}.tonicdp.json")
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    yield Path(cache, "tonicdp", "checksums", hashlib.sha256(os.fsencode(path)).hexdigest() + ".json")
+    yield user_cache("checksums", path)

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from tonicdp._datapipes import IterDataPipe
 from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.pipes.members import Member, Storage, is_junk
+from tonicdp.pipes.unpacking import check_tar_end, explaining_damage, is_compressed_tar, unpack
 
 _ZIP_END = struct.Struct("<4s6xH10x")
 _ZIP_STORAGE = {zipfile.ZIP_STORED: Storage.ZIP_STORED, zipfile.ZIP_DEFLATED: Storage.ZIP_DEFLATED}
@@ -84,6 +86,31 @@ def _zip_member(container: str, name: str, entry: zipfile.ZipInfo) -> Member:
         raise CorruptFileError(f"{container}/{name} declares an impossible size. Get a fresh copy of the archive.")
     storage = _ZIP_STORAGE[entry.compress_type]
     return Member(container, name, entry.file_size, storage, entry.header_offset, entry.compress_size, entry.CRC)
+
+
+class TarArchiveLoader(Stage):
+    """From `(path, stream)` pairs to a `Member` for each file in each tar archive.
+
+    A plain archive is read in place. A compressed one has no random access, so it is unpacked, once.
+    """
+
+    def __init__(self, source: Iterable[tuple[str, Any]], max_bytes: int | None = None) -> None:
+        self.source = source
+        self.max_bytes = max_bytes
+
+    def _items(self) -> Iterator[Member]:
+        for path, stream in self.source:
+            stream.close()
+            archive = absolute(path)
+            if is_compressed_tar(archive):
+                yield from FolderLister(unpack(archive, max_bytes=self.max_bytes))
+                continue
+            with explaining_damage(archive), tarfile.open(archive, "r:") as opened:
+                entries = {entry.name.removeprefix("./"): entry for entry in opened if entry.isreg()}
+                check_tar_end(opened)
+            for name, entry in entries.items():
+                if not is_junk(name) and not entry.issparse():
+                    yield Member(str(archive), name, entry.size, Storage.TAR, entry.offset_data)
 
 
 class FolderLister(Stage):

@@ -27,6 +27,7 @@ class Storage:
     FILE = 0
     ZIP_STORED = 1
     ZIP_DEFLATED = 2
+    TAR = 3
 
 
 class Member(NamedTuple):
@@ -67,7 +68,7 @@ class MemberReader:
         stored = self._stored(member)
         if member.storage == Storage.FILE:
             return bytes(stored)
-        if member.storage == Storage.ZIP_STORED:
+        if member.storage in (Storage.ZIP_STORED, Storage.TAR):
             return _checked(member, bytes(stored))
         try:
             # The declared size bounds the output, so a member that lies about it cannot fill the memory.
@@ -98,6 +99,8 @@ class MemberReader:
             raise MissingFileError(
                 f"{error.filename} is gone since the dataset was opened. Put it back, or open the dataset again."
             ) from None
+        if member.storage == Storage.TAR:
+            return archive.read(member.offset, member.size)
         return _after_zip_header(archive, member)
 
 
@@ -129,7 +132,7 @@ def _after_zip_header(archive: _Archive, member: Member) -> memoryview:
 def _checked(member: Member, data: bytes | bytearray) -> bytes | bytearray:
     if len(data) != member.size:
         raise _damaged(member, f"it has {len(data):,} bytes but declares {member.size:,}")
-    if deflate.crc32(data) != member.crc:
+    if member.storage != Storage.TAR and deflate.crc32(data) != member.crc:
         raise _damaged(member, "its CRC does not match")
     return data
 

@@ -1,27 +1,207 @@
-"""The files that a dataset is published as."""
+"""The files that a dataset is published as, and how each gets onto the disk."""
 
-import dataclasses
-from pathlib import Path
+import os
+import warnings
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+from urllib.parse import quote
 
-from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.pipes.checksums import digest_of
+from tonicdp._storage import PathLike, absolute, lock_for
+from tonicdp.errors import CorruptFileError, DownloadError, MissingFileError, TonicDPError
+from tonicdp.pipes.checksums import Checksum, digest_of, hash_afresh
+from tonicdp.pipes.gdrive import GDriveReader, drive_url
+from tonicdp.pipes.http import RETRIES, TIMEOUT, HttpReader
+from tonicdp.pipes.saving import HashChecker, Saver
+
+_SIGNATURES = {".gz": b"\x1f\x8b", ".tgz": b"\x1f\x8b", ".h5": b"\x89HDF", ".hdf5": b"\x89HDF", ".npy": b"\x93NUMPY"}
 
 
-@dataclasses.dataclass(frozen=True)
 class Resource:
-    filename: str
-    sha256: str
+    """What the three kinds of resource share.
 
-    def is_present(self, directory: Path) -> bool:
-        return (directory / self.filename).is_file()
+    Args:
+        filename: Its name in the dataset's folder.
+        sha256: Its published SHA-256.
+        md5: Its published MD5, which is used only without a SHA-256.
+        size: Its length in bytes, which is checked only without a hash.
+        extracted: The file or folder that it unpacks to, which a dataset accepts in its place.
+        timeout: See `HttpReader`.
+        retries: See `HttpReader`.
+    """
 
-    def fetch(self, directory: Path, *, verify: bool = True) -> Path:
+    def __init__(
+        self,
+        filename: str,
+        sha256: str | None = None,
+        md5: str | None = None,
+        *,
+        size: int | None = None,
+        extracted: str | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+    ) -> None:
+        name = PureWindowsPath(filename)
+        if name.anchor or ".." in name.parts or not name.parts:
+            raise ValueError(f"filename must lie inside the dataset's folder, not be {filename!r}.")
+        self.filename, self.sha256, self.md5, self.size, self.extracted = filename, sha256, md5, size, extracted
+        self.checksum = Checksum.best_of(sha256, md5)
+        self.timeout, self.retries = timeout, retries
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.filename!r})"
+
+    def is_extracted(self, directory: PathLike) -> bool:
+        return self.extracted is not None and (absolute(directory) / self.extracted).exists()
+
+    def is_present(self, directory: PathLike) -> bool:
+        """An empty file does not count: it is what Tonic leaves when a host turns it away."""
+        path = absolute(directory) / self.filename
+        return path.is_file() and path.stat().st_size > 0
+
+    def fetch(
+        self, directory: PathLike, *, download: bool = True, verify: bool = True, name: str | None = None
+    ) -> Path:
+        """The path of the file in `directory`: checked, and downloaded first if it is missing.
+
+        A file that is there and wrong is reported, and left as it is.
+
+        Args:
+            name: The dataset's name under `TONICDP_MIRROR`; by default that of `directory`.
+        """
+        directory = absolute(directory)
         path = directory / self.filename
         if not self.is_present(directory):
-            raise MissingFileError(f"{path} does not exist. Put the file there, or check the root.")
-        if verify and (found := digest_of(path, "sha256")) != self.sha256:
-            raise CorruptFileError(
-                f"{path} has SHA-256 {found}, not the published {self.sha256}. Replace it with a fresh "
-                "copy or, if it is a subset or was repacked, pass verify=False."
-            )
+            readers = self.readers(name or directory.name)
+            if not download or not readers:
+                hint = " Or pass download=True." if readers else ""
+                raise MissingFileError(f"{path} is missing or empty. {self._by_hand(path)}{hint}")
+            try:
+                with lock_for(path):
+                    if not self.is_present(directory):  # Another process may have got it in the meantime.
+                        self._download(readers, path, verify)
+            except OSError as error:
+                if isinstance(error, TonicDPError):
+                    raise
+                raise DownloadError(
+                    f"Could not write {path}: {error.strerror or error}. Make room there, or choose another root; "
+                    "the download continues where it stopped."
+                ) from None
+        if verify:
+            self.check(path)
         return path
+
+    def check(self, path: Path, *, afresh: bool = False) -> None:
+        """Raise unless `path` is the published file, as far as that can be told."""
+        if (checksum := self.checksum) is None:
+            fault = self._fault_in(path, verify=True)
+        else:
+            found = (hash_afresh if afresh else digest_of)(path, checksum.algorithm)
+            fault = None if found == checksum.digest else checksum.mismatch(found)
+        if fault:
+            raise CorruptFileError(
+                f"{path} {fault}. It was left as it is. Move it away to get a fresh copy or, if it is a subset "
+                "or was repacked, pass verify=False."
+            )
+
+    def readers(self, name: str) -> list[HttpReader]:
+        """A reader for each address, in the order to try them."""
+        if mirror := os.environ.get("TONICDP_MIRROR"):
+            return [self._reader(HttpReader, f"{mirror.rstrip('/')}/{quote(name)}/{quote(self.filename)}")]
+        return self._published_readers()
+
+    def _published_readers(self) -> list[HttpReader]:
+        return []
+
+    def _reader(self, kind: type[HttpReader], address: str) -> HttpReader:
+        return kind(address, timeout=self.timeout, retries=self.retries, filename=self.filename)
+
+    def _where_to_get(self) -> str:
+        raise NotImplementedError
+
+    def _by_hand(self, path: Path) -> str:
+        return f"Fetch {path.name} by hand ({self._where_to_get()}) and put it at {path}."
+
+    def _download(self, readers: list[HttpReader], path: Path, verify: bool) -> None:
+        checksum = self.checksum if verify else None
+        causes = []
+        for reader in readers:
+            if checksum is None:
+                chain = Saver(reader, lambda _: path, check=lambda partial: self._fault_in(partial, verify))
+            else:
+                chain = Saver(HashChecker(reader, self.sha256, self.md5), lambda _: path)
+            try:
+                list(chain)
+            except (DownloadError, CorruptFileError) as error:
+                causes.append(f"\n  {error}")
+                continue
+            if verify and checksum is None:
+                warnings.warn(
+                    f"No checksum is published for {path.name}; only its length and type were checked.", stacklevel=3
+                )
+            return
+        raise DownloadError(f"Could not download {path.name}:{''.join(causes)}\n{self._by_hand(path)}")
+
+    def _fault_in(self, path: Path, verify: bool) -> str | None:
+        """What can be seen to be wrong without a hash."""
+        if verify and self.size is not None and (size := path.stat().st_size) != self.size:
+            return f"has {size:,} bytes, not the published {self.size:,}"
+        suffix = Path(self.filename).suffix
+        with path.open("rb") as file:
+            right = (
+                zipfile.is_zipfile(file)
+                if suffix in (".zip", ".npz")
+                else file.read(8).startswith(_SIGNATURES.get(suffix, b""))
+            )
+        return None if right else f"is not a whole {suffix} file"
+
+
+class HttpResource(Resource):
+    """A file at one address, or at several that are tried in turn. See `Resource` for the other arguments."""
+
+    def __init__(
+        self,
+        urls: str | Sequence[str],
+        filename: str,
+        sha256: str | None = None,
+        md5: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(filename, sha256, md5, **options)
+        self.urls = (urls,) if isinstance(urls, str) else tuple(urls)
+
+    def _published_readers(self) -> list[HttpReader]:
+        return [self._reader(HttpReader, url) for url in self.urls]
+
+    def _where_to_get(self) -> str:
+        return f"in a browser, from {' or '.join(self.urls)}"
+
+
+class GDriveResource(Resource):
+    """A file on Google Drive, by its id. See `Resource` for the other arguments."""
+
+    def __init__(
+        self, id: str, filename: str, sha256: str | None = None, md5: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(filename, sha256, md5, **options)
+        self.id = id
+
+    def _published_readers(self) -> list[HttpReader]:
+        return [self._reader(GDriveReader, self.id)]
+
+    def _where_to_get(self) -> str:
+        return f"in a browser, from {drive_url(self.id)}"
+
+
+class ManualResource(Resource):
+    """A file that a person has to fetch, unless `TONICDP_MIRROR` has it. See `Resource` for the other arguments."""
+
+    def __init__(
+        self, instructions: str, filename: str, sha256: str | None = None, md5: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(filename, sha256, md5, **options)
+        self.instructions = instructions
+
+    def _where_to_get(self) -> str:
+        return self.instructions

@@ -1,0 +1,90 @@
+"""The commands that describe, fetch and check datasets."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from tqdm import tqdm
+
+from tonicdp.datasets import EventDataset, names
+from tonicdp.datasets.registry import find
+from tonicdp.errors import DownloadError, TonicDPError
+from tonicdp.pipes import ManualResource, Resource
+
+Name = Annotated[str, typer.Argument(help="A dataset, as `tonicdp list` shows it.")]
+Root = Annotated[Path, typer.Option(help="The files are in ROOT/NAME.")]
+Split = Annotated[str | None, typer.Option(help="One split, in place of all.")]
+Verify = Annotated[bool, typer.Option(help="Check that the files are the published ones.")]
+
+
+def list_datasets() -> None:
+    """Show the datasets."""
+    for name in names():
+        print(f"{name:<17}{_sensor(find(name)):<16}{_summary(find(name))}")
+
+
+def info(name: Name) -> None:
+    """Show a dataset's splits, sensor, files, licence and citation."""
+    dataset = find(name)
+    print(f"{dataset.__name__}: {_summary(dataset)}\nSensor:   {_sensor(dataset)}")
+    for split, count in dataset.splits.items():
+        print(f"Split:    {split}, {'no confirmed number of' if count is None else f'{count:,}'} samples")
+    for resource in _resources(dataset):
+        size = "size not published" if resource.size is None else tqdm.format_sizeof(resource.size, "B")
+        check = resource.checksum.label if resource.checksum else "no checksum"
+        print(f"File:     {resource.filename}, {size}, {check}{', by hand' * isinstance(resource, ManualResource)}")
+    print(f"Licence:  {dataset.licence}\nCitation: {dataset.citation}")
+
+
+def prepare(name: Name, root: Root = Path("data"), split: Split = None, verify: Verify = True) -> None:
+    """Download, check and if need be unpack a dataset, so that jobs can start without a network."""
+    dataset = find(name)
+    for chosen in [split] if split else dataset.splits:
+        samples = dataset(root, chosen, verify=verify)
+        print(f"{dataset.__name__} {chosen}: {len(samples):,} samples in {samples.directory}")
+
+
+def verify(name: Name, root: Root = Path("data"), split: Split = None) -> None:
+    """Hash a dataset's files again and compare them with the published values. Downloads nothing."""
+    dataset = find(name)
+    directory = dataset.directory_in(root)
+    for chosen in [split] if split else dataset.splits:
+        for resource in dataset.resources_for(dataset._choose_split(chosen, None)):
+            if resource.is_present(directory):
+                resource.check(directory / resource.filename, afresh=True)
+                checked = f"{resource.checksum.label} matches" if resource.checksum else "no checksum is published"
+                print(f"{resource.filename}: {checked}")
+            elif resource.is_extracted(directory):
+                print(f"{resource.filename}: only its extracted files are here, and they have no published hash")
+        if dataset.resources_for(chosen):
+            print(f"{dataset.__name__} {chosen}: {len(dataset(root, chosen, download=False)):,} samples")
+
+
+def check_links(datasets: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None) -> None:
+    """Ask every download address for the first bytes of its file. For maintainers; needs a network."""
+    failures = 0
+    for dataset in map(find, datasets or names()):
+        for resource in _resources(dataset):
+            for reader in resource.readers(dataset.__name__):
+                reader.retries = 0
+                ((url, stream),) = reader
+                try:
+                    next(iter(stream))
+                    print(f"ok      {dataset.__name__} {url}")
+                except TonicDPError as error:
+                    failures += 1
+                    print(f"FAILED  {dataset.__name__} {error}")
+    if failures:
+        raise DownloadError(f"{failures} of the addresses did not give their file.")
+
+
+def _resources(dataset: type[EventDataset]) -> list[Resource]:
+    return list(dict.fromkeys(resource for resources in dataset.resources.values() for resource in resources))
+
+
+def _summary(dataset: type[EventDataset]) -> str:
+    return (dataset.__doc__ or "").partition("\n")[0]
+
+
+def _sensor(dataset: type[EventDataset]) -> str:
+    return "varies" if dataset.sensor_size is None else " x ".join(map(str, dataset.sensor_size))

@@ -1,0 +1,242 @@
+"""Reading over HTTP, through cuts, stalls and busy servers."""
+
+import contextlib
+import email.utils
+import functools
+import gzip
+import itertools
+import json
+import re
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from tqdm.auto import tqdm
+
+from tonicdp import _checks
+from tonicdp.errors import DownloadError
+from tonicdp.pipes.listing import Stage
+from tonicdp.pipes.saving import BLOCK_BYTES, ByteStream, Partial, StartOver, as_file
+
+if TYPE_CHECKING:
+    import requests
+
+TIMEOUT = 30.0
+RETRIES = 4
+MAX_RETRY_AFTER = 120
+_FIRST_PAUSE = 0.5
+_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+_GZIP = b"\x1f\x8b"
+_SNIFFED_BYTES = 512
+_WEB_PAGE = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|html|head|body|meta|script)", re.I
+)
+
+
+class _Setback(Exception):
+    """A failure that another try may not meet."""
+
+    def __init__(self, cause: str, pause: float = 0) -> None:
+        super().__init__(cause)
+        self.pause = pause
+
+
+class HttpStream(ByteStream):
+    """The file at `url`. Nothing is requested until it is read."""
+
+    def __init__(self, url: str, timeout: float, retries: int, filename: str | None = None) -> None:
+        self.url, self.timeout, self.retries = url, timeout, retries
+        self.filename = filename or url.split("?")[0].rsplit("/", 1)[-1]
+
+    def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
+        import requests
+        import urllib3
+
+        transfer = _Transfer(self, after, hashed)
+        failures = 0
+        with requests.Session() as session, transfer.progress:
+            while True:
+                reached = transfer.position
+                try:
+                    yield from transfer.attempt(session)
+                    return
+                except (requests.RequestException, urllib3.exceptions.HTTPError, _Setback) as error:
+                    failures = 1 if transfer.position > reached else failures + 1
+                    if failures > self.retries or isinstance(error, ValueError | requests.TooManyRedirects):
+                        raise self.failure(_cause_of(error, self.timeout)) from None
+                    # A transfer that was getting somewhere goes straight on.
+                    backoff = 0 if transfer.position > reached else _FIRST_PAUSE * 2 ** (failures - 1)
+                    time.sleep(max(backoff, getattr(error, "pause", 0)))
+
+    def request(
+        self, session: "requests.Session", headers: dict[str, str], url: str | None = None
+    ) -> "requests.Response":
+        headers = {"Accept-Encoding": "identity", "User-Agent": "tonicdp", **headers}
+        return session.get(url or self.url, headers=headers, stream=True, timeout=self.timeout)
+
+    def failure(self, cause: str) -> DownloadError:
+        return DownloadError(f"{self.url}: {cause}")
+
+
+class _Transfer:
+    """One reading of a stream, over as many requests as it takes."""
+
+    def __init__(self, stream: HttpStream, after: Partial | None, hashed: bool) -> None:
+        self.stream, self.after, self.hashed = stream, after, hashed
+        self.position = after.size if after else 0
+        self.origin: dict[str, Any] | None = None
+        if after and self.position:
+            with contextlib.suppress(OSError, ValueError):
+                self.origin = dict(json.loads(after.origin.read_text()))
+        self.use_range = True
+        self.progress = tqdm(
+            desc=stream.filename, initial=self.position, unit="B", unit_scale=True, delay=0.5, mininterval=0.5
+        )
+
+    def attempt(self, session: "requests.Session") -> Iterator[bytes]:
+        headers = {"Range": f"bytes={self.position}-"} if self.position and self.use_range else {}
+        with self.stream.request(session, headers) as response:
+            encoded = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
+            start, size = _extent_of(response)
+            if response.status_code == 416 and headers:
+                self._require_same_file(response, size)
+                if size != self.position:
+                    raise self._start_over()
+                return
+            self._check_status(response)
+            if headers and response.status_code == 206 and (encoded or start > self.position):
+                self.use_range = False  # A range of an encoded body cannot be decoded by itself.
+                raise _Setback("it sent another range than the one asked for")
+
+            blocks: Iterator[bytes] = iter(functools.partial(response.raw.read1, BLOCK_BYTES, False), b"")
+            if encoded:
+                blocks, size = self._decoded(blocks), None
+            if start == 0:
+                blocks = self._refuse_if_no_file(blocks)
+            self._require_same_file(response, size)
+            self.progress.total = size
+            for block in blocks:
+                # A server that ignores the range starts from the top.
+                fresh, start = block[max(self.position - start, 0) :], start + len(block)
+                if fresh:
+                    self.position += len(fresh)
+                    self.progress.update(len(fresh))
+                    yield fresh
+            if size is not None and self.position < size:
+                raise _Setback(f"it stopped after {self.position:,} of {size:,} bytes")
+            if start < self.position:
+                raise self._start_over()
+
+    def _check_status(self, response: "requests.Response") -> None:
+        status = f"HTTP {response.status_code} {response.reason}"
+        if response.status_code in _WORTH_RETRYING:
+            pause = _seconds_from(response.headers.get("Retry-After", ""))
+            if pause > MAX_RETRY_AFTER:
+                raise self.stream.failure(f"{status}, and it asks for a wait of {pause:,.0f} s")
+            raise _Setback(status, pause)
+        if response.status_code == 202:
+            raise self.stream.failure(f"{status} in place of the file, which is how hosts turn programs away")
+        if response.status_code not in (200, 206) or (
+            response.status_code == 206 and not self.position and _extent_of(response)[0]
+        ):
+            raise self.stream.failure(status)
+
+    def _decoded(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        head, blocks = _peek(blocks)
+        try:
+            # Servers label a .gz file as encoded even when they send it just as it is.
+            if self.stream.filename.endswith((".gz", ".tgz")) and zlib.decompressobj(31).decompress(head, 2) != _GZIP:
+                yield from blocks
+            else:
+                yield from iter(functools.partial(gzip.GzipFile(fileobj=as_file(blocks)).read1, BLOCK_BYTES), b"")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise _Setback(f"its gzip encoding is broken ({error})") from None
+
+    def _refuse_if_no_file(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        head, blocks = _peek(blocks)
+        if not head:
+            raise self.stream.failure("it sent an empty response")
+        if _WEB_PAGE.match(head) and not self.stream.filename.endswith((".html", ".htm")):
+            raise self.stream.failure("it sent a web page (HTML) in place of the file")
+        return blocks
+
+    def _require_same_file(self, response: "requests.Response", size: int | None) -> None:
+        """Bytes are only ever joined to those of the same file, unless a hash will have the last word."""
+        version = response.headers.get("ETag") or response.headers.get("Last-Modified")
+        origin = {"format": 1, "url": self.stream.url, "size": size, "version": version}
+        if self.position and not self.hashed:
+            known = self.origin or {}
+            differs = any(None not in (known.get(key), value) and known[key] != value for key, value in origin.items())
+            if differs or not known:
+                raise self._start_over()
+        if response.ok and origin != self.origin:
+            self.origin = origin
+            if self.after:
+                self.after.origin.write_text(json.dumps(origin))
+
+    def _start_over(self) -> Exception:
+        return StartOver() if self.after else self.stream.failure("the file changed while it was being read")
+
+
+def _extent_of(response: "requests.Response") -> tuple[int, int | None]:
+    """Where in the file the body starts, and the whole file's size if it is stated."""
+    stated = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(?:(\d+)|\*)", response.headers.get("Content-Range", ""))
+    if stated and response.status_code != 200:
+        return int(stated[1] or 0), int(stated[2]) if stated[2] else None
+    length = response.headers.get("Content-Length", "")
+    return 0, int(length) if length.isdecimal() and response.status_code == 200 else None
+
+
+def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    head = b""
+    while len(head) < _SNIFFED_BYTES and (block := next(blocks, b"")):
+        head += block
+    return head, itertools.chain([head], blocks)
+
+
+def _seconds_from(retry_after: str) -> float:
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    date = email.utils.parsedate_tz(retry_after)
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else 0
+
+
+def _cause_of(error: BaseException, timeout: float) -> str:
+    """The innermost reason, without the layers that `requests` wraps it in."""
+    while not isinstance(error, _Setback) and (inner := error.__cause__ or error.__context__):
+        error = inner
+    if isinstance(error, TimeoutError):
+        return f"it timed out, with no data for {timeout:g} s"
+    return f"the connection was cut ({error})" if "IncompleteRead" in repr(error) else str(error)
+
+
+class HttpReader(Stage):
+    """From addresses to `(url, stream)` pairs. A stream can be `read`, iterated in blocks, or given to `Saver`.
+
+    Args:
+        timeout: The seconds to wait for a connection, or for more data.
+        retries: How often to try again, in a row, without getting any further.
+        filename: What the file is called, if its address does not say.
+    """
+
+    def __init__(
+        self,
+        source: str | Iterable[str],
+        *,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        filename: str | None = None,
+    ) -> None:
+        self.source = [source] if isinstance(source, str) else source
+        self.timeout = _checks.positive("timeout", timeout)
+        self.retries = _checks.whole("retries", retries, minimum=0)
+        self.filename = filename
+
+    def _open(self, address: str) -> HttpStream:
+        return HttpStream(address, self.timeout, self.retries, self.filename)
+
+    def _items(self) -> Iterator[tuple[str, HttpStream]]:
+        for address in self.source:
+            stream = self._open(address)
+            yield stream.url, stream

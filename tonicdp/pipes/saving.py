@@ -1,0 +1,208 @@
+"""Streams of bytes on their way to disk: checking them, and saving them whole or not at all."""
+
+import functools
+import hashlib
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from tonicdp._storage import PathLike, absolute, lock_for
+from tonicdp.errors import CorruptFileError, DownloadError
+from tonicdp.pipes.checksums import Checksum, remember
+from tonicdp.pipes.listing import Stage
+
+BLOCK_BYTES = 2**20
+_MAX_STARTS = 3
+
+
+class StartOver(Exception):
+    """What was saved so far is not the start of this stream."""
+
+
+class Partial:
+    """An unfinished file, and a note of where its bytes came from."""
+
+    def __init__(self, final: Path) -> None:
+        self.path = final.with_name(f"{final.name}.part")
+        self.origin = final.with_name(f".{final.name}.part.json")
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self.origin.unlink(missing_ok=True)
+
+
+class ByteStream:
+    """Bytes that can be iterated in blocks or `read`, and that `Saver` can pick up in the middle."""
+
+    def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
+        """The bytes that follow those in `after`. `hashed` says that a wrong join would be caught later."""
+        raise NotImplementedError
+
+    def saved_as(self, path: Path) -> None:
+        """Called once the whole stream is under its final name."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.blocks()
+
+    def read(self, size: int = -1) -> bytes:
+        return self._reader.read(size)
+
+    @functools.cached_property
+    def _reader(self) -> io.BufferedReader:
+        return as_file(self.blocks())
+
+
+class _BlockReader(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._blocks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_BlockReader(blocks))
+
+
+class _FileStream(ByteStream):
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
+        if after is not None and after.size:
+            raise StartOver
+        return _blocks_of(self._file)
+
+
+def _blocks_of(file: Any) -> Iterator[bytes]:
+    return iter(functools.partial(file.read, BLOCK_BYTES), b"")
+
+
+def _as_stream(stream: Any) -> ByteStream:
+    return stream if isinstance(stream, ByteStream) else _FileStream(stream)
+
+
+class _HashedStream(ByteStream):
+    def __init__(self, name: str, stream: ByteStream, checksum: Checksum) -> None:
+        self._name, self._stream, self._checksum = name, stream, checksum
+
+    def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
+        hasher = hashlib.new(self._checksum.algorithm, usedforsecurity=False)
+        if after is not None and after.size:
+            with after.path.open("rb") as file:
+                hashlib.file_digest(file, lambda: hasher)
+        for block in self._stream.blocks(after, hashed=True):
+            hasher.update(block)
+            yield block
+        if (found := hasher.hexdigest()) != self._checksum.digest:
+            raise CorruptFileError(f"{self._name} {self._checksum.mismatch(found)}. Get it from another source.")
+
+    def saved_as(self, path: Path) -> None:
+        remember(path, *self._checksum)
+
+
+class HashChecker(Stage):
+    """Passes `(name, stream)` pairs on. Each stream is hashed as it is read, and raises at its end if wrong.
+
+    Give the digest of the one file, or a mapping from each name to its digest.
+    """
+
+    def __init__(
+        self,
+        source: Iterable[tuple[str, Any]],
+        sha256: str | Mapping[str, str] | None = None,
+        md5: str | Mapping[str, str] | None = None,
+    ) -> None:
+        if sha256 is None and md5 is None:
+            raise ValueError("HashChecker needs sha256 or md5.")
+        self.source, self.sha256, self.md5 = source, sha256, md5
+
+    def _items(self) -> Iterator[tuple[str, ByteStream]]:
+        for name, stream in self.source:
+            digests = (given.get(name) if isinstance(given, Mapping) else given for given in (self.sha256, self.md5))
+            if (checksum := Checksum.best_of(*digests)) is None:
+                raise ValueError(f"HashChecker has no digest for {name}. Add it to the mapping.")
+            yield name, _HashedStream(name, _as_stream(stream), checksum)
+
+
+class Saver(Stage):
+    """Writes each `(name, stream)` to a file, and yields its path.
+
+    The bytes go to `<file>.part`, which gets the final name only when the stream has ended well. A download
+    that broke off continues from there, even in a later run.
+
+    Args:
+        destination: A folder, in which a file is called by the last part of its name; or a function from
+            the name to the path.
+        check: Given the finished but still unnamed file, returns what is wrong with it, or `None`.
+    """
+
+    def __init__(
+        self,
+        source: Iterable[tuple[str, Any]],
+        destination: PathLike | Callable[[str], PathLike],
+        *,
+        check: Callable[[Path], str | None] | None = None,
+    ) -> None:
+        self.source, self.destination, self.check = source, destination, check
+
+    def _items(self) -> Iterator[Path]:
+        for name, stream in self.source:
+            path = self._path_for(name)
+            with lock_for(path):
+                self._save(name, _as_stream(stream), path)
+            yield path
+
+    def _path_for(self, name: str) -> Path:
+        if callable(self.destination):
+            return absolute(self.destination(name))
+        filename = PureWindowsPath(unquote(urlsplit(name).path) if "://" in name else name).name
+        if filename in ("", ".."):
+            raise ValueError(f"{name} does not end in a file's name. Give Saver a function that chooses the path.")
+        return absolute(self.destination) / filename
+
+    def _save(self, name: str, stream: ByteStream, path: Path) -> None:
+        partial = Partial(path)
+        for attempt in itertools.count(1):
+            continued = partial.size > 0
+            try:
+                _append(stream, partial)
+                if self.check and (fault := self.check(partial.path)):
+                    raise CorruptFileError(f"{name} {fault}. Get it from another source.")
+                break
+            except (StartOver, CorruptFileError) as error:
+                partial.discard()
+                # Wrong bytes may be those of an earlier run, so they are worth one clean try.
+                if isinstance(error, CorruptFileError) and not continued:
+                    raise
+                if attempt == _MAX_STARTS:
+                    raise DownloadError(f"{name} keeps changing while it is read. Try again later.") from None
+            finally:
+                if partial.size == 0:
+                    partial.discard()
+        partial.path.touch()
+        partial.path.replace(path)
+        partial.discard()
+        stream.saved_as(path)
+
+
+def _append(stream: ByteStream, partial: Partial) -> None:
+    with partial.path.open("ab") as file:
+        for block in stream.blocks(partial):
+            file.write(block)
+            file.flush()
+        os.fsync(file.fileno())

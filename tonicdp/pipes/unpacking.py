@@ -1,0 +1,177 @@
+"""Unpacking what has no random access: once, all or nothing, and only inside a folder of our own."""
+
+import bz2
+import contextlib
+import functools
+import gzip
+import hashlib
+import lzma
+import os
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from tonicdp._storage import PathLike, absolute, lock_for, user_cache
+from tonicdp.errors import CorruptFileError, LimitError, TonicDPError
+from tonicdp.pipes.members import is_junk
+
+MAX_FILES = 1_000_000
+MAX_EXPANSION = 100
+ALWAYS_ALLOWED_BYTES = 2**30
+
+_FORMAT = 1
+_MARKER = ".tonicdp-unpacked"
+_BLOCK_BYTES = 2**20
+_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+
+# A file's name, its declared size, and how to open it; None for a link or anything else that is not a file.
+_Entry = tuple[str, int, Callable[[], Any] | None]
+
+
+def unpack(archive: PathLike, *, max_bytes: int | None = None) -> Path:
+    """The folder that holds the content of a ZIP or tar archive, made now if it does not exist yet.
+
+    It is `<archive>.unpacked` or, where that cannot be written, in the user's cache. Links, and names that
+    lead outside it, are refused.
+
+    Args:
+        max_bytes: The most to write. By default 100 times the archive's size, and at least 1 GiB.
+    """
+    archive = absolute(archive)
+    fingerprint = _fingerprint(archive)
+    beside, in_cache = archive.with_name(f"{archive.name}.unpacked"), user_cache("unpacked", archive)
+    for folder in beside, in_cache:
+        if _marker_in(folder) == fingerprint:
+            return folder
+    folder = beside if os.access(archive.parent, os.W_OK) else in_cache
+    with lock_for(folder):
+        marker = _marker_in(folder)
+        if marker != fingerprint:
+            if marker is None and folder.exists():
+                raise FileExistsError(f"{folder} is in the way of unpacking {archive.name}. Move it elsewhere.")
+            if max_bytes is None:
+                max_bytes = max(MAX_EXPANSION * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
+            _replace_folder(folder, archive, fingerprint, max_bytes)
+    return folder
+
+
+def is_compressed_tar(archive: Path) -> bool:
+    return _decompressor(archive) is not None
+
+
+def check_tar_end(archive: tarfile.TarFile) -> None:
+    """`tarfile` takes a cut or damaged header for the end, so see that the closing block was reached."""
+    stream: Any = archive.fileobj
+    if stream.tell() != archive.offset + tarfile.BLOCKSIZE or stream.read(tarfile.BLOCKSIZE).strip(b"\0"):
+        raise tarfile.ReadError("its closing blocks are missing")
+
+
+@contextlib.contextmanager
+def explaining_damage(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError) as error:
+        cause = str(error).splitlines()[0] if str(error) else "it ends too soon"
+        raise CorruptFileError(f"{archive} is not a whole archive ({cause}). Replace it with a fresh copy.") from None
+
+
+def _fingerprint(archive: Path) -> str:
+    """The end of a ZIP or gzip file holds the checksums of all its content, and survives copying."""
+    size = archive.stat().st_size
+    with archive.open("rb") as file:
+        file.seek(max(size - _BLOCK_BYTES, 0))
+        return f"format {_FORMAT}, {size} bytes, ending in {hashlib.sha256(file.read()).hexdigest()}"
+
+
+def _marker_in(folder: Path) -> str | None:
+    try:
+        return (folder / _MARKER).read_text()
+    except OSError:
+        return None
+
+
+def _replace_folder(folder: Path, archive: Path, fingerprint: str, max_bytes: int) -> None:
+    staging, outdated = (folder.with_name(f".{folder.name}.{stage}") for stage in ("partial", "outdated"))
+    for leftover in staging, outdated:
+        shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        staging.mkdir()
+        with explaining_damage(archive):
+            _write_entries(archive, staging, max_bytes)
+        (staging / _MARKER).write_text(fingerprint)
+        if folder.exists():
+            folder.rename(outdated)
+        staging.rename(folder)
+    except OSError as error:
+        if isinstance(error, TonicDPError):
+            raise
+        raise OSError(f"Could not unpack {archive} into {folder}: {error}. Check the free space there.") from None
+    finally:
+        for leftover in staging, outdated:
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _write_entries(archive: Path, folder: Path, max_bytes: int) -> None:
+    is_zip = not is_compressed_tar(archive) and zipfile.is_zipfile(archive)
+    with (
+        contextlib.closing((_zip_entries if is_zip else _tar_entries)(archive)) as entries,
+        tqdm(desc=f"Unpacking {archive.name}", unit="B", unit_scale=True, delay=1, disable=None) as progress,
+    ):
+        total = 0
+        for count, (name, size, open_entry) in enumerate(entries, 1):
+            total += size
+            if total > max_bytes or count > MAX_FILES:
+                raise LimitError(
+                    f"{archive} unpacks to more than the limit of {max_bytes:,} bytes or {MAX_FILES:,} files. "
+                    "If you trust it, extract it yourself, or call unpack(max_bytes=...)."
+                )
+            # Windows' rules are the stricter: they split at both slashes, and know drives.
+            path = PureWindowsPath(name)
+            if open_entry is None or path.anchor or ".." in path.parts or not path.parts:
+                cause = "a link or special file" if open_entry is None else "a path that leads outside it"
+                raise CorruptFileError(f"{archive} holds {cause}, {name!r}. Nothing was unpacked; get another copy.")
+            if is_junk(path.as_posix()):
+                continue
+            target = folder.joinpath(*path.parts)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file, open_entry() as source:
+                while block := source.read(_BLOCK_BYTES):
+                    progress.update(file.write(block))
+
+
+def _zip_entries(archive: Path) -> Generator[_Entry, None, None]:
+    with zipfile.ZipFile(archive) as opened:
+        for entry in opened.infolist():
+            if entry.flag_bits & 1:
+                raise CorruptFileError(f"{archive} is encrypted. Extract it yourself.")
+            if not entry.is_dir():
+                is_link = stat.S_ISLNK(entry.external_attr >> 16)
+                yield entry.filename, entry.file_size, None if is_link else functools.partial(opened.open, entry)
+
+
+def _tar_entries(archive: Path) -> Generator[_Entry, None, None]:
+    decompress = _decompressor(archive)
+    with decompress(archive) if decompress else archive.open("rb") as stream:
+        with tarfile.open(fileobj=stream, mode="r:") as opened:
+            for entry in opened:
+                if not entry.isdir():
+                    yield (
+                        entry.name,
+                        entry.size,
+                        functools.partial(opened.extractfile, entry) if entry.isreg() else None,
+                    )
+            check_tar_end(opened)
+        stream.read(_BLOCK_BYTES)  # Past the padding, to where the checksum is tested.
+
+
+def _decompressor(archive: Path) -> Callable[[Path], Any] | None:
+    with archive.open("rb") as file:
+        start = file.read(8)
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
