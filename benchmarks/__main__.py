@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-SUITES = ["loading", "scale"]
+SUITES = ["loading", "scale", "download"]
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES

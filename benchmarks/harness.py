@@ -1,7 +1,9 @@
 """Timing contenders against each other, and the data they are timed on."""
 
 import contextlib
+import multiprocessing
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -62,3 +64,20 @@ def nmnist():
         with zipfile.ZipFile(archive) as opened:
             opened.extractall(folder)
         yield events, sorted(Path(folder).glob("Train/*/*.bin"))
+
+
+def memory_mb(key):
+    """A figure of this process from the kernel: `VmRSS` is its memory now, and `VmHWM` the peak."""
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def peak_added_mb(run):
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory_mb("VmRSS")
+    run()
+    return memory_mb("VmHWM") - before
+
+
+def in_fresh_process(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)

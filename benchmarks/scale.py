@@ -1,32 +1,13 @@
 """Opening a large archive, and an epoch's memory (Linux)"""
 
-import multiprocessing
-import re
 import tempfile
 import zipfile
 from pathlib import Path
 
-from benchmarks.harness import drain, race, report
+from benchmarks.harness import drain, in_fresh_process, peak_added_mb, race, report
 from tonicdp import Loader
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
 from tonicdp.transforms import ToFrame
-
-
-def memory_mb(key):
-    """A figure of this process from the kernel: `VmRSS` is its memory now, and `VmHWM` the peak."""
-    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
-def peak_added_mb(run):
-    Path("/proc/self/clear_refs").write_text("5")
-    before = memory_mb("VmRSS")
-    run()
-    return memory_mb("VmHWM") - before
-
-
-def in_fresh_process(function, *arguments):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def write_archive(root, members):

@@ -1,12 +1,20 @@
+import hashlib
 import json
 import os
+import re
+import socket
+import sys
 from pathlib import Path
 
 import pytest
+import requests
 import torch
 
 from fixtures.archives import nmnist_recordings, write_nmnist
+from fixtures.server import running
+from tonicdp.cli import main
 from tonicdp.datasets import NMNIST
+from tonicdp.pipes import HttpResource
 
 torch.set_num_threads(1)
 
@@ -15,6 +23,80 @@ torch.set_num_threads(1)
 def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.delenv("TONICDP_MIRROR", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    def checked(function, host_of):
+        def call(*arguments, **options):
+            if host_of(arguments) not in (None, "127.0.0.1", "localhost", "::1"):
+                pytest.fail(f"The tests may not reach {host_of(arguments)}.")
+            return function(*arguments, **options)
+
+        return call
+
+    def peer(arguments):
+        return arguments[1][0] if isinstance(arguments[1], tuple) else None
+
+    monkeypatch.setattr(socket, "getaddrinfo", checked(socket.getaddrinfo, lambda arguments: arguments[0]))
+    monkeypatch.setattr(socket.socket, "connect", checked(socket.socket.connect, peer))
+    # Child processes are out of the patches' reach, so their requests meet a proxy that is not there.
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        for variable in "http_proxy", "https_proxy":
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{closed_port.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr("tonicdp.pipes.http._FIRST_PAUSE", 0.001)
+    with running() as server:
+        yield server
+
+
+@pytest.fixture
+def mirror(server, monkeypatch):
+    monkeypatch.setenv("TONICDP_MIRROR", server.url)
+    return server
+
+
+@pytest.fixture
+def drive(server, monkeypatch):
+    """Sends what is meant for Google Drive to the loopback server."""
+    send = requests.adapters.HTTPAdapter.send
+
+    def to_loopback(adapter, request, **options):
+        request.url = re.sub(r"^https://drive(\.usercontent)?\.google\.com", server.url, request.url)
+        return send(adapter, request, **options | {"proxies": {}})
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", to_loopback)
+    return server
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `tonicdp ...`, and returns its error message, or None, and its output."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tonicdp", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or None, capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def published_nmnist(mirror, monkeypatch, tmp_path, recordings):
+    """Makes a small synthetic archive on the mirror count as N-MNIST's only split."""
+    data = mirror.files["/NMNIST/train.zip"] = write_nmnist(tmp_path / "origin", recordings).read_bytes()
+    resource = HttpResource([], "train.zip", hashlib.sha256(data).hexdigest(), extracted="Train")
+    monkeypatch.setattr(NMNIST, "resources", {"train": [resource]})
+    monkeypatch.setattr(NMNIST, "splits", {"train": len(recordings)})
+    return mirror
 
 
 @pytest.fixture(scope="session")

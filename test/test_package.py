@@ -20,9 +20,10 @@ def examples_in(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
-def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+def test_examples_in_the_docs_run(page, tmp_path, monkeypatch, server):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
+    namespace = {"__name__": "__main__", "address": f"{server.url}/hello.txt"}
+    server.files["/hello.txt"] = b"hello"
     for example in examples_in(page):
         exec(compile(example, str(page), "exec"), namespace)
 

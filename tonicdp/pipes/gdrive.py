@@ -47,4 +47,4 @@ class GDriveReader(HttpReader):
     """As `HttpReader`, from the ids or sharing links of files on Google Drive."""
 
     def _open(self, address: str) -> HttpStream:
-        return _DriveStream(drive_url(address), self.timeout, self.retries, self.filename)
+        return _DriveStream(drive_url(address), self.timeout, self.retries, self.filename, self.size)

@@ -7,6 +7,7 @@ import gzip
 import itertools
 import json
 import re
+import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator
@@ -45,8 +46,8 @@ class _Setback(Exception):
 class HttpStream(ByteStream):
     """The file at `url`. Nothing is requested until it is read."""
 
-    def __init__(self, url: str, timeout: float, retries: int, filename: str | None = None) -> None:
-        self.url, self.timeout, self.retries = url, timeout, retries
+    def __init__(self, url: str, timeout: float, retries: int, filename: str | None, size: int | None) -> None:
+        self.url, self.timeout, self.retries, self.size = url, timeout, retries, size
         self.filename = filename or url.split("?")[0].rsplit("/", 1)[-1]
 
     def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
@@ -54,17 +55,17 @@ class HttpStream(ByteStream):
         import urllib3
 
         transfer = _Transfer(self, after, hashed)
-        failures = 0
+        failures, unrelated = 0, sys.exception()
         with requests.Session() as session, transfer.progress:
             while True:
                 reached = transfer.position
                 try:
                     yield from transfer.attempt(session)
                     return
-                except (requests.RequestException, urllib3.exceptions.HTTPError, _Setback) as error:
+                except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError, _Setback) as error:
                     failures = 1 if transfer.position > reached else failures + 1
                     if failures > self.retries or isinstance(error, ValueError | requests.TooManyRedirects):
-                        raise self.failure(_cause_of(error, self.timeout)) from None
+                        raise self.failure(_cause_of(error, unrelated, self.timeout)) from None
                     # A transfer that was getting somewhere goes straight on.
                     backoff = 0 if transfer.position > reached else _FIRST_PAUSE * 2 ** (failures - 1)
                     time.sleep(max(backoff, getattr(error, "pause", 0)))
@@ -89,6 +90,7 @@ class _Transfer:
         if after and self.position:
             with contextlib.suppress(OSError, ValueError):
                 self.origin = dict(json.loads(after.origin.read_text()))
+        self.size = stream.size
         self.use_range = True
         self.progress = tqdm(
             desc=stream.filename, initial=self.position, unit="B", unit_scale=True, delay=0.5, mininterval=0.5
@@ -97,7 +99,8 @@ class _Transfer:
     def attempt(self, session: "requests.Session") -> Iterator[bytes]:
         headers = {"Range": f"bytes={self.position}-"} if self.position and self.use_range else {}
         with self.stream.request(session, headers) as response:
-            encoded = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
+            encoding = response.headers.get("Content-Encoding", "identity").lower()
+            encoded = encoding in ("gzip", "x-gzip")
             start, size = _extent_of(response)
             if response.status_code == 416 and headers:
                 self._require_same_file(response, size)
@@ -105,17 +108,22 @@ class _Transfer:
                     raise self._start_over()
                 return
             self._check_status(response)
-            if headers and response.status_code == 206 and (encoded or start > self.position):
+            unplaced = encoded or start > self.position or "Content-Range" not in response.headers
+            if headers and response.status_code == 206 and unplaced:
                 self.use_range = False  # A range of an encoded body cannot be decoded by itself.
                 raise _Setback("it sent another range than the one asked for")
 
+            if not encoded and encoding != "identity":
+                raise self.stream.failure(f"it sent the file in the {encoding!r} encoding, which was not asked for")
             blocks: Iterator[bytes] = iter(functools.partial(response.raw.read1, BLOCK_BYTES, False), b"")
             if encoded:
                 blocks, size = self._decoded(blocks), None
             if start == 0:
                 blocks = self._refuse_if_no_file(blocks)
+            if None not in (size, self.stream.size) and size != self.stream.size:
+                raise self.stream.failure(f"it has {size:,} bytes, not the published {self.stream.size:,}")
             self._require_same_file(response, size)
-            self.progress.total = size
+            self.progress.total = size = self.size = size or self.size
             for block in blocks:
                 # A server that ignores the range starts from the top.
                 fresh, start = block[max(self.position - start, 0) :], start + len(block)
@@ -126,6 +134,8 @@ class _Transfer:
             if size is not None and self.position < size:
                 raise _Setback(f"it stopped after {self.position:,} of {size:,} bytes")
             if start < self.position:
+                if start < _SNIFFED_BYTES:  # An error message, surely, and no reason to give up what is saved.
+                    raise self.stream.failure(f"it sent only {start} bytes")
                 raise self._start_over()
 
     def _check_status(self, response: "requests.Response") -> None:
@@ -199,12 +209,14 @@ def _seconds_from(retry_after: str) -> float:
     if retry_after.strip().isdecimal():
         return float(retry_after)
     date = email.utils.parsedate_tz(retry_after)
-    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else 0
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date and date[0] < 10_000 else 0
 
 
-def _cause_of(error: BaseException, timeout: float) -> str:
+def _cause_of(error: BaseException, unrelated: BaseException | None, timeout: float) -> str:
     """The innermost reason, without the layers that `requests` wraps it in."""
     while not isinstance(error, _Setback) and (inner := error.__cause__ or error.__context__):
+        if inner is unrelated:  # What the caller was already handling.
+            break
         error = inner
     if isinstance(error, TimeoutError):
         return f"it timed out, with no data for {timeout:g} s"
@@ -218,6 +230,7 @@ class HttpReader(Stage):
         timeout: The seconds to wait for a connection, or for more data.
         retries: How often to try again, in a row, without getting any further.
         filename: What the file is called, if its address does not say.
+        size: Its length in bytes, if that is known. It reveals a cut when the server states none.
     """
 
     def __init__(
@@ -227,14 +240,15 @@ class HttpReader(Stage):
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
         filename: str | None = None,
+        size: int | None = None,
     ) -> None:
         self.source = [source] if isinstance(source, str) else source
         self.timeout = _checks.positive("timeout", timeout)
         self.retries = _checks.whole("retries", retries, minimum=0)
-        self.filename = filename
+        self.filename, self.size = filename, size
 
     def _open(self, address: str) -> HttpStream:
-        return HttpStream(address, self.timeout, self.retries, self.filename)
+        return HttpStream(address, self.timeout, self.retries, self.filename, self.size)
 
     def _items(self) -> Iterator[tuple[str, HttpStream]]:
         for address in self.source:

@@ -13,7 +13,7 @@ from tonicdp._datapipes import IterDataPipe
 from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.pipes.members import Member, Storage, is_junk
-from tonicdp.pipes.unpacking import check_tar_end, explaining_damage, is_compressed_tar, unpack
+from tonicdp.pipes.unpacking import explaining_damage, is_compressed_tar, tar_entries, unpack
 
 _ZIP_END = struct.Struct("<4s6xH10x")
 _ZIP_STORAGE = {zipfile.ZIP_STORED: Storage.ZIP_STORED, zipfile.ZIP_DEFLATED: Storage.ZIP_DEFLATED}
@@ -106,8 +106,7 @@ class TarArchiveLoader(Stage):
                 yield from FolderLister(unpack(archive, max_bytes=self.max_bytes))
                 continue
             with explaining_damage(archive), tarfile.open(archive, "r:") as opened:
-                entries = {entry.name.removeprefix("./"): entry for entry in opened if entry.isreg()}
-                check_tar_end(opened)
+                entries = {entry.name.removeprefix("./"): entry for entry in tar_entries(opened) if entry.isreg()}
             for name, entry in entries.items():
                 if not is_junk(name) and not entry.issparse():
                     yield Member(str(archive), name, entry.size, Storage.TAR, entry.offset_data)

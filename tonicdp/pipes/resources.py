@@ -1,8 +1,10 @@
 """The files that a dataset is published as, and how each gets onto the disk."""
 
+import gzip
 import os
 import warnings
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -25,7 +27,7 @@ class Resource:
         filename: Its name in the dataset's folder.
         sha256: Its published SHA-256.
         md5: Its published MD5, which is used only without a SHA-256.
-        size: Its length in bytes, which is checked only without a hash.
+        size: Its length in bytes, if that is published.
         extracted: The file or folder that it unpacks to, which a dataset accepts in its place.
         timeout: See `HttpReader`.
         retries: See `HttpReader`.
@@ -53,12 +55,14 @@ class Resource:
         return f"{type(self).__name__}({self.filename!r})"
 
     def is_extracted(self, directory: PathLike) -> bool:
-        return self.extracted is not None and (absolute(directory) / self.extracted).exists()
+        if self.extracted is None:
+            return False
+        path = absolute(directory) / self.extracted
+        return any(path.iterdir()) if path.is_dir() else _has_content(path)
 
     def is_present(self, directory: PathLike) -> bool:
         """An empty file does not count: it is what Tonic leaves when a host turns it away."""
-        path = absolute(directory) / self.filename
-        return path.is_file() and path.stat().st_size > 0
+        return _has_content(absolute(directory) / self.filename)
 
     def fetch(
         self, directory: PathLike, *, download: bool = True, verify: bool = True, name: str | None = None
@@ -82,7 +86,7 @@ class Resource:
                     if not self.is_present(directory):  # Another process may have got it in the meantime.
                         self._download(readers, path, verify)
             except OSError as error:
-                if isinstance(error, TonicDPError):
+                if isinstance(error, TonicDPError | FileExistsError):
                     raise
                 raise DownloadError(
                     f"Could not write {path}: {error.strerror or error}. Make room there, or choose another root; "
@@ -95,7 +99,7 @@ class Resource:
     def check(self, path: Path, *, afresh: bool = False) -> None:
         """Raise unless `path` is the published file, as far as that can be told."""
         if (checksum := self.checksum) is None:
-            fault = self._fault_in(path, verify=True)
+            fault = self._fault_in(path, verify=True, thorough=afresh)
         else:
             found = (hash_afresh if afresh else digest_of)(path, checksum.algorithm)
             fault = None if found == checksum.digest else checksum.mismatch(found)
@@ -127,8 +131,11 @@ class Resource:
         checksum = self.checksum if verify else None
         causes = []
         for reader in readers:
+            reader.size = self.size if verify else None
             if checksum is None:
-                chain = Saver(reader, lambda _: path, check=lambda partial: self._fault_in(partial, verify))
+                chain = Saver(
+                    reader, lambda _: path, check=lambda partial: self._fault_in(partial, verify, thorough=True)
+                )
             else:
                 chain = Saver(HashChecker(reader, self.sha256, self.md5), lambda _: path)
             try:
@@ -143,7 +150,7 @@ class Resource:
             return
         raise DownloadError(f"Could not download {path.name}:{''.join(causes)}\n{self._by_hand(path)}")
 
-    def _fault_in(self, path: Path, verify: bool) -> str | None:
+    def _fault_in(self, path: Path, verify: bool, thorough: bool) -> str | None:
         """What can be seen to be wrong without a hash."""
         if verify and self.size is not None and (size := path.stat().st_size) != self.size:
             return f"has {size:,} bytes, not the published {self.size:,}"
@@ -154,7 +161,21 @@ class Resource:
                 if suffix in (".zip", ".npz")
                 else file.read(8).startswith(_SIGNATURES.get(suffix, b""))
             )
+        if right and thorough and suffix in (".gz", ".tgz"):
+            right = _inflates_to_its_end(path)
         return None if right else f"is not a whole {suffix} file"
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _inflates_to_its_end(path: Path) -> bool:
+    try:
+        with gzip.open(path) as file:
+            return file.seek(0, os.SEEK_END) >= 0
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        return False
 
 
 class HttpResource(Resource):

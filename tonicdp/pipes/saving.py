@@ -143,7 +143,7 @@ class Saver(Stage):
     """Writes each `(name, stream)` to a file, and yields its path.
 
     The bytes go to `<file>.part`, which gets the final name only when the stream has ended well. A download
-    that broke off continues from there, even in a later run.
+    that broke off continues from there, even in a later run. An existing file is never replaced, unless empty.
 
     Args:
         destination: A folder, in which a file is called by the last part of its name; or a function from
@@ -176,6 +176,7 @@ class Saver(Stage):
         return absolute(self.destination) / filename
 
     def _save(self, name: str, stream: ByteStream, path: Path) -> None:
+        _require_vacant(path)
         partial = Partial(path)
         for attempt in itertools.count(1):
             continued = partial.size > 0
@@ -194,10 +195,16 @@ class Saver(Stage):
             finally:
                 if partial.size == 0:
                     partial.discard()
+        _require_vacant(path)
         partial.path.touch()
         partial.path.replace(path)
         partial.discard()
         stream.saved_as(path)
+
+
+def _require_vacant(path: Path) -> None:
+    if path.is_symlink() or path.is_dir() or (path.exists() and path.stat().st_size):
+        raise FileExistsError(f"{path} already exists, and was left as it is. Move it away to save a new one.")
 
 
 def _append(stream: ByteStream, partial: Partial) -> None:

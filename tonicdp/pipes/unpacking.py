@@ -66,8 +66,12 @@ def is_compressed_tar(archive: Path) -> bool:
     return _decompressor(archive) is not None
 
 
-def check_tar_end(archive: tarfile.TarFile) -> None:
-    """`tarfile` takes a cut or damaged header for the end, so see that the closing block was reached."""
+def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Iterates as `archive` does, but without taking a cut or damaged header for the end."""
+    for entry in archive:
+        if entry.size < 0:
+            raise tarfile.ReadError(f"{entry.name} has a negative size")
+        yield entry
     stream: Any = archive.fileobj
     if stream.tell() != archive.offset + tarfile.BLOCKSIZE or stream.read(tarfile.BLOCKSIZE).strip(b"\0"):
         raise tarfile.ReadError("its closing blocks are missing")
@@ -77,15 +81,27 @@ def check_tar_end(archive: tarfile.TarFile) -> None:
 def explaining_damage(archive: Path) -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError) as error:
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        gzip.BadGzipFile,
+        lzma.LZMAError,
+        zlib.error,
+        EOFError,
+        NotImplementedError,
+    ) as error:
         cause = str(error).splitlines()[0] if str(error) else "it ends too soon"
-        raise CorruptFileError(f"{archive} is not a whole archive ({cause}). Replace it with a fresh copy.") from None
+        raise CorruptFileError(
+            f"{archive} is not a whole, readable archive ({cause}). Replace it with a fresh copy."
+        ) from None
 
 
 def _fingerprint(archive: Path) -> str:
     """The end of a ZIP or gzip file holds the checksums of all its content, and survives copying."""
     size = archive.stat().st_size
     with archive.open("rb") as file:
+        if not is_compressed_tar(archive) and not zipfile.is_zipfile(file):
+            return f"format {_FORMAT}, {size} bytes, modified {archive.stat().st_mtime_ns}"
         file.seek(max(size - _BLOCK_BYTES, 0))
         return f"format {_FORMAT}, {size} bytes, ending in {hashlib.sha256(file.read()).hexdigest()}"
 
@@ -112,7 +128,7 @@ def _replace_folder(folder: Path, archive: Path, fingerprint: str, max_bytes: in
     except OSError as error:
         if isinstance(error, TonicDPError):
             raise
-        raise OSError(f"Could not unpack {archive} into {folder}: {error}. Check the free space there.") from None
+        raise OSError(f"Could not unpack {archive} into {folder}: {error}. Put that right and try again.") from None
     finally:
         for leftover in staging, outdated:
             shutil.rmtree(leftover, ignore_errors=True)
@@ -121,7 +137,7 @@ def _replace_folder(folder: Path, archive: Path, fingerprint: str, max_bytes: in
 def _write_entries(archive: Path, folder: Path, max_bytes: int) -> None:
     is_zip = not is_compressed_tar(archive) and zipfile.is_zipfile(archive)
     with (
-        contextlib.closing((_zip_entries if is_zip else _tar_entries)(archive)) as entries,
+        contextlib.closing((_files_in_zip if is_zip else _files_in_tar)(archive)) as entries,
         tqdm(desc=f"Unpacking {archive.name}", unit="B", unit_scale=True, delay=1, disable=None) as progress,
     ):
         total = 0
@@ -146,7 +162,7 @@ def _write_entries(archive: Path, folder: Path, max_bytes: int) -> None:
                     progress.update(file.write(block))
 
 
-def _zip_entries(archive: Path) -> Generator[_Entry, None, None]:
+def _files_in_zip(archive: Path) -> Generator[_Entry, None, None]:
     with zipfile.ZipFile(archive) as opened:
         for entry in opened.infolist():
             if entry.flag_bits & 1:
@@ -156,18 +172,17 @@ def _zip_entries(archive: Path) -> Generator[_Entry, None, None]:
                 yield entry.filename, entry.file_size, None if is_link else functools.partial(opened.open, entry)
 
 
-def _tar_entries(archive: Path) -> Generator[_Entry, None, None]:
+def _files_in_tar(archive: Path) -> Generator[_Entry, None, None]:
     decompress = _decompressor(archive)
     with decompress(archive) if decompress else archive.open("rb") as stream:
         with tarfile.open(fileobj=stream, mode="r:") as opened:
-            for entry in opened:
+            for entry in tar_entries(opened):
                 if not entry.isdir():
                     yield (
                         entry.name,
                         entry.size,
                         functools.partial(opened.extractfile, entry) if entry.isreg() else None,
                     )
-            check_tar_end(opened)
         stream.read(_BLOCK_BYTES)  # Past the padding, to where the checksum is tested.
 
 
