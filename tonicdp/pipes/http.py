@@ -93,7 +93,12 @@ class _Transfer:
         self.size = stream.size
         self.use_range = True
         self.progress = tqdm(
-            desc=stream.filename, initial=self.position, unit="B", unit_scale=True, delay=0.5, mininterval=0.5
+            desc=stream.filename,
+            initial=self.position,
+            unit="B",
+            unit_scale=True,
+            delay=0.5,
+            mininterval=0.5 if sys.stderr.isatty() else 10,
         )
 
     def attempt(self, session: "requests.Session") -> Iterator[bytes]:
