@@ -30,6 +30,11 @@ def is_events(value: Any) -> bool:
     return fields is not None and "t" in fields and "x" in fields and "p" in fields
 
 
+def is_raster(value: Any) -> bool:
+    """Whether `value` is frames: (T, P, H, W), (P, H, W) or (T, P, W)."""
+    return isinstance(value, np.ndarray) and value.dtype.names is None and value.ndim in (3, 4)
+
+
 def has_rows(events: np.ndarray) -> bool:
     """False for the events of a one-dimensional sensor."""
     return "y" in (events.dtype.names or ())
@@ -63,7 +68,11 @@ def admit(array: Any, sensor_size: SensorSize | None = None) -> tuple[np.ndarray
 
 
 def sorted_by_time(events: np.ndarray) -> np.ndarray:
-    return events.take(np.argsort(events["t"], kind="stable"))
+    times, bits = events["t"], len(events).bit_length()
+    if len(times) == 0 or (int(times.max()) - (first := int(times.min()))) >> (63 - bits):
+        return events.take(np.argsort(times, kind="stable"))
+    # With the index in its low bits each key is unique, so NumPy's fastest sort is a stable one.
+    return events.take(np.sort((times - first) << bits | np.arange(len(times))) & ((1 << bits) - 1))
 
 
 def core(events: np.ndarray) -> np.ndarray:

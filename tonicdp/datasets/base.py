@@ -14,6 +14,7 @@ from tonicdp.pipes import FileOpener, FolderLister, Pipe, TarArchiveLoader, ZipA
 from tonicdp.pipes.pipe import function_text
 from tonicdp.pipes.resources import Resource
 from tonicdp.transforms import Transform
+from tonicdp.transforms.functional.deferred import Defer
 
 
 class EventDataset(Pipe):
@@ -162,7 +163,7 @@ class EventDataset(Pipe):
                 f"{published:,}. Move the incomplete files away or, to use a subset, pass verify=False."
             )
 
-    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
         return self.source._samples(indices, defer)
 
     def _describe(self) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ from tonicdp.batch import EventBatch
 from tonicdp.errors import in_sample
 from tonicdp.events import is_events
 from tonicdp.loading.memory import Pool
-from tonicdp.transforms.functional.deferred import Deferred
+from tonicdp.transforms.base import like
+from tonicdp.transforms.functional.deferred import Deferred, Pending, drawn
 
 _NUMBERS = (numbers.Real, np.bool_)
 _ARRAYS = (Deferred, np.ndarray, torch.Tensor)
@@ -65,18 +67,13 @@ class Collator:
         return (*batch, _lengths(first)) if self.with_lengths else like(samples[0], batch)
 
 
-def like(template: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
-    """`items` in the same kind of sequence as `template`."""
-    return template._make(items) if hasattr(template, "_make") else type(template)(items)
-
-
 def _lengths(items: Sequence[Any]) -> Any:
     first = items[0]
     if isinstance(first, Mapping):
         return {key: _lengths([item[key] for item in items]) for key in first}
     if isinstance(first, tuple):
         return like(first, [_lengths(column) for column in zip(*items, strict=True)])
-    return torch.tensor([item.shape[0] if isinstance(item, Deferred) else len(item) for item in items])
+    return torch.tensor([len(item) for item in items])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +91,15 @@ class _Join:
             self._require_type(items, _NUMBERS, "a number")
             numeric = torch.from_numpy(np.array(items))
             return numeric.to(torch.get_default_dtype()) if type(first) is float else numeric
+        if isinstance(first, Pending):
+            self._require_type(items, (Pending,), "a representation")
+            if any(item.build != first.build for item in items):
+                raise ValueError(
+                    "To be built on a device, a batch's samples must end in one and the same representation."
+                )
+            return _ToBuild(
+                first.build, EventBatch.from_events([item.events for item in items]), self.dtype, self.batch_first
+            )
         if is_events(first):
             self._require(items, is_events, "events")
             return EventBatch.from_events(items)
@@ -189,15 +195,11 @@ def _draw_together(items: Sequence[Any], batch: np.ndarray, rows: np.ndarray, di
     if not issubclass(kind, Deferred) or any(type(item) is not kind for item in items):
         return False
     sample_step, step = (stride // batch.itemsize for stride in rows.strides[:2])
-    return kind.draw_together(items, batch.reshape(-1), (sample_step, step), dirty)
-
-
-def _drawn(item: Any) -> Any:
-    return item.draw() if isinstance(item, Deferred) else item
+    return kind.draw_together(items, batch.reshape(-1), (sample_step, step, math.prod(rows.shape[2:])), dirty)
 
 
 def _write(item: Any, out: np.ndarray) -> None:
-    values = item.numpy() if isinstance(item, torch.Tensor) else _drawn(item)
+    values = item.numpy() if isinstance(item, torch.Tensor) else drawn(item)
     out[...] = values
     if out.dtype.kind != "f" and not np.can_cast(values.dtype, out.dtype) and not np.array_equal(out, values):
         raise ValueError(f"Its {values.dtype} values do not fit the batch's {out.dtype}. Pass a wider dtype.")
@@ -207,7 +209,7 @@ def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: to
     """The slower way, for what NumPy cannot hold: bfloat16, sparse tensors, other devices."""
     padded = []
     for item in items:
-        tensor = item if isinstance(item, torch.Tensor) else torch.tensor(_drawn(item))
+        tensor = item if isinstance(item, torch.Tensor) else torch.tensor(drawn(item))
         zeros = torch.zeros(
             (longest - len(tensor), *tensor.shape[1:]), dtype=tensor.dtype, layout=tensor.layout, device=tensor.device
         )
@@ -215,8 +217,22 @@ def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: to
     return torch.stack(padded, batch_axis)
 
 
+@dataclasses.dataclass(frozen=True)
+class _ToBuild:
+    """A batch's events, and how to make its representation once they are on the device."""
+
+    build: Callable[[EventBatch, torch.dtype | None], torch.Tensor]
+    events: EventBatch
+    dtype: torch.dtype | None
+    batch_first: bool
+
+    def to(self, device: torch.device) -> torch.Tensor:
+        built = self.build(self.events.to(device), self.dtype)
+        return built if self.batch_first else built.transpose(0, 1).contiguous()
+
+
 def to_device(batch: Any, device: torch.device) -> Any:
-    if isinstance(batch, torch.Tensor | EventBatch):
+    if isinstance(batch, torch.Tensor | EventBatch | _ToBuild):
         return batch.to(device)
     if isinstance(batch, Mapping):
         return {key: to_device(value, device) for key, value in batch.items()}

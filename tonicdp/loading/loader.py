@@ -15,6 +15,7 @@ from tonicdp.loading.memory import Pool
 from tonicdp.loading.order import Job, Order
 from tonicdp.loading.workers import in_processes, in_threads
 from tonicdp.pipes.pipe import name_of, samples_of
+from tonicdp.transforms.functional.deferred import Defer
 
 
 class Loader:
@@ -36,7 +37,7 @@ class Loader:
         batch_first: See `collate`.
         dtype: See `collate`.
         with_lengths: See `collate`.
-        device: Where the batches go.
+        device: Where the batches go. For a GPU, the events are sent and a final representation is built there.
         multiprocessing_context: How worker processes start, such as `"spawn"`.
     """
 
@@ -78,7 +79,7 @@ class Loader:
         self._epoch = 0
 
         collator = Collator(batch_first, dtype, with_lengths, Pool(keep=self.num_workers + 3))
-        self._work = _LoadBatch(pipe, collate_fn or collator)
+        self._work = _LoadBatch(pipe, collate_fn or collator, Defer.NOT if collate_fn else _deferral_for(self.device))
 
     def __len__(self) -> int:
         return len(self._order)
@@ -105,15 +106,20 @@ class Loader:
                 yield batch if self.device is None else to_device(batch, self.device)
 
 
+def _deferral_for(device: torch.device | None) -> Defer:
+    return Defer.TO_BATCH if device is None or device.type == "cpu" else Defer.TO_DEVICE
+
+
 @dataclasses.dataclass(frozen=True)
 class _LoadBatch:
     """What a worker does with a job."""
 
     pipe: Any
     collate: Callable[..., Any]
+    defer: Defer
 
     def __call__(self, job: Job) -> Any:
-        reader = samples_of(self.pipe, job.indices, defer=isinstance(self.collate, Collator))
+        reader = samples_of(self.pipe, job.indices, self.defer)
         samples = next_each(reader, job.keys)
         if isinstance(self.collate, Collator):
             return self.collate(samples, lambda position: name_of(self.pipe, job.indices[position]))

@@ -11,6 +11,7 @@ import numpy as np
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.members import MAX_MEMBER_BYTES, Member, MemberReader
 from tonicdp.pipes.pipe import Pipe, read_only
+from tonicdp.transforms.functional.deferred import Defer
 
 _RUN_BYTES = 2**19
 
@@ -79,7 +80,7 @@ class Index(Pipe):
         position = self._position(index)
         return self._table.member(position), self._targets.item(position)
 
-    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
         return zip(map(self._table.member, indices), self._targets[list(indices)].tolist(), strict=True)
 
     @property
@@ -135,8 +136,8 @@ class FileReader(Pipe):
         member, target = self.source[index]
         return self._reader.read(member), target
 
-    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
-        for run in _runs(self.source._samples(indices, False)):
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
+        for run in _runs(self.source._samples(indices, Defer.NOT)):
             members, targets = zip(*run, strict=True)
             yield from zip(self._reader.read_several(members), targets, strict=True)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from tonicdp.errors import in_sample
 from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of, plain, samples_of
-from tonicdp.transforms.base import Transform, check_callable, with_item
+from tonicdp.transforms.base import Transform, apply_to_item, check_callable, with_item
+from tonicdp.transforms.functional.deferred import Defer
 
 
 class Mapper(Pipe):
@@ -23,17 +24,18 @@ class Mapper(Pipe):
     def __getitem__(self, index: int) -> Any:
         return self._apply(self.fn, self.source[index], index)
 
-    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
-        on_targets = self.input_col == 1
-        fn = self.fn._deferring() if defer and not on_targets and isinstance(self.fn, Transform) else self.fn
-        for index, sample in zip(indices, samples_of(self.source, indices, defer and on_targets), strict=True):
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
+        fn, upstream = self.fn, defer if self._maps_targets_only() else Defer.NOT
+        if defer is not upstream and isinstance(fn, Transform):
+            fn = fn._deferring(defer)
+        for index, sample in zip(indices, samples_of(self.source, indices, upstream), strict=True):
             yield self._apply(fn, sample, index)
 
     def _apply(self, fn: Callable[[Any], Any], sample: Any, index: int) -> Any:
         try:
             if self.input_col is None:
                 return fn(sample)
-            return with_item(sample, self.input_col, fn(sample[self.input_col]))
+            return with_item(sample, self.input_col, apply_to_item(fn, sample[self.input_col]))
         except Exception as error:
             raise in_sample(error, name_of(self.source, index)) from error
 
@@ -46,7 +48,7 @@ class Mapper(Pipe):
     def classes(self) -> list[str]:
         """After a map of the targets, a label bears the names of the classes that became it."""
         names = super().classes
-        if not names or self.input_col != 1 or not are_labels(after := self.targets):
+        if not names or not self._maps_targets_only() or not are_labels(after := self.targets):
             return names
         if not are_labels(before := super().targets) or np.array_equal(before, after):
             return names
@@ -57,10 +59,15 @@ class Mapper(Pipe):
 
     @functools.cached_property
     def _mapped_targets(self) -> np.ndarray:
-        if self.input_col == 1 and isinstance(self.source, Pipe):
+        if self._maps_targets_only() and isinstance(self.source, Pipe):
             samples = enumerate((None, target) for target in plain(self.source.targets))
             return as_targets([self._apply(self.fn, sample, index)[1] for index, sample in samples])
         return as_targets([sample[1] for sample in self])
+
+    def _maps_targets_only(self) -> bool:
+        return self.input_col == 1 or (
+            self.input_col is None and isinstance(self.fn, Transform) and self.fn._column == 1
+        )
 
     def _keeps_targets(self) -> bool:
         if self.input_col is None:

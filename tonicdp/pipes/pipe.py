@@ -1,5 +1,6 @@
 """`Pipe`: a dataset with random access, and the operations that chain on it."""
 
+import builtins
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,11 @@ import numpy as np
 
 from tonicdp._datapipes import IterDataPipe, MapDataPipe
 from tonicdp.errors import in_sample
+from tonicdp.transforms.functional.deferred import Defer
 
 if TYPE_CHECKING:
     from tonicdp.pipes.stream import Stream
+    from tonicdp.transforms import Slicer
 
 
 class Pipe(MapDataPipe[Any]):
@@ -47,7 +50,7 @@ class Pipe(MapDataPipe[Any]):
 
         return Filter(self, fn, input_col)
 
-    def subset(self, indices: Iterable[int] | slice) -> "Pipe":
+    def subset(self, indices: Iterable[int] | builtins.slice) -> "Pipe":
         """The samples at `indices`, in that order. A slice or a boolean mask will do too."""
         from tonicdp.pipes.selection import Subset
 
@@ -64,6 +67,12 @@ class Pipe(MapDataPipe[Any]):
         from tonicdp.pipes.selection import Split
 
         return tuple(Split(self, fractions, part, seed, stratify) for part in range(max(len(fractions), 1)))
+
+    def slice(self, slicer: "Slicer") -> "Pipe":
+        """One sample for each slice of each recording. It reads every recording once, now, to count the slices."""
+        from tonicdp.pipes.slicing import Sliced
+
+        return Sliced(self, slicer)
 
     def stream(self) -> "Stream":
         """An `IterDataPipe` that torch's `DataLoader` shards and shuffles before anything is decoded."""
@@ -119,15 +128,15 @@ class Pipe(MapDataPipe[Any]):
             raise IndexError(f"Index {position} is out of range for a pipe of {length:,} samples.")
         return position + length if position < 0 else position
 
-    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
         """`self[i]` for valid indices from 0, in turn. A stage overrides this if it gains by seeing them all.
 
-        With `defer`, a representation at the end of the chain is left for the loader to draw in its batch.
+        `defer` says whether a representation at the end of the chain is left for the loader to finish.
         """
         return _one_by_one(self, indices)
 
 
-def samples_of(dataset: Any, indices: Sequence[int], defer: bool = False) -> Iterator[Any]:
+def samples_of(dataset: Any, indices: Sequence[int], defer: Defer = Defer.NOT) -> Iterator[Any]:
     return dataset._samples(indices, defer) if isinstance(dataset, Pipe) else _one_by_one(dataset, indices)
 
 

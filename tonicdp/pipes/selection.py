@@ -10,6 +10,7 @@ from tonicdp import _checks
 from tonicdp._random import permutation
 from tonicdp.errors import in_sample
 from tonicdp.pipes.pipe import Pipe, function_text, plain, read_only
+from tonicdp.transforms.functional.deferred import Defer
 
 
 class Selection(Pipe):
@@ -44,7 +45,7 @@ class Selection(Pipe):
     def sample_name(self, index: int) -> str:
         return self.source.sample_name(self.indices.item(index))
 
-    def _samples(self, indices: Sequence[int], defer: bool) -> Iterator[Any]:
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
         return self.source._samples(self.indices[list(indices)].tolist(), defer)
 
 

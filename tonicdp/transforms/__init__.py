@@ -1,8 +1,94 @@
-"""Transforms of events. Each takes bare events or a whole `(events, target)` sample."""
+"""Transforms and slicers. A transform takes bare events or a whole `(events, target)` sample."""
 
 from tonicdp.transforms import functional
-from tonicdp.transforms.base import Compose, Transform
-from tonicdp.transforms.frames import ToFrame
-from tonicdp.transforms.noise import Denoise
+from tonicdp.transforms.base import Compose, SameDraw, Transform
+from tonicdp.transforms.conversion import NumpyAsType, Repeat, ToBinaRep, ToOneHotEncoding, ToPointCloud, ToTensor
+from tonicdp.transforms.dropping import (
+    DropEvent,
+    DropEventByArea,
+    DropEventByTime,
+    DropPixel,
+    EventDrop,
+    RandomDropPixel,
+)
+from tonicdp.transforms.frames import ToFrame, ToImage, ToSparseTensor, ToStackedHistogram
+from tonicdp.transforms.geometry import (
+    CenterCrop,
+    Downsample,
+    EventDownsampling,
+    RandomCrop,
+    RandomFlipLR,
+    RandomFlipUD,
+    SpatialJitter,
+)
+from tonicdp.transforms.noise import Decimation, Denoise, RefractoryPeriod, UniformNoise
+from tonicdp.transforms.slicers import (
+    SliceAtIndices,
+    SliceAtTimePoints,
+    SliceByEventBins,
+    SliceByEventCount,
+    SliceByTime,
+    SliceByTimeBins,
+    Slicer,
+)
+from tonicdp.transforms.surfaces import ToAveragedTimesurface, ToTimesurface, ToVoxelGrid
+from tonicdp.transforms.timing import (
+    CropTime,
+    MergePolarities,
+    RandomFlipPolarity,
+    RandomTimeReversal,
+    TimeAlignment,
+    TimeJitter,
+    TimeSkew,
+)
 
-__all__ = ["Compose", "Denoise", "ToFrame", "Transform", "functional"]
+__all__ = [
+    "CenterCrop",
+    "Compose",
+    "CropTime",
+    "Decimation",
+    "Denoise",
+    "Downsample",
+    "DropEvent",
+    "DropEventByArea",
+    "DropEventByTime",
+    "DropPixel",
+    "EventDownsampling",
+    "EventDrop",
+    "MergePolarities",
+    "NumpyAsType",
+    "RandomCrop",
+    "RandomDropPixel",
+    "RandomFlipLR",
+    "RandomFlipPolarity",
+    "RandomFlipUD",
+    "RandomTimeReversal",
+    "RefractoryPeriod",
+    "Repeat",
+    "SameDraw",
+    "SliceAtIndices",
+    "SliceAtTimePoints",
+    "SliceByEventBins",
+    "SliceByEventCount",
+    "SliceByTime",
+    "SliceByTimeBins",
+    "Slicer",
+    "SpatialJitter",
+    "TimeAlignment",
+    "TimeJitter",
+    "TimeSkew",
+    "ToAveragedTimesurface",
+    "ToBinaRep",
+    "ToFrame",
+    "ToImage",
+    "ToOneHotEncoding",
+    "ToPointCloud",
+    "ToSparseTensor",
+    "ToStackedHistogram",
+    "ToTensor",
+    "ToTimesurface",
+    "ToVoxelGrid",
+    "Transform",
+    "UniformNoise",
+    "functional",
+]

@@ -4,16 +4,42 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from tonicdp import _checks
 from tonicdp._checks import SensorSize
-from tonicdp.transforms.base import Representation
+from tonicdp.batch import EventBatch
+from tonicdp.transforms.base import Representation, Transform
+from tonicdp.transforms.functional.batched import batch_to_frames
 from tonicdp.transforms.functional.frames import Frames, check_counts
 from tonicdp.transforms.functional.windows import Windows, choose_windows
 
 
+class _Counting(Representation):
+    """Counts events in windows. If `_stacked`, time and polarity share one axis."""
+
+    _stacked = False
+    _windows: Windows
+    _counts: tuple[np.dtype, int | None]
+
+    def _prepare(self, windows: Windows, dtype: Any, clip: int | None) -> None:
+        sensor_size = None if self.sensor_size is None else _checks.sensor_size(self.sensor_size)
+        self._set(sensor_size=sensor_size, _windows=windows, _counts=check_counts(dtype, clip))
+
+    def _of_events(self, events: Any) -> Frames:
+        return Frames(events, self.sensor_size, self._windows, *self._counts, self._stacked)
+
+    def _of_batch(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
+        into = dtype or getattr(torch, self._counts[0].name)
+        frames = batch_to_frames(batch, self.sensor_size, self._windows, *self._counts, into)
+        return frames.flatten(1, 2) if self._stacked else frames
+
+    def _length(self, events: np.ndarray) -> int:
+        return len(self._windows.edges_for(events)) * (self.sensor_size[2] if self._stacked else 1)
+
+
 @dataclass(frozen=True)
-class ToFrame(Representation):
+class ToFrame(_Counting):
     """Count events into frames of shape (T, P, H, W), or (T, P, W) without a `y` field.
 
     Give exactly one of the four modes. The two with a fixed window **drop the incomplete tail** unless
@@ -52,10 +78,8 @@ class ToFrame(Representation):
     dtype: Any = np.int16
     clip: int | None = None
     legacy: bool = False
-    _windows: Windows = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        dtype, clip = check_counts(self.dtype, self.clip)
         windows = choose_windows(
             self.time_window,
             self.event_count,
@@ -67,8 +91,58 @@ class ToFrame(Representation):
             self.end_time,
             self.legacy,
         )
-        sensor_size = None if self.sensor_size is None else _checks.sensor_size(self.sensor_size)
-        self._set(sensor_size=sensor_size, dtype=dtype, clip=clip, _windows=windows)
+        self._prepare(windows, self.dtype, self.clip)
 
-    def _defer(self, events: Any) -> Frames:
-        return Frames(events, self.sensor_size, self._windows, self.dtype, self.clip)
+
+@dataclass(frozen=True)
+class ToImage(_Counting):
+    """Count all events into one frame of shape (P, H, W), or (P, W) without `y`. See `ToFrame` for the arguments."""
+
+    sensor_size: SensorSize | None
+    _: KW_ONLY
+    dtype: Any = np.int16
+    clip: int | None = None
+    _stacked = True
+
+    def __post_init__(self) -> None:
+        self._prepare(choose_windows(n_event_bins=1), self.dtype, self.clip)
+
+
+@dataclass(frozen=True)
+class ToStackedHistogram(_Counting):
+    """Count events into uint8 channels of shape (K * P, H, W), as detectors take them (Gehrig and Scaramuzza, 2023).
+
+    Channel `k * P + p` holds polarity p in time bin k. Counts stop at `clip`. See `ToFrame` for the rest.
+    """
+
+    sensor_size: SensorSize | None
+    n_time_bins: int
+    clip: int = 255
+    start_time: float | None = None
+    end_time: float | None = None
+    _stacked = True
+
+    def __post_init__(self) -> None:
+        windows = choose_windows(n_time_bins=self.n_time_bins, start_time=self.start_time, end_time=self.end_time)
+        self._prepare(windows, np.uint8, self.clip)
+
+
+@dataclass(frozen=True)
+class ToSparseTensor(Transform):
+    """The frames of `ToFrame` as a sparse COO tensor of int16. The dense frames are never made."""
+
+    sensor_size: SensorSize | None
+    time_window: float | None = None
+    event_count: int | None = None
+    n_time_bins: int | None = None
+    n_event_bins: int | None = None
+    overlap: float = 0
+    include_incomplete: bool = False
+    _frames: ToFrame = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        frames = ToFrame(**vars(self))
+        self._set(sensor_size=frames.sensor_size, _frames=frames)
+
+    def apply(self, data: Any) -> torch.Tensor:
+        return self._frames._of_events(data).draw_sparse()

@@ -1,16 +1,15 @@
-"""Transforms that remove noise."""
+"""Transforms that remove noise, or add it."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
-
-from tonicdp import _checks
+from tonicdp._checks import SensorSize
 from tonicdp.transforms import functional
-from tonicdp.transforms.base import Transform
+from tonicdp.transforms.base import OverFunction
 
 
 @dataclass(frozen=True)
-class Denoise(Transform):
+class Denoise(OverFunction, function=functional.denoise):
     """Drop isolated events.
 
     An event is kept if the pixel to its left, right, top or bottom fired less than `filter_time`
@@ -30,8 +29,30 @@ class Denoise(Transform):
     _: KW_ONLY
     legacy: bool = False
 
-    def __post_init__(self) -> None:
-        _checks.positive("filter_time", self.filter_time)
 
-    def apply(self, data: np.ndarray) -> np.ndarray:
-        return functional.denoise(data, self.filter_time, legacy=self.legacy)
+@dataclass(frozen=True)
+class RefractoryPeriod(OverFunction, function=functional.refractory_period):
+    """Drop events that come `delta` microseconds or less after their pixel's last, of either polarity.
+
+    A dropped event restarts the period too, unlike a spike that a neuron suppresses. `delta` may be a range.
+    """
+
+    delta: float | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Decimation(OverFunction, function=functional.decimation):
+    """Keep the n-th, 2n-th, ... event of each pixel, counting both polarities together."""
+
+    n: int
+
+
+@dataclass(frozen=True)
+class UniformNoise(OverFunction, function=functional.uniform_noise):
+    """Add `n` events, spread evenly over the sensor and the recording's duration. `n` may be a range.
+
+    On a sensor with one polarity the noise takes the recording's. Its extra fields are zero.
+    """
+
+    sensor_size: SensorSize
+    n: int | Sequence[int]

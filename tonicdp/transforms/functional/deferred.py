@@ -1,13 +1,36 @@
 """An array whose shape is known before its values are computed."""
 
 import abc
-from collections.abc import Sequence
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-#: The distances in a flat batch from one sample to the next, and along a sample's first axis.
-Steps = tuple[int, int]
+#: The distances in a flat batch from one sample to the next, and along a sample's first axis; and the size of
+#: one item on that axis.
+Steps = tuple[int, int, int]
+
+
+class Defer(enum.Enum):
+    """What becomes of a representation at the end of a chain."""
+
+    NOT = enum.auto()
+    TO_BATCH = enum.auto()
+    TO_DEVICE = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Pending:
+    """Events that are to cross to a device as they are, and there be given to `build(batch, dtype)`."""
+
+    build: Callable[[Any, Any], Any]
+    events: np.ndarray
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
 
 
 class Deferred(abc.ABC):
@@ -15,6 +38,9 @@ class Deferred(abc.ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
     @abc.abstractmethod
     def draw(self) -> np.ndarray:
@@ -27,6 +53,10 @@ class Deferred(abc.ABC):
 
         `batch` holds zeros unless it is `dirty`.
         """
+
+
+def drawn(item: Any) -> Any:
+    return item.draw() if isinstance(item, Deferred) else item
 
 
 def joined(arrays: Sequence[Any]) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Counting events into frames."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import DTypeLike
 
 from tonicdp import _checks
@@ -43,6 +45,40 @@ def to_frame(
     return Frames(events, sensor_size, windows, *check_counts(dtype, clip)).draw()
 
 
+def to_image(
+    events: np.ndarray, sensor_size: SensorSize | None, *, dtype: DTypeLike = np.int16, clip: int | None = None
+) -> np.ndarray:
+    """Count all events into one frame of shape (P, H, W). See `ToImage`."""
+    return to_frame(events, sensor_size, n_event_bins=1, dtype=dtype, clip=clip)[0]
+
+
+def to_stacked_histogram(
+    events: np.ndarray,
+    sensor_size: SensorSize | None,
+    n_time_bins: int,
+    clip: int = 255,
+    start_time: float | None = None,
+    end_time: float | None = None,
+) -> np.ndarray:
+    """Count events into uint8 channels of shape (K * P, H, W). See `ToStackedHistogram`."""
+    frames = to_frame(
+        events,
+        sensor_size,
+        n_time_bins=n_time_bins,
+        start_time=start_time,
+        end_time=end_time,
+        dtype=np.uint8,
+        clip=clip,
+    )
+    return frames.reshape(-1, *frames.shape[2:])
+
+
+def to_sparse_tensor(events: np.ndarray, sensor_size: SensorSize | None, **windows: Any) -> torch.Tensor:
+    """The frames of `to_frame` as a sparse int16 tensor. See `ToSparseTensor`."""
+    sensor_size = None if sensor_size is None else _checks.sensor_size(sensor_size)
+    return Frames(events, sensor_size, choose_windows(**windows), np.dtype(np.int16), None).draw_sparse()
+
+
 def check_counts(dtype: DTypeLike, clip: int | None) -> tuple[np.dtype, int | None]:
     try:
         checked = np.dtype(dtype)
@@ -74,29 +110,51 @@ class Frames(Deferred):
     """The frames of one recording, checked and sized but not yet counted.
 
     It keeps four bytes an event, so that the recordings of a whole batch stay in the processor's cache.
+    With `stacked`, time and polarity share one axis.
     """
 
     def __init__(
-        self, events: Any, sensor_size: SensorSize | None, windows: Windows, dtype: np.dtype, clip: int | None
+        self,
+        events: Any,
+        sensor_size: SensorSize | None,
+        windows: Windows,
+        dtype: np.dtype,
+        clip: int | None,
+        stacked: bool = False,
     ) -> None:
         events, self.cells, plane = locate(events, sensor_size)
         self.bounds = windows.bounds(events)
-        self.shape = (len(self.bounds), *plane)
+        self.shape = (len(self.bounds) * plane[0], *plane[1:]) if stacked else (len(self.bounds), *plane)
+        self.frame_size = math.prod(plane)
         self.dtype, self.clip = dtype, clip
 
     def draw(self) -> np.ndarray:
         frames = np.zeros(self.shape, self.dtype if _countable(self.dtype) else np.int64)
         ceiling = self.clip or largest_count(self.dtype)
-        held = _count(self.cells, self.bounds, frames.reshape(-1), frames.size // len(frames), ceiling)
+        held = _count(self.cells, self.bounds, frames.reshape(-1), self.frame_size, ceiling)
         if held and not self.clip:
             raise overflow_error(self.dtype)
         return frames.astype(self.dtype, copy=False)
+
+    def draw_sparse(self) -> torch.Tensor:
+        places = [self.cells[start:stop] + np.int64(k * self.frame_size) for k, (start, stop) in enumerate(self.bounds)]
+        cells, counts = np.unique(np.concatenate(places), return_counts=True)
+        if counts.max(initial=0) > largest_count(self.dtype):
+            raise overflow_error(self.dtype)
+        indices, values = np.stack(np.unravel_index(cells, self.shape)), counts.astype(self.dtype)
+        return torch.sparse_coo_tensor(
+            torch.from_numpy(indices), torch.from_numpy(values), self.shape, check_invariants=False, is_coalesced=True
+        )
 
     @classmethod
     def draw_together(cls, items: Sequence[Self], batch: np.ndarray, steps: Steps, dirty: bool) -> bool:
         dtype, clip = items[0].dtype, items[0].clip
         if not _countable(batch.dtype) or any(item.dtype != dtype or item.clip != clip for item in items):
             return False
+        if steps[2] != (frame_size := items[0].frame_size):  # Stacked frames, which must then follow each other.
+            if steps[1] != steps[2] or any(item.frame_size != frame_size for item in items):
+                return False
+            steps = steps[0], frame_size, frame_size
         ceiling = min(clip or largest_count(dtype), largest_count(batch.dtype))
         sizes = np.array([(len(item.cells), len(item.bounds)) for item in items])
         cells, bounds = joined([item.cells for item in items]), joined([item.bounds for item in items])
@@ -164,7 +222,7 @@ def _count(cells: np.ndarray, bounds: np.ndarray, frames: np.ndarray, frame_step
 def _count_batch(
     cells: np.ndarray, bounds: np.ndarray, sizes: np.ndarray, batch: np.ndarray, steps: Steps, dirty: bool, ceiling: int
 ) -> bool:
-    sample_step, frame_step = steps
+    sample_step, frame_step, _ = steps
     sample_by_sample = sample_step * len(sizes) == len(batch) and batch.nbytes < _CACHE_BYTES
     if dirty and not sample_by_sample:
         _clear(batch)

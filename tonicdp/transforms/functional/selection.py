@@ -1,18 +1,28 @@
-"""Keeping some events of a recording."""
+"""Copying some or all of a recording, many times faster than NumPy copies a structured array."""
 
 import numpy as np
 
 from tonicdp._kernels import event_kernel
-from tonicdp.events import EVENT_DTYPE
+from tonicdp.events import EVENT_DTYPE, core
+
+Box = tuple[int, int, int, int]  # Left, top, width and height.
+
+
+def copied(events: np.ndarray) -> np.ndarray:
+    return events.copy() if events.dtype.hasobject else events.view(np.uint8).copy().view(events.dtype)
 
 
 def select(events: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    """`events[keep]` for a boolean mask, many times faster than NumPy indexes a structured array."""
+    """`events[keep]` for a boolean mask."""
     if events.dtype != EVENT_DTYPE:
         return events.compress(keep)
     kept = np.empty(_count_true(keep) + 1, EVENT_DTYPE)
     _compact(events, keep, kept)
     return kept[:-1]
+
+
+def inside(events: np.ndarray, box: Box) -> np.ndarray:
+    return _inside(core(events), *box)
 
 
 @event_kernel
@@ -30,3 +40,12 @@ def _compact(events: np.ndarray, keep: np.ndarray, kept: np.ndarray) -> None:
     for i in range(len(events)):
         kept[count] = events[i]
         count += np.uint64(keep[i])
+
+
+@event_kernel
+def _inside(events: np.ndarray, left: int, top: int, width: int, height: int) -> np.ndarray:
+    mask = np.empty(len(events), np.bool_)
+    for i in range(len(events)):
+        x, y = np.uint64(events[i].x - left), np.uint64(events[i].y - top)  # A negative one is huge.
+        mask[i] = (x < np.uint64(width)) & (y < np.uint64(height))
+    return mask

@@ -27,10 +27,12 @@ class Windows(abc.ABC):
 
     def bounds(self, events: np.ndarray) -> np.ndarray:
         """The same windows as ranges of indices into sorted events."""
+        edges = self.edges_for(events)
+        return _search(events["t"], edges) if self.over_time else edges
+
+    def edges_for(self, events: np.ndarray) -> np.ndarray:
         times = events["t"]
-        first, last = (times.item(0), times.item(-1)) if len(times) else (0, 0)
-        edges = self.edges(len(times), first, last)
-        return _search(times, edges) if self.over_time else edges
+        return self.edges(len(times), times.item(0), times.item(-1)) if len(times) else self.edges(0, 0, 0)
 
 
 class _TimeRange(Windows):

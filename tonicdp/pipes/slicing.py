@@ -1,0 +1,105 @@
+"""Making each slice of a recording a sample."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from tonicdp._random import drawing_from
+from tonicdp.errors import in_sample
+from tonicdp.events import admit
+from tonicdp.pipes.pipe import Pipe, as_targets, read_only
+from tonicdp.transforms.base import with_item
+from tonicdp.transforms.functional.selection import copied
+from tonicdp.transforms.functional.slicing import cut
+from tonicdp.transforms.slicers import Slicer, WindowSlicer
+
+_RECORDINGS_KEPT = 4  # One for each of a few threads.
+
+
+class _Plan:
+    """Every slice's recording and entry, behind a plain object so that torch does not pickle them to search."""
+
+    def __init__(self, recordings: list[int], entries: list[Any]) -> None:
+        self.recordings, self.entries = np.array(recordings, np.int64), entries
+        self.recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_RECORDINGS_KEPT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Plan, (self.recordings, self.entries)
+
+
+class Sliced(Pipe):
+    """See `Pipe.slice`."""
+
+    def __init__(self, source: Pipe, slicer: Slicer) -> None:
+        if not isinstance(slicer, Slicer) or isinstance(slicer, type):
+            raise TypeError(f"slice takes a slicer, such as SliceByTime(50_000), not {slicer!r}.")
+        self.source, self.slicer = source, slicer
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        plan, recordings = _Plan([], []), []
+        self._plan = plan
+        for recording in tqdm(range(len(self.source)), "Slicing", delay=2, leave=False, disable=None):
+            data, target, *_ = self._recording(recording)
+            try:
+                entries = self.slicer.get_slice_metadata(data, target)
+            except Exception as error:
+                raise in_sample(error, self.source.sample_name(recording)) from error
+            plan.entries += entries
+            recordings += [recording] * len(entries)
+        plan.recordings = np.array(recordings, np.int64)
+
+    @property
+    def _cuts_plainly(self) -> bool:
+        return type(self.slicer).slice_with_metadata is WindowSlicer.slice_with_metadata
+
+    def _recording(self, recording: int) -> Any:
+        for known, sample in tuple(self._plan.recent):
+            if known == recording:
+                return sample
+        # The slices were planned on one reading, so a random transform upstream has to repeat it.
+        with drawing_from("slice", recording):
+            sample = self.source[recording]
+        if self._cuts_plainly:
+            try:
+                sample = with_item(sample, 0, admit(sample[0])[0])
+            except Exception as error:
+                raise in_sample(error, self.source.sample_name(recording)) from error
+        self._plan.recent.append((recording, sample))
+        return sample
+
+    def __len__(self) -> int:
+        return len(self._plan.entries)
+
+    def __getitem__(self, index: int) -> Any:
+        position = self._position(index)
+        sample, entry = self._recording(self._plan.recordings.item(position)), self._plan.entries[position]
+        if self._cuts_plainly:
+            return with_item(sample, 0, copied(cut(sample[0], *entry)))
+        # A user's slicer may cut the target too. As in Tonic, a list of one stands for its item.
+        for column, item in enumerate(self.slicer.slice_with_metadata(sample[0], sample[1], [entry])):
+            sample = with_item(sample, column, item[0] if isinstance(item, list) and len(item) == 1 else item)
+        return sample
+
+    @property
+    def targets(self) -> np.ndarray:
+        if self._cuts_plainly:
+            return read_only(self.source.targets[self._plan.recordings])
+        return as_targets([sample[1] for sample in self])
+
+    @property
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        recordings = self._plan.recordings
+        inherited = {name: column[recordings] for name, column in self.source.metadata.items()}
+        return inherited | {"recording": read_only(recordings)}
+
+    def sample_name(self, index: int) -> str:
+        recording = self._plan.recordings.item(index)
+        number = index % len(self) - np.searchsorted(self._plan.recordings, recording)
+        return f"{self.source.sample_name(recording)} (slice {number})"
+
+    def _describe(self) -> str:
+        return f"Sliced({self.slicer!r})"

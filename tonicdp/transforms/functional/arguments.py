@@ -1,0 +1,124 @@
+"""The kinds of argument. Each carries its check, which a function and its class then share."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar, cast
+
+import numpy as np
+
+from tonicdp import _checks
+from tonicdp._checks import SensorSize
+from tonicdp._random import rng
+
+Check = Callable[[str, Any], Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def checked(function: Function) -> Function:
+    """Check each argument whose annotation says how. `function.checks` and `__wrapped__` are for its class."""
+    signature = inspect.signature(function)
+    checks = {
+        name: parameter.annotation.__metadata__[0]
+        for name, parameter in signature.parameters.items()
+        if typing.get_origin(parameter.annotation) is Annotated
+    }
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind(*arguments, **keywords).arguments
+        return function(
+            **{name: checks[name](name, value) if name in checks else value for name, value in given.items()}
+        )
+
+    call.checks = checks  # type: ignore[attr-defined]
+    return cast(Function, call)
+
+
+def draw(value: float | Sequence[float]) -> float:
+    """A number as it is, or a uniform draw from a range."""
+    return rng().uniform(*value) if isinstance(value, Sequence) else value
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def _or_range(check: Check) -> Check:
+    def either(name: str, value: Any) -> Any:
+        if np.ndim(value) == 0:
+            return check(name, value)
+        low, high = _pair(check)(name, value)
+        if low > high:
+            raise ValueError(f"As a range, {name} is (low, high), not {value!r}.")
+        return low, high
+
+    return either
+
+
+def _pair(check: Check) -> Check:
+    """One value stands for both."""
+
+    def both(name: str, value: Any) -> Any:
+        if np.shape(value) not in ((), (2,)):
+            raise ValueError(f"{name} must be one number or two, not {value!r}.")
+        return tuple(check(name, item) for item in (value if np.ndim(value) else (value, value)))
+
+    return both
+
+
+def choice(*choices: str) -> Check:
+    def check(name: str, value: Any) -> Any:
+        _checks.one_of(name, value, choices)
+        return value
+
+    return check
+
+
+def _sensor(name: str, value: Any) -> SensorSize:
+    return _checks.sensor_size((*value, 2) if np.shape(value) == (2,) else value)
+
+
+def _size(name: str, value: Any) -> tuple[int, int]:
+    """A third item, as in a sensor's size, is ignored."""
+    return tuple(_pair(_checks.whole)(name, value[:2] if np.shape(value) == (3,) else value))
+
+
+def _pixels(name: str, value: Any) -> tuple[tuple[int, int], ...]:
+    pixels = [(pixel, 0) if np.ndim(pixel) == 0 else pixel for pixel in value]
+    return tuple(_pair(_natural)(name, pixel) for pixel in pixels)
+
+
+def _float_type(name: str, value: Any) -> np.dtype:
+    if value not in (np.float32, np.float64, "float32", "float64", float):
+        raise ValueError(f"{name} must be np.float32 or np.float64, not {value!r}.")
+    return np.dtype(value)
+
+
+_share = functools.partial(_checks.number, minimum=0, maximum=1)
+_not_negative = functools.partial(_checks.number, minimum=0)
+_natural = functools.partial(_checks.whole, minimum=0)
+_Range = float | Sequence[float]
+
+Number = Annotated[float, _checks.number]
+OptionalNumber = Annotated[float | None, optional(_checks.number)]
+NumberOrRange = Annotated[_Range, _or_range(_checks.number)]
+Positive = Annotated[float, _checks.positive]
+OptionalPositive = Annotated[float | None, optional(_checks.positive)]
+PositiveOrRange = Annotated[_Range, _or_range(_checks.positive)]
+NotNegative = Annotated[float, _not_negative]
+OptionalNotNegative = Annotated[float | None, optional(_not_negative)]
+NotNegativeOrRange = Annotated[_Range, _or_range(_not_negative)]
+Share = Annotated[float, _share]
+ShareOrRange = Annotated[_Range, _or_range(_share)]
+Count = Annotated[int, _checks.whole]
+OptionalCount = Annotated[int | None, optional(_checks.whole)]
+NaturalOrRange = Annotated[int | Sequence[int], _or_range(_natural)]
+Factors = Annotated[Any, _pair(_checks.positive)]
+Sensor = Annotated[SensorSize, _sensor]
+OptionalSensor = Annotated[SensorSize | None, optional(_sensor)]
+Size = Annotated[Any, _size]
+OptionalSize = Annotated[Any, optional(_size)]
+OptionalPixels = Annotated[Any, optional(_pixels)]
+FloatType = Annotated[Any, _float_type]

@@ -1,0 +1,123 @@
+"""Slicers, which cut a recording into several. `pipe.slice(slicer)` makes each slice a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from tonicdp import _checks
+from tonicdp.events import admit
+from tonicdp.transforms.functional.slicing import AtIndices, AtTimes, cut
+from tonicdp.transforms.functional.windows import CountBins, CountWindows, TimeBins, TimeWindows, Windows
+
+
+@runtime_checkable
+class Slicer(Protocol):
+    """What `Pipe.slice` needs: the same three methods as Tonic's slicers have."""
+
+    def get_slice_metadata(self, data: Any, targets: Any) -> list[Any]:
+        """One entry for each slice."""
+
+    def slice_with_metadata(self, data: Any, targets: Any, metadata: list[Any]) -> tuple[list[Any], Any]:
+        """The slices for these entries, and the targets."""
+
+    def slice(self, data: Any, targets: Any) -> tuple[list[Any], Any]:
+        """The two in sequence."""
+
+
+class WindowSlicer:
+    """An entry is a range of indices into the sorted events, and perhaps a time to subtract."""
+
+    def _windows(self) -> Windows:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        self._windows()
+
+    def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
+        return list(map(tuple, self._windows().bounds(admit(data)[0]).tolist()))
+
+    def slice_with_metadata(self, data: Any, targets: Any, metadata: list[Any]) -> tuple[list[Any], Any]:
+        events, _ = admit(data)
+        return [cut(events, *entry) for entry in metadata], targets
+
+    def slice(self, data: Any, targets: Any = None) -> tuple[list[Any], Any]:
+        return self.slice_with_metadata(data, targets, self.get_slice_metadata(data, targets))
+
+
+@dataclass(frozen=True)
+class SliceByTime(WindowSlicer):
+    """The windows of `ToFrame(time_window=...)`. `reset_time` times each slice from its window's start."""
+
+    time_window: float
+    overlap: float = 0
+    include_incomplete: bool = False
+    start_time: float | None = None
+    end_time: float | None = None
+    reset_time: bool = False
+
+    def _windows(self) -> Windows:
+        return TimeWindows(self.time_window, self.overlap, self.include_incomplete, self.start_time, self.end_time)
+
+    def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
+        events, _ = admit(data)
+        entries = super().get_slice_metadata(events)
+        if not self.reset_time:
+            return entries
+        starts = self._windows().edges_for(events)[:, 0].tolist()
+        return [(*entry, start) for entry, start in zip(entries, starts, strict=True)]
+
+
+@dataclass(frozen=True)
+class SliceByTimeBins(WindowSlicer):
+    """The windows of `ToFrame(n_time_bins=...)`."""
+
+    bin_count: int
+    overlap: float = 0
+
+    def _windows(self) -> Windows:
+        return TimeBins(_checks.whole("bin_count", self.bin_count), self.overlap)
+
+
+@dataclass(frozen=True)
+class SliceByEventCount(WindowSlicer):
+    """The windows of `ToFrame(event_count=...)`."""
+
+    event_count: int
+    overlap: int = 0
+    include_incomplete: bool = False
+
+    def _windows(self) -> Windows:
+        return CountWindows(self.event_count, self.overlap, self.include_incomplete)
+
+
+@dataclass(frozen=True)
+class SliceByEventBins(WindowSlicer):
+    """The windows of `ToFrame(n_event_bins=...)`."""
+
+    bin_count: int
+    overlap: float = 0
+
+    def _windows(self) -> Windows:
+        return CountBins(_checks.whole("bin_count", self.bin_count), self.overlap)
+
+
+@dataclass(frozen=True)
+class SliceAtIndices(WindowSlicer):
+    """`events[start:end]` for each pair."""
+
+    start_indices: Sequence[int]
+    end_indices: Sequence[int]
+
+    def _windows(self) -> Windows:
+        return AtIndices(self.start_indices, self.end_indices)
+
+
+@dataclass(frozen=True)
+class SliceAtTimePoints(WindowSlicer):
+    """The events with `start <= t < end` for each pair."""
+
+    start_tw: Sequence[float]
+    end_tw: Sequence[float]
+
+    def _windows(self) -> Windows:
+        return AtTimes(self.start_tw, self.end_tw)
