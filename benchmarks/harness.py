@@ -12,8 +12,10 @@ import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from tonicdp import as_events
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
 
 SAMPLES = Path(os.environ["TONICDP_SAMPLES"]) if os.environ.get("TONICDP_SAMPLES") else None
@@ -82,3 +84,20 @@ def peak_added_mb(run):
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def large_recording():
+    """2.2 million events at 1280 x 720: a real clip played ten times, or noise without the samples."""
+    if SAMPLES:
+        import evt3
+
+        decoded = evt3.decode_file(str(SAMPLES / "evt3" / "evt3_sample.raw"))
+        clip = as_events({"x": decoded.x, "y": decoded.y, "t": decoded.timestamp, "p": decoded.polarity})
+    else:
+        random = np.random.default_rng(0)
+        x, y, t, p = (random.integers(size, size=220_000) for size in (1280, 720, 9_000, 2))
+        clip = as_events({"x": x, "y": y, "t": np.sort(t), "p": p})
+    events = np.tile(clip, 10)
+    events["t"] += np.arange(10).repeat(len(clip)) * (np.ptp(clip["t"]) + 1) - clip["t"][0] + 1
+    print(f"{len(events):,} events at 1280 x 720: a {'real' if SAMPLES else 'synthetic'} clip, played ten times")
+    return events, (1280, 720, 2)

@@ -38,7 +38,7 @@ def checked(function: Function) -> Function:
 
 def draw(value: float | Sequence[float]) -> float:
     """A number as it is, or a uniform draw from a range."""
-    return rng().uniform(*value) if isinstance(value, Sequence) else value
+    return rng().uniform(value[0], value[1]) if isinstance(value, Sequence) else value
 
 
 def optional(check: Check) -> Check:

@@ -90,7 +90,7 @@ def random_time_reversal(data: np.ndarray, p: Share = 0.5, flip_polarities: bool
 def _reversed_raster(raster: np.ndarray, flip_polarities: bool) -> np.ndarray:
     # Of three axes, (T, P, W) has at most two polarities where (P, H, W) has its rows.
     has_time = raster.ndim == 4 or raster.shape[1] <= 2
-    axes = [0] * has_time + [int(has_time)] * flip_polarities
+    axes = (0,) * has_time + (int(has_time),) * flip_polarities
     return np.flip(raster, axes).copy()
 
 
