@@ -221,3 +221,12 @@ def test_point_cloud(events, n):
     assert (np.diff(cloud[:, 2]) >= 0).all()
     np.random.seed(1)
     np.testing.assert_allclose(T.ToPointCloud(SIZE, n)(events), cloud / [W - 1, H - 1, np.ptp(events["t"]), 1], 1e-6)
+
+
+def test_casts_keep_large_times_and_any_byte_order():
+    assert T.NumpyAsType(int)(make([2**60 + 1], t_type="u8")).tolist() == [[0, 0, 2**60 + 1, 1]]
+    assert T.ToTensor(None)(np.array([3], ">i2")).tolist() == [3]
+
+
+def test_a_square_crop_of_one_row_stays_on_it():
+    assert T.RandomCrop((8, 1, 1), 4)(make(range(8), range(8)))["y"].tolist() == [0] * 4

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from tonicdp import _checks
 from tonicdp.events import admit
 from tonicdp.transforms.functional.slicing import AtIndices, AtTimes, cut
@@ -32,6 +34,7 @@ class WindowSlicer:
 
     def __post_init__(self) -> None:
         self._windows()
+        self.__dict__.update({name: tuple(value) for name, value in vars(self).items() if np.ndim(value)})
 
     def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
         return list(map(tuple, self._windows().bounds(admit(data)[0]).tolist()))

@@ -27,7 +27,10 @@ class TimeAlignment(OverFunction, function=functional.time_alignment):
 
 @dataclass(frozen=True)
 class TimeSkew(OverFunction, function=functional.time_skew):
-    """Make t into `t * coefficient + offset`, cut toward zero. Either may be a range."""
+    """Make t into `t * coefficient + offset`, cut toward zero. Either may be a range.
+
+    With whole numbers it is exact. Otherwise it is computed in float64, which holds microseconds for 285 years.
+    """
 
     coefficient: float | Sequence[float]
     offset: float | Sequence[float] = 0

@@ -4,11 +4,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from numpy.lib import recfunctions
 
 from tonicdp._random import rng
 from tonicdp.errors import EventError
-from tonicdp.events import admit, has_rows, is_events
+from tonicdp.events import EVENT_DTYPE, admit, has_rows, is_events
 from tonicdp.transforms.functional.arguments import Count, Sensor, checked
 from tonicdp.transforms.functional.dropping import random_mask
 from tonicdp.transforms.functional.selection import select
@@ -32,8 +31,15 @@ def numpy_as_type(data: np.ndarray, dtype: Annotated[Any, _numpy_type]) -> np.nd
     """Cast between plain and structured arrays. See `NumpyAsType`."""
     data = np.asarray(data)
     if dtype.names is None:
-        if data.dtype.names is not None:
-            data = recfunctions.structured_to_unstructured(data)
+        if data.dtype == EVENT_DTYPE and data.flags.c_contiguous:
+            data = data[..., None].view(np.int64)
+        elif data.dtype.names is not None:
+            # Column by column, as a type common to uint64 and signed fields would be a float.
+            table = np.empty((*data.shape, len(data.dtype.names)), dtype)
+            for position, name in enumerate(data.dtype.names):
+                _require_fit(f"Field {name!r}", data[name], dtype)
+                table[..., position] = data[name]
+            return table
         _require_fit("The array", data, dtype)
         return data.astype(dtype, order="C")
     if data.dtype.names is None and data.shape[-1:] != (len(dtype.names),):
@@ -62,7 +68,8 @@ def to_tensor(data: Any, dtype: Annotated[torch.dtype | None, _torch_type] = tor
         return torch.from_numpy(_as_table(admit(data)[0], np.int64))
     if isinstance(data, torch.Tensor):
         return data.to(dtype or data.dtype, copy=True)
-    return torch.from_numpy(np.array(data, order="C")).to(dtype)
+    array = np.asarray(data)
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")).to(dtype)
 
 
 def _as_table(events: np.ndarray, dtype: Any) -> np.ndarray:

@@ -70,7 +70,7 @@ def center_crop_motion(sensor_size: SensorSize, size: tuple[int, int]) -> Motion
 def random_crop_motion(sensor_size: SensorSize, target_size: tuple[int, int]) -> Motion:
     require_fit(sensor_size, target_size)
     places = zip(sensor_size, target_size, rng().random(2).tolist(), strict=False)
-    x, y = (Axis(origin=int(place * (side - new + 1)), size=new) for side, new, place in places)
+    x, y = (Axis(origin=int(place * max(side - new + 1, 0)), size=new) for side, new, place in places)
     return Motion(sensor_size, x, y)
 
 
