@@ -5,11 +5,13 @@ import functools
 import numpy as np
 import tonic
 
+import tonicdp
 from benchmarks.harness import large_recording, nmnist, race
 from tonicdp import transforms
 
 # Tonic's loops in Python take minutes on the large recording, so they get its start, and we do too.
-SLOW = {"Decimation", "Denoise", "RefractoryPeriod", "ToAveragedTimesurface", "EventDownsampling"}
+SLOW = dict.fromkeys(["Decimation", "Denoise", "RefractoryPeriod"], 1_000_000)
+SLOW |= dict.fromkeys(["ToAveragedTimesurface", "EventDownsampling"], 100_000)
 RANDOM = {"DropEvent", "DropEventByArea", "DropEventByTime", "EventDrop", "RandomCrop", "RandomDropPixel"}
 RANDOM |= {"SpatialJitter", "TimeJitter", "UniformNoise"}
 LEGACY = {"Denoise", "ToFrame", "ToVoxelGrid"}
@@ -58,6 +60,12 @@ def cases(sensor, events):
         "ToPointCloud": (sensor, 1024),
         "ToStackedHistogram": (sensor, 10),
         "ToTensor": (),
+        "SliceByTime": (span // 10,),
+        "SliceByTimeBins": (10,),
+        "SliceByEventCount": (len(events) // 10,),
+        "SliceByEventBins": (10,),
+        "SliceAtIndices": ([0, 100], [100, 900]),
+        "SliceAtTimePoints": ([first, first + span // 2], [first + span // 2, first + span]),
     }
 
 
@@ -66,7 +74,17 @@ def inputs_for(name, sensor, recordings):
         return [3] * 100
     if name in ("ToBinaRep", "ToTensor"):
         return [transforms.ToFrame(sensor, n_time_bins=8)(events) for events in recordings]
-    return recordings
+    return (
+        recordings * 12 if name == "EventDrop" and len(recordings) == 1 else recordings
+    )  # It draws one of four drops.
+
+
+def build(package, name, arguments, **options):
+    """The transform, or for a slicer a function that gives its first slice, having cut them all."""
+    if not name.startswith("Slice"):
+        return getattr(package.transforms, name)(*arguments, **options)
+    slicer = getattr(getattr(package, "slicers", package.transforms), name)(*arguments)
+    return lambda events: slicer.slice(events, None)[0][0]
 
 
 def each(transform, inputs):
@@ -85,10 +103,10 @@ def require_same(name, ours, theirs):
 
 
 def versus_tonic(name, arguments, inputs, rounds):
-    ours = getattr(transforms, name)(*arguments, **{"legacy": True} if name in LEGACY else {})
+    ours = build(tonicdp, name, arguments, **{"legacy": True} if name in LEGACY else {})
     contenders = {"ours": functools.partial(each, ours, inputs)}
-    if hasattr(tonic.transforms, name):
-        theirs = getattr(tonic.transforms, name)(*arguments)
+    if hasattr(tonic.transforms, name) or hasattr(tonic.slicers, name):
+        theirs = build(tonic, name, arguments)
         contenders["Tonic"] = functools.partial(each, theirs, inputs)
         if name not in RANDOM | CORRECTED:
             require_same(name, ours(inputs[0]), theirs(inputs[0]))
@@ -101,24 +119,23 @@ def growth(name, sensor, events):
     """A recording and one ten times as dense, both too large for the processor's cache."""
     runs = {}
     for size, recording in ("once", events), ("tenfold", events.repeat(10)):
-        transform = getattr(transforms, name)(*cases(sensor, recording)[name])
+        transform = build(tonicdp, name, cases(sensor, recording)[name])
         runs[size] = functools.partial(each, transform, inputs_for(name, sensor, [recording]))
-    seconds = race(runs, 1)
+    seconds = race(runs, 3)
     return seconds["tenfold"] / seconds["once"]
 
 
 def main():
     with nmnist() as (dataset, _):
-        small = [events for events, _ in dataset.subset(range(0, 750, 25))]
+        small = [events for events, _ in dataset.subset(range(0, 750, 5))]
     large, sensor = large_recording()
-    print(f"{'':<22}{'N-MNIST':>22}{'1280 x 720':>22}{'growth':>8}   (* on the first 100,000 events)")
+    print(f"{'':<22}{'N-MNIST':>22}{'1280 x 720':>22}{'growth':>8}   (* on its start)")
     for name, arguments in cases((34, 34, 2), small[0]).items():
-        on_small = versus_tonic(name, arguments, inputs_for(name, (34, 34, 2), small[: 3 if name in SLOW else None]), 5)
-        events = large[:100_000] if name in SLOW else large
+        few = small[:3] if name == "ToAveragedTimesurface" else small[:20] if name in SLOW else small
+        on_small = versus_tonic(name, arguments, inputs_for(name, (34, 34, 2), few), 3)
+        events = large[: SLOW.get(name)]
         on_large = versus_tonic(
             name, cases(sensor, events)[name], inputs_for(name, sensor, [events]), 1 if name in SLOW else 3
         )
-        print(
-            f"{name:<22}{on_small}{on_large}{' *'[name in SLOW]}{growth(name, sensor, large[:1_000_000]):6.1f}×",
-            flush=True,
-        )
+        tenfold = growth(name, sensor, large[:500_000])
+        print(f"{name:<22}{on_small}{on_large}{' *'[name in SLOW]}{tenfold:6.1f}×", flush=True)

@@ -37,14 +37,18 @@ class WindowSlicer:
         self.__dict__.update({name: tuple(value) for name, value in vars(self).items() if np.ndim(value)})
 
     def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
-        return list(map(tuple, self._windows().bounds(admit(data)[0]).tolist()))
+        return self._entries(admit(data)[0])
+
+    def _entries(self, events: np.ndarray) -> list[Any]:
+        return list(map(tuple, self._windows().bounds(events).tolist()))
 
     def slice_with_metadata(self, data: Any, targets: Any, metadata: list[Any]) -> tuple[list[Any], Any]:
         events, _ = admit(data)
         return [cut(events, *entry) for entry in metadata], targets
 
     def slice(self, data: Any, targets: Any = None) -> tuple[list[Any], Any]:
-        return self.slice_with_metadata(data, targets, self.get_slice_metadata(data, targets))
+        events, _ = admit(data)
+        return [cut(events, *entry) for entry in self._entries(events)], targets
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,8 @@ class SliceByTime(WindowSlicer):
     def _windows(self) -> Windows:
         return TimeWindows(self.time_window, self.overlap, self.include_incomplete, self.start_time, self.end_time)
 
-    def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
-        events, _ = admit(data)
-        entries = super().get_slice_metadata(events)
+    def _entries(self, events: np.ndarray) -> list[Any]:
+        entries = super()._entries(events)
         if not self.reset_time:
             return entries
         starts = self._windows().edges_for(events)[:, 0].tolist()

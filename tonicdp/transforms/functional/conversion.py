@@ -132,6 +132,10 @@ def repeat(target: Any, n_repeat: Count) -> np.ndarray:
 @checked
 def to_one_hot_encoding(target: Any, n_classes: Count) -> np.ndarray:
     """A label as a vector. See `ToOneHotEncoding`."""
+    if type(target) is int and -n_classes <= target < n_classes:  # Nearly always, and several times as fast.
+        vector = np.zeros(n_classes)
+        vector[target] = 1
+        return vector
     labels = np.asarray(target)
     if labels.dtype.kind not in "iu" or not all(-n_classes <= label < n_classes for label in labels.ravel().tolist()):
         raise ValueError(f"With n_classes={n_classes}, a label is an integer below {n_classes}, not {target!r}.")

@@ -19,23 +19,25 @@ from tonicdp.transforms.functional.arguments import (
 from tonicdp.transforms.functional.pixels import Grid, cell_of, grid_around
 from tonicdp.transforms.functional.selection import select
 
-_NEVER = -(2**63)
-
 
 @checked
 def denoise(events: np.ndarray, filter_time: Positive = 10_000, *, legacy: bool = False) -> np.ndarray:
     """Keep events that follow one on a neighbouring pixel within `filter_time`. See `Denoise`."""
     events, extent = admit(events)
-    return select(
-        events, _supported(core(events), grid_around(extent), math.ceil(filter_time), 0 if legacy else _NEVER)
-    )
+    grid, reach = grid_around(extent), math.ceil(filter_time)
+    latest, origin = _clocks(events, grid, reach)
+    if legacy and origin < 0:  # Every pixel fired at time 0.
+        fired = min(-origin, np.iinfo(latest.dtype).max)
+        latest.reshape(grid.height, grid.width)[-grid.top : -1, -grid.left : -1] = fired
+    return select(events, _supported(core(events), grid, latest, origin, reach))
 
 
 @checked
 def refractory_period(events: np.ndarray, delta: NotNegativeOrRange) -> np.ndarray:
     """Drop events that follow their pixel's last by `delta` or less. See `RefractoryPeriod`."""
     events, extent = admit(events)
-    return select(events, _rested(core(events), grid_around(extent), int(draw(delta))))
+    grid, rest = grid_around(extent), int(draw(delta))
+    return select(events, _rested(core(events), grid, *_clocks(events, grid, rest), rest))
 
 
 @checked
@@ -66,28 +68,32 @@ def uniform_noise(events: np.ndarray, sensor_size: Sensor, n: NaturalOrRange) ->
     return np.insert(events.view(rows), places, noise.view(rows)).view(events.dtype)
 
 
+def _clocks(events: np.ndarray, grid: Grid, reach: int) -> tuple[np.ndarray, int]:
+    """Each pixel's latest time since an origin, and that origin: out of every event's reach, so zero is never."""
+    first, last = (events["t"].item(0), events["t"].item(-1)) if len(events) else (0, 0)
+    origin = first - reach - 1
+    # Four bytes a pixel keep twice as much of a large sensor in the cache.
+    return np.zeros(grid.width * grid.height, np.int32 if last - origin < 2**31 else np.int64), origin
+
+
 @kernel
-def _supported(events: np.ndarray, grid: Grid, reach: int, at_first: int) -> np.ndarray:
-    latest = np.full(grid.width * grid.height, _NEVER)
-    latest.reshape(grid.height, grid.width)[-grid.top : -1, -grid.left : -1] = at_first
+def _supported(events: np.ndarray, grid: Grid, latest: np.ndarray, origin: int, reach: int) -> np.ndarray:
     keep = np.empty(len(events), np.bool_)
     row, one = np.uint64(grid.width), np.uint64(1)
     for i in range(len(events)):
-        at, since = cell_of(events[i], grid), events[i].t - reach
-        beside = (latest[at - one] > since) | (latest[at + one] > since)
-        keep[i] = beside | (latest[at - row] > since) | (latest[at + row] > since)
-        latest[at] = events[i].t
+        at, now = cell_of(events[i], grid), events[i].t - origin
+        keep[i] = max(latest[at - one], latest[at + one], latest[at - row], latest[at + row]) > now - reach
+        latest[at] = now
     return keep
 
 
 @kernel
-def _rested(events: np.ndarray, grid: Grid, delta: int) -> np.ndarray:
-    latest = np.full(grid.width * grid.height, _NEVER)
+def _rested(events: np.ndarray, grid: Grid, latest: np.ndarray, origin: int, delta: int) -> np.ndarray:
     keep = np.empty(len(events), np.bool_)
     for i in range(len(events)):
-        at = cell_of(events[i], grid)
-        keep[i] = latest[at] < events[i].t - delta
-        latest[at] = events[i].t
+        at, now = cell_of(events[i], grid), events[i].t - origin
+        keep[i] = latest[at] < now - delta
+        latest[at] = now
     return keep
 
 
