@@ -1,4 +1,4 @@
-"""`tonicdp demo`: from an archive to a trained network."""
+"""`tonicdp demo`: from an archive to a trained ensemble."""
 
 import tempfile
 import time
@@ -8,17 +8,20 @@ from typing import Annotated
 import torch
 import typer
 from torch import nn
+from torch.func import functional_call, stack_module_state, vmap
 from tqdm import tqdm
 
 from tonicdp.cli.datasets import Verify
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
+from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
 from tonicdp.transforms import ToFrame
 
 _TIME_BINS = 3
 _BATCH_SIZE = 32
-_STEPS = 400
+_STEPS = 300
+_MEMBERS = 4
 
 
 def demo(
@@ -27,7 +30,7 @@ def demo(
     ] = None,
     verify: Verify = True,
 ) -> None:
-    """Train a small network on synthetic digits or, with --root, on N-MNIST."""
+    """Train an ensemble of small networks on synthetic digits or, with --root, on N-MNIST."""
     if root is not None:
         _run("N-MNIST", NMNIST(root, "train", verify=verify), NMNIST(root, "test", verify=verify))
         return
@@ -39,15 +42,21 @@ def _run(title: str, train: Pipe, test: Pipe) -> None:
     print(f"Data: {title}, {len(train):,} training and {len(test):,} test recordings")
     torch.manual_seed(0)
     to_frames = ToFrame(NMNIST.sensor_size, n_time_bins=_TIME_BINS)
-    network = _network()
-    trained_per_second = _train(network, Loader(train.map(to_frames), _BATCH_SIZE, shuffle=True))
+    ensemble = _Ensemble()
+    bags = stacked_batch_loader(train.map(to_frames), _MEMBERS, _BATCH_SIZE, subset_size=-(-4 * len(train) // 5))
+    trained_per_second = _train(ensemble, bags)
 
     started = time.perf_counter()
     batches = list(Loader(test.map(to_frames), 100))
     loaded_per_second = len(test) / (time.perf_counter() - started)
     with torch.no_grad():
-        correct = sum(int((network(frames).argmax(-1) == labels).sum()) for frames, labels in batches)
-    print(f"Test accuracy on {title}: {correct / len(test):.1%}")
+        votes = torch.cat([ensemble(x.expand(_MEMBERS, *x.shape)).softmax(-1) for x, _ in batches], dim=1)
+    right = votes.mean(0).argmax(-1) == torch.tensor(test.targets)
+    spread = votes.std(0).amax(-1)
+    print(f"Test accuracy on {title}: {right.float().mean():.1%}, from an ensemble of {_MEMBERS}")
+    for outcome, chosen in ("right", right), ("wrong", ~right):
+        if chosen.any():
+            print(f"Spread of the members where it is {outcome}: {spread[chosen].mean():.3f}")
     print(f"Speed: {trained_per_second:,.0f} samples/s in training, {loaded_per_second:,.0f} samples/s loading alone")
 
 
@@ -69,20 +78,35 @@ def _network() -> nn.Module:
     )
 
 
-def _train(network: nn.Module, loader: Loader) -> float:
+class _Ensemble:
+    """Networks with their weights stacked, so that one call runs each on its own batch."""
+
+    def __init__(self) -> None:
+        networks = [_network() for _ in range(_MEMBERS)]
+        self.weights, _ = stack_module_state(networks)
+        self._template = networks[0]
+
+    def __call__(self, frames: torch.Tensor) -> torch.Tensor:
+        return vmap(lambda weights, x: functional_call(self._template, weights, x))(self.weights, frames)
+
+
+def _train(ensemble: _Ensemble, loader: Loader) -> float:
     """Train for whole epochs, at least `_STEPS` steps in all. Returns the samples a second."""
     epochs = -(-_STEPS // len(loader))
-    optimizer = torch.optim.AdamW(network.parameters())
+    optimizer = torch.optim.AdamW(ensemble.weights.values())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=epochs * len(loader))
-    started = time.perf_counter()
+    started, seen = time.perf_counter(), 0
     with tqdm(total=epochs * len(loader), desc="Training", unit="batch", mininterval=0.5) as progress:
         for _ in range(epochs):
             for frames, labels in loader:
-                loss = nn.functional.cross_entropy(network(frames), labels, label_smoothing=0.1)
+                loss = nn.functional.cross_entropy(
+                    ensemble(frames).flatten(0, 1), labels.flatten(), label_smoothing=0.1
+                )
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
                 schedule.step()
                 progress.set_postfix(loss=f"{loss.item():.2f}", refresh=False)
                 progress.update()
-    return epochs * len(loader.pipe) / (time.perf_counter() - started)
+                seen += labels.numel()
+    return seen / (time.perf_counter() - started)

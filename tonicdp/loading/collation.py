@@ -14,6 +14,7 @@ from tonicdp.batch import EventBatch
 from tonicdp.errors import in_sample
 from tonicdp.events import is_events
 from tonicdp.loading.memory import Pool
+from tonicdp.loading.stacking import in_parts
 from tonicdp.transforms.base import like
 from tonicdp.transforms.functional.deferred import Deferred, Pending, drawn
 
@@ -48,32 +49,35 @@ def collate(
 
 @dataclasses.dataclass(frozen=True)
 class Collator:
-    """`collate`, with what a loader adds to it."""
+    """`collate`, with what a loader adds to it. With `members`, the samples are that many batches end to end."""
 
     batch_first: bool = True
     dtype: torch.dtype | None = torch.float32
     with_lengths: bool = False
     pool: Pool = dataclasses.field(default_factory=Pool)
+    members: int | None = None
 
     def __call__(self, samples: Sequence[Any], name: Callable[[int], str] = "sample {} of the batch".format) -> Any:
         if len(samples) == 0:
             raise ValueError("A batch needs at least one sample.")
-        data = _Join(name, self.pool, self.dtype, self.batch_first)
+        data = _Join(name, self.pool, self.dtype, self.batch_first, self.members)
         if not isinstance(samples[0], tuple | list):
-            return (data(samples), _lengths(samples)) if self.with_lengths else data(samples)
+            return (data(samples), data.lengths(samples)) if self.with_lengths else data(samples)
         first, *others = data.columns(samples)
-        as_they_are = _Join(name, self.pool, None, True)
+        as_they_are = _Join(name, self.pool, None, True, self.members)
         batch = [data(first), *map(as_they_are, others)]
-        return (*batch, _lengths(first)) if self.with_lengths else like(samples[0], batch)
+        return (*batch, data.lengths(first)) if self.with_lengths else like(samples[0], batch)
 
 
-def _lengths(items: Sequence[Any]) -> Any:
-    first = items[0]
-    if isinstance(first, Mapping):
-        return {key: _lengths([item[key] for item in items]) for key in first}
-    if isinstance(first, tuple):
-        return like(first, [_lengths(column) for column in zip(*items, strict=True)])
-    return torch.tensor([len(item) for item in items])
+def _by_member(joined: torch.Tensor, members: int | None, batch_first: bool = True) -> torch.Tensor:
+    """A view in which the batch axis is split, and the members' axis comes first."""
+    if members is None:
+        return joined
+    axis = 0 if batch_first or joined.ndim == 1 else 1
+    if joined.is_sparse:  # It has no views.
+        places = torch.arange(joined.shape[axis]).chunk(members)
+        return torch.stack([joined.index_select(axis, member) for member in places])
+    return joined.unflatten(axis, (members, -1)).movedim(axis, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,28 +88,28 @@ class _Join:
     pool: Pool
     dtype: torch.dtype | None
     batch_first: bool
+    members: int | None
 
     def __call__(self, items: Sequence[Any]) -> Any:
         first = items[0]
         if isinstance(first, _NUMBERS):
             self._require_type(items, _NUMBERS, "a number")
             numeric = torch.from_numpy(np.array(items))
-            return numeric.to(torch.get_default_dtype()) if type(first) is float else numeric
+            return _by_member(numeric.to(torch.get_default_dtype()) if type(first) is float else numeric, self.members)
         if isinstance(first, Pending):
             self._require_type(items, (Pending,), "a representation")
             if any(item.build != first.build for item in items):
                 raise ValueError(
                     "To be built on a device, a batch's samples must end in one and the same representation."
                 )
-            return _ToBuild(
-                first.build, EventBatch.from_events([item.events for item in items]), self.dtype, self.batch_first
-            )
+            events = EventBatch.from_events([item.events for item in items])
+            return _ToBuild(first.build, events, self.dtype, self.batch_first, self.members)
         if is_events(first):
             self._require(items, is_events, "events")
-            return EventBatch.from_events(items)
+            return self._each_member(EventBatch.from_events, items)
         if isinstance(first, _ARRAYS) and not (isinstance(first, np.ndarray) and first.dtype.kind not in "biuf"):
             self._require_type(items, _ARRAYS, "an array")
-            return self._pad(items)
+            return _by_member(self._pad(items), self.members, self.batch_first)
         if isinstance(first, Mapping):
             keys = first.keys()
             self._require(items, lambda item: isinstance(item, Mapping) and item.keys() == keys, f"a dict of {[*keys]}")
@@ -113,8 +117,19 @@ class _Join:
         if isinstance(first, tuple):
             return like(first, [self(column) for column in self.columns(items)])
         if isinstance(first, list) and all(isinstance(value, numbers.Real) for item in items for value in item):
-            return self._pad([torch.tensor(item) for item in items])
-        return list(items)
+            return self([torch.tensor(item) for item in items])
+        return self._each_member(list, items)
+
+    def _each_member(self, join: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
+        return join(items) if self.members is None else list(map(join, in_parts(items, self.members)))
+
+    def lengths(self, items: Sequence[Any]) -> Any:
+        first = items[0]
+        if isinstance(first, Mapping):
+            return {key: self.lengths([item[key] for item in items]) for key in first}
+        if isinstance(first, tuple):
+            return like(first, [self.lengths(column) for column in zip(*items, strict=True)])
+        return _by_member(torch.tensor([len(item) for item in items]), self.members)
 
     def columns(self, items: Sequence[Any]) -> list[Sequence[Any]]:
         size = len(items[0])
@@ -225,10 +240,13 @@ class _ToBuild:
     events: EventBatch
     dtype: torch.dtype | None
     batch_first: bool
+    members: int | None
 
     def to(self, device: torch.device) -> torch.Tensor:
         built = self.build(self.events.to(device), self.dtype)
-        return built if self.batch_first else built.transpose(0, 1).contiguous()
+        return _by_member(
+            built if self.batch_first else built.transpose(0, 1).contiguous(), self.members, self.batch_first
+        )
 
 
 def to_device(batch: Any, device: torch.device) -> Any:

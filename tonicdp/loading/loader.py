@@ -1,18 +1,22 @@
 """`Loader`: from a pipe to batches."""
 
 import contextlib
+import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
+from torchdata.nodes import BaseNode
 
 from tonicdp import _checks
 from tonicdp._random import drawing_from, next_each, random_words
 from tonicdp.errors import in_sample
+from tonicdp.loading.checkpoint import Progress, read_state, write_state
 from tonicdp.loading.collation import Collator, to_device
 from tonicdp.loading.memory import Pool
-from tonicdp.loading.order import Job, Order
+from tonicdp.loading.order import BatchSamplerOrder, Job, Order, SamplerOrder, Shard
+from tonicdp.loading.stacking import in_parts, stack
 from tonicdp.loading.workers import in_processes, in_threads
 from tonicdp.pipes.pipe import name_of, samples_of
 from tonicdp.transforms.functional.deferred import Defer
@@ -25,9 +29,10 @@ class Loader:
 
     Args:
         pipe: Anything with a length and indexing.
-        batch_size: The number of samples in a batch.
+        batch_size: The number of samples in a batch, on each rank.
         shuffle: Take the samples in a new order each epoch.
-        seed: Decides the order and the augmentations. By default it is drawn from torch's generator.
+        seed: Decides the order and the augmentations. By default it is drawn from torch's generator, or is 0 when
+            there are several ranks, which have to agree on it.
         drop_last: Leave out a last batch that is not full.
         num_workers: How many workers load batches ahead of the training loop.
         method: `"thread"`, or `"process"` for transforms written in pure Python.
@@ -38,6 +43,9 @@ class Loader:
         dtype: See `collate`.
         with_lengths: See `collate`.
         device: Where the batches go. For a GPU, the events are sent and a final representation is built there.
+        shard: Under `torch.distributed`, take only this rank's share. `False` takes everything, and
+            `(rank, world_size)` names a share.
+        exactly_once: Repeat no sample to even out the ranks' shares, as evaluation needs.
         multiprocessing_context: How worker processes start, such as `"spawn"`.
     """
 
@@ -58,12 +66,16 @@ class Loader:
         dtype: torch.dtype | None = torch.float32,
         with_lengths: bool = False,
         device: torch.device | str | None = None,
+        shard: bool | tuple[int, int] = True,
+        exactly_once: bool = False,
         multiprocessing_context: Any = None,
     ) -> None:
         if isinstance(pipe, torch.utils.data.IterableDataset) or not hasattr(pipe, "__getitem__"):
             raise TypeError(f"Loader needs a length and indexing, which {type(pipe).__name__} lacks.")
         if shuffle + (sampler is not None) + (batch_sampler is not None) > 1:
             raise ValueError("Give at most one of shuffle, sampler and batch_sampler.")
+        if drop_last and exactly_once:
+            raise ValueError("drop_last leaves samples out, so it does not go with exactly_once.")
         if dtype is not None and not isinstance(dtype, torch.dtype):
             raise ValueError(f"dtype must be a torch type such as torch.float32, or None, not {dtype!r}.")
         _checks.one_of("method", method, ("thread", "process"))
@@ -73,37 +85,97 @@ class Loader:
         self.num_workers = _checks.whole("num_workers", num_workers, minimum=0)
         self.method = method
         self.device = None if device is None else torch.device(device)
-        self.seed = int(torch.randint(2**62, ())) if seed is None else _checks.seed(seed)
         self._context = multiprocessing_context
-        self._order = Order(len(pipe), self.batch_size, self.seed, shuffle, drop_last, sampler, batch_sampler)
-        self._epoch = 0
+        self._fixed_shard = _fixed_shard(shard)
+        self._given_seed = None if seed is None else _checks.seed(seed)
+        self._drawn_seed = int(torch.randint(2**62, ())) if seed is None else 0
+        self._upcoming = Progress()
+        self._under_way: Progress | None = None
+
+        facts: dict[str, Any] = {"length": len(pipe), "batch_size": self.batch_size, "shuffle": bool(shuffle)}
+        facts |= {"drop_last": bool(drop_last), "exactly_once": bool(exactly_once)}
+        self._order = Order(**facts)
+        if sampler is not None:
+            self._order = SamplerOrder(**facts, sampler=sampler)
+        elif batch_sampler is not None:
+            self._order = BatchSamplerOrder(**facts, sampler=batch_sampler)
 
         collator = Collator(batch_first, dtype, with_lengths, Pool(keep=self.num_workers + 3))
-        self._work = _LoadBatch(pipe, collate_fn or collator, Defer.NOT if collate_fn else _deferral_for(self.device))
+        self._work = LoadBatch(pipe, collator, collate_fn, Defer.NOT if collate_fn else _deferral_for(self.device))
+
+    @property
+    def seed(self) -> int:
+        if self._given_seed is not None:
+            return self._given_seed
+        # Agreeing on a drawn seed would take a collective, which hangs if one rank loads alone.
+        return self._drawn_seed if self._shard.world_size == 1 else 0
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or else the one that the next pass gives. Counted from 0."""
+        return (self._under_way or self._upcoming).epoch
+
+    @property
+    def _shard(self) -> Shard:
+        # Asked each time, as a framework may start its ranks after the loader is made.
+        return self._fixed_shard or Shard.of_process()
 
     def __len__(self) -> int:
-        return len(self._order)
+        return self._order.count(self._shard)
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        self._under_way = None
+        return self._pass()
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`, counted from 0."""
-        self._epoch = _checks.whole("epoch", epoch, minimum=0)
+        """Make the next pass epoch number `epoch`. If a checkpoint from within that epoch was loaded, it holds."""
+        if _checks.whole("epoch", epoch, minimum=0) != self._upcoming.epoch:
+            self._upcoming = Progress(int(epoch))
+        self._under_way = None
 
-    def __iter__(self) -> Iterator[Any]:
-        epoch, self._epoch = self._epoch, self._epoch + 1
-        return self._pass(epoch)
+    def state_dict(self) -> dict[str, Any]:
+        """The place just after the last batch that was handed out, as a few plain values. All ranks' are alike."""
+        return write_state(self.seed, self._under_way or self._upcoming, self._settings())
 
-    def _pass(self, epoch: int) -> Iterator[Any]:
-        jobs = self._order.jobs(epoch)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take over the state's seed, and make the next pass the rest of its epoch."""
+        self._given_seed, self._upcoming = read_state(state, self._settings())
+        self._under_way = None
+
+    def as_node(self) -> BaseNode:
+        """The batches as a `torchdata.nodes` source, which goes on by itself from where this loader stands."""
+        return _LoaderNode(self)
+
+    def _settings(self) -> dict[str, Any]:
+        return self._order.settings() | {"world_size": self._shard.world_size}
+
+    def _pass(self) -> Generator[Any, None, None]:
+        # The epoch is claimed at the first batch, so an iterator that a framework makes and drops costs none.
+        progress = self._under_way = copy.copy(self._upcoming)
+        self._upcoming = Progress(progress.epoch + 1)
+        jobs = self._order.jobs(self.seed, self._shard, progress.epoch, progress.step)
         if self.num_workers == 0:
             batches: Any = (self._work(job) for job in jobs)
         elif self.method == "thread":
             batches = in_threads(self._work, jobs, self.num_workers)
         else:
-            seed = random_words(1, "workers", self.seed, epoch).item()
+            seed = random_words(1, "workers", self.seed, progress.epoch, self._shard.rank).item()
             batches = in_processes(self._work, jobs, self.num_workers, seed, self._context)
         with contextlib.closing(batches):
-            for batch in batches:
-                yield batch if self.device is None else to_device(batch, self.device)
+            for loaded in batches:
+                batch = loaded if self.device is None else to_device(loaded, self.device)
+                progress.step += 1
+                yield batch
+        if self._under_way is progress:
+            self._under_way = None
+
+
+def _fixed_shard(shard: Any) -> Shard | None:
+    if isinstance(shard, bool):
+        return None if shard else Shard()
+    if not isinstance(shard, tuple | list) or len(shard) != 2 or not 0 <= shard[0] < shard[1]:
+        raise ValueError(f"shard must be True, False or (rank, world_size) with the rank the smaller, not {shard!r}.")
+    return Shard(_checks.whole("The rank", shard[0], minimum=0), _checks.whole("world_size", shard[1]))
 
 
 def _deferral_for(device: torch.device | None) -> Defer:
@@ -111,20 +183,56 @@ def _deferral_for(device: torch.device | None) -> Defer:
 
 
 @dataclasses.dataclass(frozen=True)
-class _LoadBatch:
+class LoadBatch:
     """What a worker does with a job."""
 
     pipe: Any
-    collate: Callable[..., Any]
+    collator: Collator
+    collate_fn: Callable[[list[Any]], Any] | None
     defer: Defer
 
     def __call__(self, job: Job) -> Any:
-        reader = samples_of(self.pipe, job.indices, self.defer)
-        samples = next_each(reader, job.keys)
-        if isinstance(self.collate, Collator):
-            return self.collate(samples, lambda position: name_of(self.pipe, job.indices[position]))
-        try:
-            with drawing_from("batch", *job.keys[0]):
-                return self.collate(samples)
-        except StopIteration as error:
-            raise in_sample(error, f"collate_fn, on the batch of {name_of(self.pipe, job.indices[0])}") from error
+        samples = next_each(samples_of(self.pipe, job.indices, self.defer), job.keys)
+        if self.collate_fn is None:
+            return self.collator(samples, lambda position: name_of(self.pipe, job.indices[position]))
+        members, batches = self.collator.members, []
+        for part, keys in zip(in_parts(samples, members or 1), in_parts(job.keys, members or 1), strict=True):
+            try:
+                with drawing_from("batch", *keys[0]):
+                    batches.append(self.collate_fn(part))
+            except StopIteration as error:
+                raise in_sample(error, f"collate_fn, on the batch of {name_of(self.pipe, job.indices[0])}") from error
+        return stack(batches) if members else batches[0]
+
+
+class _LoaderNode(BaseNode):
+    """A node's epoch ends with `reset`, not with its last batch."""
+
+    def __init__(self, loader: Loader) -> None:
+        super().__init__()
+        self._loader = copy.copy(loader)
+        self._progress = copy.copy(loader._under_way or loader._upcoming)
+        self._batches: Generator[Any, None, None] | None = None
+        self._begun = False
+
+    def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        super().reset(initial_state)
+        if self._batches is not None:
+            self._batches.close()
+        if initial_state is not None:
+            self._loader.load_state_dict(initial_state)
+            self._progress = self._loader._upcoming
+        elif self._begun:
+            self._progress = Progress(self._progress.epoch + 1)
+        self._begun = initial_state is not None and self._progress.step > 0
+        self._loader._upcoming = self._progress
+        self._batches = iter(self._loader)
+
+    def next(self) -> Any:
+        self._begun = True
+        batch = next(self._batches or iter(()))
+        self._progress.step += 1
+        return batch
+
+    def get_state(self) -> dict[str, Any]:
+        return write_state(self._loader.seed, self._progress, self._loader._settings())

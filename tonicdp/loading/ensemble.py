@@ -1,0 +1,129 @@
+"""One loader for all the members of an ensemble."""
+
+import copy
+import dataclasses
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tonicdp import _checks
+from tonicdp._random import permutation, random_words
+from tonicdp.loading.loader import Loader
+from tonicdp.loading.order import Job, Order, Shard
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _MemberOrder(Order):
+    """One member's fixed draw, in an order of its own."""
+
+    subset_size: int
+    replacement: bool
+    load_only_first: int | None
+
+    def draw(self, seed: int) -> np.ndarray:
+        if self.replacement:
+            words = random_words(self.subset_size, "draw", seed, self.member)
+            return np.sort(words % np.uint64(self.length)).astype(np.int64)
+        return np.sort(permutation(self.length, "draw", seed, self.member)[: self.subset_size])
+
+    def _size(self) -> int:
+        return min(self.subset_size, self.load_only_first or self.subset_size)
+
+    def _sequence(self, seed: int, epoch: int) -> np.ndarray:
+        return self.draw(seed)[self._arranged(self.subset_size, seed, epoch)[: self.load_only_first]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _StackedOrder(_MemberOrder):
+    """Each job is one batch of every member, end to end."""
+
+    ncopies: int
+
+    def of_member(self, member: int) -> _MemberOrder:
+        if not -self.ncopies <= operator.index(member) < self.ncopies:
+            raise IndexError(f"There is no member {member}: they are numbered 0 to {self.ncopies - 1}.")
+        settings = self.settings() | {"member": int(member) % self.ncopies}
+        del settings["ncopies"]
+        return _MemberOrder(**settings)
+
+    def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
+        members = (self.of_member(member).jobs(seed, shard, epoch, step) for member in range(self.ncopies))
+        for jobs in zip(*members, strict=True):
+            yield Job(*(list(itertools.chain(*column)) for column in zip(*jobs, strict=True)))
+
+
+class StackedLoader(Loader):
+    """What `stacked_batch_loader` returns: a `Loader` that also knows its members."""
+
+    _order: _StackedOrder
+
+    @property
+    def ncopies(self) -> int:
+        return self._order.ncopies
+
+    def member_indices(self, member: int) -> np.ndarray:
+        """The samples that a member trains on, ascending. A bootstrap draw has repeats."""
+        return self._order.of_member(member).draw(self.seed)
+
+    def out_of_bag(self, member: int) -> np.ndarray:
+        """The samples that a member never sees, ascending."""
+        return np.setdiff1d(np.arange(len(self.pipe)), self.member_indices(member))
+
+    def member_loader(self, member: int) -> Loader:
+        """A plain loader of one member's batches, which goes on by itself from where this one stands."""
+        loader = Loader.__new__(Loader)
+        vars(loader).update(vars(self), _order=self._order.of_member(member), _work=_for_members(self, None))
+        loader._upcoming, loader._under_way = copy.copy(self._under_way or self._upcoming), None
+        return loader
+
+
+def _for_members(loader: Loader, members: int | None) -> Any:
+    return dataclasses.replace(loader._work, collator=dataclasses.replace(loader._work.collator, members=members))
+
+
+def stacked_batch_loader(
+    pipe: Any,
+    ncopies: int,
+    batch_size: int,
+    *,
+    subset_size: int | None = None,
+    replacement: bool = False,
+    load_only_first: int | None = None,
+    **loader_arguments: Any,
+) -> StackedLoader:
+    """A loader whose batches have the shape (ncopies, batch_size, ...), ready for `torch.func.vmap`.
+
+    Each member has a fixed draw of the samples, and its own order and augmentations in each epoch. A member
+    depends on the seed and its number alone, so it stays the same when `ncopies` grows.
+
+    Args:
+        ncopies: The number of members.
+        batch_size: The number of samples of each member in a batch.
+        subset_size: The size of each member's draw; by default the length of the pipe.
+        replacement: Draw with replacement, which makes bootstrap samples.
+        load_only_first: End each epoch after this many samples of each member, for a quick trial.
+        loader_arguments: Those of `Loader`, samplers aside. `shuffle` is on by default.
+
+    >>> next(iter(stacked_batch_loader(range(100), ncopies=3, batch_size=8, subset_size=50))).shape
+    torch.Size([3, 8])
+    """
+    if any(loader_arguments.get(name) is not None for name in ("sampler", "batch_sampler")):
+        raise ValueError("A stacked loader draws for itself. For samplers, give each member a Loader, and use Stack.")
+    loader = StackedLoader(pipe, batch_size, **{"shuffle": True} | loader_arguments)
+    size = len(pipe) if subset_size is None else _checks.whole("subset_size", subset_size)
+    if size > len(pipe) and not (replacement and len(pipe)):
+        raise ValueError(
+            f"subset_size={size:,} is more than the pipe's {len(pipe):,} samples. Lower it, or pass replacement=True."
+        )
+    loader._order = _StackedOrder(
+        **loader._order.settings(),
+        ncopies=_checks.whole("ncopies", ncopies),
+        subset_size=size,
+        replacement=bool(replacement),
+        load_only_first=None if load_only_first is None else _checks.whole("load_only_first", load_only_first),
+    )
+    loader._work = _for_members(loader, loader.ncopies)
+    return loader

@@ -1,0 +1,81 @@
+"""Joining the batches of an ensemble's members along a new first axis."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tonicdp.transforms.base import like
+
+_NUMBERS = (numbers.Real, np.bool_)
+
+
+def in_parts(items: Sequence[Any], count: int) -> list[Any]:
+    size = len(items) // count
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def stack(items: Sequence[Any], path: str = "item") -> Any:
+    """One item from each source, leaf by leaf. What is not numeric, such as text or events, becomes a list."""
+    kinds = [_kind(item) for item in items]
+    for source, kind in enumerate(kinds):
+        if kind != kinds[0]:
+            raise ValueError(
+                f"The sources' items differ in structure: {path} is {kinds[0]} in source 0, but {kind} in source "
+                f"{source}. Give every source the same chain."
+            )
+    first = items[0]
+    if _is_numeric(first):
+        return _padded([item if isinstance(item, torch.Tensor) else _tensor(item) for item in items], path)
+    if isinstance(first, Mapping):
+        return {key: stack([item[key] for item in items], f"{path}[{key!r}]") for key in first}
+    if _is_structure(first):
+        return like(first, [stack(column, f"{path}[{at}]") for at, column in enumerate(zip(*items, strict=True))])
+    return list(items)
+
+
+def _is_numeric(item: Any) -> bool:
+    if isinstance(item, list):
+        return all(isinstance(value, _NUMBERS) for value in item)
+    return item.dtype.kind in "biuf" if isinstance(item, np.ndarray) else isinstance(item, (torch.Tensor, *_NUMBERS))
+
+
+def _is_structure(item: Any) -> bool:
+    if isinstance(item, list):  # Such as the [x, y] that torch's collation gives, and unlike a batch of names.
+        return any(_is_numeric(value) or isinstance(value, Mapping | tuple) for value in item)
+    return isinstance(item, tuple)
+
+
+def _kind(item: Any) -> str:
+    if _is_numeric(item):
+        return "numbers"
+    if isinstance(item, Mapping):
+        return f"a dict of {sorted(item, key=repr)}"
+    return f"{len(item)} items" if _is_structure(item) else type(item).__name__
+
+
+def _tensor(item: Any) -> torch.Tensor:
+    return torch.from_numpy(item.copy()) if isinstance(item, np.ndarray) else torch.tensor(item)
+
+
+def _padded(tensors: list[torch.Tensor], path: str) -> torch.Tensor:
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    if len(set(shapes)) == 1:
+        return torch.stack(tensors)
+    # Time is the first axis of a sample, and the first or second of a batch. Labels have none, and are never padded.
+    ranks = set(map(len, shapes))
+    uneven = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
+    if len(ranks) > 1 or ranks == {1} or uneven not in ([0], [1]):
+        raise ValueError(
+            f"The sources give {path} the shapes {shapes}. Only the time axis of frames may differ, so give the "
+            "sources one sensor size and one batch size, with drop_last if their lengths differ."
+        )
+    axis = uneven[0]
+    padded = []
+    for tensor in tensors:
+        missing = list(tensor.shape)
+        missing[axis] = max(shape[axis] for shape in shapes) - tensor.shape[axis]
+        padded.append(torch.cat([tensor, tensor.new_zeros(missing)], axis))
+    return torch.stack(padded)

@@ -1,0 +1,115 @@
+"""Two nodes for `torchdata.nodes` pipelines."""
+
+from typing import Any
+
+from torchdata.nodes import BaseNode
+
+from tonicdp import _checks
+from tonicdp.loading.stacking import stack
+
+__all__ = ["Header", "Stack"]
+
+_STATE_VERSION = 1
+
+
+class Stack(BaseNode):
+    """Stacks one item from each source along a new first axis, and ends with the shortest source.
+
+    Tensors, arrays and numbers become tensors, with frames zero-padded to the longest. Tuples and dicts keep their
+    structure, and anything else becomes a list with an entry for each source.
+
+    Args:
+        strict: Make it an error if the sources do not end together.
+
+    >>> from torchdata.nodes import IterableWrapper
+    >>> next(Stack(IterableWrapper([{"y": 1}]), IterableWrapper([{"y": 2}])))
+    {'y': tensor([1, 2])}
+    """
+
+    def __init__(self, *sources: BaseNode, strict: bool = False) -> None:
+        super().__init__()
+        if not sources:
+            raise ValueError("Stack needs at least one source.")
+        if len(set(map(id, sources))) < len(sources):
+            raise ValueError("A node has one consumer, so each source of Stack must be a node of its own.")
+        self.sources = tuple(map(_node, sources))
+        self.strict = strict
+        self._ended = False
+
+    def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        super().reset(initial_state)
+        states = [None] * len(self.sources) if initial_state is None else _read(initial_state)["sources"]
+        if len(states) != len(self.sources):
+            raise ValueError(f"The state is of a Stack of {len(states)} sources, and this has {len(self.sources)}.")
+        for source, state in zip(self.sources, states, strict=True):
+            source.reset(state)
+        self._ended = False
+
+    def next(self) -> Any:
+        if self._ended:
+            raise StopIteration
+        items, ended, errors = [], [], []
+        # Every source is pulled whatever the others do, or their epochs and positions would drift apart.
+        for number, source in enumerate(self.sources):
+            try:
+                items.append(next(source))
+            except StopIteration:
+                ended.append(number)
+            except Exception as error:
+                error.add_note(f"It came from source {number} of Stack.")
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        if not ended:
+            return stack(items)
+        self._ended = True
+        if self.strict and items:
+            raise ValueError(f"Stack is strict, and sources {ended} ended before the others. Give them one length.")
+        raise StopIteration
+
+    def get_state(self) -> dict[str, Any]:
+        return {"version": _STATE_VERSION, "sources": [source.state_dict() for source in self.sources]}
+
+
+class Header(BaseNode):
+    """The first `n` items of each epoch of `source`."""
+
+    def __init__(self, source: BaseNode, n: int) -> None:
+        super().__init__()
+        self.source = _node(source)
+        self.n = _checks.whole("n", n, minimum=0)
+        self._count = 0
+        self._restored = False
+
+    def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        super().reset(initial_state)
+        if initial_state is None and self._restored and self._count:
+            next(self.source, None)  # A restored SamplerWrapper that was never pulled would repeat its epoch.
+        state = {"source": None, "count": 0} if initial_state is None else _read(initial_state)
+        self.source.reset(state["source"])
+        self._count, self._restored = state["count"], initial_state is not None
+
+    def next(self) -> Any:
+        if self._count >= self.n:
+            raise StopIteration
+        self._restored = False
+        item = next(self.source)
+        self._count += 1
+        return item
+
+    def get_state(self) -> dict[str, Any]:
+        return {"version": _STATE_VERSION, "source": self.source.state_dict(), "count": self._count}
+
+
+def _node(source: Any) -> BaseNode:
+    if not isinstance(source, BaseNode):
+        raise TypeError(
+            f"Expected a torchdata node, not {type(source).__name__}. Use loader.as_node(), or IterableWrapper."
+        )
+    return source
+
+
+def _read(state: dict[str, Any]) -> dict[str, Any]:
+    if state.get("version") != _STATE_VERSION:
+        raise ValueError(f"The state has format version {state.get('version')!r}; this release reads {_STATE_VERSION}.")
+    return state
