@@ -85,7 +85,7 @@ class Header(BaseNode):
         super().reset(initial_state)
         if initial_state is None and self._restored and self._count:
             next(self.source, None)  # A restored SamplerWrapper that was never pulled would repeat its epoch.
-        state = {"source": None, "count": 0} if initial_state is None else _read(initial_state)
+        state: dict[str, Any] = {"source": None, "count": 0} if initial_state is None else _read(initial_state)
         self.source.reset(state["source"])
         self._count, self._restored = state["count"], initial_state is not None
 

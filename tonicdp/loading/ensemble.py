@@ -45,7 +45,7 @@ class _StackedOrder(_MemberOrder):
     def of_member(self, member: int) -> _MemberOrder:
         if not -self.ncopies <= operator.index(member) < self.ncopies:
             raise IndexError(f"There is no member {member}: they are numbered 0 to {self.ncopies - 1}.")
-        settings = self.settings() | {"member": int(member) % self.ncopies}
+        settings: dict[str, Any] = self.settings() | {"member": int(member) % self.ncopies}
         del settings["ncopies"]
         return _MemberOrder(**settings)
 
@@ -112,7 +112,8 @@ def stacked_batch_loader(
     """
     if any(loader_arguments.get(name) is not None for name in ("sampler", "batch_sampler")):
         raise ValueError("A stacked loader draws for itself. For samplers, give each member a Loader, and use Stack.")
-    loader = StackedLoader(pipe, batch_size, **{"shuffle": True} | loader_arguments)
+    loader_arguments.setdefault("shuffle", True)
+    loader = StackedLoader(pipe, batch_size, **loader_arguments)
     size = len(pipe) if subset_size is None else _checks.whole("subset_size", subset_size)
     if size > len(pipe) and not (replacement and len(pipe)):
         raise ValueError(

@@ -1,0 +1,45 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from fixtures import torchrun
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def example(monkeypatch, tmp_path, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def accuracies(output):
+    return [float(figure) for figure in re.findall(r"([\d.]+)%", output)]
+
+
+def test_the_ensemble_learns_and_draws(example, tmp_path):
+    test, out_of_bag = accuracies(example("ensemble_uncertainty.py", "--members=3", "--epochs=4"))
+    assert min(test, out_of_bag) > 60
+    assert (tmp_path / "uncertainty.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_killed_ddp_job_ends_with_the_weights_of_an_unbroken_one(tmp_path):
+    def job(name):
+        return EXAMPLES / "train_ddp.py", "--epochs=4", "--save-every=5", f"--checkpoint={tmp_path / name}"
+
+    torchrun.run(2, *job("unbroken.pt"))
+    with torchrun.start(2, *job("broken.pt")) as broken:
+        assert any("Epoch 0 is done" in line for line in broken.stdout)
+        broken.terminate()
+    assert re.search(r"Resuming epoch [0-3] after step [1-9]", torchrun.run(2, *job("broken.pt")))
+    first, second = (torch.load(tmp_path / name, weights_only=True)["network"] for name in ("unbroken.pt", "broken.pt"))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
