@@ -87,6 +87,13 @@ def test_set_epoch_keeps_a_checkpoint_of_that_epoch():
     assert listed(second) == listed(batches)
 
 
+def test_a_framework_can_set_the_epoch_after_making_its_iterator():
+    first, second = (Loader(range(10), 4, shuffle=True, seed=0) for _ in range(2))
+    batches = iter(second)
+    second.sampler.set_epoch(1)
+    assert listed(batches) == [listed(first), listed(first)][1]
+
+
 @pytest.mark.parametrize("steps", range(5))
 def test_a_loader_resumes_as_a_node(steps):
     def build():

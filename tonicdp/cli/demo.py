@@ -20,7 +20,7 @@ from tonicdp.transforms import ToFrame
 
 _TIME_BINS = 3
 _BATCH_SIZE = 32
-_STEPS = 300
+_STEPS = 180
 _MEMBERS = 4
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import types
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -48,6 +49,8 @@ class Loader:
         exactly_once: Repeat no sample to even out the ranks' shares, as evaluation needs.
         multiprocessing_context: How worker processes start, such as `"spawn"`.
     """
+
+    batch_sampler = None  # Lightning looks for one wherever it finds `sampler`.
 
     def __init__(
         self,
@@ -114,6 +117,11 @@ class Loader:
     def epoch(self) -> int:
         """The epoch under way, or else the one that the next pass gives. Counted from 0."""
         return (self._under_way or self._upcoming).epoch
+
+    @property
+    def sampler(self) -> Any:
+        """Here so that `loader.sampler.set_epoch(n)`, which frameworks call, is `loader.set_epoch(n)`."""
+        return types.SimpleNamespace(set_epoch=self.set_epoch)
 
     @property
     def _shard(self) -> Shard:
