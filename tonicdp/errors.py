@@ -1,13 +1,19 @@
 """The package's exceptions. Each takes one message, so that it survives a trip between processes."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
 __all__ = [
     "CorruptFileError",
     "DownloadError",
     "EventError",
     "LimitError",
+    "MissingExtraError",
     "MissingFileError",
     "SampleError",
     "TonicDPError",
+    "TruncatedFileError",
 ]
 
 
@@ -21,6 +27,16 @@ class EventError(TonicDPError, ValueError):
 
 class CorruptFileError(TonicDPError, ValueError):
     """A file that is damaged, or is not what it should be."""
+
+
+class TruncatedFileError(CorruptFileError):
+    """A recording that ends in mid-record. A decoder leaves the whole events before that in `events`."""
+
+    events: Any = None
+
+
+class MissingExtraError(TonicDPError, ImportError):
+    """A package that only an extra installs."""
 
 
 class MissingFileError(TonicDPError, FileNotFoundError):
@@ -37,6 +53,17 @@ class LimitError(TonicDPError, ValueError):
 
 class SampleError(TonicDPError, RuntimeError):
     """Stands in for an error in one sample when the original type cannot carry the sample's name."""
+
+
+@contextlib.contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Puts the name of a file before the package's errors that lack it."""
+    try:
+        yield
+    except TonicDPError as error:
+        if str(file) in str(error):
+            raise
+        raise type(error)(f"{file}: {error}") from None
 
 
 def in_sample(error: Exception, name: str) -> Exception:

@@ -79,6 +79,9 @@ def core(events: np.ndarray) -> np.ndarray:
     """Native events as exactly `EVENT_DTYPE`, the one type that kernels take. A missing `y` is 0."""
     if events.dtype is EVENT_DTYPE or events.dtype == EVENT_DTYPE:
         return events
+    if events.dtype == EVENT_DTYPE_1D:
+        _add_row(events, result := np.empty(len(events), EVENT_DTYPE))
+        return result
     result = np.zeros(len(events), EVENT_DTYPE)
     for name in "xytp" if has_rows(events) else "xtp":
         result[name] = events[name]
@@ -119,7 +122,7 @@ def with_native_fields(array: Any) -> np.ndarray:
     """`as_events`, short of looking at the polarities."""
     if type(array) is np.ndarray and array.ndim == 1:
         dtype = array.dtype
-        if dtype is EVENT_DTYPE or dtype == EVENT_DTYPE or dtype == EVENT_DTYPE_1D:  # noqa: SIM109
+        if dtype is EVENT_DTYPE or dtype == EVENT_DTYPE or dtype == EVENT_DTYPE_1D:
             return array if array.flags.c_contiguous else array.copy()
     columns = _columns(array)
     standard = {name: _whole_numbers(name, columns.pop(name)) for name in "xytp" if name in columns}
@@ -175,6 +178,12 @@ def _with_binary_polarity(events: np.ndarray) -> np.ndarray:
     events = events.copy()
     np.maximum(events["p"], 0, out=events["p"])
     return events
+
+
+@event_kernel
+def _add_row(events: np.ndarray, result: np.ndarray) -> None:
+    for i in range(len(events)):
+        result[i].x, result[i].y, result[i].t, result[i].p = events[i].x, 0, events[i].t, events[i].p
 
 
 @event_kernel

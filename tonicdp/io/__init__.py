@@ -1,5 +1,27 @@
-"""Decoders from the bytes of event files to events."""
+"""Reading event files, and decoding their bytes."""
 
+from tonicdp.io.aedat2 import decode_aedat2
+from tonicdp.io.aedat3 import decode_aedat3
+from tonicdp.io.aedat4 import decode_aedat4
 from tonicdp.io.atis import decode_atis
+from tonicdp.io.dat import decode_dat
+from tonicdp.io.formats import decode_events, read_events
+from tonicdp.io.mat import decode_mat
+from tonicdp.io.npy import decode_npy, decode_npz
+from tonicdp.io.raw import decode_raw
+from tonicdp.io.text import decode_text
 
-__all__ = ["decode_atis"]
+__all__ = [
+    "decode_aedat2",
+    "decode_aedat3",
+    "decode_aedat4",
+    "decode_atis",
+    "decode_dat",
+    "decode_events",
+    "decode_mat",
+    "decode_npy",
+    "decode_npz",
+    "decode_raw",
+    "decode_text",
+    "read_events",
+]

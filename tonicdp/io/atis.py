@@ -3,8 +3,8 @@
 import numpy as np
 
 from tonicdp._kernels import event_kernel
-from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE, sorted_by_time
+from tonicdp.io.records import Bytes, cut_short
 
 _RECORD_BYTES = 5
 # A record on this row is no event. It moves the clock on, by the step of the authors' own reader.
@@ -12,23 +12,20 @@ _OVERFLOW_ROW = 240
 _OVERFLOW_STEP = 1 << 13
 
 
-def decode_atis(data: bytes | bytearray, *, sort: bool = False) -> np.ndarray:
+def decode_atis(data: Bytes, *, sort: bool = False) -> np.ndarray:
     """The events in the bytes of an ATIS `.bin` file, in file order or, with `sort`, in order of time.
 
     >>> decode_atis(bytes.fromhex("070f80028e")).tolist()
     [(7, 15, 654, 1)]
     """
-    if len(data) % _RECORD_BYTES:
-        raise CorruptFileError(
-            f"{len(data):,} bytes is not a multiple of {_RECORD_BYTES}, the size of an ATIS event. "
-            "The recording is cut short or in another format; get a fresh copy."
-        )
     events = np.empty(len(data) // _RECORD_BYTES, EVENT_DTYPE)
     overflows, steps_back = _decode(events, np.frombuffer(data, np.uint8))
     if overflows:
         markers = events["y"] == _OVERFLOW_ROW
         events["t"] += np.cumsum(markers) * _OVERFLOW_STEP
         events = events.compress(~markers)
+    if len(data) % _RECORD_BYTES:
+        raise cut_short(events, f"{len(data):,} bytes is not a multiple of {_RECORD_BYTES}, the size of an ATIS event")
     return sorted_by_time(events) if sort and steps_back else events
 
 

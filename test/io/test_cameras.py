@@ -1,0 +1,101 @@
+"""The particulars of the cameras' formats, on words written out from their specifications."""
+
+import struct
+
+import pytest
+
+from fixtures import formats
+from fixtures.events import assert_same, make, random_events
+from tonicdp.errors import CorruptFileError
+from tonicdp.io import decode_aedat2, decode_aedat3, decode_dat, decode_events, decode_raw
+
+EVENTS = random_events(0, 100, (128, 128, 2), 10_000)
+
+
+def evt3(words, **options):
+    return decode_raw(formats.raw("EVT3", [int(word, 16) for word in words.split()], **options)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("write", "others"),
+    [
+        (formats.evt2, [0xA0000101, 0xD1234567, 0xE0000001, 0xF7654321, 0x30000000]),
+        (formats.evt21, [0xA0000101, 0xE0000001, 0xF7654321]),
+        (formats.evt3, [0xA101, 0x7003, 0xD123, 0xE456, 0xF789, 0x9000]),
+        (formats.aedat2, [0x8000, 0xFFFF]),
+        (formats.WRITERS["davis"][1], [0x80001234, 0x80000800, 0x00000400]),
+        (formats.aedat3, formats.aedat3_packet(3, [b"\1" * 36], size=36) + formats.aedat3_packet(0, [b"\1" * 8])),
+    ],
+    ids=["evt2", "evt21", "evt3", "dvs128", "davis", "aedat3"],
+)
+def test_trigger_imu_and_frame_words_are_no_events(write, others):
+    assert_same(decode_events(write(EVENTS, others=others)), EVENTS)
+
+
+def test_evt3_vectors():
+    pixels = [(10, 1), (20, 0), (22, 0), (51, 0), (52, 0)]
+    assert evt3("8001 6005 0007 3014 280A 4005 4000 5F80 4001") == [(x, 7, 4101, p) for x, p in pixels]
+
+
+def test_evt3_time():
+    times = [t for _, _, t, _ in evt3("8001 0000 6009 8001 2000 6004 2000 8002 2000 8001 2000 8FFF 8000 2000")]
+    assert times == [4105, 4100, 8192, 4096, 2**24]
+
+
+def test_evt3_pixels_without_a_time_or_a_row_are_dropped():
+    assert evt3("0001 2001 8000 2002 0803 2003 1003 2004 4FFF 0004 2005 02D0 2006") == [(3, 3, 0, 0), (5, 4, 0, 0)]
+
+
+def test_evt2_drops_events_before_the_first_time_and_ignores_a_glitch():
+    words = [0x10000801, 0x8C000000, 0x10400802, 0x80000001, 0x00000803]
+    assert decode_raw(formats.raw("EVT2", words)).tolist() == [(1, 2, 0xC000000 * 64 + 1, 1), (1, 3, 64, 0)]
+
+
+@pytest.mark.parametrize(
+    ("line", "legacy"), [("system_ID 49", True), ("system_ID 64", False), ("endianness legacy", True)]
+)
+def test_the_halves_of_evt21_follow_the_header(line, legacy):
+    body = formats.evt21(EVENTS, legacy=legacy).partition(b"% end\n")[2]
+    assert_same(decode_raw(formats.header("evt 2.1", line) + body), EVENTS)
+
+
+def test_data_that_starts_like_a_header_line():
+    assert evt3("2025 8000 000A 2001", size=None) == [(1, 10, 0, 0)]
+    for x in 10, 160, 210:
+        events = make([0x41414141, 0x4141410A], x, 140)
+        assert_same(decode_aedat2(formats.aedat2(events, "DAVIS346")), events)
+
+
+def test_a_dat_file_with_no_header_needs_its_version():
+    data = formats.dat(EVENTS, version=1, bare=True)
+    assert_same(decode_events(data, format="dat1"), EVENTS)
+    with pytest.raises(CorruptFileError, match="no header.*dat2.*dat1"):
+        decode_dat(data)
+
+
+def test_32_bit_clocks():
+    late = [2**32 - 5, 2**32 + 1, 2**32 - 2, 2**32 + 7]
+    assert decode_dat(formats.dat(make(late)))["t"].tolist() == late
+    assert decode_aedat2(formats.aedat2(make([2**31 - 9, 4])))["t"].tolist() == [2**31 - 9, 2**31 + 4]
+
+
+def test_aedat3_skips_invalid_events_and_unused_slots():
+    invalid = formats.aedat3_packet(1, [struct.pack("<II", 0xFFFFFFFE, 9)])
+    assert_same(decode_aedat3(formats.aedat3(EVENTS, invalid, spare=3)), EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (formats.dat(EVENTS).replace(b"\x0c\x08", b"\x0e\x08", 1), r"\[14, 8\]"),
+        (formats.header("format HISTO3D", "end"), "HISTO3D"),
+        (formats.aedat2(EVENTS, "CochleaAMS1c"), "CochleaAMS1c.*aedat2-davis"),
+        (formats.aedat3(EVENTS).replace(b"RAW", b"PNGFrames"), "PNGFrames"),
+        (formats.aedat3(EVENTS) + formats.aedat3_packet(1, [], size=-8), "impossible"),
+        (b"#!AER-DAT4.0\r\n\xff\xff\xff\xff", "header"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_read_says_why(data, cause):
+    with pytest.raises(CorruptFileError, match=cause):
+        decode_events(data)

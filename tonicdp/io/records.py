@@ -1,0 +1,74 @@
+"""What the binary formats share: fixed-size records behind a header, and clocks that wrap around."""
+
+import abc
+import mmap
+
+import numpy as np
+
+from tonicdp._checks import SensorSize
+from tonicdp._kernels import kernel
+from tonicdp.errors import CorruptFileError, LimitError, TruncatedFileError
+
+Bytes = bytes | bytearray | memoryview | mmap.mmap
+
+MAX_EXPANSION = 100
+ALWAYS_ALLOWED_BYTES = 2**28
+
+_NEAR_US = 10_000_000
+
+
+class RecordStream(abc.ABC):
+    """A recording's records, which start at byte `start` and can be decoded piece by piece."""
+
+    start: int
+    record: np.dtype
+    sensor_size: SensorSize | None
+
+    def first_state(self) -> np.ndarray:
+        return np.zeros(2, np.int64)
+
+    @abc.abstractmethod
+    def decode(self, records: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """The events in a piece. `state` is what the pieces before it left, and is updated."""
+
+    def decode_file(self, data: Bytes) -> np.ndarray:
+        count, spare = divmod(len(data) - self.start, self.record.itemsize)
+        events = self.decode(np.frombuffer(data, self.record, count, self.start), self.first_state())
+        if spare:
+            raise cut_short(events, f"its last record has {spare} of {self.record.itemsize} bytes")
+        return events
+
+
+def cut_short(events: np.ndarray, sign: str) -> TruncatedFileError:
+    error = TruncatedFileError(f"The recording is cut short, or in another format: {sign}. Get a fresh copy.")
+    error.events = events
+    return error
+
+
+def not_a(kind: str, cause: object) -> CorruptFileError:
+    return CorruptFileError(f"This is not a whole {kind} file: {cause}. Get a fresh copy, or name its format=.")
+
+
+def check_expansion(packed: int, unpacked: int) -> None:
+    if unpacked > (limit := max(MAX_EXPANSION * packed, ALWAYS_ALLOWED_BYTES)):
+        raise LimitError(
+            f"The file expands to {unpacked:,} bytes, and the limit for its size is {limit:,}. "
+            "If you trust it, save it again without compression."
+        )
+
+
+@kernel
+def unwrap_clock(events: np.ndarray, state: np.ndarray) -> None:
+    """Make 32-bit times run on. `state` holds the time to add, and the last time as it was stored."""
+    offset, previous = state[0], state[1]
+    for i in range(len(events)):
+        t = events[i].t
+        drop = previous - t
+        if drop > 2**31:
+            offset += 2**32
+        elif drop > 2**31 - _NEAR_US and previous < 2**31:  # Some writers count in 31 bits.
+            offset += 2**31
+        elif -drop > 2**32 - _NEAR_US and offset:  # A late event from just before the wrap.
+            offset -= 2**32
+        events[i].t, previous = t + offset, t
+    state[0], state[1] = offset, previous

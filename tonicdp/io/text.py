@@ -1,0 +1,233 @@
+"""Text and CSV files with a line for each event."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from tonicdp._kernels import kernel
+from tonicdp.errors import CorruptFileError
+from tonicdp.events import EVENT_DTYPE
+from tonicdp.io import columns as table
+from tonicdp.io.columns import are_valid, to_microseconds
+from tonicdp.io.records import Bytes, cut_short
+from tonicdp.io.text_layout import read_layout
+
+_FINE, _NOT_A_NUMBER, _TOO_FEW, _TOO_MANY, _NOT_VALID, _FRACTION = range(6)
+_LF, _CR, _TAB, _SPACE, _QUOTE, _HASH, _PERCENT, _SLASH, _POINT, _COMMA, _MINUS, _PLUS = b'\n\r\t "#%/.,-+'
+_ZERO, _NINE, _E, _CAPITAL_A, _CAPITAL_Z, _EXCLAMATION, _QUESTION = b"09eAZ!?"
+_TRUE, _FALSE = (int.from_bytes(word, "big") for word in (b"true", b"false"))
+_POWERS = 10 ** np.arange(19)
+_GROUPED = re.compile(rb"(?<![0-9])[1-9][0-9]{0,2},[0-9]{3}(?![0-9])")
+
+
+def decode_text(data: Bytes, *, time_unit: str | None = None, columns: str | None = None) -> np.ndarray:
+    """The events in the bytes of a text or CSV file. See `read_events`.
+
+    >>> decode_text(b"X;Y;Polarity;Time\\n3;4;-1;0.25\\n").tolist()
+    [(3, 4, 250000, 0)]
+    """
+    stream = TextStream(data, time_unit, columns)
+    return stream.decode(data, stream.start, len(data))
+
+
+class TextStream:
+    """Parses any run of whole lines. With no `time_unit`, the first fractional time makes it seconds."""
+
+    def __init__(self, data: Bytes, time_unit: str | None, columns: str | None) -> None:
+        self.layout = read_layout(data, columns)
+        self.start, self.sensor_size = self.layout.start, self.layout.sensor_size
+        self.time_unit = time_unit or self.layout.time_unit
+        self._fields = np.full(self.layout.n_columns, -1)
+        for field, position in self.layout.positions.items():
+            self._fields[position] = "txyp".index(field)
+
+    def decode(self, data: Bytes, start: int, stop: int) -> np.ndarray:
+        text = np.frombuffer(data, np.uint8, stop - start, start)
+        events = np.empty(_most_events(text), EVENT_DTYPE)
+        while True:
+            scale = table.MICROSECONDS[self.time_unit or "us"]
+            count, fault, at = _parse(text, events, self._fields, ord(self.layout.delimiter), scale, not self.time_unit)
+            if fault != _FRACTION:
+                break
+            self._check_commas(bytes(data[start + at : start + at + 4096]))
+            self.time_unit = "s"
+        events = events[:count]
+        if self.layout.assumed and start == self.start:
+            table.check_time_comes_first(np.stack([events[field][:1000] for field in "txy"], axis=1))
+        if "y" not in self.layout.positions:
+            events = table.without_rows(events)
+        if fault != _FINE:
+            raise self._error(data, start + at, fault, events)
+        return events
+
+    def _check_commas(self, lines: bytes) -> None:
+        grouped = _GROUPED.findall(lines)
+        if self.layout.delimiter != "," and grouped and len(grouped) >= lines.count(b",") - 1:
+            raise CorruptFileError(
+                f"The comma in {grouped[0].decode()} may mark decimals or thousands. If it marks decimals, "
+                "pass time_unit; if not, save the file without separators of thousands."
+            )
+
+    def _error(self, data: Bytes, at: int, fault: int, events: np.ndarray) -> CorruptFileError:
+        line, *ending = re.split(rb"[\r\n]", bytes(data[at : at + 4096]), maxsplit=1)
+        if not ending and len(line) < 4096 and (fault == _TOO_FEW or line.endswith((b"-", b"+", b"e"))):
+            return cut_short(events, f"its last line is only {line.decode(errors='replace')!r}")
+        before = np.frombuffer(data, np.uint8, at)
+        number = 1 + (np.count_nonzero(before == _LF) or np.count_nonzero(before == _CR))
+        wanted = f"{self.layout.n_columns} values ({' '.join(self.layout.positions)})"
+        cause = {
+            _NOT_A_NUMBER: "holds something that is not a plain number. Correct it, or start the line with #.",
+            _TOO_FEW: f"has fewer than {wanted}. Complete it, or start the line with #.",
+            _TOO_MANY: f"has more than {wanted}. Name all the columns in a header, or correct the line.",
+            _NOT_VALID: f"is no event: {table.VALID_VALUES}",
+        }[fault]
+        return CorruptFileError(f"Line {number:,}, {line[:80].decode(errors='replace')!r}, {cause}")
+
+
+@kernel
+def _most_events(text: np.ndarray) -> int:
+    endings = 1
+    for i in range(1, len(text)):
+        endings += ((text[i] == _LF) | (text[i] == _CR)) & (text[i - 1] != _LF) & (text[i - 1] != _CR)
+    return min(endings, len(text) // 5 + 1)
+
+
+@kernel
+def _byte(text: np.ndarray, at: int) -> Any:
+    return np.int64(text[np.uint64(at)]) if at < len(text) else _LF
+
+
+@kernel
+def _ends_values(byte: int) -> bool:
+    return byte == _LF or byte == _CR or byte == _HASH
+
+
+@kernel
+def _number(text: np.ndarray, at: int, decimal_mark: int) -> tuple[Any, Any, int]:
+    """The whole part and the fraction of the number at `at`, and where it ends, or −1 if it is none."""
+    byte = _byte(text, at)
+    sign = -1 if byte == _MINUS else 1
+    at += byte == _MINUS or byte == _PLUS
+    digits = exponent = mantissa = 0
+    past_point = False
+    while True:
+        byte = _byte(text, at)
+        if _ZERO <= byte <= _NINE:
+            fits = mantissa < 9 * 10**17
+            mantissa = mantissa * 10 + byte - _ZERO if fits else mantissa
+            digits, exponent = digits + 1, exponent + (not fits) - past_point
+        elif (byte == _POINT or byte == decimal_mark) and not past_point:
+            past_point = True
+        else:
+            break
+        at += 1
+    if digits and byte | 0x20 == _E:
+        downwards = _byte(text, at + 1) == _MINUS
+        at += 1 + (downwards or _byte(text, at + 1) == _PLUS)
+        digits = power = 0
+        while _ZERO <= _byte(text, at) <= _NINE:
+            at, digits, power = at + 1, digits + 1, min(power * 10 + _byte(text, at) - _ZERO, 999)
+        exponent += -power if downwards else power
+    if exponent == 0 or mantissa == 0:
+        return sign * mantissa, 0.0, at if digits else -1
+    if exponent > 0:
+        fits = exponent < len(_POWERS) and mantissa * 10.0**exponent < 9e18
+        return sign * mantissa * _POWERS[exponent * fits], 0.0, at if fits else -1
+    if -exponent >= len(_POWERS):
+        return 0, sign * mantissa * 10.0**exponent, at
+    whole, rest = divmod(mantissa, _POWERS[-exponent])
+    return sign * whole, sign * rest / _POWERS[-exponent], at
+
+
+@kernel
+def _truth(text: np.ndarray, at: int) -> tuple[int, float, int]:
+    """As `_number`, for the words true and false."""
+    word = 0
+    for length in range(1, 6):
+        word = word << 8 | _byte(text, at + length - 1) | 0x20
+        if word == _TRUE or word == _FALSE:
+            return int(word == _TRUE), 0.0, at + length
+    return 0, 0.0, -1
+
+
+@kernel
+def _past_padding(text: np.ndarray, at: int, delimiter: int, delimiters_too: bool) -> int:
+    while True:
+        byte = _byte(text, at)
+        is_blank = byte == _SPACE or byte == _QUOTE or (byte == _TAB and delimiter != _TAB)
+        if not (is_blank or (delimiters_too and byte == delimiter)):
+            return at
+        at += 1
+
+
+@kernel
+def _past_cell(text: np.ndarray, at: int, delimiter: int) -> int:
+    quoted = _byte(text, at - 1) == _QUOTE and _byte(text, at - 2) != _QUOTE if at > 1 else at == 1
+    while True:
+        byte = _byte(text, at)
+        separates = byte == delimiter or (byte == _TAB and delimiter == _SPACE)
+        if byte == _LF or byte == _CR or (separates and not quoted):
+            return at
+        quoted, at = quoted != (byte == _QUOTE), at + 1
+
+
+@kernel
+def _is_spreadsheet_error(text: np.ndarray, start: int) -> bool:
+    at = start
+    while _CAPITAL_A <= _byte(text, at) <= _CAPITAL_Z:
+        at += 1
+    return at > start and _byte(text, at) in (_SLASH, _EXCLAMATION, _QUESTION)
+
+
+@kernel
+def _parse(
+    text: np.ndarray, events: np.ndarray, fields: np.ndarray, delimiter: int, scale: int, stop_at_fraction: bool
+) -> tuple[int, int, int]:
+    """Returns the number of events and, if a line stops it, the fault and where that line starts."""
+    decimal_mark = _POINT if delimiter == _COMMA else _COMMA
+    count = at = 0
+    while at < len(text):
+        line = at
+        first = _past_padding(text, at, delimiter, True)
+        byte = _byte(text, first)
+        if byte == _HASH and _is_spreadsheet_error(text, first + 1):
+            return count, _NOT_A_NUMBER, line
+        if not (_ends_values(byte) or byte == _PERCENT or byte == _SLASH):
+            t = x = y = p = 0
+            t_fraction, others_whole = 0.0, True
+            for column in range(len(fields)):
+                field, at = fields[column], _past_padding(text, at, delimiter, False)
+                if field < 0:
+                    at = _past_cell(text, at, delimiter)
+                elif _ends_values(_byte(text, at)):
+                    return count, _TOO_FEW, line
+                else:
+                    is_word = field == 3 and _byte(text, at) > _NINE
+                    whole, fraction, end = _truth(text, at) if is_word else _number(text, at, decimal_mark)
+                    if end < 0:
+                        return count, _NOT_A_NUMBER, line
+                    at = _past_padding(text, end, delimiter, False)
+                    byte = _byte(text, at)
+                    if not (byte == delimiter or _ends_values(byte) or (delimiter == _SPACE and at > end)):
+                        return count, _NOT_A_NUMBER, line
+                    if field == 0:
+                        t, t_fraction = whole, fraction
+                    else:
+                        others_whole &= fraction == 0
+                        x, y, p = whole if field == 1 else x, whole if field == 2 else y, whole if field == 3 else p
+                at += _byte(text, at) == delimiter
+            at = _past_padding(text, at, delimiter, True)
+            if not _ends_values(_byte(text, at)):
+                return count, _TOO_MANY, line
+            if not (others_whole and are_valid(x, y, t, p, scale)) or count == len(events):
+                return count, _NOT_VALID, line
+            if stop_at_fraction and t_fraction:
+                return count, _FRACTION, line
+            event = events[count]
+            event.x, event.y, event.t, event.p = x, y, to_microseconds(t, t_fraction, scale), p > 0
+            count += 1
+        while _byte(text, at) != _LF and _byte(text, at) != _CR:
+            at += 1
+        at += 1
+    return count, _FINE, at
