@@ -17,6 +17,7 @@ import torch
 
 from tonicdp import as_events
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
+from tonicdp.io import read_events
 
 SAMPLES = Path(os.environ["TONICDP_SAMPLES"]) if os.environ.get("TONICDP_SAMPLES") else None
 
@@ -89,10 +90,7 @@ def in_fresh_process(function, *arguments):
 def large_recording():
     """2.2 million events at 1280 x 720: a real clip played ten times, or noise without the samples."""
     if SAMPLES:
-        import evt3
-
-        decoded = evt3.decode_file(str(SAMPLES / "evt3" / "evt3_sample.raw"))
-        clip = as_events({"x": decoded.x, "y": decoded.y, "t": decoded.timestamp, "p": decoded.polarity})
+        clip = read_events(SAMPLES / "evt3" / "evt3_sample.raw")
     else:
         random = np.random.default_rng(0)
         x, y, t, p = (random.integers(size, size=220_000) for size in (1280, 720, 9_000, 2))

@@ -39,7 +39,7 @@ def info(name: Name) -> None:
 def prepare(name: Name, root: Root = Path("data"), split: Split = None, verify: Verify = True) -> None:
     """Download, check and if need be unpack a dataset, so that jobs can start without a network."""
     dataset = find(name)
-    for chosen in [split] if split else dataset.splits:
+    for chosen in [split] if split else dataset._splits_in(dataset.directory_in(root)):
         samples = dataset(root, chosen, verify=verify)
         print(f"{dataset.__name__} {chosen}: {len(samples):,} samples in {samples.directory}")
 
@@ -48,15 +48,15 @@ def verify(name: Name, root: Root = Path("data"), split: Split = None) -> None:
     """Hash a dataset's files again and compare them with the published values. Downloads nothing."""
     dataset = find(name)
     directory = dataset.directory_in(root)
-    for chosen in [split] if split else dataset.splits:
-        for resource in dataset.resources_for(dataset._choose_split(chosen, None)):
+    for chosen in [split] if split else dataset._splits_in(directory):
+        for resource in (needs := dataset._needs(directory, chosen, {})):
             if resource.is_present(directory):
                 resource.check(directory / resource.filename, afresh=True)
                 checked = f"{resource.checksum.label} matches" if resource.checksum else "no checksum is published"
                 print(f"{resource.filename}: {checked}")
-            elif resource.is_extracted(directory):
+            elif resource.extracted_in(directory):
                 print(f"{resource.filename}: only its extracted files are here, and they have no published hash")
-        if dataset.resources_for(chosen):
+        if needs:
             print(f"{dataset.__name__} {chosen}: {len(dataset(root, chosen, download=False)):,} samples")
 
 

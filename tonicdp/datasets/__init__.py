@@ -1,11 +1,43 @@
 """The datasets. Each is a `Pipe` of `(events, target)` samples."""
 
+from tonicdp.datasets.asldvs import ASLDVS
 from tonicdp.datasets.base import EventDataset
+from tonicdp.datasets.cifar10dvs import CIFAR10DVS
+from tonicdp.datasets.dvsgesture import DVSGesture
+from tonicdp.datasets.dvslip import DVSLip
+from tonicdp.datasets.folder import EventFolder
+from tonicdp.datasets.heidelberg import SHD, SSC
+from tonicdp.datasets.ncaltech101 import NCALTECH101
+from tonicdp.datasets.ncars import NCARS
 from tonicdp.datasets.nmnist import NMNIST
+from tonicdp.datasets.ntidigits18 import NTIDIGITS18
+from tonicdp.datasets.pokerdvs import POKERDVS
 from tonicdp.datasets.registry import load, names
 from tonicdp.datasets.registry import register as _register
+from tonicdp.datasets.smnist import SMNIST
+from tonicdp.datasets.stmnist import STMNIST
 from tonicdp.datasets.synthetic import SyntheticNMNIST
 
-__all__ = ["NMNIST", "EventDataset", "SyntheticNMNIST", "load", "names"]
+__all__ = [
+    "ASLDVS",
+    "CIFAR10DVS",
+    "NCALTECH101",
+    "NCARS",
+    "NMNIST",
+    "NTIDIGITS18",
+    "POKERDVS",
+    "SHD",
+    "SMNIST",
+    "SSC",
+    "STMNIST",
+    "DVSGesture",
+    "DVSLip",
+    "EventDataset",
+    "EventFolder",
+    "SyntheticNMNIST",
+    "load",
+    "names",
+]
 
-_register(NMNIST, SyntheticNMNIST)
+_register(ASLDVS, CIFAR10DVS, DVSGesture, DVSLip, NCALTECH101, NCARS, NMNIST, POKERDVS, STMNIST, SyntheticNMNIST)
+_register(NTIDIGITS18, SHD, SMNIST, SSC)

@@ -16,6 +16,8 @@ from tonicdp.pipes.resources import Resource
 from tonicdp.transforms import Transform
 from tonicdp.transforms.functional.deferred import Defer
 
+_TAR = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
 
 class EventDataset(Pipe):
     """The base of the datasets. A subclass declares the facts below and defines `build`.
@@ -41,6 +43,9 @@ class EventDataset(Pipe):
     sensor_size: SensorSize | None = None
     citation: ClassVar[str] = ""
     licence: ClassVar[str] = ""
+    #: Whether the ZIP archives hold further ones, or files that need random access. Like a compressed tar
+    #: archive, such a one has to be unpacked, so files that the user extracted are used first.
+    needs_unpacking: ClassVar[bool] = False
     #: The instance's keywords for `resources_for`.
     variant: Mapping[str, Any] = {}
     _published_name: ClassVar[str] = ""
@@ -65,8 +70,9 @@ class EventDataset(Pipe):
         transforms: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         self.root = absolute(root)
-        self.split_name = self._choose_split(split, train)
+        self.split_name = self._choose_split(split, train) or self._splits_in(self.directory)[0]
         self._download, self._verify = download, verify
+        self._is_hashed = False
 
         chain = self.build()
         self._check_length(len(chain))
@@ -95,13 +101,15 @@ class EventDataset(Pipe):
     def is_downloaded(cls, root: PathLike, split: str | None = None, **variant: Any) -> bool:
         """Whether the files of `split`, or of every split, are there. It does not hash them."""
         directory = cls.directory_in(root)
-        return all(item.is_present(directory) or item.is_extracted(directory) for item in cls._needs(split, variant))
+        needs = cls._needs(directory, split, variant)
+        return all(resource.is_present(directory) or resource.extracted_in(directory) for resource in needs)
 
     @classmethod
     def download(cls, root: PathLike, split: str | None = None, *, verify: bool = True, **variant: Any) -> None:
         """Fetch and check the files of `split`, or of every split."""
-        for resource in cls._needs(split, variant):
-            cls._locate(resource, cls.directory_in(root), download=True, verify=verify)
+        directory = cls.directory_in(root)
+        for resource in cls._needs(directory, split, variant):
+            cls._locate(resource, directory, download=True, verify=verify)
 
     @property
     def directory(self) -> Path:
@@ -109,49 +117,61 @@ class EventDataset(Pipe):
 
     def files(self) -> list[Path]:
         """For each of this split's resources, its checked file or else what it was extracted to."""
-        resources = self.resources_for(self.split_name, **self.variant)
-        return [self._locate(resource, self.directory, self._download, self._verify) for resource in resources]
+        resources = self._needs(self.directory, self.split_name, self.variant)
+        paths = [
+            path for each in resources for path in self._locate(each, self.directory, self._download, self._verify)
+        ]
+        self._is_hashed = paths == [self.directory / each.filename for each in resources if each.checksum]
+        return paths
 
     def members(self) -> IterDataPipe[Any]:
         """A listing of what is in `files`: ZIP archives, tar archives or folders."""
-        listings: list[Any] = []
-        for loader, paths in itertools.groupby(self.files(), _loader_for):
-            if loader is None:
-                listings += [
-                    FolderLister(self.directory, path.relative_to(self.directory).as_posix()) for path in paths
-                ]
-            else:
-                listings.append(loader(FileOpener(paths)))
+        listings = [self._listing(kind, list(paths)) for kind, paths in itertools.groupby(self.files(), _archive_kind)]
         return listings[0].concat(*listings[1:]) if len(listings) > 1 else listings[0]
 
-    @classmethod
-    def _needs(cls, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
-        splits = cls.splits if split is None else [cls._choose_split(split, None)]
-        return [resource for each in splits for resource in cls.resources_for(each, **variant)]
+    def _listing(self, kind: str | None, paths: list[Path]) -> Any:
+        if kind is None:
+            return FolderLister(self.directory, [path.relative_to(self.directory).as_posix() for path in paths])
+        opener = FileOpener(paths)
+        return ZipArchiveLoader(opener, nested=True) if kind == "zip" else TarArchiveLoader(opener)
 
     @classmethod
-    def _locate(cls, resource: Resource, directory: Path, download: bool, verify: bool) -> Path:
-        if resource.is_extracted(directory) and not resource.is_present(directory):
-            return directory / str(resource.extracted)
-        return resource.fetch(directory, download=download, verify=verify, name=cls._published_name)
+    def _splits_in(cls, directory: Path) -> list[str]:
+        """The splits that count when none is named."""
+        return list(cls.splits)
+
+    @classmethod
+    def _needs(cls, directory: Path, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
+        splits = [chosen] if (chosen := cls._choose_split(split, None)) else cls._splits_in(directory)
+        return list(dict.fromkeys(resource for each in splits for resource in cls.resources_for(each, **variant)))
+
+    @classmethod
+    def _locate(cls, resource: Resource, directory: Path, download: bool, verify: bool) -> list[Path]:
+        is_read_in_place = resource.filename.endswith(".zip") and not cls.needs_unpacking
+        if not (is_read_in_place and resource.is_present(directory)) and (paths := resource.extracted_in(directory)):
+            return paths
+        return [resource.fetch(directory, download=download, verify=verify, name=cls._published_name)]
 
     def __getitem__(self, index: int) -> Any:
         return self.source[index]
 
     @classmethod
-    def _choose_split(cls, split: str | None, train: bool | None) -> str:
+    def _choose_split(cls, split: str | None, train: bool | None) -> str | None:
         if train is not None:
             _checks.one_of("train", train, (True, False))
             implied = "train" if train else "test"
             if split not in (None, implied):
                 raise ValueError(f"split={split!r} contradicts train={train}. Give only one of them.")
             split = implied
-        split = next(iter(cls.splits)) if split is None else split
-        _checks.one_of(f"The split of {cls.__name__}", split, tuple(cls.splits))
+        if split is not None:
+            _checks.one_of(f"The split of {cls.__name__}", split, tuple(cls.splits))
         return split
 
+    def _published_length(self) -> int | None:
+        return self.splits[self.split_name]
+
     def _check_length(self, length: int) -> None:
-        published = self.splits[self.split_name]
+        published = None if self._is_hashed else self._published_length()
         if length == 0:
             raise CorruptFileError(
                 f"The files in {self.directory} hold no sample of the {self.split_name!r} split. "
@@ -170,8 +190,8 @@ class EventDataset(Pipe):
         return f"{type(self).__name__}({self.split_name!r})"
 
 
-def _loader_for(path: Path) -> Any:
-    return None if path.is_dir() else ZipArchiveLoader if path.suffix == ".zip" else TarArchiveLoader
+def _archive_kind(path: Path) -> str | None:
+    return None if path.is_dir() else "zip" if path.suffix == ".zip" else "tar" if path.name.endswith(_TAR) else None
 
 
 class _OnPair:

@@ -7,13 +7,11 @@ import numpy as np
 
 from tonicdp._storage import PathLike
 from tonicdp.datasets.base import EventDataset
-from tonicdp.io import decode_atis
+from tonicdp.datasets.shared import DIGITS, read_atis
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
 from tonicdp.transforms.functional.selection import select
 
 _MENDELEY = "https://data.mendeley.com/public-files/datasets/468j46mzdv/files/{}/file_downloaded"
-_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-DIGITS = {str(digit): f"{digit} - {word}" for digit, word in enumerate(_WORDS)}
 _MAX_RECORDING_BYTES = 2**24  # A real one has about 20 kB.
 
 
@@ -70,10 +68,6 @@ class NMNIST(EventDataset):
         if self.first_saccade_only:
             chain = chain.map(first_saccade, input_col=0)
         return chain.map(stabilized, input_col=0) if self.stabilize else chain
-
-
-def read_atis(data: bytes) -> np.ndarray:
-    return decode_atis(data, sort=True)
 
 
 def first_saccade(events: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The iterable head of a chain: pipes that list files and read none of their content."""
 
+import contextlib
 import os
 import struct
 import tarfile
@@ -15,6 +16,7 @@ from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.pipes.members import Member, Storage, is_junk
 from tonicdp.pipes.unpacking import explaining_damage, is_compressed_tar, tar_entries, unpack
 
+_MAX_NESTING = 2
 _ZIP_END = struct.Struct("<4s6xH10x")
 _ZIP_STORAGE = {zipfile.ZIP_STORED: Storage.ZIP_STORED, zipfile.ZIP_DEFLATED: Storage.ZIP_DEFLATED}
 
@@ -41,29 +43,39 @@ class FileOpener(_datapipes.FileOpener):
 
 
 class ZipArchiveLoader(Stage):
-    """From `(path, stream)` pairs to a `Member` for each file in each ZIP archive."""
+    """From `(path, stream)` pairs to a `Member` for each file in each ZIP archive.
 
-    def __init__(self, source: Iterable[tuple[str, Any]]) -> None:
+    With `nested`, an archive that holds ZIP archives is unpacked, once, and their members are listed too.
+    """
+
+    def __init__(self, source: Iterable[tuple[str, Any]], nested: bool = False) -> None:
         self.source = source
+        self.nested = nested
 
     def _items(self) -> Iterator[Member]:
         for path, stream in self.source:
-            try:
-                with zipfile.ZipFile(stream) as archive:
-                    entries = archive.infolist()
-                    _check_count(stream, len(entries), len(archive.comment))
-            except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
-                raise CorruptFileError(
-                    f"{path} is not a whole ZIP archive ({error}). It is cut short or damaged; "
-                    "replace it with a fresh copy."
-                ) from None
-            finally:
-                stream.close()
-            container = str(absolute(path))
-            # Of two entries with one name the later counts, as it does on extraction.
-            for name, entry in {entry.filename.replace("\\", "/"): entry for entry in entries}.items():
-                if not name.endswith("/") and not is_junk(name):
-                    yield _zip_member(container, name, entry)
+            yield from _zip_members(absolute(path), stream, _MAX_NESTING if self.nested else 0)
+
+
+def _zip_members(path: Path, stream: Any, levels: int) -> Iterator[Member]:
+    try:
+        with contextlib.closing(stream), zipfile.ZipFile(stream) as archive:
+            entries = archive.infolist()
+            _check_count(stream, len(entries), len(archive.comment))
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
+        raise CorruptFileError(
+            f"{path} is not a whole ZIP archive ({error}). It is cut short or damaged; replace it with a fresh copy."
+        ) from None
+    container = str(path)
+    # Of two entries with one name the later counts, as it does on extraction.
+    for name, entry in {entry.filename.replace("\\", "/"): entry for entry in entries}.items():
+        if name.endswith("/") or is_junk(name):
+            continue
+        if levels and name.endswith(".zip"):
+            inner = unpack(path) / name
+            yield from _zip_members(inner, inner.open("rb"), levels - 1)
+        else:
+            yield _zip_member(container, name, entry)
 
 
 def _check_count(stream: Any, listed: int, comment_bytes: int) -> None:
@@ -113,17 +125,24 @@ class TarArchiveLoader(Stage):
 
 
 class FolderLister(Stage):
-    """A `Member` for each file below `root`, or below `root/within`, named as it would be in an archive."""
+    """A `Member` for each file below `root`, named as it would be in an archive.
 
-    def __init__(self, root: PathLike, within: str = "") -> None:
+    `within` limits it to one file or folder in `root`, or to several.
+    """
+
+    def __init__(self, root: PathLike, within: str | Iterable[str] = "") -> None:
         self.root = str(absolute(root))
-        self.within = within
+        self.within = (within,) if isinstance(within, str) else tuple(within)
 
     def _items(self) -> Iterator[Member]:
-        start = Path(self.root, self.within)
-        if not start.is_dir():
-            raise MissingFileError(f"{start} is not a folder. Check the path.")
-        yield from self._walk(start, f"{self.within}/" if self.within else "", frozenset())
+        for name in self.within:
+            start = Path(self.root, name)
+            if name and start.is_file():
+                yield Member(self.root, name, start.stat().st_size)
+            elif start.is_dir():
+                yield from self._walk(start, f"{name}/" if name else "", frozenset())
+            else:
+                raise MissingFileError(f"{start} is not a folder. Check the path.")
 
     def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Member]:
         if (real := folder.resolve()) in above:  # A link back up the tree.

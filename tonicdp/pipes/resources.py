@@ -28,7 +28,8 @@ class Resource:
         sha256: Its published SHA-256.
         md5: Its published MD5, which is used only without a SHA-256.
         size: Its length in bytes, if that is published.
-        extracted: The file or folder that it unpacks to, which a dataset accepts in its place.
+        extracted: A glob for the files or folders that it unpacks to, which a dataset accepts in its place.
+            Of several, the first that matches counts.
         timeout: See `HttpReader`.
         retries: See `HttpReader`.
     """
@@ -40,25 +41,27 @@ class Resource:
         md5: str | None = None,
         *,
         size: int | None = None,
-        extracted: str | None = None,
+        extracted: str | Sequence[str] = (),
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
     ) -> None:
         name = PureWindowsPath(filename)
         if name.anchor or ".." in name.parts or not name.parts:
             raise ValueError(f"filename must lie inside the dataset's folder, not be {filename!r}.")
-        self.filename, self.sha256, self.md5, self.size, self.extracted = filename, sha256, md5, size, extracted
+        self.filename, self.sha256, self.md5, self.size = filename, sha256, md5, size
+        self.extracted = (extracted,) if isinstance(extracted, str) else tuple(extracted)
         self.checksum = Checksum.best_of(sha256, md5)
         self.timeout, self.retries = timeout, retries
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.filename!r})"
 
-    def is_extracted(self, directory: PathLike) -> bool:
-        if self.extracted is None:
-            return False
-        path = absolute(directory) / self.extracted
-        return any(path.iterdir()) if path.is_dir() else _has_content(path)
+    def extracted_in(self, directory: PathLike) -> list[Path]:
+        """What the file was extracted to, if anything."""
+        for pattern in self.extracted:
+            if paths := sorted(filter(_holds_anything, absolute(directory).glob(pattern))):
+                return paths
+        return []
 
     def is_present(self, directory: PathLike) -> bool:
         """An empty file does not count: it is what Tonic leaves when a host turns it away."""
@@ -164,6 +167,10 @@ class Resource:
         if right and thorough and suffix in (".gz", ".tgz"):
             right = _inflates_to_its_end(path)
         return None if right else f"is not a whole {suffix} file"
+
+
+def _holds_anything(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else _has_content(path)
 
 
 def _has_content(path: Path) -> bool:

@@ -1,0 +1,22 @@
+"""What several datasets' declarations have in common."""
+
+import numpy as np
+
+from tonicdp.events import admit
+from tonicdp.io import decode_atis
+
+_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+DIGITS = {str(digit): f"{digit} - {word}" for digit, word in enumerate(_WORDS)}
+
+
+def figshare(file_id: int) -> list[str]:
+    """The API's address comes first, as the others may answer a program with an empty page."""
+    return [f"https://api.figshare.com/v2/file/download/{file_id}", f"https://ndownloader.figshare.com/files/{file_id}"]
+
+
+def in_order(events: np.ndarray) -> np.ndarray:
+    return admit(events)[0]
+
+
+def read_atis(data: bytes) -> np.ndarray:
+    return decode_atis(data, sort=True)
