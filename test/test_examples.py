@@ -43,3 +43,8 @@ def test_a_killed_ddp_job_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     assert re.search(r"Resuming epoch [0-3] after step [1-9]", torchrun.run(2, *job("broken.pt")))
     first, second = (torch.load(tmp_path / name, weights_only=True)["network"] for name in ("unbroken.pt", "broken.pt"))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_a_mix_from_caches_resumes(example):
+    output = example("mix_and_resume.py")
+    assert "[0, 0, 0, 0, 0, 0, 1, 1]" in output and "17 of the 17 remaining" in output

@@ -101,3 +101,9 @@ def test_a_pipeline_of_nodes_resumes_anywhere(steps, limit):
     while len(seen) < len(wanted):
         seen += values(second)
     assert seen == wanted
+
+
+def test_a_short_batch_is_not_padded_with_targets_of_zeros():
+    sources = (nodes.IterableWrapper([(torch.ones(size, 3), torch.ones(size, 10))]) for size in (2, 4))
+    with pytest.raises(ValueError, match="one batch size"):
+        list(nodes.Loader(Stack(*sources)))

@@ -1,13 +1,19 @@
 """Randomness as a pure function of a key, and the generator of the sample being loaded."""
 
+import contextlib
+import dataclasses
 import hashlib
+import random
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 
 Key = tuple[int | str, ...]
+
+_numpy: Any = np.random  # Its type stubs lack the functions that swap the global generator.
 
 
 class _KeySeed(np.random.bit_generator.ISeedSequence):
@@ -38,6 +44,7 @@ def permutation(length: int, *key: int | str) -> np.ndarray:
 
 class _Current(threading.local):
     source: Key | np.random.Generator | None = None
+    was_asked = False
 
 
 _current = _Current()
@@ -56,6 +63,43 @@ class drawing_from:
 
     def __exit__(self, *exception: object) -> None:
         _current.source = self._outer
+
+
+@dataclasses.dataclass
+class Draws:
+    """Whether code asked for `rng()`, and whether it moved the global generator of Python, NumPy or torch."""
+
+    own: bool = False
+    globally: bool = False
+
+
+@contextlib.contextmanager
+def watched(*key: int | str, globals_too: bool) -> Iterator[Draws]:
+    """As `drawing_from`, and says afterwards what was drawn. The global generators are seeded, then put back."""
+    draws, outer, _current.was_asked = Draws(), _current.was_asked, False
+    with drawing_from(*key), _seeded_globals(key, draws) if globals_too else contextlib.nullcontext():
+        yield draws
+    draws.own, _current.was_asked = _current.was_asked, outer
+
+
+@contextlib.contextmanager
+def _seeded_globals(key: Key, draws: Draws) -> Iterator[None]:
+    def states() -> tuple[Any, ...]:
+        return random.getstate(), repr(_numpy.get_bit_generator().state), torch.get_rng_state().numpy().tobytes()
+
+    python_state, numpy_generator = random.getstate(), _numpy.get_bit_generator()
+    with torch.random.fork_rng(devices=[]):
+        seed = random_words(1, "globals", *key).item()
+        random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        _numpy.set_bit_generator(np.random.PCG64(seed))
+        try:
+            before = states()
+            yield
+            draws.globally = states() != before
+        finally:
+            random.setstate(python_state)
+            _numpy.set_bit_generator(numpy_generator)
 
 
 def next_each(items: Iterator[Any], keys: Iterable[Key]) -> list[Any]:
@@ -78,9 +122,19 @@ def rng() -> np.random.Generator:
     >>> np.random.seed(0); first == rng().random()
     True
     """
+    _current.was_asked = True
+    return _generator_in_force()
+
+
+def fresh_key() -> int:
+    """A draw for `drawing_from`. It makes nothing random until that generator is asked for."""
+    return int(_generator_in_force().integers(2**62))
+
+
+def _generator_in_force() -> np.random.Generator:
     source = _current.source
     if source is None:
-        return np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
+        return np.random.Generator(_numpy.get_bit_generator())
     if isinstance(source, tuple):
         source = _current.source = generator(*source)
     return source

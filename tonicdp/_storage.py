@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -15,6 +15,13 @@ PathLike = str | os.PathLike[str]
 def absolute(path: PathLike) -> Path:
     """`path` with `~` expanded, safe against a later change of directory."""
     return Path(path).expanduser().absolute()
+
+
+def file_states(paths: Iterable[PathLike]) -> list[int]:
+    """Numbers that differ once a file was written, even if its size and modification time were put back."""
+    return [
+        number for status in map(os.stat, paths) for number in (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    ]
 
 
 def user_cache(kind: str, original: Path) -> Path:

@@ -26,6 +26,7 @@ EVENTS = random_events(0, 60, (240, 180, 2), 3_000_000)
         ("# My camera\n# columns: x y p t\n", "{x} {y} {p} {t}\n"),
         ("# x and y in pixels, t in us, p is 0/1\n", "{t} {x} {y} {p}\n"),
         ('"time (ns)","x [px]","y [px]","pol"\n', '"{t}000","{x}","{y}","{p}"\n'),
+        ("file,t,x,y,p\n----\n", "/data/C#,{t},{x},{y},{p}\n"),
         ("Time [µs] x y p\n", "{t} {x} {y} {p}\n"),
         (",t,note,x@240,y@180,on\n", '0,{t},"a, b",{x},{y},{on}\n'),
         ("\tts_us\tx\ty\tp\n", "7\t{t}\t{x}\t{y}\t{p}\n"),
@@ -61,7 +62,7 @@ def test_units_of_time(times, unit, microseconds):
 
 def test_named_orders_and_one_dimensional_sensors():
     assert_same(decode_text(formats.text(EVENTS, "{x},{y},{p},{t}\n", "a,b,c,d\n"), columns="xypt"), EVENTS)
-    assert_same(decode_text(b"t,x,p\n5,600,1\n"), make([5], 600, None))
+    assert_same(decode_text(b"t,x,p\n5,600,True\n"), make([5], 600, None))
 
 
 @pytest.mark.parametrize(
@@ -74,6 +75,11 @@ def test_named_orders_and_one_dimensional_sensors():
         (b"1 2.5 3 1\n", "whole numbers"),
         (b"t,x,y,p\n#DIV/0!,2,3,1\n", "Line 2"),
         (b"1,2,3,1\n#N/A,2,3,1\n", "Line 2"),
+        (b"t,x,y,p\n10,NA,NA,1\n20,4,5,1\n", "Line 2"),
+        (b"t,x,y,p\nms,px,px,-\n1.5,3,4,1\n", "Line 2"),
+        (b"t,x,y,p\n10,3", "cut short"),
+        ("t (µs),x,y,p\n10.5,3,4,1\n".encode("cp1252"), "unit of time is unknown"),
+        (b"time (min),x,y,p\n1,3,4,1\n", "unit of time is unknown"),
         (b"1e30 2 3 1\n", "Line 1"),
         (b"1 2 3 1\nnan 2 3 1\n", "Line 2"),
         (b"col,row,when,sign\n1,2,3,1\n", "'col,row,when,sign' is neither"),
@@ -99,7 +105,7 @@ def test_arrays_as_people_save_them():
     assert_same(decode_npy(formats.npy(formats.table(EVENTS, "xypt")), columns="xypt"), EVENTS)
     assert_same(decode_npz(formats.saved(np.savez, events=seconds, notes=np.array([{}]))), EVENTS)
     fields = {"x": EVENTS["x"], "y": EVENTS["y"], "ts": EVENTS["t"], "p": 2 * EVENTS["p"] - 1, "camera": "DVS"}
-    for variables in {"TD": fields}, fields, {"recording": seconds}:
+    for variables in {"TD": fields, "Obj": {"x": 1, "y": 1, "ts": 1}}, fields, {"recording": seconds}:
         assert_same(decode_mat(formats.saved(scipy.io.savemat, variables)), EVENTS)
 
 
@@ -116,6 +122,8 @@ def test_arrays_as_people_save_them():
         ),
         (decode_npz, formats.saved(np.savez, a=[1], b=[2]), r"\['a', 'b'\]"),
         (decode_npz, formats.saved(np.savez, t=[1], x=[2, 3], y=[1], p=[1]), "differ in length"),
+        (decode_npz, formats.saved(np.savez, t=[1], x=[2], row=[1], p=[1]), "is y"),
+        (decode_mat, formats.saved(scipy.io.savemat, dict.fromkeys("ab", dict.fromkeys("txyp", 1))), "each hold"),
         (decode_mat, b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", "-v7"),
         (decode_mat, formats.mat(EVENTS)[:-9], "ends inside"),
     ],

@@ -5,6 +5,7 @@ from torchdata import nodes
 
 from fixtures.functions import Numbers
 from tonicdp import collate, stacked_batch_loader
+from tonicdp.loading.order import Shard
 from tonicdp.nodes import Stack
 from tonicdp.transforms import DropEvent, ToFrame
 
@@ -69,3 +70,14 @@ def test_bad_arguments_are_refused(options, message):
 def test_there_is_no_member_past_the_last():
     with pytest.raises(IndexError, match="0 to 1"):
         stacked_batch_loader(range(10), 2, 4).out_of_bag(2)
+
+
+def test_members_stay_the_same_after_the_ranks_end_and_are_not_told_too_soon(monkeypatch):
+    late, early = (stacked_batch_loader(range(20), 2, 5, subset_size=10) for _ in range(2))
+    early.out_of_bag(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Shard, "of_process", lambda: Shard(0, 2))
+        seen = {index for batch in late for index in batch[0].tolist()}
+        with pytest.raises(ValueError, match="Pass a seed"):
+            list(early)
+    assert seen and not seen & set(late.out_of_bag(0).tolist())

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tonicdp.cli import datasets
+from tonicdp.cli import caches, datasets
 from tonicdp.cli.demo import demo
 from tonicdp.errors import TonicDPError
 
@@ -17,6 +17,7 @@ app.command()(datasets.info)
 app.command()(datasets.prepare)
 app.command()(datasets.verify)
 app.command()(datasets.check_links)
+app.add_typer(caches.app, name="cache")
 
 
 @app.callback()

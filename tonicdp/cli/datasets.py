@@ -7,6 +7,7 @@ import typer
 from tqdm import tqdm
 
 from tonicdp.datasets import EventDataset, names
+from tonicdp.datasets.local import LocalCopy
 from tonicdp.datasets.registry import find
 from tonicdp.errors import DownloadError, TonicDPError
 from tonicdp.pipes import ManualResource, Resource
@@ -14,6 +15,7 @@ from tonicdp.pipes import ManualResource, Resource
 Name = Annotated[str, typer.Argument(help="A dataset, as `tonicdp list` shows it.")]
 Root = Annotated[Path, typer.Option(help="The files are in ROOT/NAME.")]
 Split = Annotated[str | None, typer.Option(help="One split, in place of all.")]
+Local = Annotated[Path | None, typer.Option(help="Also copy the files to this root, such as a node's scratch disk.")]
 Verify = Annotated[bool, typer.Option(help="Check that the files are the published ones.")]
 
 
@@ -36,11 +38,16 @@ def info(name: Name) -> None:
     print(f"Licence:  {dataset.licence}\nCitation: {dataset.citation}")
 
 
-def prepare(name: Name, root: Root = Path("data"), split: Split = None, verify: Verify = True) -> None:
+def prepare(
+    name: Name, root: Root = Path("data"), split: Split = None, verify: Verify = True, local: Local = None
+) -> None:
     """Download, check and if need be unpack a dataset, so that jobs can start without a network."""
     dataset = find(name)
-    for chosen in [split] if split else dataset._splits_in(dataset.directory_in(root)):
-        samples = dataset(root, chosen, verify=verify)
+    splits = [split] if split else dataset._splits_in(dataset.directory_in(root))
+    if local is not None:
+        LocalCopy(dataset, root, local, splits, {"verify": verify}).make()
+    for chosen in splits:
+        samples = dataset(local or root, chosen, verify=verify)
         print(f"{dataset.__name__} {chosen}: {len(samples):,} samples in {samples.directory}")
 
 

@@ -1,5 +1,6 @@
 """What every dataset does: choose a split, find its files, and apply the user's transforms."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileOpener, FolderLister, Pipe, TarArchiveLoader, ZipArchiveLoader
 from tonicdp.pipes.pipe import function_text
 from tonicdp.pipes.resources import Resource
-from tonicdp.transforms import Transform
+from tonicdp.transforms import Compose, Transform
 from tonicdp.transforms.functional.deferred import Defer
 
 _TAR = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -76,6 +77,7 @@ class EventDataset(Pipe):
 
         chain = self.build()
         self._check_length(len(chain))
+        self._transforms: list[Any] = [step for step in (transform, transforms) if step is not None]
         if transform is not None:
             chain = chain.map(transform, input_col=None if isinstance(transform, Transform) else 0)
         if target_transform is not None:
@@ -136,6 +138,11 @@ class EventDataset(Pipe):
         return ZipArchiveLoader(opener, nested=True) if kind == "zip" else TarArchiveLoader(opener)
 
     @classmethod
+    def _variant_in(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the constructor's arguments that choose among files."""
+        return {name: arguments[name] for name in inspect.signature(cls.resources_for).parameters if name in arguments}
+
+    @classmethod
     def _splits_in(cls, directory: Path) -> list[str]:
         """The splits that count when none is named."""
         return list(cls.splits)
@@ -185,6 +192,9 @@ class EventDataset(Pipe):
 
     def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
         return self.source._samples(indices, defer)
+
+    def _sensor(self) -> SensorSize | None:
+        return Compose(self._transforms)._sensor_after(self.sensor_size)
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({self.split_name!r})"

@@ -1,5 +1,6 @@
 """A user's own recordings as a dataset."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError, MissingFileError, TruncatedFileError, naming
 from tonicdp.events import admit
 from tonicdp.io import decode_events
-from tonicdp.io.formats import SUFFIXES, check_options, warn_of_cut
+from tonicdp.io.formats import SUFFIXES, TABLES, check_options, format_of, warn_of_cut
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Pipe, ZipArchiveLoader
 
-_RECORDING = rf"(?i:(?!(?:readme|licen[cs]e|notes?|labels?)\.)[^/]+\.(?:{'|'.join(SUFFIXES)}))"
+_NOT_NOTES = r"(?!(?:readme|licen[cs]e|notes?|labels?)(?:\.\w+)?$)"
 
 
 class EventFolder(Pipe):
@@ -25,26 +26,37 @@ class EventFolder(Pipe):
     Args:
         sensor_size: If it is given, an event off the sensor is an error that names its file.
         allow_truncated: Take the whole events of a recording that ends in mid-record, with a warning.
-        options: `format`, `time_unit` and `columns`, as for `io.read_events`.
+        format: The format of every file, whatever its suffix. See `io.read_events`.
+        time_unit: For the files that are text or arrays.
+        columns: The same.
     """
 
     def __init__(
-        self, path: PathLike, sensor_size: SensorSize | None = None, *, allow_truncated: bool = False, **options: Any
+        self,
+        path: PathLike,
+        sensor_size: SensorSize | None = None,
+        *,
+        allow_truncated: bool = False,
+        format: str | None = None,
+        time_unit: str | None = None,
+        columns: str | None = None,
     ) -> None:
         self.path = absolute(path)
         self.sensor_size = None if sensor_size is None else _checks.sensor_size(sensor_size)
-        self.allow_truncated, self.options = allow_truncated, options
-        check_options(**options)
-        if not self.path.exists():
-            raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. Check the path.")
+        self.allow_truncated, self.format, self.time_unit, self.columns = allow_truncated, format, time_unit, columns
+        suffix = "" if check_options(format, time_unit, columns) else rf"\.(?:{'|'.join(SUFFIXES)})"
+        if not (self.path.is_dir() or (self.path.is_file() and self.path.suffix.lower() == ".zip")):
+            raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. Check the path, or extract it.")
         listing = FolderLister(self.path) if self.path.is_dir() else ZipArchiveLoader(FileOpener(self.path))
-        index = Index(listing, rf"[^/]+/{_RECORDING}")
+        index = Index(listing, rf"[^/]+/(?i:{_NOT_NOTES}[^/]+{suffix})")
         if len(index) == 0:
             raise CorruptFileError(
                 f"{self.path} holds no recording. File them as <class>/<recording>, with a suffix such as "
                 f"{', '.join(SUFFIXES)}."
             )
         self._check_depth([member.name for member, _ in index])
+        if unread := sorted(set(Index(listing).classes) - {*index.classes, *index[0][0].name.split("/")}):
+            warnings.warn(f"{self.path}: the folders {unread} hold no recording, and are no classes.", stacklevel=2)
         self.source = FileReader(index)
 
     def _check_depth(self, names: list[str]) -> None:
@@ -61,7 +73,9 @@ class EventFolder(Pipe):
         data, label = self.source[index]
         with naming(name := self.sample_name(index)):
             try:
-                events = decode_events(data, name, **self.options)
+                format = format_of(data, name, self.format, None, None)
+                options: Any = {"time_unit": self.time_unit, "columns": self.columns} if format in TABLES else {}
+                events = decode_events(data, format=format, **options)
             except TruncatedFileError as error:
                 if not self.allow_truncated:
                     raise TruncatedFileError(f"{error} Or pass allow_truncated=True.") from None

@@ -1,5 +1,6 @@
 """Poker-DVS."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,11 @@ class POKERDVS(EventDataset):
             return FileReader(index).map(read_symbol, input_col=0)
         index = Index(self.members(), r"[^/]*(?P<label>cl|he|di|sp)/[^/]+\.npy", _SUITS)
         return FileReader(index).map(read_pip, input_col=0)
+
+    @property
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        """For the split `all`, whether each symbol is `inverted`."""
+        return {name: column == "i" for name, column in super().metadata.items()}
 
     @classmethod
     def _splits_in(cls, directory: Path) -> list[str]:

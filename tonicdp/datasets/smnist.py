@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp import _checks
-from tonicdp._storage import PathLike
+from tonicdp._storage import PathLike, file_states
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import DIGITS
 from tonicdp.errors import CorruptFileError
@@ -101,6 +101,9 @@ class IdxReader(Pipe):
 
     def __getstate__(self) -> Any:
         return {name: value for name, value in super().__getstate__().items() if name != "_images"}
+
+    def _content_facts(self) -> list[int]:
+        return file_states(self.paths)
 
     def __len__(self) -> int:
         return len(self._labels)

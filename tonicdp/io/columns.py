@@ -30,6 +30,8 @@ _UNITS = {
     "us": r"[uµμ]s|usecs?|micro\w*",
     "ns": r"ns|nsecs?|nano\w*",
 }
+_UNKNOWN = "unknown in "
+_NO_UNITS = {"int", "int64", "uint64", "float", "float64", "double"}
 _EVENTS_TO_TELL = 1_000
 
 
@@ -55,7 +57,9 @@ def field_named(name: str) -> tuple[str | None, str | None]:
             unit = next((unit for unit in _UNITS for word in rest if re.fullmatch(_UNITS[unit], word)), None)
             # "x (px)" and "time_us" are the field, but "x_rectified" is another column.
             if not rest or re.search(r"[(\[@]", name) or (field == "t" and unit) or rest[0] in ("px", "pixels"):
-                return field, unit if field == "t" else None
+                if field == "t" and (unit or not set(rest) <= _NO_UNITS):
+                    return field, (None if "\ufffd" in name else unit) or f"{_UNKNOWN}{name!r}"
+                return field, None
     return None, None
 
 
@@ -71,12 +75,26 @@ def fields_among(names: Sequence[str]) -> tuple[dict[str, int], str | None]:
     return {field: fields.index(field) for field in "txyp" if field in fields}, named[fields.index("t")][1]
 
 
+def unit_of(given: str | None, stated: str | None) -> str | None:
+    if given is None and stated is not None and stated.startswith(_UNKNOWN):
+        raise CorruptFileError(f"The unit of time is {stated}. Pass time_unit='s', 'ms', 'us' or 'ns'.")
+    return given or stated
+
+
+def check_nothing_is_missed(names: Sequence[str], positions: Mapping[str, int]) -> None:
+    if positions and "y" not in positions and len(names) > len(positions):
+        raise CorruptFileError(f"None of the columns {list(names)} is y. Rename it, or keep only t, x and p.")
+
+
 def from_named(arrays: Mapping[str, np.ndarray], time_unit: str | None, columns: str | None) -> np.ndarray:
     """Events from a file's variables: one for each field, or one that holds them all."""
     names = list(arrays)
     positions, stated_unit = fields_among(names)
     if positions:
-        return from_columns({field: arrays[names[at]] for field, at in positions.items()}, time_unit or stated_unit)
+        check_nothing_is_missed(names, positions)
+        return from_columns(
+            {field: arrays[names[at]] for field, at in positions.items()}, unit_of(time_unit, stated_unit)
+        )
     for name in names:
         if name.lower() in ("events", "data") or len(names) == 1:
             return from_array(arrays[name], time_unit, columns)
@@ -96,20 +114,21 @@ def from_array(array: np.ndarray, time_unit: str | None, columns: str | None) ->
             "Save it so, or as a structured array."
         )
     if columns is None:
-        check_time_comes_first(array[:_EVENTS_TO_TELL])
+        check_time_comes_first(*array.T[:3])
     return from_columns(dict(zip(order, array.T, strict=True)), time_unit)
 
 
-def check_time_comes_first(table: np.ndarray) -> None:
+def check_time_comes_first(*columns: np.ndarray) -> None:
     """Refuse a table without names whose x or y rises as a time does, while its t goes up and down."""
-    if len(table) >= 20 and table.dtype.kind in "iuf":
-        falls = (table[1:, :3] < table[:-1, :3]).mean(axis=0)
-        for column in 1, 2:
-            if falls[0] > 0.2 and falls[column] == 0 and len(np.unique(table[:, column])) > len(table) / 20 + 5:
-                raise CorruptFileError(
-                    f"Columns without names are read as t x y p, but here column {column + 1} looks like the time. "
-                    "Name the columns, or pass their order, as in columns='xytp'."
-                )
+    t, x, y = (column[:: max(len(column) // _EVENTS_TO_TELL, 1)] for column in columns)
+    if len(t) < 20 or t.dtype.kind not in "iuf" or (t[1:] < t[:-1]).mean() <= 0.2:
+        return
+    for number, column in (2, x), (3, y):
+        if (column[1:] >= column[:-1]).all() and len(np.unique(column)) > len(column) / 20 + 5:
+            raise CorruptFileError(
+                f"Columns without names are read as t x y p, but here column {number} looks like the time. "
+                "Name the columns, or pass their order, as in columns='xytp'."
+            )
 
 
 def from_columns(columns: Mapping[str, np.ndarray], time_unit: str | None) -> np.ndarray:

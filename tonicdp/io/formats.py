@@ -24,7 +24,7 @@ from tonicdp.io.raw import ENCODINGS, decode_raw
 from tonicdp.io.records import Bytes
 from tonicdp.io.text import decode_text
 
-_TABLES: dict[str, Callable[..., np.ndarray]] = {
+TABLES: dict[str, Callable[..., np.ndarray]] = {
     "mat": decode_mat,
     "npy": decode_npy,
     "npz": decode_npz,
@@ -43,7 +43,7 @@ _STREAMS: dict[str, Callable[[Bytes], np.ndarray]] = {
     "aedat3": decode_aedat3,
     "aedat4": decode_aedat4,
 }
-_NAMES = ", ".join([*_STREAMS, *_TABLES])
+_NAMES = ", ".join([*_STREAMS, *TABLES])
 SUFFIXES = {
     **dict.fromkeys(["bin", "bs2"], "atis"),
     **dict.fromkeys(["txt", "csv", "tsv"], "text"),
@@ -90,15 +90,15 @@ def decode_events(
 ) -> np.ndarray:
     """As `read_events`, for the bytes of a file called `name`. One that is cut short is a `TruncatedFileError`."""
     format = format_of(data, name, format, time_unit, columns)
-    if format in _TABLES:
-        return _TABLES[format](data, time_unit=time_unit, columns=columns)
+    if format in TABLES:
+        return TABLES[format](data, time_unit=time_unit, columns=columns)
     return _STREAMS[format](data)
 
 
 def format_of(data: Bytes, name: str, format: str | None, time_unit: str | None, columns: str | None) -> str:
     """The format that was asked for, or else the one found, checked against the other arguments."""
     format = check_options(format, time_unit, columns) or _found(data, name)
-    if format not in _TABLES and (time_unit not in (None, "us") or columns):
+    if format not in TABLES and (time_unit not in (None, "us") or columns):
         raise ValueError(f"time_unit and columns are for text and arrays. The format {format!r} fixes both.")
     return format
 
@@ -110,7 +110,7 @@ def check_options(format: str | None = None, time_unit: str | None = None, colum
     if format in (None, "aedat"):
         return None
     name = re.sub(r"\.0$|(?<=3)\.1$|[. ]", "", str(format).lower())
-    if (name := SUFFIXES.get(name, name)) not in _TABLES | _STREAMS:
+    if (name := SUFFIXES.get(name, name)) not in TABLES | _STREAMS:
         raise ValueError(f"format must be one of {_NAMES}, not {format!r}.")
     return name
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tonicdp._extras import optional
+from tonicdp._storage import file_states
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
 
 _FIRST_PLUGIN_FILTER = 32_001  # h5py brings those below, LZF included.
@@ -20,6 +21,9 @@ class Hdf5File:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Hdf5File, (self.path,)
+
+    def _content_facts(self) -> list[int]:
+        return file_states([self.path])
 
     def __contains__(self, name: str) -> bool:
         with self.reading():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tonicdp.errors import CorruptFileError, TonicDPError
-from tonicdp.io.columns import from_columns, from_named
+from tonicdp.io.columns import fields_among, from_columns, from_named
 from tonicdp.io.records import Bytes, check_expansion, not_a
 
 _HEADER_BYTES = 128
@@ -23,14 +23,23 @@ def decode_mat(data: Bytes, *, time_unit: str | None = None, columns: str | None
     if (order := _VERSION_5.get(bytes(data[_HEADER_BYTES - 4 : _HEADER_BYTES]))) is None:
         raise CorruptFileError("This is not a MAT file of version 5 to 7. In MATLAB, save it again with '-v7'.")
     try:
-        variables = dict(_variables(memoryview(data)[_HEADER_BYTES:], order))
+        groups: dict[str, dict[str, np.ndarray]] = {"": {}}
+        for struct_name, name, array in _variables(memoryview(data)[_HEADER_BYTES:], order):
+            groups.setdefault(struct_name, {})[name] = array
     except TonicDPError:
         raise
     except (ValueError, LookupError, struct.error, zlib.error) as error:
         raise not_a("MAT", error) from None
-    if "spiketrain" in variables:
-        return _from_spiketrain(variables["spiketrain"])
-    return from_named(variables, time_unit, columns)
+    if "spiketrain" in groups[""]:
+        return _from_spiketrain(groups[""]["spiketrain"])
+    complete = [name for name, arrays in groups.items() if fields_among(list(arrays))[0]]
+    if len(complete) > 1:
+        raise CorruptFileError(f"The structs {complete} each hold events. Save each in a file of its own.")
+    if not complete and not groups[""]:
+        raise CorruptFileError(
+            "The file holds no numeric variable, and no single struct with the fields t, x, y and p."
+        )
+    return from_named(groups[complete[0] if complete else ""], time_unit, columns)
 
 
 def _from_spiketrain(table: np.ndarray) -> np.ndarray:
@@ -45,7 +54,8 @@ def _from_spiketrain(table: np.ndarray) -> np.ndarray:
     return from_columns({"x": taxel % 10, "y": taxel // 10, "t": t, "p": table[column, taxel]}, "us")
 
 
-def _variables(data: memoryview, order: str) -> Iterator[tuple[str, np.ndarray]]:
+def _variables(data: memoryview, order: str) -> Iterator[tuple[str, str, np.ndarray]]:
+    """For each array: the struct that it is in, if any; its name; and its values."""
     expanded = 0
     for kind, content in _elements(data, order):
         if kind == _COMPRESSED:
@@ -59,7 +69,9 @@ def _variables(data: memoryview, order: str) -> Iterator[tuple[str, np.ndarray]]
             yield from _arrays(content, order)
 
 
-def _arrays(matrix: memoryview, order: str, field: str | None = None) -> Iterator[tuple[str, np.ndarray]]:
+def _arrays(
+    matrix: memoryview, order: str, parent: str = "", field: str | None = None
+) -> Iterator[tuple[str, str, np.ndarray]]:
     """A numeric variable, or the numeric fields of a single struct. Anything else is passed over."""
     parts = list(_elements(matrix, order))
     if not parts:
@@ -68,11 +80,11 @@ def _arrays(matrix: memoryview, order: str, field: str | None = None) -> Iterato
     if flags & 0xFF in _NUMERIC_CLASSES and not flags & _COMPLEX_FLAG:
         shape, (kind, numbers) = np.frombuffer(parts[1][1], f"{order}u4").tolist(), parts[3]
         array = np.frombuffer(numbers, order + _STORED_AS[kind]).reshape(shape, order="F")
-        yield field or _text(parts[2][1]), array
+        yield parent, field or _text(parts[2][1]), array
     elif flags & 0xFF == _STRUCT_CLASS and field is None and (np.frombuffer(parts[1][1], f"{order}u4") == 1).all():
         (step,), names = struct.unpack(f"{order}I", parts[3][1]), parts[4][1]
         for number, (_, content) in enumerate(parts[5:]):
-            yield from _arrays(content, order, _text(names[number * step :][:step]))
+            yield from _arrays(content, order, _text(parts[2][1]), _text(names[number * step :][:step]))
 
 
 def _elements(data: memoryview, order: str) -> Iterator[tuple[int, memoryview]]:

@@ -37,7 +37,7 @@ class TextStream:
     def __init__(self, data: Bytes, time_unit: str | None, columns: str | None) -> None:
         self.layout = read_layout(data, columns)
         self.start, self.sensor_size = self.layout.start, self.layout.sensor_size
-        self.time_unit = time_unit or self.layout.time_unit
+        self.time_unit = table.unit_of(time_unit, self.layout.time_unit)
         self._fields = np.full(self.layout.n_columns, -1)
         for field, position in self.layout.positions.items():
             self._fields[position] = "txyp".index(field)
@@ -54,7 +54,7 @@ class TextStream:
             self.time_unit = "s"
         events = events[:count]
         if self.layout.assumed and start == self.start:
-            table.check_time_comes_first(np.stack([events[field][:1000] for field in "txy"], axis=1))
+            table.check_time_comes_first(events["t"], events["x"], events["y"])
         if "y" not in self.layout.positions:
             events = table.without_rows(events)
         if fault != _FINE:
@@ -193,7 +193,7 @@ def _parse(
         byte = _byte(text, first)
         if byte == _HASH and _is_spreadsheet_error(text, first + 1):
             return count, _NOT_A_NUMBER, line
-        if not (_ends_values(byte) or byte == _PERCENT or byte == _SLASH):
+        if not (_ends_values(byte) or byte == _PERCENT or (byte == _SLASH and _byte(text, first + 1) == _SLASH)):
             t = x = y = p = 0
             t_fraction, others_whole = 0.0, True
             for column in range(len(fields)):

@@ -222,9 +222,13 @@ def _write(item: Any, out: np.ndarray) -> None:
 
 def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: torch.dtype) -> torch.Tensor:
     """The slower way, for what NumPy cannot hold: bfloat16, sparse tensors, other devices."""
+    tensors = [item if isinstance(item, torch.Tensor) else torch.tensor(drawn(item)) for item in items]
+    if not tensors[0].is_sparse:
+        if len({tensor.dtype for tensor in tensors}) > 1:
+            tensors = [tensor.to(dtype) for tensor in tensors]
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=batch_axis == 0).to(dtype)
     padded = []
-    for item in items:
-        tensor = item if isinstance(item, torch.Tensor) else torch.tensor(drawn(item))
+    for tensor in tensors:
         zeros = torch.zeros(
             (longest - len(tensor), *tensor.shape[1:]), dtype=tensor.dtype, layout=tensor.layout, device=tensor.device
         )

@@ -59,6 +59,13 @@ class StackedLoader(Loader):
     """What `stacked_batch_loader` returns: a `Loader` that also knows its members."""
 
     _order: _StackedOrder
+    _told_drawn_members = False
+
+    @property
+    def seed(self) -> int:
+        if self._told_drawn_members and self._given_seed is None and self._shard.world_size > 1:
+            raise ValueError("The members were asked for before the ranks started, which changes them. Pass a seed.")
+        return super().seed
 
     @property
     def ncopies(self) -> int:
@@ -66,7 +73,9 @@ class StackedLoader(Loader):
 
     def member_indices(self, member: int) -> np.ndarray:
         """The samples that a member trains on, ascending. A bootstrap draw has repeats."""
-        return self._order.of_member(member).draw(self.seed)
+        indices = self._order.of_member(member).draw(self.seed)
+        self._told_drawn_members = True
+        return indices
 
     def out_of_bag(self, member: int) -> np.ndarray:
         """The samples that a member never sees, ascending."""

@@ -11,6 +11,7 @@ import torch
 from torchdata.nodes import BaseNode
 
 from tonicdp import _checks
+from tonicdp._prefetch import in_threads
 from tonicdp._random import drawing_from, next_each, random_words
 from tonicdp.errors import in_sample
 from tonicdp.loading.checkpoint import Progress, read_state, write_state
@@ -18,7 +19,7 @@ from tonicdp.loading.collation import Collator, to_device
 from tonicdp.loading.memory import Pool
 from tonicdp.loading.order import BatchSamplerOrder, Job, Order, SamplerOrder, Shard
 from tonicdp.loading.stacking import in_parts, stack
-from tonicdp.loading.workers import in_processes, in_threads
+from tonicdp.loading.workers import in_processes
 from tonicdp.pipes.pipe import name_of, samples_of
 from tonicdp.transforms.functional.deferred import Defer
 
@@ -108,10 +109,10 @@ class Loader:
 
     @property
     def seed(self) -> int:
-        if self._given_seed is not None:
-            return self._given_seed
-        # Agreeing on a drawn seed would take a collective, which hangs if one rank loads alone.
-        return self._drawn_seed if self._shard.world_size == 1 else 0
+        if self._given_seed is None and self._shard.world_size > 1:
+            # Agreeing on a drawn seed would take a collective, which hangs if one rank loads alone.
+            self._given_seed = 0
+        return self._drawn_seed if self._given_seed is None else self._given_seed
 
     @property
     def epoch(self) -> int:
@@ -162,9 +163,7 @@ class Loader:
         progress = self._under_way = copy.copy(self._upcoming)
         self._upcoming = Progress(progress.epoch + 1)
         jobs = self._order.jobs(self.seed, self._shard, progress.epoch, progress.step)
-        if self.num_workers == 0:
-            batches: Any = (self._work(job) for job in jobs)
-        elif self.method == "thread":
+        if self.num_workers == 0 or self.method == "thread":
             batches = in_threads(self._work, jobs, self.num_workers)
         else:
             seed = random_words(1, "workers", self.seed, progress.epoch, self._shard.rank).item()

@@ -11,6 +11,7 @@ import torch
 
 from tonicdp._random import permutation, random_words
 from tonicdp.errors import LimitError
+from tonicdp.loading.mixing import MixingSampler
 
 _MOST_ITEMS_WITHOUT_LENGTH = 2_000_000
 
@@ -99,7 +100,8 @@ class SamplerOrder(Order):
 
     def settings(self) -> dict[str, Any]:
         size = len(self.sampler) if hasattr(self.sampler, "__len__") else None
-        return super().settings() | {"sampler": type(self.sampler).__name__, "sampler_length": size}
+        own = self.sampler._settings() if isinstance(self.sampler, MixingSampler) else {}
+        return super().settings() | {"sampler": type(self.sampler).__name__, "sampler_length": size} | own
 
     def _size(self) -> int:
         return len(self.sampler)

@@ -67,7 +67,8 @@ def _padded(tensors: list[torch.Tensor], path: str) -> torch.Tensor:
     # Time is the first axis of a sample, and the first or second of a batch. Labels have none, and are never padded.
     ranks = set(map(len, shapes))
     uneven = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
-    if len(ranks) > 1 or ranks == {1} or uneven not in ([0], [1]):
+    is_label = ranks == {1} or (path == "item[1]" and uneven == [0])
+    if len(ranks) > 1 or is_label or uneven not in ([0], [1]):
         raise ValueError(
             f"The sources give {path} the shapes {shapes}. Only the time axis of frames may differ, so give the "
             "sources one sensor size and one batch size, with drop_last if their lengths differ."

@@ -1,9 +1,6 @@
-"""Running jobs ahead of their consumer, in order, in threads or processes."""
+"""Running jobs ahead of their consumer, in order, in processes."""
 
-import collections
-import itertools
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -11,24 +8,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 
-def in_threads(work: Callable[[Any], Any], jobs: Iterable[Any], count: int) -> Generator[Any, None, None]:
-    """`map(work, jobs)` with `count` threads, at most `count + 1` results ahead."""
-    jobs = iter(jobs)
-    pool = ThreadPoolExecutor(count, thread_name_prefix="tonicdp")
-    pending: collections.deque[Future[Any]] = collections.deque()
-    try:
-        pending.extend(pool.submit(work, job) for job in itertools.islice(jobs, count))
-        while pending:
-            pending.extend(pool.submit(work, job) for job in itertools.islice(jobs, 1))
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def in_processes(
     work: Callable[[Any], Any], jobs: Iterable[Any], count: int, seed: int, context: Any
 ) -> Generator[Any, None, None]:
-    """The same through torch's `DataLoader`, which notices a dead worker. `seed` seeds the global generators."""
+    """`map(work, jobs)` through torch's `DataLoader`, which notices a dead worker. `seed` seeds the workers."""
     loader = DataLoader(
         _Work(work),
         batch_size=None,

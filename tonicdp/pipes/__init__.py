@@ -1,5 +1,6 @@
 """The stages that datasets are chained from, and the resources they are downloaded as."""
 
+from tonicdp.pipes.caching.cached import Cache
 from tonicdp.pipes.gdrive import GDriveReader
 from tonicdp.pipes.http import HttpReader
 from tonicdp.pipes.index import FileReader, Index
@@ -12,6 +13,7 @@ from tonicdp.pipes.saving import HashChecker, Saver
 from tonicdp.pipes.unpacking import unpack
 
 __all__ = [
+    "Cache",
     "FileOpener",
     "FileReader",
     "FolderLister",

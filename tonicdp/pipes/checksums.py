@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tonicdp._storage import staged, user_cache
+from tonicdp._storage import file_states, staged, user_cache
 
 _RECORD_FORMAT = 1
 
@@ -62,9 +62,7 @@ def remember(path: Path, algorithm: str, digest: str) -> None:
 
 
 def _identity(path: Path) -> dict[str, int]:
-    status = path.stat()
-    # The change time also catches a rewrite that restores the modification time, as `cp -p` does.
-    return {"size": status.st_size, "modified": status.st_mtime_ns, "changed": status.st_ctime_ns}
+    return dict(zip(("size", "modified", "changed"), file_states([path]), strict=True))
 
 
 def _record_paths(path: Path) -> Iterator[Path]:

@@ -153,5 +153,5 @@ class FolderLister(Stage):
                     continue
                 if entry.is_dir():
                     yield from self._walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
-                else:
-                    yield Member(self.root, prefix + entry.name, entry.stat().st_size)
+                else:  # A broken link is listed, and fails only if it is read.
+                    yield Member(self.root, prefix + entry.name, entry.stat().st_size if entry.is_file() else 0)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tonicdp._checks import SensorSize
 from tonicdp.errors import in_sample
 from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, function_text, name_of, plain, samples_of
 from tonicdp.transforms.base import Transform, apply_to_item, check_callable, with_item
@@ -26,8 +27,9 @@ class Mapper(Pipe):
 
     def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
         fn, upstream = self.fn, defer if self._maps_targets_only() else Defer.NOT
-        if defer is not upstream and isinstance(fn, Transform):
+        if defer not in (upstream, Defer.TO_FRAMES) and isinstance(fn, Transform):
             fn = fn._deferring(defer)
+            upstream = Defer.TO_FRAMES if fn._takes_packed() and self.input_col in (None, 0) else upstream
         for index, sample in zip(indices, samples_of(self.source, indices, upstream), strict=True):
             yield self._apply(fn, sample, index)
 
@@ -63,6 +65,11 @@ class Mapper(Pipe):
             samples = enumerate((None, target) for target in plain(self.source.targets))
             return as_targets([self._apply(self.fn, sample, index)[1] for index, sample in samples])
         return as_targets([sample[1] for sample in self])
+
+    def _sensor(self) -> SensorSize | None:
+        if self._maps_targets_only():
+            return super()._sensor()
+        return self.fn._sensor_after(super()._sensor()) if isinstance(self.fn, Transform) else None
 
     def _maps_targets_only(self) -> bool:
         return self.input_col == 1 or (

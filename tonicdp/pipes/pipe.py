@@ -1,19 +1,29 @@
 """`Pipe`: a dataset with random access, and the operations that chain on it."""
 
 import builtins
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from tonicdp._checks import SensorSize
 from tonicdp._datapipes import IterDataPipe, MapDataPipe
+from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import in_sample
 from tonicdp.transforms.functional.deferred import Defer
 
 if TYPE_CHECKING:
     from tonicdp.pipes.stream import Stream
     from tonicdp.transforms import Slicer
+
+
+class _Inherited:
+    """As a property, but a subclass may assign its own value."""
+
+    def __get__(self, pipe: "Pipe | None", kind: type) -> SensorSize | None:
+        return None if pipe is None else pipe._sensor()
 
 
 class Pipe(MapDataPipe[Any]):
@@ -24,6 +34,8 @@ class Pipe(MapDataPipe[Any]):
     """
 
     source: Any = None
+    #: (width, height, polarities) at this point of the chain, or `None` if that is not known.
+    sensor_size: Any = _Inherited()
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -74,6 +86,23 @@ class Pipe(MapDataPipe[Any]):
 
         return Sliced(self, slicer)
 
+    def cache(self, directory: PathLike, copies: int | None = None, *, num_workers: int = 0) -> "Pipe":
+        """Store the samples in `directory`, now, or find them there. Any change to the chain gives a new cache.
+
+        Args:
+            copies: Needed if the chain is random: how many draws of each sample to freeze. A read takes one.
+            num_workers: The threads that build it.
+        """
+        from tonicdp.pipes.caching.cached import Cache
+
+        return Cache(self, absolute(directory), copies, num_workers=num_workers)
+
+    def in_memory(self, copies: int | None = None, *, num_workers: int = 0) -> "Pipe":
+        """As `cache`, in memory that a machine's workers and ranks share. It goes when its last user does."""
+        from tonicdp.pipes.caching.cached import Cache
+
+        return Cache(self, None, copies, num_workers=num_workers)
+
     def stream(self) -> "Stream":
         """An `IterDataPipe` that torch's `DataLoader` shards and shuffles before anything is decoded."""
         from tonicdp.pipes.stream import Stream
@@ -113,6 +142,17 @@ class Pipe(MapDataPipe[Any]):
 
     __str__ = __repr__
 
+    def __copy__(self) -> Self:
+        """Unlike pickling it keeps every argument, and drops what was worked out from them."""
+        kind, copy = type(self), object.__new__(type(self))
+        derived = {name for name in vars(self) if isinstance(getattr(kind, name, None), functools.cached_property)}
+        vars(copy).update({name: value for name, value in vars(self).items() if name not in derived})
+        return copy
+
+    def _sensor(self) -> SensorSize | None:
+        own = vars(self).get("sensor_size") or type(self).sensor_size
+        return own or sensor_of(self.source)
+
     def _describe(self) -> str:
         """This stage alone, for `repr`."""
         return type(self).__name__
@@ -125,7 +165,9 @@ class Pipe(MapDataPipe[Any]):
             raise TypeError(f"A pipe's index is one integer, not {index!r}. For several, use subset().") from None
         length = len(self)
         if not -length <= position < length:
-            raise IndexError(f"Index {position} is out of range for a pipe of {length:,} samples.")
+            raise IndexError(
+                f"Index {position} is out of range for a pipe of {length:,} samples, from 0 to {length - 1}."
+            )
         return position + length if position < 0 else position
 
     def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
@@ -153,6 +195,10 @@ def _one_by_one(dataset: Any, indices: Sequence[int]) -> Iterator[Any]:
 
 def name_of(dataset: Any, index: int) -> str:
     return dataset.sample_name(index) if isinstance(dataset, Pipe) else f"sample {index}"
+
+
+def sensor_of(dataset: Any) -> SensorSize | None:
+    return dataset._sensor() if isinstance(dataset, Pipe) else getattr(dataset, "sensor_size", None)
 
 
 def are_labels(targets: np.ndarray) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, TypeGuard
 import numpy as np
 import torch
 
-from tonicdp._random import drawing_from, rng
+from tonicdp._checks import SensorSize
+from tonicdp._random import drawing_from, fresh_key
 from tonicdp.batch import EventBatch
 from tonicdp.events import admit, is_events
 from tonicdp.transforms.functional.deferred import Defer, Pending, drawn
@@ -51,7 +52,7 @@ def _on_each_stream(function: Callable[[Any], Any], data: Any) -> Any:
     streams = list(data.values() if isinstance(data, Mapping) else data)
     if not all(is_events(item) or isinstance(item, EventBatch) or getattr(item, "ndim", 0) > 1 for item in streams):
         return function(data)
-    key, results = int(rng().integers(2**62)), []
+    key, results = fresh_key(), []
     for stream in streams:
         with drawing_from("streams", key):
             results.append(function(stream))
@@ -86,9 +87,17 @@ class Transform:
         """Whether a sample's target is sure to come through as it was."""
         return self._column == 0 and type(self).__call__ is Transform.__call__
 
+    def _sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        """The sensor that the result is on, if that is known."""
+        return None
+
     def _deferring(self, defer: Defer) -> "Transform":
         """The same transform, but leaving an array at its end to be drawn inside the batch."""
         return self
+
+    def _takes_packed(self) -> bool:
+        """Whether a cache may hand it events that are still `Packed`."""
+        return False
 
     def _set(self, **fields: Any) -> None:
         """Store checked arguments on a frozen instance."""
@@ -119,6 +128,13 @@ class OverFunction(Transform):
     def _check_together(self, **arguments: Any) -> None:
         """Refuse arguments that are each fine, but do not go with each other."""
 
+    def _sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        arguments, before = self._arguments, self._arguments.get("sensor_size") or before
+        if (size := arguments.get("target_size") or arguments.get("size")) and before:
+            width, height = (size, size) if isinstance(size, int) else size[:2]
+            return width, height, before[2]
+        return before if np.all(np.equal(arguments.get("spatial_factor", 1), 1)) else None
+
     def apply(self, data: Any) -> Any:
         return self._function.__wrapped__(data, **self._arguments)
 
@@ -142,6 +158,9 @@ class Representation(Transform):
     def apply(self, data: Any) -> Any:
         return self._of_batch(data, None) if isinstance(data, EventBatch) else drawn(self._of_events(data))
 
+    def _sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        return self.sensor_size
+
     def _deferring(self, defer: Defer) -> Transform:
         # A subclass that works on the finished array has to be given one.
         plain = type(self).apply is Representation.apply and type(self).__call__ is Transform.__call__
@@ -152,6 +171,9 @@ class Representation(Transform):
 class _Deferring(Transform):
     representation: Representation
     defer: Defer
+
+    def _takes_packed(self) -> bool:
+        return self.defer is Defer.TO_BATCH and self.representation._takes_packed()
 
     def apply(self, data: Any) -> Any:
         if self.defer is Defer.TO_BATCH or self.representation.sensor_size is None:
@@ -195,11 +217,24 @@ class Compose(Transform):
     def _keeps_targets(self) -> bool:
         return super()._keeps_targets() and all(step._keeps_targets() for step in self.transforms if _is_plain(step))
 
+    def _sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        for step in self.transforms:
+            before = step._sensor_after(before) if isinstance(step, Transform) else None
+        return before
+
     def _deferring(self, defer: Defer) -> Transform:
         last = self.transforms[-1] if self.transforms else None
         if type(self) is not Compose or not isinstance(last, Transform):
             return self
         return Compose([*self.transforms[:-1], last._deferring(defer)])
+
+    def _takes_packed(self) -> bool:
+        return (
+            type(self) is Compose
+            and len(self.transforms) == 1
+            and isinstance(step := self.transforms[0], _Deferring)
+            and step._takes_packed()
+        )
 
     def __repr__(self) -> str:
         return f"Compose([{', '.join(map(repr, self.transforms))}])"
@@ -215,6 +250,7 @@ class SameDraw(Transform):
 
     The package's own transforms do this by themselves.
 
+    >>> from tonicdp import rng
     >>> dim = SameDraw(lambda frames: frames * rng().random())
     >>> pair = dim({"left": np.ones((1, 1)), "right": np.ones((1, 1))})
     >>> bool(pair["left"] == pair["right"])

@@ -12,6 +12,7 @@ from tonicdp.batch import EventBatch
 from tonicdp.transforms.base import Representation, Transform
 from tonicdp.transforms.functional.batched import batch_to_frames
 from tonicdp.transforms.functional.frames import Frames, check_counts
+from tonicdp.transforms.functional.packed import Packed
 from tonicdp.transforms.functional.windows import Windows, choose_windows
 
 
@@ -27,7 +28,12 @@ class _Counting(Representation):
         self._set(sensor_size=sensor_size, _windows=windows, _counts=check_counts(dtype, clip))
 
     def _of_events(self, events: Any) -> Frames:
+        if type(events) is Packed:
+            return events.frames(self.sensor_size, self._windows, *self._counts, self._stacked)
         return Frames(events, self.sensor_size, self._windows, *self._counts, self._stacked)
+
+    def _takes_packed(self) -> bool:
+        return type(self).apply is Representation.apply and type(self).__call__ is Transform.__call__
 
     def _of_batch(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
         into = dtype or getattr(torch, self._counts[0].name)

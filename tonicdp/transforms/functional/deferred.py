@@ -13,12 +13,13 @@ import numpy as np
 Steps = tuple[int, int, int]
 
 
-class Defer(enum.Enum):
-    """What becomes of a representation at the end of a chain."""
+class Defer(enum.IntEnum):
+    """What the next stage can finish by itself: a representation at the end of a chain, or packed events."""
 
     NOT = enum.auto()
     TO_BATCH = enum.auto()
     TO_DEVICE = enum.auto()
+    TO_FRAMES = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -124,14 +124,17 @@ class Frames(Deferred):
     ) -> None:
         events, self.cells, plane = locate(events, sensor_size)
         self.bounds = windows.bounds(events)
-        self.shape = (len(self.bounds) * plane[0], *plane[1:]) if stacked else (len(self.bounds), *plane)
+        self._size(len(self.bounds), plane, dtype, clip, stacked)
+
+    def _size(self, count: int, plane: tuple[int, ...], dtype: np.dtype, clip: int | None, stacked: bool) -> None:
+        self.shape = (count * plane[0], *plane[1:]) if stacked else (count, *plane)
         self.frame_size = math.prod(plane)
         self.dtype, self.clip = dtype, clip
 
     def draw(self) -> np.ndarray:
         frames = np.zeros(self.shape, self.dtype if _countable(self.dtype) else np.int64)
         ceiling = self.clip or largest_count(self.dtype)
-        held = _count(self.cells, self.bounds, frames.reshape(-1), self.frame_size, ceiling)
+        held = count_cells(self.cells, self.bounds, frames.reshape(-1), self.frame_size, ceiling)
         if held and not self.clip:
             raise overflow_error(self.dtype)
         return frames.astype(self.dtype, copy=False)
@@ -156,9 +159,14 @@ class Frames(Deferred):
                 return False
             steps = steps[0], frame_size, frame_size
         ceiling = min(clip or largest_count(dtype), largest_count(batch.dtype))
+        return not cls._count_together(items, batch, steps, dirty, ceiling) or ceiling == clip
+
+    @classmethod
+    def _count_together(cls, items: Sequence[Self], batch: np.ndarray, steps: Steps, dirty: bool, ceiling: int) -> bool:
+        """Returns whether a count was held at the ceiling."""
         sizes = np.array([(len(item.cells), len(item.bounds)) for item in items])
         cells, bounds = joined([item.cells for item in items]), joined([item.bounds for item in items])
-        return not _count_batch(cells, bounds.reshape(-1, 2), sizes, batch, steps, dirty, ceiling) or ceiling == clip
+        return _count_batch(cells, bounds.reshape(-1, 2), sizes, batch, steps, dirty, ceiling)
 
 
 def _countable(dtype: np.dtype) -> bool:
@@ -202,7 +210,7 @@ def _locate(events: np.ndarray, cells: np.ndarray, width: int, height: int, pola
 
 
 @kernel
-def _count(cells: np.ndarray, bounds: np.ndarray, frames: np.ndarray, frame_step: int, ceiling: int) -> bool:
+def count_cells(cells: np.ndarray, bounds: np.ndarray, frames: np.ndarray, frame_step: int, ceiling: int) -> bool:
     """Returns whether a count was held at the ceiling."""
     held = False
     for k in range(len(bounds)):
@@ -223,18 +231,24 @@ def _count_batch(
     cells: np.ndarray, bounds: np.ndarray, sizes: np.ndarray, batch: np.ndarray, steps: Steps, dirty: bool, ceiling: int
 ) -> bool:
     sample_step, frame_step, _ = steps
-    sample_by_sample = sample_step * len(sizes) == len(batch) and batch.nbytes < _CACHE_BYTES
-    if dirty and not sample_by_sample:
-        _clear(batch)
     held = False
     for sample in range(len(sizes)):
         frames = batch[sample * sample_step :]
-        if dirty and sample_by_sample:
-            _clear(frames[:sample_step])  # Just before counting, so that it is still in the cache.
+        if dirty:
+            clear_in_turn(batch, sample, len(sizes), sample_step)
         n_cells, n_frames = sizes[sample]
-        held |= _count(cells[:n_cells], bounds[:n_frames], frames, frame_step, ceiling)
+        held |= count_cells(cells[:n_cells], bounds[:n_frames], frames, frame_step, ceiling)
         cells, bounds = cells[n_cells:], bounds[n_frames:]
     return held
+
+
+@kernel
+def clear_in_turn(batch: np.ndarray, sample: int, count: int, sample_step: int) -> None:
+    """Clear a sample just before it is drawn, so that it is still in the cache, or else all before the first."""
+    if sample_step * count == len(batch) and batch.nbytes < _CACHE_BYTES:
+        _clear(batch[sample * sample_step : (sample + 1) * sample_step])
+    elif sample == 0:
+        _clear(batch)
 
 
 @kernel

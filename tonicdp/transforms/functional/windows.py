@@ -28,7 +28,7 @@ class Windows(abc.ABC):
     def bounds(self, events: np.ndarray) -> np.ndarray:
         """The same windows as ranges of indices into sorted events."""
         edges = self.edges_for(events)
-        return _search(events["t"], edges) if self.over_time else edges
+        return search(events["t"], edges) if self.over_time else edges
 
     def edges_for(self, events: np.ndarray) -> np.ndarray:
         times = events["t"]
@@ -234,7 +234,7 @@ def _step(
 
 
 @brief_kernel
-def _search(times: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def search(times: np.ndarray, edges: np.ndarray) -> np.ndarray:
     bounds = np.empty_like(edges)
     for k in range(len(edges)):
         follows = k > 0 and edges[k, 0] == edges[k - 1, 1]

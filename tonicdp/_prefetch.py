@@ -1,0 +1,47 @@
+"""Running work ahead of its consumer, in threads."""
+
+import itertools
+from collections.abc import Callable, Generator, Hashable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+
+class Prefetcher:
+    """Work that was started under a key. Its result, or its error, goes to whoever takes that key."""
+
+    def __init__(self, threads: int) -> None:
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="tonicdp")
+        self.pending: dict[Hashable, Future[Any]] = {}
+
+    def start(self, key: Hashable, work: Callable[..., Any], *arguments: Any) -> None:
+        if key not in self.pending:
+            self.pending[key] = self._pool.submit(work, *arguments)
+
+    def take(self, key: Hashable) -> Any:
+        return self.pending.pop(key).result()
+
+    def cancel(self, keys: Iterable[Hashable]) -> None:
+        for key in list(keys):
+            if future := self.pending.pop(key, None):
+                future.cancel()
+
+    def close(self) -> None:
+        self.pending.clear()
+        self._pool.shutdown(cancel_futures=True)
+
+
+def in_threads(work: Callable[[Any], Any], jobs: Iterable[Any], count: int) -> Generator[Any, None, None]:
+    """`map(work, jobs)` with `count` threads, at most `count + 1` results ahead. With 0, the caller does the work."""
+    if count == 0:
+        yield from (work(job) for job in jobs)
+        return
+    prefetcher, numbered = Prefetcher(count), enumerate(jobs)
+    try:
+        for turn in itertools.count():
+            for number, job in itertools.islice(numbered, count + 1 - len(prefetcher.pending)):
+                prefetcher.start(number, work, job)
+            if not prefetcher.pending:
+                return
+            yield prefetcher.take(turn)
+    finally:
+        prefetcher.close()

@@ -1,0 +1,123 @@
+"""A dataset's files, copied to a node's own disk."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from tonicdp._storage import PathLike, lock_for, staged
+from tonicdp.datasets.base import EventDataset
+from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
+from tonicdp.pipes import FolderLister
+from tonicdp.pipes.members import is_junk
+
+_FORMAT = 1
+_BLOCK_BYTES = 2**22
+
+
+class LocalCopy:
+    """Each archive or folder appears whole or not at all, with a note beside it that marks it as ours."""
+
+    def __init__(
+        self,
+        dataset: type[EventDataset],
+        root: PathLike,
+        local_root: PathLike,
+        splits: Sequence[str],
+        arguments: Mapping[str, Any],
+    ) -> None:
+        self.dataset, self.root, self.splits, self.arguments = dataset, root, splits, arguments
+        self.shared, self.local = dataset.directory_in(root), dataset.directory_in(local_root)
+
+    def is_current(self) -> bool:
+        try:
+            names = self._names(download=False, verify=False) if self.local.exists() else []
+        except MissingFileError:
+            return False
+        return bool(names) and (self.local.samefile(self.shared) or all(map(self._is_current, names)))
+
+    def make(self) -> None:
+        if not self._resources():  # Such a dataset makes its own files.
+            for split in self.splits:
+                self.dataset(self.root, split, **self.arguments)
+        names = self._names(self.arguments.get("download", True), self.arguments.get("verify", True))
+        try:
+            with lock_for(self.local / "local-copy"):
+                for name in names:
+                    if not self.local.samefile(self.shared) and not self._is_current(name):
+                        self._copy(name)
+        except OSError as error:
+            if isinstance(error, TonicDPError | FileExistsError):
+                raise
+            raise OSError(
+                f"Could not copy {self.shared} to {self.local}: {error}. Make room there, or choose another."
+            ) from None
+
+    def _resources(self) -> list[Any]:
+        variant = self.dataset._variant_in(self.arguments)
+        return [resource for split in self.splits for resource in self.dataset._needs(self.shared, split, variant)]
+
+    def _names(self, download: bool, verify: bool) -> list[str]:
+        paths = [
+            path for each in self._resources() for path in self.dataset._locate(each, self.shared, download, verify)
+        ]
+        names = (path.relative_to(self.shared).as_posix() for path in paths or self.shared.glob("*"))
+        return sorted({name for name in names if not is_junk(name)})
+
+    def _note(self, name: str) -> tuple[Path, str]:
+        """Its path, and what it says while the copy is current."""
+        files = sorted(
+            (file.name, file.size, Path(file.path).stat().st_mtime_ns) for file in FolderLister(self.shared, name)
+        )
+        target = self.local / name
+        text = json.dumps({"format": _FORMAT, "files": hashlib.sha256(json.dumps(files).encode()).hexdigest()})
+        return target.with_name(f".{target.name}.tonicdp-copy.json"), text
+
+    def _is_current(self, name: str) -> bool:
+        note, text = self._note(name)
+        if not ((self.local / name).exists() and note.exists() and note.read_text() == text):
+            return False
+        shared, local = (
+            {(file.name, file.size) for file in FolderLister(root, name)} for root in (self.shared, self.local)
+        )
+        return shared <= local
+
+    def _copy(self, name: str) -> None:
+        target, (note, text) = self.local / name, self._note(name)
+        if target.exists() and not note.exists():
+            raise FileExistsError(
+                f"{target} is in the way, and is no copy of ours. Move it, or choose another local root."
+            )
+        staging = self.local / ".local-copy.partial"
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            files = list(FolderLister(self.shared, name))
+            total = sum(file.size for file in files)
+            with tqdm(
+                desc=f"Copying {name}", total=total, unit="B", unit_scale=True, delay=1, disable=None
+            ) as progress:
+                for file in files:
+                    _copy_file(Path(file.path), staging / "new" / file.name, progress)
+            if target.exists():
+                target.rename(staging / "old")
+            with staged(note) as new_note:
+                new_note.write_text(text)
+            (staging / "new" / name).rename(target)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _copy_file(source: Path, target: Path, progress: Any) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    read = hashlib.sha256()
+    with source.open("rb") as original, target.open("wb") as copy:
+        while block := original.read(_BLOCK_BYTES):
+            read.update(block)
+            progress.update(copy.write(block))
+    with target.open("rb") as copy:
+        if hashlib.file_digest(copy, "sha256").digest() != read.digest():
+            raise CorruptFileError(f"The copy of {source} differs from it. The local disk may be failing; use another.")

@@ -1,0 +1,204 @@
+"""`DataModule`: a whole dataset, as a training harness sees it."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from tonicdp import _checks
+from tonicdp._random import drawing_from
+from tonicdp._storage import PathLike, absolute
+from tonicdp.datasets import EventDataset
+from tonicdp.datasets.local import LocalCopy
+from tonicdp.events import is_events
+from tonicdp.loading.loader import Loader
+from tonicdp.loading.resident import is_fixed_array, require_room, resident, spread_over
+from tonicdp.pipes import Pipe
+from tonicdp.pipes.pipe import samples_of
+from tonicdp.transforms import Compose, Transform
+from tonicdp.transforms.functional.deferred import Defer
+
+_PUBLISHED_AS = {"train": ("train", "all"), "val": ("val", "valid"), "test": ("test",)}
+_SHAPE_PROBES = 32
+_PACKED_SHARE = 1 / 8  # A cache keeps an event in about 4 bytes of its 32.
+
+
+class DataModule:
+    """The splits "train", "val" and "test" of a dataset, and their loaders. Nothing is opened until it is needed.
+
+    Args:
+        dataset_class: Such as `datasets.NMNIST`.
+        transform: Applied to the events of every split.
+        augment: Applied to the training events only, before `transform`.
+        val_fraction: Where no validation split is published, the share of the training split to make one from.
+        test_fraction: The same for a test split.
+        split_seed: Decides those splits, which keep each class's share.
+        local_root: Where `move_to_local` copies to; by default `$SLURM_TMPDIR`.
+        dataset_arguments: For the dataset, such as `download=False`.
+    """
+
+    def __init__(
+        self,
+        dataset_class: type[EventDataset],
+        root: PathLike,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        augment: Callable[[Any], Any] | None = None,
+        val_fraction: float | None = None,
+        test_fraction: float | None = None,
+        split_seed: int = 0,
+        local_root: PathLike | None = None,
+        **dataset_arguments: Any,
+    ) -> None:
+        if not (isinstance(dataset_class, type) and issubclass(dataset_class, EventDataset)):
+            raise TypeError(f"Expected a dataset's class, such as datasets.NMNIST, not {dataset_class!r}.")
+        self.dataset_class, self.root, self.dataset_arguments = dataset_class, absolute(root), dataset_arguments
+        self.transform, self.augment, self.split_seed = transform, augment, _checks.seed(split_seed)
+        local_root = local_root or os.environ.get("SLURM_TMPDIR")
+        self.local_root = absolute(local_root) if local_root else None
+
+        offered = dataset_class._splits_in(dataset_class.directory_in(root))
+        self._published = {
+            split: name for split, names in _PUBLISHED_AS.items() for name in names[::-1] if name in offered
+        }
+        given = {"val": val_fraction, "test": test_fraction}
+        shares = {split: _checks.number(f"{split}_fraction", share or 0, minimum=0) for split, share in given.items()}
+        if sum(shares.values()) >= 1:
+            raise ValueError(f"val_fraction and test_fraction must leave samples to train on, not be {given}.")
+        self._shares = {split: share for split, share in shares.items() if share and split not in self._published}
+        self._opened: dict[str, EventDataset] = {}
+
+    def has_validation_set(self) -> bool:
+        return "val" in self._published | self._shares
+
+    def has_test_set(self) -> bool:
+        return "test" in self._published | self._shares
+
+    def get_dataset(self, split: str = "train") -> Pipe:
+        """A split's samples, with `augment` and `transform`."""
+        return self._transformed(self._events(split), split)
+
+    def get_dataloader(self, batch_size: int, split: str = "train", num_workers: int = 0, **arguments: Any) -> Loader:
+        """A `Loader`, which shuffles for training and otherwise gives each sample exactly once."""
+        return _loader(self.get_dataset(split), batch_size, split, num_workers=num_workers, **arguments)
+
+    def get_num_samples(self, split: str = "train") -> int:
+        return len(self._events(split))
+
+    def class_counts(self, split: str = "train") -> np.ndarray:
+        return self._events(split).class_counts()
+
+    def model_output_shape(self, batch_size: int) -> tuple[int, int]:
+        """(batch_size, the number of classes)."""
+        if not (classes := self._events("train").classes):
+            raise ValueError(
+                f"The targets of {self.dataset_class.__name__} are not classes, so it fixes no output shape."
+            )
+        return batch_size, len(classes)
+
+    def data_input_shape(self, batch_size: int) -> tuple[int, ...]:
+        """The shape of a full batch. It is an error if that varies, as with frames of a fixed duration."""
+        pipe = self.get_dataset("train")
+        # Windows of a fixed size may come out equal in number on all but one recording.
+        indices = range(len(pipe)) if _has_fixed_windows(self.transform) else spread_over(len(pipe), _SHAPE_PROBES)
+        shapes: dict[Any, int] = {}
+        with drawing_from("shape"):
+            for index, (data, *_) in zip(indices, samples_of(pipe, indices, Defer.TO_BATCH), strict=True):
+                if is_events(data) or not hasattr(data, "shape"):
+                    raise ValueError("Events vary in length. Give a transform such as ToFrame(..., n_time_bins=n).")
+                shapes[tuple(data.shape)] = index
+                if len(shapes) > 1:
+                    found = " and ".join(f"{shape} for {pipe.sample_name(at)}" for shape, at in shapes.items())
+                    raise ValueError(
+                        f"The length of the data varies: it is {found}. Fix the number of frames with n_time_bins, "
+                        "or with start_time and end_time."
+                    )
+        return (batch_size, *next(iter(shapes)))
+
+    def is_downloaded(self) -> bool:
+        return self.dataset_class.is_downloaded(self.root, **self.dataset_class._variant_in(self.dataset_arguments))
+
+    def download(self) -> None:
+        variant = self.dataset_class._variant_in(self.dataset_arguments)
+        self.dataset_class.download(self.root, verify=self.dataset_arguments.get("verify", True), **variant)
+
+    def get_in_memory_dataloader(
+        self,
+        batch_size: int,
+        split: str = "train",
+        num_workers: int = 0,
+        to_device: torch.device | str | bool | None = None,
+        *,
+        max_bytes: int | None = None,
+        **arguments: Any,
+    ) -> Loader:
+        """As `get_dataloader`, over a split that is read once, now, and kept on the device `to_device`.
+
+        Samples that are random, or are still events, cannot be kept there. Then the events stay packed in the
+        host's memory, and each batch is made anew. A split that would take more than `max_bytes`, by default
+        nine tenths of the free memory, is refused before it is read.
+        """
+        found = torch.accelerator.current_accelerator(check_available=True) if to_device is True else to_device
+        device, pipe = torch.device(found or "cpu"), self.get_dataset(split)
+        if not (split == "train" and self.augment) and is_fixed_array(pipe):
+            require_room(pipe, device, max_bytes)
+            return _loader(resident(pipe, device, num_workers), batch_size, split, device=device, **arguments)
+        require_room(events := self._events(split), torch.device("cpu"), max_bytes, _PACKED_SHARE)
+        pipe = self._transformed(events.in_memory(num_workers=num_workers), split)
+        return _loader(pipe, batch_size, split, num_workers=num_workers, device=device, **arguments)
+
+    def is_on_local(self) -> bool:
+        """Whether `local_root` holds a whole copy of the files as they are now. If so, it is what is read."""
+        return self.local_root is not None and self._local_copy().is_current()
+
+    def move_to_local(self) -> None:
+        """Copy the files to `local_root`, once however many ranks call this. The shared files stay."""
+        self._local_copy().make()
+        self._opened.clear()
+
+    def _local_copy(self) -> LocalCopy:
+        if self.local_root is None:
+            raise ValueError("There is nowhere to copy to. Pass local_root=, or set SLURM_TMPDIR.")
+        splits = list(self._published.values())
+        return LocalCopy(self.dataset_class, self.root, self.local_root, splits, self.dataset_arguments)
+
+    def _events(self, split: str) -> Pipe:
+        _checks.one_of("split", split, tuple(_PUBLISHED_AS))
+        if split not in self._published | self._shares:
+            raise ValueError(
+                f"{self.dataset_class.__name__} has no {split!r} split. Pass {split}_fraction= to make one."
+            )
+        if not self._shares or split not in ("train", *self._shares):
+            return self._open(self._published[split])
+        shares = {"train": 1 - sum(self._shares.values()), **self._shares}
+        whole = self._open(self._published["train"])
+        parts = whole.split(list(shares.values()), self.split_seed, stratify=bool(whole.classes))
+        return parts[list(shares).index(split)]
+
+    def _open(self, name: str) -> EventDataset:
+        if name not in self._opened:
+            root = self.local_root if self.local_root and self.is_on_local() else self.root
+            self._opened[name] = self.dataset_class(root, name, **self.dataset_arguments)
+        return self._opened[name]
+
+    def _transformed(self, pipe: Pipe, split: str) -> Pipe:
+        for step in filter(None, [self.augment if split == "train" else None, self.transform]):
+            pipe = pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
+        return pipe
+
+
+def _loader(samples: Any, batch_size: int, split: str, **arguments: Any) -> Loader:
+    has_order = any(arguments.get(name) is not None for name in ("sampler", "batch_sampler"))
+    usual: dict[str, Any] = (
+        {"shuffle": not has_order} if split == "train" else {"exactly_once": not arguments.get("drop_last")}
+    )
+    return Loader(samples, batch_size, **usual | arguments)
+
+
+def _has_fixed_windows(step: Any) -> bool:
+    if isinstance(step, Compose):
+        return any(map(_has_fixed_windows, step.transforms))
+    is_bounded = all(getattr(step, name, None) is not None for name in ("time_window", "start_time", "end_time"))
+    return not is_bounded and any(getattr(step, name, None) for name in ("time_window", "event_count", "dt"))

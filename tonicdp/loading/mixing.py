@@ -1,0 +1,131 @@
+"""Samplers that mix the pipes of a `MultiDataset`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tonicdp import _checks
+from tonicdp._random import permutation, random_words
+from tonicdp.pipes import Cache, Mapper
+from tonicdp.pipes.multi import MultiDataset
+
+
+class MixingSampler(torch.utils.data.Sampler[Any]):
+    """Within an epoch, no sample of a pipe comes again until all of that pipe's have come."""
+
+    def __init__(self, multi: Any, shares: Sequence[float], name: str, seed: int | None) -> None:
+        self._offsets = _multi_behind(multi).offsets
+        self._sizes = np.diff(self._offsets).tolist()
+        if len(shares) != len(self._sizes):
+            raise ValueError(f"{name} needs a number for each of the {len(self._sizes)} datasets, not {shares!r}.")
+        self._shares = [_checks.number(f"Each of {name}", share, minimum=0) for share in shares]
+        if not any(self._shares):
+            raise ValueError(f"{name} must not all be 0.")
+        for number, (share, size) in enumerate(zip(self._shares, self._sizes, strict=True)):
+            if share and not size:
+                raise ValueError(f"Dataset {number} is empty, so its share in {name} must be 0.")
+        self.seed = None if seed is None else _checks.seed(seed)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass epoch number `epoch`. Without this, each pass is the next."""
+        self.epoch = _checks.whole("epoch", epoch, minimum=0)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"sampler_shares": self._shares, "sampler_sizes": self._sizes, "sampler_seed": self.seed}
+
+    def _next_key(self) -> tuple[int, int]:
+        # A `Loader` seeds torch's generator with its own seed while it reads a sampler.
+        key = int(torch.randint(2**62, ())) if self.seed is None else self.seed, self.epoch
+        self.epoch += 1
+        return key
+
+    def _draw(self, number: int, count: int, key: tuple[int, int]) -> np.ndarray:
+        size = self._sizes[number]
+        laps = [permutation(size, "mix", *key, number, lap) for lap in range(-(-count // size) if count else 0)]
+        return self._offsets[number] + np.concatenate([np.zeros(0, np.int64), *laps])[:count]
+
+
+def _multi_behind(pipe: Any) -> MultiDataset:
+    while isinstance(pipe, Mapper | Cache):
+        pipe = pipe.source
+    if not isinstance(pipe, MultiDataset):
+        raise TypeError(f"Expected a MultiDataset, with at most maps and caches after it, not {type(pipe).__name__}.")
+    return pipe
+
+
+class MultiDatasetSampler(MixingSampler):
+    """Indices in random order, of which each pipe has its share, whatever its size.
+
+    Args:
+        weights: Each pipe's rate, such as `(3, 1)`. By default, its length.
+        num_samples: The length of an epoch; by default that of `multi`.
+        seed: By default the `Loader`'s seed decides or, anywhere else, `torch.manual_seed`.
+    """
+
+    def __init__(
+        self,
+        multi: Any,
+        weights: Sequence[float] | None = None,
+        *,
+        num_samples: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        given = np.diff(_multi_behind(multi).offsets) if weights is None else np.asarray(weights)
+        super().__init__(multi, given.tolist(), "weights", seed)
+        self.num_samples = len(multi) if num_samples is None else _checks.whole("num_samples", num_samples)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        key, totals = self._next_key(), np.cumsum(self._shares)
+        # Rounded at a random point, so that even a tiny share is met on average.
+        chance = (random_words(1, "round", *key).item() >> 44) / 2**20
+        counts = np.diff(np.floor(totals / totals[-1] * len(self) + chance), prepend=0).astype(int).tolist()
+        owners = np.repeat(np.arange(len(counts)), counts)[permutation(len(self), "mix", *key)]
+        indices = np.empty(len(self), np.int64)
+        for number, count in enumerate(counts):
+            indices[owners == number] = self._draw(number, count, key)
+        yield from indices.tolist()
+
+
+class MultiDatasetBatchSampler(MixingSampler):
+    """Batches that each hold the same number of samples from each pipe, in the pipes' order.
+
+    Args:
+        samples_per_dataset: Those numbers, such as `(3, 1)`. They add up to `batch_size`.
+        num_batches: The length of an epoch. By default it ends once every sample has come, so smaller pipes repeat.
+        seed: As for `MultiDatasetSampler`.
+    """
+
+    def __init__(
+        self,
+        multi: Any,
+        batch_size: int,
+        samples_per_dataset: Sequence[int],
+        *,
+        num_batches: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.samples_per_dataset = [
+            _checks.whole("Each of samples_per_dataset", n, minimum=0) for n in samples_per_dataset
+        ]
+        super().__init__(multi, self.samples_per_dataset, "samples_per_dataset", seed)
+        self.batch_size = _checks.whole("batch_size", batch_size)
+        if (total := sum(self.samples_per_dataset)) != self.batch_size:
+            raise ValueError(f"samples_per_dataset adds up to {total}, and must add up to batch_size, {batch_size}.")
+        enough = max(math.ceil(size / n) for size, n in zip(self._sizes, self.samples_per_dataset, strict=True) if n)
+        self.num_batches = enough if num_batches is None else _checks.whole("num_batches", num_batches)
+
+    def __len__(self) -> int:
+        return self.num_batches
+
+    def __iter__(self) -> Iterator[list[int]]:
+        key, counts = self._next_key(), enumerate(self.samples_per_dataset)
+        yield from np.hstack(
+            [self._draw(number, n * len(self), key).reshape(len(self), n) for number, n in counts]
+        ).tolist()

@@ -1,0 +1,60 @@
+"""Keeping a whole pipe's samples on a device."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from tonicdp._prefetch import in_threads
+from tonicdp._random import watched
+from tonicdp.errors import LimitError
+from tonicdp.pipes import Pipe
+from tonicdp.transforms.base import with_item
+
+_PROBES = 16
+_USABLE_SHARE = 0.9
+
+
+def spread_over(length: int, count: int) -> list[int]:
+    return np.linspace(0, length - 1, min(count, length)).astype(int).tolist()
+
+
+def is_fixed_array(pipe: Pipe) -> bool:
+    """Whether the data is a plain array, and the same in every epoch."""
+    with watched("probe", globals_too=True) as draws:
+        data = pipe[0][0]
+    is_array = isinstance(data, torch.Tensor) or (isinstance(data, np.ndarray) and data.dtype.names is None)
+    return is_array and not draws.own and not draws.globally
+
+
+def require_room(pipe: Pipe, device: torch.device, max_bytes: int | None, share: float = 1) -> None:
+    """Refuse, from the size of a few samples, a pipe of which `share` of the bytes would not fit."""
+    sizes = [pipe[index][0].nbytes for index in spread_over(len(pipe), _PROBES)]
+    needed = share * len(pipe) * sum(sizes) / len(sizes)
+    if needed > (room := _USABLE_SHARE * _free_bytes(device) if max_bytes is None else max_bytes):
+        raise LimitError(
+            f"The split needs about {tqdm.format_sizeof(needed, 'B')} on {device}, and only "
+            f"{tqdm.format_sizeof(room, 'B')} of memory is free for it. Use get_dataloader(), or make smaller frames."
+        )
+
+
+def resident(pipe: Pipe, device: torch.device, num_workers: int) -> list[Any]:
+    """The samples, with their data on `device` in its own type."""
+    samples = in_threads(pipe.__getitem__, range(len(pipe)), num_workers)
+    progress = tqdm(samples, f"Loading onto {device}", len(pipe), leave=False, delay=1, disable=None)
+    return [with_item(sample, 0, torch.as_tensor(sample[0], device=device)) for sample in progress]
+
+
+def _free_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    if not (facts := Path("/proc/meminfo")).exists():
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else float("inf")
+    free = [1024 * int(size) for size in re.findall(r"MemAvailable:\s+(\d+)", facts.read_text())]
+    if (limit := Path("/sys/fs/cgroup/memory.max")).exists():  # A container's or a batch job's.
+        free += map(int, re.findall(r"\d+", limit.read_text()))
+    return min(free, default=float("inf"))

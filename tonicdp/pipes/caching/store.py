@@ -1,0 +1,162 @@
+"""A cache's folder: records end to end in one file, and a table that says where each lies and what its CRC is."""
+
+import contextlib
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import deflate
+import filelock
+import numpy as np
+
+from tonicdp._storage import lock_for, staged
+
+FORMAT_VERSION = 1
+
+_NAME = re.compile(r"tonicdp-cache-[0-9a-f]{32}")
+_OWN_FILE = re.compile(r"manifest\.json|records|table|\..*\.(?:lock|tmp)")
+_ROW_BYTES = 24  # The offset, the length and the CRC. A length of 0 marks a record that is missing.
+
+
+class Store:
+    """Any number of processes may add records. A record counts once its row is written, which comes last."""
+
+    def __init__(self, directory: Path, key: str, slots: int) -> None:
+        self.folder, self.slots = directory / f"tonicdp-cache-{key[:32]}", slots
+        self._salt = int(key[:8], 16)
+        self._table = np.zeros((slots, 3), np.int64)
+        self.data: Any = b""
+
+    def create(self, facts: Mapping[str, Any]) -> None:
+        with staged(self.folder / "manifest.json") as staging:
+            staging.write_text(json.dumps({"format": FORMAT_VERSION, "records": self.slots, **facts}, indent=1))
+
+    def refresh(self) -> None:
+        """See what has been written since."""
+        self._table = _rows(self.folder, 0, self.slots)
+        try:
+            with (self.folder / "records").open("rb") as file:
+                self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (FileNotFoundError, ValueError):  # An empty file cannot be mapped.
+            self.data = b""
+
+    def missing(self, start: int, stop: int) -> list[int]:
+        """The slots in a range that hold no record on disk now."""
+        return (start + np.flatnonzero(~_are_written(self.folder, _rows(self.folder, start, stop)))).tolist()
+
+    def find(self, slots: list[int]) -> tuple[Any, list[tuple[int, int] | None]]:
+        """The mapped file, and where each record starts and ends in it, or `None` for a damaged one."""
+        data, places = self.data, []
+        # Touching what was cut off a mapped file would kill the process.
+        size, view = min(len(data), data.size()) if data else 0, memoryview(data)
+        for slot, (start, length, crc) in zip(slots, self._table[slots].tolist(), strict=True):
+            is_whole = 0 <= start < start + length <= size and self._crc(view[start : start + length], slot) == crc
+            places.append((start, start + length) if is_whole else None)
+        return data, places
+
+    def add(self, records: Mapping[int, bytes]) -> None:
+        with lock_for(self.folder / "records"), _opened(self.folder / "records") as file:
+            end = file.seek(0, os.SEEK_END)
+            rows, start = {}, end + -end % 8
+            for slot, record in records.items():
+                rows[slot], start = (start, len(record), self._crc(record, slot)), start + len(record)
+            try:
+                _write_all(file, b"".join([bytes(-end % 8), *records.values()]))
+            except OSError:
+                file.truncate(end)
+                raise
+            file.close()  # A network disk shows the records to other machines only now.
+            self._write_rows(rows)
+
+    def forget_what_was_cut(self) -> None:
+        """Clear rows that point past the end, before new records make them look right."""
+        with lock_for(self.folder / "records"):
+            rows = _rows(self.folder, 0, self.slots)
+            cut = np.flatnonzero(rows.any(axis=1) & ~_are_written(self.folder, rows))
+            self._write_rows(dict.fromkeys(cut.tolist(), (0, 0, 0)))
+
+    @contextlib.contextmanager
+    def claim(self, block: int, wait: bool) -> Iterator[bool]:
+        """Whether this process may build a block. A claim only saves work: two copies of a record do no harm."""
+        lock = lock_for(self.folder / f"block-{block}")
+        try:
+            lock.acquire(blocking=wait)
+        except filelock.Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+            with contextlib.suppress(OSError):
+                Path(lock.lock_file).unlink()
+
+    def _write_rows(self, rows: Mapping[int, tuple[int, int, int]]) -> None:
+        with _opened(self.folder / "table") as file:
+            for slot, row in rows.items():
+                file.seek(slot * _ROW_BYTES)
+                _write_all(file, np.array(row, "<i8").tobytes())
+
+    def _crc(self, record: Any, slot: int) -> int:
+        """It starts from the key and the slot, so that a whole record in the wrong place fails too."""
+        return deflate.crc32(record, (self._salt + slot) % 2**32)
+
+
+def _opened(path: Path) -> Any:
+    path.touch()
+    return path.open("r+b", buffering=0)
+
+
+def _write_all(file: Any, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def _rows(folder: Path, start: int, stop: int) -> np.ndarray:
+    rows = np.zeros((stop - start, 3), "<i8")
+    with contextlib.suppress(FileNotFoundError), (folder / "table").open("rb") as file:
+        file.seek(start * _ROW_BYTES)
+        rows[file.readinto(rows.reshape(-1).view(np.uint8).data) // _ROW_BYTES :] = 0
+    return rows
+
+
+def _are_written(folder: Path, rows: np.ndarray) -> np.ndarray:
+    size = path.stat().st_size if (path := folder / "records").exists() else 0
+    return (rows[:, 1] > 0) & (rows[:, 0] >= 0) & (rows[:, 0] <= size - rows[:, 1])
+
+
+def caches_in(directory: Path) -> list[Path]:
+    """The folders that hold a cache. A link is passed over, as what it leads to lies elsewhere."""
+    named = (path for path in directory.glob("tonicdp-cache-*") if _NAME.fullmatch(path.name))
+    return sorted(path for path in named if path.is_dir() and not path.is_symlink())
+
+
+def summary(folder: Path) -> tuple[int, str]:
+    """The bytes that a cache takes, and a line about what it holds."""
+    size = sum(path.stat().st_size for path in _own_files(folder))
+    try:
+        facts = json.loads((folder / "manifest.json").read_text())
+        rows = _rows(folder, 0, min(facts["records"], size // _ROW_BYTES))
+        return (
+            size,
+            f"{np.count_nonzero(_are_written(folder, rows)):,} of {facts['records']:,} records  {facts['chain']}",
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return size, "its manifest is damaged"
+
+
+def remove(folder: Path) -> None:
+    """Delete a cache's own files, and its folder unless something else is in it."""
+    for path in _own_files(folder):
+        path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _own_files(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*") if _OWN_FILE.fullmatch(path.name) and path.is_file()]

@@ -1,0 +1,275 @@
+"""Several pipes behind one index."""
+
+import bisect
+import functools
+import itertools
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tonicdp import _checks
+from tonicdp._checks import SensorSize
+from tonicdp._prefetch import Prefetcher
+from tonicdp._random import drawing_from
+from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, chain_text, name_of, plain, read_only, samples_of
+from tonicdp.transforms.base import is_sample, with_item
+from tonicdp.transforms.functional.deferred import Defer
+
+_MAX_PENDING_READS = 2
+
+
+class MultiDataset(Pipe):
+    """The samples of each pipe in turn. To mix them by rate, see `MultiDatasetSampler`.
+
+    Args:
+        output_strict: Require the pipes that are not empty to agree on their fields and sensor size.
+        with_metadata: Give `{"dataset_index": i}` as a third item of each sample.
+        offset_labels: Number each pipe's classes on from those of the pipes before it.
+        num_workers: The threads behind the `prefetch` methods.
+    """
+
+    def __init__(
+        self,
+        *pipes: Any,
+        output_strict: bool = True,
+        with_metadata: bool = False,
+        offset_labels: bool = False,
+        num_workers: int = 2,
+    ) -> None:
+        if not pipes:
+            raise ValueError("MultiDataset needs at least one pipe.")
+        #: The pipes.
+        self.datasets = tuple(pipe if isinstance(pipe, Pipe) else _Indexable(pipe) for pipe in pipes)
+        self.output_strict, self.with_metadata, self.offset_labels = output_strict, with_metadata, offset_labels
+        self._num_workers = _checks.whole("num_workers", num_workers)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        #: Where each pipe starts, and then the length of all.
+        self.offsets = (0, *itertools.accumulate(map(len, self.datasets)))
+        counts = [len(_class_names(pipe)) if self.offset_labels else 0 for pipe in self.datasets]
+        self._label_offsets = (0, *itertools.accumulate(counts))
+        self._workers: tuple[int, Prefetcher] | None = None
+        if self.output_strict:
+            self.validate_field_names()
+
+    def __len__(self) -> int:
+        return self.offsets[-1]
+
+    def to_local_index(self, index: int) -> tuple[int, int]:
+        """The number of the pipe that has sample `index`, and the sample's index there."""
+        position = self._position(index)
+        number = bisect.bisect_right(self.offsets, position) - 1
+        return number, position - self.offsets[number]
+
+    def to_global_index(self, dataset_index: int, local_index: int) -> int:
+        count = len(self.datasets)
+        if not -count <= operator.index(dataset_index) < count:
+            raise IndexError(f"Dataset {dataset_index} is out of range: there are {count}, from 0 to {count - 1}.")
+        return self.offsets[dataset_index % count] + self.datasets[dataset_index]._position(local_index)
+
+    def __getitem__(self, index: int) -> Any:
+        position = self._position(index)
+        return self._prefetcher.take(position) if position in self._pending else self._read(position)
+
+    def _read(self, position: int) -> Any:
+        number, local = self.to_local_index(position)
+        return self._marked(self.datasets[number][local], number)
+
+    def _samples(self, indices: Sequence[int], defer: Defer) -> Iterator[Any]:
+        places = list(map(self.to_local_index, indices))
+        # A device builds one representation for a batch, and each pipe ends in its own.
+        defer = Defer.TO_BATCH if defer is Defer.TO_DEVICE else defer
+        readers = {
+            number: samples_of(self.datasets[number], [local for owner, local in places if owner == number], defer)
+            for number in {number for number, _ in places}
+        }
+        return (self._marked(next(readers[number]), number) for number, _ in places)
+
+    def _marked(self, sample: Any, number: int) -> Any:
+        if offset := self._label_offsets[number]:
+            sample = with_item(sample, 1, sample[1] + offset)
+        if not self.with_metadata:
+            return sample
+        if len(sample) > 2 and isinstance(sample[2], Mapping):
+            return with_item(sample, 2, {**sample[2], "dataset_index": number})
+        return (*sample[:2], {"dataset_index": number}, *sample[2:])
+
+    @property
+    def field_names(self) -> list[str]:
+        """The fields of the events; none, if the samples are frames."""
+        return next((_form_of(pipe)[0] for pipe in self.datasets if len(pipe)), [])
+
+    def validate_field_names(self, output_strict: bool = True) -> list[str]:
+        """The field names, once the pipes that are not empty are found to agree on them and on the sensor."""
+        forms = {number: _form_of(pipe) for number, pipe in enumerate(self.datasets) if len(pipe)}
+        facts: dict[str, dict[int, Any]] = {
+            "fields": {number: sorted(fields) for number, (fields, _) in forms.items()},
+            "sensor size": {number: self.datasets[number]._sensor() for number in forms},
+            "shape after the first axis": {number: shape for number, (_, shape) in forms.items()},
+        }
+        for what, values in facts.items() if output_strict else ():
+            known = [(number, value) for number, value in values.items() if value is not None]
+            for (one, this), (other, that) in itertools.pairwise(known):
+                if this != that:
+                    raise ValueError(
+                        f"Dataset {one} has the {what} {this}, and dataset {other} has {that}. "
+                        "Map them to one form, or pass output_strict=False."
+                    )
+        return next((fields for fields, _ in forms.values()), [])
+
+    def _sensor(self) -> SensorSize | None:
+        sizes = {pipe._sensor() for pipe in self.datasets if len(pipe)}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    @functools.cached_property
+    def _targets(self) -> np.ndarray:
+        parts = zip(self.datasets, self._label_offsets, strict=False)
+        return as_targets(
+            [target + offset if offset else target for pipe, offset in parts for target in plain(pipe.targets)]
+        )
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self._targets
+
+    @property
+    def classes(self) -> list[str]:
+        """Without `offset_labels`, a label bears each name that it has in the pipes."""
+        if self.offset_labels:
+            return [name for pipe in self.datasets for name in _class_names(pipe)]
+        namesakes = itertools.zip_longest(*(pipe.classes for pipe in self.datasets))
+        return [" / ".join(dict.fromkeys(filter(None, names))) for names in namesakes]
+
+    @property
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        """The columns that all the pipes have, and `dataset_index`."""
+        first, *others = tables = [pipe.metadata for pipe in self.datasets]
+        shared = [name for name in first if all(name in table for table in others)]
+        owners = read_only(np.repeat(np.arange(len(tables)), np.diff(self.offsets)))
+        return {name: np.concatenate([table[name] for table in tables]) for name in shared} | {"dataset_index": owners}
+
+    def sample_name(self, index: int) -> str:
+        number, local = self.to_local_index(index)
+        return name_of(self.datasets[number], local)
+
+    def _describe(self) -> str:
+        return f"MultiDataset({' | '.join(map(chain_text, self.datasets))})"
+
+    def load_batches(
+        self, index_lists: Iterable[Iterable[int]], collate_fn: Callable[[list[Any]], Any] = list
+    ) -> list[Any]:
+        """For each list of indices, its samples or what `collate_fn` makes of them. Each pipe is read in one go."""
+        batches = self._checked(index_lists)
+        early = {position: self[position] for position in set().union(*batches) if position in self._pending}
+        return self._load(batches, collate_fn, early)
+
+    def _checked(self, index_lists: Iterable[Iterable[int]]) -> list[list[int]]:
+        return [list(map(self._position, indices)) for indices in index_lists]
+
+    def _load(
+        self, batches: list[list[int]], collate_fn: Callable[[list[Any]], Any], early: dict[int, Any]
+    ) -> list[Any]:
+        samples = self._samples(
+            [position for batch in batches for position in batch if position not in early], Defer.NOT
+        )
+        return [collate_fn([early[at] if at in early else next(samples) for at in batch]) for batch in batches]
+
+    def prefetch(self, index: int) -> None:
+        """Start reading a sample, for the next `self[index]`. An error is raised there."""
+        position = self._position(index)
+        self._prefetcher.start(position, self._read, position)
+
+    def prefetch_batch(self, indices: Iterable[int]) -> None:
+        for position in self._checked([indices])[0]:
+            self.prefetch(position)
+
+    def prefetch_fused_batches(
+        self, index_lists: Iterable[Iterable[int]], collate_fn: Callable[[list[Any]], Any] = list
+    ) -> None:
+        """Start `load_batches`, for `get_fused_batches`. At most two may be pending."""
+        if len(self._fused_keys()) >= _MAX_PENDING_READS:
+            raise RuntimeError(f"{_MAX_PENDING_READS} fused reads are pending. Call get_fused_batches() first.")
+        self._prefetcher.start(object(), self._load, self._checked(index_lists), collate_fn, {})
+
+    def get_fused_batches(self) -> list[Any]:
+        """The result, or the error, of the oldest `prefetch_fused_batches`."""
+        if not self.has_pending_fused_batches():
+            raise RuntimeError("No fused read is pending. Call prefetch_fused_batches() first.")
+        return self._prefetcher.take(self._fused_keys()[0])
+
+    def has_pending_fused_batches(self) -> bool:
+        return bool(self._fused_keys())
+
+    @property
+    def prefetch_count(self) -> int:
+        """How many samples and fused reads were started and not yet taken."""
+        return len(self._pending)
+
+    def cancel_prefetch(self, index: int | None = None) -> None:
+        """Give up one sample or, by default, everything that is pending."""
+        if self._pending:
+            self._prefetcher.cancel(self._pending if index is None else [self._position(index)])
+
+    def close(self) -> None:
+        """Give up what is pending, and end the threads. The dataset can still be read."""
+        if self._has_workers():
+            self._prefetcher.close()
+        self._workers = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__() | {"_workers": None}
+
+    def _has_workers(self) -> bool:
+        return self._workers is not None and self._workers[0] == os.getpid()  # Threads do not survive a fork.
+
+    @property
+    def _prefetcher(self) -> Prefetcher:
+        if self._workers is None or not self._has_workers():
+            self._workers = os.getpid(), Prefetcher(self._num_workers)
+        return self._workers[1]
+
+    @property
+    def _pending(self) -> Mapping[Any, Any]:
+        return self._prefetcher.pending if self._has_workers() else {}
+
+    def _fused_keys(self) -> list[Any]:
+        return [key for key in self._pending if not isinstance(key, int)]
+
+
+class _Indexable(Pipe):
+    """Any other dataset, as a pipe."""
+
+    def __init__(self, source: Any) -> None:
+        if not hasattr(source, "__getitem__") or not hasattr(source, "__len__"):
+            raise TypeError(f"MultiDataset needs a length and indexing, which {type(source).__name__} lacks.")
+        if isinstance(source, list | tuple) and any(isinstance(item, Pipe) for item in source):
+            raise TypeError("MultiDataset takes its pipes one by one: MultiDataset(*pipes).")
+        self.source = source
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[self._position(index)]
+
+
+def _form_of(pipe: Pipe) -> tuple[list[str], tuple[int, ...] | None]:
+    """The fields of the first sample's data and, if that is a plain array, its shape after the first axis."""
+    with drawing_from("form"):
+        data = sample[0] if is_sample(sample := pipe[0]) else sample
+    fields = list(data if isinstance(data, Mapping) else getattr(getattr(data, "dtype", None), "names", None) or ())
+    return fields, tuple(data.shape[1:]) if hasattr(data, "shape") and not fields else None
+
+
+def _class_names(pipe: Pipe) -> list[str]:
+    if len(pipe) and not are_labels(pipe.targets):
+        raise ValueError(f"offset_labels needs labels from 0, and the targets are like {pipe.targets[0]!r}.")
+    names = pipe.classes
+    return names + [str(label) for label in range(len(names), int(pipe.targets.max(initial=-1)) + 1)]
