@@ -5,7 +5,18 @@ import os
 import platform
 import sys
 
-SUITES = ["loading", "ensemble", "scale", "download", "transforms", "large_sensor", "decoding", "datasets", "caching"]
+SUITES = [
+    "loading",
+    "ensemble",
+    "scale",
+    "download",
+    "transforms",
+    "large_sensor",
+    "decoding",
+    "datasets",
+    "caching",
+    "windows",
+]
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES

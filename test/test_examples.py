@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from fixtures import torchrun
+from fixtures import formats, torchrun
+from fixtures.events import make
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -48,3 +49,8 @@ def test_a_killed_ddp_job_ends_with_the_weights_of_an_unbroken_one(tmp_path):
 def test_a_mix_from_caches_resumes(example):
     output = example("mix_and_resume.py")
     assert "[0, 0, 0, 0, 0, 0, 1, 1]" in output and "17 of the 17 remaining" in output
+
+
+def test_a_camera_file_becomes_voxel_grids(example, tmp_path):
+    (tmp_path / "mine.raw").write_bytes(formats.evt3(make([9, 60_000, 260_000]), size=(64, 48)))
+    assert example("camera_to_voxels.py", "mine.raw").splitlines()[1] == "(2, 5, 1, 48, 64) [200009, 250009]"

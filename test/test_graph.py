@@ -7,7 +7,7 @@ from fixtures.functions import Listed
 from tonicdp import MultiDataset
 from tonicdp.graph import find_dp, find_dps, insert_dp, list_dps, remove_dp, replace_dp
 from tonicdp.pipes import FileReader, Index, Mapper, ZipArchiveLoader
-from tonicdp.transforms import Denoise, ToFrame
+from tonicdp.transforms import CenterCrop, Denoise, ToFrame
 
 
 def double(number):
@@ -73,6 +73,11 @@ def test_denoise_before_cached_frames(dataset, tmp_path):
     chain = dataset.map(ToFrame((34, 34, 2), n_time_bins=1)).cache(tmp_path)
     edited = insert_dp(chain, find_dp(chain, ToFrame).source, lambda pipe: pipe.map(Denoise(9_000)))
     assert edited[1][0].sum() == len(Denoise(9_000)(dataset[1][0])) < chain[1][0].sum() == len(dataset[1][0])
+
+
+def test_the_sensor_follows_an_edit_inside_a_dataset(dataset):
+    edited = insert_dp(dataset, dataset.source, lambda pipe: pipe.map(CenterCrop((34, 34, 2), 17)))
+    assert (edited.shuffle().sensor_size, dataset.shuffle().sensor_size) == ((17, 17, 2), (34, 34, 2))
 
 
 def test_errors(dataset):

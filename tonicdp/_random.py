@@ -1,8 +1,10 @@
 """Randomness as a pure function of a key, and the generator of the sample being loaded."""
 
 import contextlib
+import copy
 import dataclasses
 import hashlib
+import itertools
 import random
 import threading
 from collections.abc import Iterable, Iterator
@@ -45,6 +47,7 @@ def permutation(length: int, *key: int | str) -> np.ndarray:
 class _Current(threading.local):
     source: Key | np.random.Generator | None = None
     was_asked = False
+    sequence: Key | None = None
 
 
 _current = _Current()
@@ -85,14 +88,18 @@ def watched(*key: int | str, globals_too: bool) -> Iterator[Draws]:
 @contextlib.contextmanager
 def _seeded_globals(key: Key, draws: Draws) -> Iterator[None]:
     def states() -> tuple[Any, ...]:
-        return random.getstate(), repr(_numpy.get_bit_generator().state), torch.get_rng_state().numpy().tobytes()
+        return (
+            random.getstate(),
+            copy.copy(_numpy.get_bit_generator()).random_raw(),
+            torch.get_rng_state().numpy().tobytes(),
+        )
 
     python_state, numpy_generator = random.getstate(), _numpy.get_bit_generator()
     with torch.random.fork_rng(devices=[]):
         seed = random_words(1, "globals", *key).item()
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
-        _numpy.set_bit_generator(np.random.PCG64(seed))
+        _numpy.set_bit_generator(type(numpy_generator)(seed))
         try:
             before = states()
             yield
@@ -102,13 +109,15 @@ def _seeded_globals(key: Key, draws: Draws) -> Iterator[None]:
             _numpy.set_bit_generator(numpy_generator)
 
 
-def next_each(items: Iterator[Any], keys: Iterable[Key]) -> list[Any]:
+def next_each(items: Iterator[Any], keys: Iterable[Key], sequences: Iterable[Key | None] | None = None) -> list[Any]:
     """An item for each key, computed while `rng()` is that key's generator."""
-    results = []
-    with drawing_from():
-        for key in keys:
-            _current.source = key
-            results.append(next(items))
+    results, outer = [], _current.sequence
+    try:
+        with drawing_from():
+            for _current.source, _current.sequence in zip(keys, sequences or itertools.repeat(None), strict=False):
+                results.append(next(items))
+    finally:
+        _current.sequence = outer
     return results
 
 
@@ -124,6 +133,11 @@ def rng() -> np.random.Generator:
     """
     _current.was_asked = True
     return _generator_in_force()
+
+
+def sequence_rng(purpose: str) -> np.random.Generator:
+    """As `rng()`, but the same for all the windows that a row of a sequential loader takes from one sequence."""
+    return rng() if _current.sequence is None else generator("sequence", purpose, *_current.sequence)
 
 
 def fresh_key() -> int:

@@ -12,11 +12,14 @@ import pytest
 from fixtures.archives import write
 from fixtures.datasets import COPIES
 from fixtures.events import assert_same
+from fixtures.long_datasets import LONG_COPIES
 from tonicdp import Loader, datasets
 from tonicdp.datasets.registry import find
-from tonicdp.errors import CorruptFileError, MissingFileError
+from tonicdp.errors import CorruptFileError, DownloadError, MissingFileError
 from tonicdp.pipes.checksums import Checksum
 from tonicdp.transforms import ToFrame
+
+COPIES = COPIES | LONG_COPIES
 
 
 class Case:
@@ -79,6 +82,10 @@ def test_extracted_files_agree_and_are_not_unpacked_again(case, tmp_path):
 @pytest.mark.filterwarnings("ignore:No checksum is published")
 def test_download_through_a_mirror(case, mirror, tmp_path, monkeypatch):
     mirror.files |= {f"/{case.name}/{name}": data for name, data in case.copy.files.items()}
+    if case.name in ("Gen1", "Gen4"):  # Their 7z archives have no known names, so they are extracted by hand.
+        with pytest.raises(DownloadError, match="by hand.*form"):
+            case.open(tmp_path, download=True)
+        return
     mirrored = case.open(tmp_path / "unchecked", download=True)
     case.check(mirrored)
     # With the fixture's hashes in place of the published ones, the checked download passes too.
@@ -110,6 +117,12 @@ def test_batches_through_workers(case, opened, method):
     frames = opened.map(ToFrame(opened.sensor_size, n_time_bins=2))
     counts = [x.flatten(1).sum(1).tolist() for x, _ in Loader(frames, 2, num_workers=2, method=method)]
     assert sum(counts, []) == [len(events) for events, _ in case.copy.samples]  # noqa: RUF017
+
+
+def test_a_cache_gives_the_same(case, opened, tmp_path):
+    case.check(opened.cache(tmp_path))
+    case.open(tmp_path).cache(tmp_path)
+    assert len(list(tmp_path.glob("tonicdp-cache-*"))) == 1
 
 
 def test_a_missing_file_is_named(case, tmp_path):

@@ -12,11 +12,13 @@ from tonicdp import Loader
 def test_real_ranks_take_equal_steps_and_cover_the_dataset(ranks, tmp_path):
     torchrun.run(ranks, "-m", "fixtures.rank_job", tmp_path)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
-    padded, once, stacked = ([batch for each in reports for batch in each[name]] for name in list(reports[1]))
+    padded, once, stacked = ([batch for each in reports for batch in each[name]] for name in list(reports[1])[:3])
     assert sorted(itertools.chain(*once)) == list(range(25))
     for batches in padded, *zip(*stacked, strict=True):
         seen = list(itertools.chain(*batches))
         assert (set(seen), len(seen)) == (set(range(25)), {2: 26, 3: 27}[ranks])
+    assert all(each["cached"] == [[0, label] for label in range(40)] for each in reports)
+    assert len((tmp_path / "log").read_text().split()) <= 40 + 6 * ranks  # Each rank adds only its probes.
     assert reports[0]["alone"] == [6 // ranks, 6]
 
 

@@ -150,6 +150,11 @@ def test_a_file_rewritten_with_its_old_size_and_date(tmp_path):
         "f = (lambda n: lambda i: n * (i == 1))({})",
         "import functools\nf = functools.partial(lambda n, i: n['a'] * (i == 1), dict(a={}))",
         "class A:\n  n = {}\nclass F(A):\n  def __call__(self, i): return self.n * (i == 1)\nf = F()",
+        "import re\nP = re.compile('{}')\ndef f(i): return int(P.pattern) * (i == 1)",
+        "import collections\nD = collections.defaultdict(int, [(1, {})])\ndef f(i): return D[i] * (i == 1)",
+        "class D(dict): __getattr__ = dict.__getitem__\nd = D(n={})\ndef f(i): return d.n * (i == 1)",
+        "settings.n = {}\ndef f(i, held=[settings]): return held[0].n * (i == 1)",
+        "import time\nreal = time.time()\ndef f(i): return i.real * {} * (i == 1)",
         "settings.n = {}\ndef f(i): return settings.n * (i == 1)",
         "import functools\n@functools.cache\ndef f(i): return {} * (i == 1)",
         "import torch\nm = torch.nn.Threshold(0.5, {})\ndef f(i): return int(m(torch.zeros(1))) * (i == 1)",
@@ -167,6 +172,21 @@ def test_a_change_that_only_the_recomputed_samples_show(tmp_path, monkeypatch):
     for scale in "23":
         monkeypatch.setenv("SCALE", scale)
         assert Listed(range(9)).map(lambda i: i * int(os.environ["SCALE"])).cache(tmp_path)[1] == int(scale)
+
+
+def test_a_changed_chain_repairs_nothing_and_targets_stay_as_stored(tmp_path):
+    settings = {"step": 100}
+    cached = Listed([(0, label) for label in range(9)]).map(lambda label: label + settings["step"], 1).cache(tmp_path)
+    settings["step"] = 0
+    assert cached.targets.tolist() == list(range(100, 109))
+    (folders(tmp_path)[0] / "records").write_bytes(b"")
+    with pytest.raises(ValueError, match="chain has changed"):
+        cached[1]
+
+
+def test_a_draw_that_the_probes_miss_is_refused_too(tmp_path):
+    with pytest.raises(ValueError, match="draws random numbers"):
+        Listed(range(9)).map(lambda i: np.random.rand() if i == 1 else 0).cache(tmp_path)
 
 
 def test_counting_calls_does_not_count_as_a_change(tmp_path):
@@ -195,7 +215,7 @@ def test_format_1_stays_readable(tmp_path):
     header = np.array([5, 1, 0, 1, 0, 1, 0, 0, 9, 2, 0, 1], "<i8").tobytes()
     assert record == b"\x2d" + bytes(7) + outline + bytes(3) + b"\x64" + bytes(7) + header + b"\0\0\x09\0" + bytes(4)
     assert (folders(tmp_path)[0] / "records").read_bytes() == record
-    assert digest(describe(Compose([Denoise(10_000), ToFrame(SENSOR, time_window=1_000)])))[:16] == "d32fecdfe86dcc6f"
+    assert digest(describe(Compose([Denoise(10_000), ToFrame(SENSOR, time_window=1_000)])))[:16] == "88306ea3739ba2c5"
 
 
 @pytest.mark.parametrize(

@@ -30,4 +30,6 @@ def main() -> None:
     try:
         app(prog_name="tonicdp")
     except (TonicDPError, OSError, ValueError) as error:
-        sys.exit(f"Error: {error}".replace("verify=False", "verify=False (--no-verify)"))
+        sys.exit(
+            f"Error: {error}".replace("verify=False", "verify=False (--no-verify)").replace("sequences=", "--sequence=")
+        )

@@ -6,16 +6,19 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from tonicdp.datasets import EventDataset, names
+from tonicdp.datasets import EventDataset, WindowedDataset, load, names
 from tonicdp.datasets.local import LocalCopy
 from tonicdp.datasets.registry import find
 from tonicdp.errors import DownloadError, TonicDPError
 from tonicdp.pipes import ManualResource, Resource
 
+_MOST_FILES_SHOWN = 20
+
 Name = Annotated[str, typer.Argument(help="A dataset, as `tonicdp list` shows it.")]
 Root = Annotated[Path, typer.Option(help="The files are in ROOT/NAME.")]
 Split = Annotated[str | None, typer.Option(help="One split, in place of all.")]
 Local = Annotated[Path | None, typer.Option(help="Also copy the files to this root, such as a node's scratch disk.")]
+Choices = Annotated[list[str] | None, typer.Option(help="For long recordings; may be repeated.")]
 Verify = Annotated[bool, typer.Option(help="Check that the files are the published ones.")]
 
 
@@ -31,7 +34,11 @@ def info(name: Name) -> None:
     print(f"{dataset.__name__}: {_summary(dataset)}\nSensor:   {_sensor(dataset)}")
     for split, count in dataset.splits.items():
         print(f"Split:    {split}, {'no confirmed number of' if count is None else f'{count:,}'} samples")
-    for resource in _resources(dataset):
+    if issubclass(dataset, WindowedDataset):
+        for split, sequences in dataset.known_sequences.items():
+            print(f"Sequences of {split}: {', '.join(sequences)}")
+        print(f"Cameras:  {', '.join(dataset.known_cameras)}\nTargets:  {', '.join(dataset.known_targets) or 'none'}")
+    for resource in _resources(dataset) if len(_resources(dataset)) <= _MOST_FILES_SHOWN else ():
         size = "size not published" if resource.size is None else tqdm.format_sizeof(resource.size, "B")
         check = resource.checksum.label if resource.checksum else "no checksum"
         print(f"File:     {resource.filename}, {size}, {check}{', by hand' * isinstance(resource, ManualResource)}")
@@ -39,15 +46,27 @@ def info(name: Name) -> None:
 
 
 def prepare(
-    name: Name, root: Root = Path("data"), split: Split = None, verify: Verify = True, local: Local = None
+    name: Name,
+    root: Root = Path("data"),
+    split: Split = None,
+    verify: Verify = True,
+    local: Local = None,
+    sequence: Choices = None,
+    camera: Choices = None,
+    target: Choices = None,
 ) -> None:
     """Download, check and if need be unpack a dataset, so that jobs can start without a network."""
     dataset = find(name)
-    splits = [split] if split else dataset._splits_in(dataset.directory_in(root))
+    choices = {
+        key: names for key, names in {"sequences": sequence, "cameras": camera, "targets": target}.items() if names
+    }
+    if choices.keys() - dataset._variant_in(choices).keys():
+        raise ValueError(f"{dataset.__name__} has no sequences, cameras or targets to choose among.")
+    splits = [split] if split else dataset._splits_for(dataset.directory_in(root), choices)
     if local is not None:
-        LocalCopy(dataset, root, local, splits, {"verify": verify}).make()
+        LocalCopy(dataset, root, local, splits, {"verify": verify, **choices}).make()
     for chosen in splits:
-        samples = dataset(local or root, chosen, verify=verify)
+        samples = load(name, local or root, chosen, verify=verify, **choices)
         print(f"{dataset.__name__} {chosen}: {len(samples):,} samples in {samples.directory}")
 
 
@@ -55,7 +74,7 @@ def verify(name: Name, root: Root = Path("data"), split: Split = None) -> None:
     """Hash a dataset's files again and compare them with the published values. Downloads nothing."""
     dataset = find(name)
     directory = dataset.directory_in(root)
-    for chosen in [split] if split else dataset._splits_in(directory):
+    for chosen in [split] if split else dataset._splits_for(directory, {}):
         for resource in (needs := dataset._needs(directory, chosen, {})):
             if resource.is_present(directory):
                 resource.check(directory / resource.filename, afresh=True)
@@ -86,7 +105,7 @@ def check_links(datasets: Annotated[list[str] | None, typer.Argument(help="By de
 
 
 def _resources(dataset: type[EventDataset]) -> list[Resource]:
-    return list(dict.fromkeys(resource for resources in dataset.resources.values() for resource in resources))
+    return list({each.filename: each for resources in dataset.resources.values() for each in resources}.values())
 
 
 def _summary(dataset: type[EventDataset]) -> str:

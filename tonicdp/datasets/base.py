@@ -14,7 +14,7 @@ from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileOpener, FolderLister, Pipe, TarArchiveLoader, ZipArchiveLoader
 from tonicdp.pipes.pipe import function_text
 from tonicdp.pipes.resources import Resource
-from tonicdp.transforms import Compose, Transform
+from tonicdp.transforms import Transform
 from tonicdp.transforms.functional.deferred import Defer
 
 _TAR = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -77,7 +77,7 @@ class EventDataset(Pipe):
 
         chain = self.build()
         self._check_length(len(chain))
-        self._transforms: list[Any] = [step for step in (transform, transforms) if step is not None]
+        chain.sensor_size = self.sensor_size
         if transform is not None:
             chain = chain.map(transform, input_col=None if isinstance(transform, Transform) else 0)
         if target_transform is not None:
@@ -104,14 +104,13 @@ class EventDataset(Pipe):
         """Whether the files of `split`, or of every split, are there. It does not hash them."""
         directory = cls.directory_in(root)
         needs = cls._needs(directory, split, variant)
-        return all(resource.is_present(directory) or resource.extracted_in(directory) for resource in needs)
+        return all(resource.is_available(directory) for resource in needs)
 
     @classmethod
     def download(cls, root: PathLike, split: str | None = None, *, verify: bool = True, **variant: Any) -> None:
         """Fetch and check the files of `split`, or of every split."""
         directory = cls.directory_in(root)
-        for resource in cls._needs(directory, split, variant):
-            cls._locate(resource, directory, download=True, verify=verify)
+        cls._locate_all(cls._needs(directory, split, variant), directory, download=True, verify=verify)
 
     @property
     def directory(self) -> Path:
@@ -120,9 +119,7 @@ class EventDataset(Pipe):
     def files(self) -> list[Path]:
         """For each of this split's resources, its checked file or else what it was extracted to."""
         resources = self._needs(self.directory, self.split_name, self.variant)
-        paths = [
-            path for each in resources for path in self._locate(each, self.directory, self._download, self._verify)
-        ]
+        paths = self._locate_all(resources, self.directory, self._download, self._verify)
         self._is_hashed = paths == [self.directory / each.filename for each in resources if each.checksum]
         return paths
 
@@ -148,9 +145,25 @@ class EventDataset(Pipe):
         return list(cls.splits)
 
     @classmethod
+    def _splits_for(cls, directory: Path, variant: Mapping[str, Any]) -> list[str]:
+        """Those of them that have samples with these arguments."""
+        return cls._splits_in(directory)
+
+    @classmethod
     def _needs(cls, directory: Path, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
-        splits = [chosen] if (chosen := cls._choose_split(split, None)) else cls._splits_in(directory)
+        splits = [chosen] if (chosen := cls._choose_split(split, None)) else cls._splits_for(directory, variant)
         return list(dict.fromkeys(resource for each in splits for resource in cls.resources_for(each, **variant)))
+
+    @classmethod
+    def _locate_all(cls, resources: Sequence[Resource], directory: Path, download: bool, verify: bool) -> list[Path]:
+        missing = [each for each in resources if not each.is_available(directory) and each.readers(cls._published_name)]
+        if download and missing:
+            cls._announce(missing)
+        return [path for each in resources for path in cls._locate(each, directory, download, verify)]
+
+    @classmethod
+    def _announce(cls, missing: Sequence[Resource]) -> None:
+        """Called before anything is fetched."""
 
     @classmethod
     def _locate(cls, resource: Resource, directory: Path, download: bool, verify: bool) -> list[Path]:
@@ -170,6 +183,8 @@ class EventDataset(Pipe):
             if split not in (None, implied):
                 raise ValueError(f"split={split!r} contradicts train={train}. Give only one of them.")
             split = implied
+        if split in ("val", "valid"):  # Datasets differ in how they spell it.
+            split = next((name for name in ("val", "valid") if name in cls.splits), split)
         if split is not None:
             _checks.one_of(f"The split of {cls.__name__}", split, tuple(cls.splits))
         return split
@@ -194,7 +209,7 @@ class EventDataset(Pipe):
         return self.source._samples(indices, defer)
 
     def _sensor(self) -> SensorSize | None:
-        return Compose(self._transforms)._sensor_after(self.sensor_size)
+        return self.source._sensor()
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({self.split_name!r})"

@@ -11,7 +11,8 @@ from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError, MissingFileError, TruncatedFileError, naming
 from tonicdp.events import admit
 from tonicdp.io import decode_events
-from tonicdp.io.formats import SUFFIXES, TABLES, check_options, format_of, warn_of_cut
+from tonicdp.io.formats import SUFFIXES, TABLES, check_options, format_of
+from tonicdp.io.records import warn_of_cut
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Pipe, ZipArchiveLoader
 
 _NOT_NOTES = r"(?!(?:readme|licen[cs]e|notes?|labels?)(?:\.\w+)?$)"

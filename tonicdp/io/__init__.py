@@ -8,10 +8,13 @@ from tonicdp.io.dat import decode_dat
 from tonicdp.io.formats import decode_events, read_events
 from tonicdp.io.mat import decode_mat
 from tonicdp.io.npy import decode_npy, decode_npz
+from tonicdp.io.opening import open_recording
 from tonicdp.io.raw import decode_raw
+from tonicdp.io.recording import Recording
 from tonicdp.io.text import decode_text
 
 __all__ = [
+    "Recording",
     "decode_aedat2",
     "decode_aedat3",
     "decode_aedat4",
@@ -23,5 +26,6 @@ __all__ = [
     "decode_npz",
     "decode_raw",
     "decode_text",
+    "open_recording",
     "read_events",
 ]

@@ -8,7 +8,7 @@ from tonicdp import _checks
 from tonicdp._kernels import event_kernel
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
-from tonicdp.io.records import Bytes, RecordStream, not_a, unwrap_clock
+from tonicdp.io.records import Bytes, RecordStream, decode_whole, not_a, unwrap_clock
 
 # A DAVIS event can start with "#", but holds bytes that text does not.
 _LINE = re.compile(rb"#[^\x00-\x08\x0a-\x0c\x0e-\x1f]*\n")
@@ -24,7 +24,7 @@ def decode_aedat2(data: Bytes, *, camera: str | None = None) -> np.ndarray:
 
     `camera` is "dvs128" or "davis". By default the header says which or, failing that, the addresses do.
     """
-    return Aedat2Stream(data, camera).decode_file(data)
+    return decode_whole(Aedat2Stream(data, camera), data)
 
 
 class Aedat2Stream(RecordStream):

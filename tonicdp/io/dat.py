@@ -7,7 +7,7 @@ from tonicdp._kernels import event_kernel
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.prophesee import read_header, sensor_in
-from tonicdp.io.records import Bytes, RecordStream, not_a, unwrap_clock
+from tonicdp.io.records import Bytes, RecordStream, decode_whole, not_a, unwrap_clock
 
 _COORDINATE_BITS = {1: (9, 8), 2: (14, 14)}
 _TYPES_AND_SIZES = (b"\x00\x08", b"\x0c\x08")
@@ -19,7 +19,7 @@ def decode_dat(data: Bytes, *, version: int | None = None) -> np.ndarray:
     >>> decode_dat(bytes.fromhex("0700000019000210"), version=2).tolist()
     [(25, 8, 7, 1)]
     """
-    return DatStream(data, version).decode_file(data)
+    return decode_whole(DatStream(data, version), data)
 
 
 class DatStream(RecordStream):

@@ -3,7 +3,6 @@
 import functools
 import mmap
 import re
-import warnings
 from collections.abc import Callable
 from pathlib import Path, PurePath
 
@@ -11,17 +10,18 @@ import numpy as np
 
 from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError, MissingFileError, TruncatedFileError, naming
-from tonicdp.io.aedat2 import decode_aedat2
+from tonicdp.io.aedat2 import Aedat2Stream
 from tonicdp.io.aedat3 import decode_aedat3
 from tonicdp.io.aedat4 import decode_aedat4, read_aedat4
 from tonicdp.io.atis import decode_atis
 from tonicdp.io.columns import check_order, check_time_unit
-from tonicdp.io.dat import decode_dat
+from tonicdp.io.dat import DatStream
 from tonicdp.io.mat import decode_mat
 from tonicdp.io.npy import decode_npy, decode_npz
 from tonicdp.io.prophesee import read_header
-from tonicdp.io.raw import ENCODINGS, decode_raw
-from tonicdp.io.records import Bytes
+from tonicdp.io.raw import ENCODINGS, raw_stream
+from tonicdp.io.records import Bytes, RecordStream, decode_whole, warn_of_cut
+from tonicdp.io.searched import hdf5_recording
 from tonicdp.io.text import decode_text
 
 TABLES: dict[str, Callable[..., np.ndarray]] = {
@@ -30,20 +30,23 @@ TABLES: dict[str, Callable[..., np.ndarray]] = {
     "npz": decode_npz,
     "text": decode_text,
 }
-_STREAMS: dict[str, Callable[[Bytes], np.ndarray]] = {
+RECORD_STREAMS: dict[str, Callable[[Bytes], RecordStream]] = {
+    "dat": DatStream,
+    "dat1": functools.partial(DatStream, version=1),
+    "dat2": functools.partial(DatStream, version=2),
+    "raw": raw_stream,
+    **{encoding: functools.partial(raw_stream, encoding=encoding) for encoding in ENCODINGS},
+    "aedat2": Aedat2Stream,
+    "aedat2-dvs128": functools.partial(Aedat2Stream, camera="dvs128"),
+    "aedat2-davis": functools.partial(Aedat2Stream, camera="davis"),
+}
+_OTHERS: dict[str, Callable[[Bytes], np.ndarray]] = {
     "atis": decode_atis,
-    "dat": decode_dat,
-    "dat1": functools.partial(decode_dat, version=1),
-    "dat2": functools.partial(decode_dat, version=2),
-    "raw": decode_raw,
-    **{encoding: functools.partial(decode_raw, encoding=encoding) for encoding in ENCODINGS},
-    "aedat2": decode_aedat2,
-    "aedat2-dvs128": functools.partial(decode_aedat2, camera="dvs128"),
-    "aedat2-davis": functools.partial(decode_aedat2, camera="davis"),
     "aedat3": decode_aedat3,
     "aedat4": decode_aedat4,
 }
-_NAMES = ", ".join([*_STREAMS, *TABLES])
+_FORMATS = [*_OTHERS, *RECORD_STREAMS, *TABLES, "hdf5"]
+_NAMES = ", ".join(_FORMATS)
 SUFFIXES = {
     **dict.fromkeys(["bin", "bs2"], "atis"),
     **dict.fromkeys(["txt", "csv", "tsv"], "text"),
@@ -55,6 +58,7 @@ _SIGNATURES = {
     b"#!AER-DAT3": "aedat3",
     b"#!AER-DAT4": "aedat4",
     b"MATLAB ": "mat",
+    b"\x89HDF": "hdf5",
     b"\x93NUMPY": "npy",
 }
 
@@ -77,6 +81,9 @@ def read_events(
         data = mapped(path)
         format = format_of(data, path.name, format, time_unit, columns)
         try:
+            if format == "hdf5":
+                recording = hdf5_recording(path, None)
+                return recording.between(*recording.time_range)
             if format == "aedat4":
                 return read_aedat4(path, data)
             return decode_events(data, format=format, time_unit=time_unit, columns=columns)
@@ -92,7 +99,9 @@ def decode_events(
     format = format_of(data, name, format, time_unit, columns)
     if format in TABLES:
         return TABLES[format](data, time_unit=time_unit, columns=columns)
-    return _STREAMS[format](data)
+    if format == "hdf5":
+        raise CorruptFileError("An HDF5 file cannot be decoded from its bytes. Pass its path to open_recording.")
+    return decode_whole(RECORD_STREAMS[format](data), data) if format in RECORD_STREAMS else _OTHERS[format](data)
 
 
 def format_of(data: Bytes, name: str, format: str | None, time_unit: str | None, columns: str | None) -> str:
@@ -110,7 +119,7 @@ def check_options(format: str | None = None, time_unit: str | None = None, colum
     if format in (None, "aedat"):
         return None
     name = re.sub(r"\.0$|(?<=3)\.1$|[. ]", "", str(format).lower())
-    if (name := SUFFIXES.get(name, name)) not in TABLES | _STREAMS:
+    if (name := SUFFIXES.get(name, name)) not in _FORMATS:
         raise ValueError(f"format must be one of {_NAMES}, not {format!r}.")
     return name
 
@@ -135,8 +144,3 @@ def mapped(path: Path) -> Bytes:
         raise MissingFileError(f"{'This is a folder' if path.is_dir() else 'There is no such file'}. Check the path.")
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
-
-
-def warn_of_cut(path: PathLike, error: TruncatedFileError) -> None:
-    cause = str(error).removesuffix(" Get a fresh copy.")
-    warnings.warn(f"{path}: {cause} The events before that were read.", stacklevel=3)

@@ -11,7 +11,7 @@ from tonicdp._storage import file_states
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
 
 _FIRST_PLUGIN_FILTER = 32_001  # h5py brings those below, LZF included.
-_CHUNK_CACHE_BYTES = 2**22
+_CHUNK_CACHE_BYTES = 2**20
 
 
 class Hdf5File:

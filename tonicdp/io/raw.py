@@ -7,7 +7,7 @@ from tonicdp.errors import CorruptFileError
 from tonicdp.io.evt2 import Evt2Stream, Evt21Stream
 from tonicdp.io.evt3 import Evt3Stream
 from tonicdp.io.prophesee import camera_of, read_header, sensor_in
-from tonicdp.io.records import Bytes, RecordStream
+from tonicdp.io.records import Bytes, RecordStream, decode_whole
 
 ENCODINGS = ("evt2", "evt21", "evt3")
 
@@ -22,7 +22,7 @@ def decode_raw(data: Bytes, *, encoding: str | None = None) -> np.ndarray:
     >>> decode_raw(words.tobytes(), encoding="evt3").tolist()
     [(10, 7, 4101, 1), (20, 7, 4101, 0), (22, 7, 4101, 0)]
     """
-    return raw_stream(data, encoding).decode_file(data)
+    return decode_whole(raw_stream(data, encoding), data)
 
 
 def raw_stream(data: Bytes, encoding: str | None = None) -> RecordStream:

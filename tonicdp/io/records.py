@@ -2,6 +2,9 @@
 
 import abc
 import mmap
+import warnings
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,18 +34,37 @@ class RecordStream(abc.ABC):
     def decode(self, records: np.ndarray, state: np.ndarray) -> np.ndarray:
         """The events in a piece. `state` is what the pieces before it left, and is updated."""
 
-    def decode_file(self, data: Bytes) -> np.ndarray:
-        count, spare = divmod(len(data) - self.start, self.record.itemsize)
-        events = self.decode(np.frombuffer(data, self.record, count, self.start), self.first_state())
+    def decode_bytes(self, data: Bytes, state: np.ndarray) -> np.ndarray:
+        count, spare = divmod(len(data), self.record.itemsize)
+        events = self.decode(np.frombuffer(data, self.record, count), state)
         if spare:
             raise cut_short(events, f"its last record has {spare} of {self.record.itemsize} bytes")
         return events
+
+
+def decode_whole(stream: Any, data: Bytes) -> np.ndarray:
+    return stream.decode_bytes(memoryview(data)[stream.start :], stream.first_state())
+
+
+def read_bytes(path: Path, start: int, stop: int) -> bytes:
+    """It opens the file each time, as a dataset may have more files than a process may hold open."""
+    with path.open("rb") as file:
+        file.seek(start)
+        if len(data := file.read(stop - start)) != stop - start:
+            raise CorruptFileError("The file has become shorter since it was opened. Open it again.")
+    return data
 
 
 def cut_short(events: np.ndarray, sign: str) -> TruncatedFileError:
     error = TruncatedFileError(f"The recording is cut short, or in another format: {sign}. Get a fresh copy.")
     error.events = events
     return error
+
+
+def warn_of_cut(path: object, cause: object) -> None:
+    warnings.warn(
+        f"{path}: {str(cause).removesuffix(' Get a fresh copy.')} The events before that are read.", stacklevel=3
+    )
 
 
 def not_a(kind: str, cause: object) -> CorruptFileError:

@@ -10,7 +10,7 @@ from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io import columns as table
 from tonicdp.io.columns import are_valid, to_microseconds
-from tonicdp.io.records import Bytes, cut_short
+from tonicdp.io.records import Bytes, cut_short, decode_whole
 from tonicdp.io.text_layout import read_layout
 
 _FINE, _NOT_A_NUMBER, _TOO_FEW, _TOO_MANY, _NOT_VALID, _FRACTION = range(6)
@@ -27,8 +27,7 @@ def decode_text(data: Bytes, *, time_unit: str | None = None, columns: str | Non
     >>> decode_text(b"X;Y;Polarity;Time\\n3;4;-1;0.25\\n").tolist()
     [(3, 4, 250000, 0)]
     """
-    stream = TextStream(data, time_unit, columns)
-    return stream.decode(data, stream.start, len(data))
+    return decode_whole(TextStream(data, time_unit, columns), data)
 
 
 class TextStream:
@@ -42,23 +41,30 @@ class TextStream:
         for field, position in self.layout.positions.items():
             self._fields[position] = "txyp".index(field)
 
-    def decode(self, data: Bytes, start: int, stop: int) -> np.ndarray:
-        text = np.frombuffer(data, np.uint8, stop - start, start)
+        self._lines_of_header = _count_lines(data[: self.start])
+
+    def first_state(self) -> np.ndarray:
+        """The number of lines so far."""
+        return np.array([self._lines_of_header], np.int64)
+
+    def decode_bytes(self, data: Bytes, state: np.ndarray) -> np.ndarray:
+        text = np.frombuffer(data, np.uint8)
         events = np.empty(_most_events(text), EVENT_DTYPE)
         while True:
             scale = table.MICROSECONDS[self.time_unit or "us"]
             count, fault, at = _parse(text, events, self._fields, ord(self.layout.delimiter), scale, not self.time_unit)
             if fault != _FRACTION:
                 break
-            self._check_commas(bytes(data[start + at : start + at + 4096]))
+            self._check_commas(bytes(data[at : at + 4096]))
             self.time_unit = "s"
         events = events[:count]
-        if self.layout.assumed and start == self.start:
+        if self.layout.assumed and state[0] == self._lines_of_header:
             table.check_time_comes_first(events["t"], events["x"], events["y"])
         if "y" not in self.layout.positions:
             events = table.without_rows(events)
         if fault != _FINE:
-            raise self._error(data, start + at, fault, events)
+            raise self._error(data, at, state[0] + _count_lines(data[:at]) + 1, fault, events)
+        state[0] += _count_lines(data)
         return events
 
     def _check_commas(self, lines: bytes) -> None:
@@ -69,12 +75,10 @@ class TextStream:
                 "pass time_unit; if not, save the file without separators of thousands."
             )
 
-    def _error(self, data: Bytes, at: int, fault: int, events: np.ndarray) -> CorruptFileError:
+    def _error(self, data: Bytes, at: int, number: int, fault: int, events: np.ndarray) -> CorruptFileError:
         line, *ending = re.split(rb"[\r\n]", bytes(data[at : at + 4096]), maxsplit=1)
         if not ending and len(line) < 4096 and (fault == _TOO_FEW or line.endswith((b"-", b"+", b"e"))):
             return cut_short(events, f"its last line is only {line.decode(errors='replace')!r}")
-        before = np.frombuffer(data, np.uint8, at)
-        number = 1 + (np.count_nonzero(before == _LF) or np.count_nonzero(before == _CR))
         wanted = f"{self.layout.n_columns} values ({' '.join(self.layout.positions)})"
         cause = {
             _NOT_A_NUMBER: "holds something that is not a plain number. Correct it, or start the line with #.",
@@ -83,6 +87,11 @@ class TextStream:
             _NOT_VALID: f"is no event: {table.VALID_VALUES}",
         }[fault]
         return CorruptFileError(f"Line {number:,}, {line[:80].decode(errors='replace')!r}, {cause}")
+
+
+def _count_lines(data: Bytes) -> int:
+    text = np.frombuffer(data, np.uint8)
+    return int(np.count_nonzero(text == _LF) or np.count_nonzero(text == _CR))
 
 
 @kernel

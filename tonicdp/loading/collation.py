@@ -17,6 +17,7 @@ from tonicdp.loading.memory import Pool
 from tonicdp.loading.stacking import in_parts
 from tonicdp.transforms.base import like
 from tonicdp.transforms.functional.deferred import Deferred, Pending, drawn
+from tonicdp.transforms.functional.targets import is_boxes
 
 _NUMBERS = (numbers.Real, np.bool_)
 _ARRAYS = (Deferred, np.ndarray, torch.Tensor)
@@ -32,7 +33,8 @@ def collate(
     """Join `(data, target)` samples into a batch. It is also a `collate_fn` for torch's `DataLoader`.
 
     Arrays are padded with zeros at the end of their first axis. Events become an `EventBatch`, numbers a
-    tensor, and text a list. Tuples and dicts keep their structure.
+    tensor, and text a list. Tuples and dicts keep their structure. Boxes become a dict of padded columns,
+    with `valid` marking the real ones.
 
     Args:
         batch_first: Give data the shape (B, T, ...) rather than (T, B, ...).
@@ -107,6 +109,10 @@ class _Join:
         if is_events(first):
             self._require(items, is_events, "events")
             return self._each_member(EventBatch.from_events, items)
+        if is_boxes(first):
+            self._require(items, lambda item: is_boxes(item) and item.dtype == first.dtype, "boxes")
+            columns = {name: self([_signed(item[name]) for item in items]) for name in first.dtype.names}
+            return columns | {"valid": self([np.ones(len(item), bool) for item in items])}
         if isinstance(first, _ARRAYS) and not (isinstance(first, np.ndarray) and first.dtype.kind not in "biuf"):
             self._require_type(items, _ARRAYS, "an array")
             return _by_member(self._pad(items), self.members, self.batch_first)
@@ -186,6 +192,11 @@ _NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
 }
+
+
+def _signed(column: np.ndarray) -> np.ndarray:
+    """torch can do little with its unsigned types."""
+    return column.astype(np.int64) if column.dtype.kind == "u" else column
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:

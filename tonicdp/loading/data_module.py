@@ -59,7 +59,9 @@ class DataModule:
         local_root = local_root or os.environ.get("SLURM_TMPDIR")
         self.local_root = absolute(local_root) if local_root else None
 
-        offered = dataset_class._splits_in(dataset_class.directory_in(root))
+        offered = dataset_class._splits_for(
+            dataset_class.directory_in(root), dataset_class._variant_in(dataset_arguments)
+        )
         self._published = {
             split: name for split, names in _PUBLISHED_AS.items() for name in names[::-1] if name in offered
         }
@@ -175,7 +177,9 @@ class DataModule:
         shares = {"train": 1 - sum(self._shares.values()), **self._shares}
         whole = self._open(self._published["train"])
         parts = whole.split(list(shares.values()), self.split_seed, stratify=bool(whole.classes))
-        return parts[list(shares).index(split)]
+        if len(part := parts[list(shares).index(split)]) == 0:
+            raise ValueError(f"A share of {shares[split]} of {len(whole):,} samples leaves the {split!r} split empty.")
+        return part
 
     def _open(self, name: str) -> EventDataset:
         if name not in self._opened:

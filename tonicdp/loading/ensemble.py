@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import itertools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -52,7 +51,7 @@ class _StackedOrder(_MemberOrder):
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         members = (self.of_member(member).jobs(seed, shard, epoch, step) for member in range(self.ncopies))
         for jobs in zip(*members, strict=True):
-            yield Job(*(list(itertools.chain(*column)) for column in zip(*jobs, strict=True)))
+            yield Job([index for job in jobs for index in job.indices], [key for job in jobs for key in job.keys])
 
 
 class StackedLoader(Loader):
@@ -121,6 +120,8 @@ def stacked_batch_loader(
     """
     if any(loader_arguments.get(name) is not None for name in ("sampler", "batch_sampler")):
         raise ValueError("A stacked loader draws for itself. For samplers, give each member a Loader, and use Stack.")
+    if loader_arguments.get("sequential"):
+        raise ValueError("A stacked loader is not sequential. Give each member a Loader, and use Stack.")
     loader_arguments.setdefault("shuffle", True)
     loader = StackedLoader(pipe, batch_size, **loader_arguments)
     size = len(pipe) if subset_size is None else _checks.whole("subset_size", subset_size)

@@ -18,6 +18,7 @@ from tonicdp.loading.checkpoint import Progress, read_state, write_state
 from tonicdp.loading.collation import Collator, to_device
 from tonicdp.loading.memory import Pool
 from tonicdp.loading.order import BatchSamplerOrder, Job, Order, SamplerOrder, Shard
+from tonicdp.loading.sequences import SequentialOrder, sequence_starts
 from tonicdp.loading.stacking import in_parts, stack
 from tonicdp.loading.workers import in_processes
 from tonicdp.pipes.pipe import name_of, samples_of
@@ -48,6 +49,8 @@ class Loader:
         shard: Under `torch.distributed`, take only this rank's share. `False` takes everything, and
             `(rank, world_size)` names a share.
         exactly_once: Repeat no sample to even out the ranks' shares, as evaluation needs.
+        sequential: Give each row consecutive windows of one sequence, and append to each batch a bool for each
+            row that says whether it begins one. `shuffle` then orders whole sequences.
         multiprocessing_context: How worker processes start, such as `"spawn"`.
     """
 
@@ -72,12 +75,15 @@ class Loader:
         device: torch.device | str | None = None,
         shard: bool | tuple[int, int] = True,
         exactly_once: bool = False,
+        sequential: bool = False,
         multiprocessing_context: Any = None,
     ) -> None:
         if isinstance(pipe, torch.utils.data.IterableDataset) or not hasattr(pipe, "__getitem__"):
             raise TypeError(f"Loader needs a length and indexing, which {type(pipe).__name__} lacks.")
         if shuffle + (sampler is not None) + (batch_sampler is not None) > 1:
             raise ValueError("Give at most one of shuffle, sampler and batch_sampler.")
+        if sequential and (sampler is not None or batch_sampler is not None):
+            raise ValueError("sequential=True makes its own order, so it takes no sampler.")
         if drop_last and exactly_once:
             raise ValueError("drop_last leaves samples out, so it does not go with exactly_once.")
         if dtype is not None and not isinstance(dtype, torch.dtype):
@@ -99,7 +105,9 @@ class Loader:
         facts: dict[str, Any] = {"length": len(pipe), "batch_size": self.batch_size, "shuffle": bool(shuffle)}
         facts |= {"drop_last": bool(drop_last), "exactly_once": bool(exactly_once)}
         self._order = Order(**facts)
-        if sampler is not None:
+        if sequential:
+            self._order = SequentialOrder(**facts, starts=sequence_starts(pipe))
+        elif sampler is not None:
             self._order = SamplerOrder(**facts, sampler=sampler)
         elif batch_sampler is not None:
             self._order = BatchSamplerOrder(**facts, sampler=batch_sampler)
@@ -199,7 +207,15 @@ class LoadBatch:
     defer: Defer
 
     def __call__(self, job: Job) -> Any:
-        samples = next_each(samples_of(self.pipe, job.indices, self.defer), job.keys)
+        batch = self._batch(job)
+        if job.begins is None:
+            return batch
+        return (
+            (*batch, torch.tensor(job.begins)) if isinstance(batch, tuple | list) else (batch, torch.tensor(job.begins))
+        )
+
+    def _batch(self, job: Job) -> Any:
+        samples = next_each(samples_of(self.pipe, job.indices, self.defer), job.keys, job.sequences)
         if self.collate_fn is None:
             return self.collator(samples, lambda position: name_of(self.pipe, job.indices[position]))
         members, batches = self.collator.members, []

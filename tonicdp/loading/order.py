@@ -17,10 +17,15 @@ _MOST_ITEMS_WITHOUT_LENGTH = 2_000_000
 
 
 class Job(NamedTuple):
-    """One batch to load: the samples' indices, and for each the key of its random generator."""
+    """One batch to load: the samples' indices, and for each the key of its random generator.
+
+    In a sequential order, each also has a key for its stretch of a sequence, and a flag if it begins that.
+    """
 
     indices: list[int]
     keys: list[tuple[int, ...]]
+    sequences: list[tuple[int, ...]] | None = None
+    begins: list[bool] | None = None
 
 
 class Shard(NamedTuple):

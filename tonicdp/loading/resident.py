@@ -13,6 +13,7 @@ from tonicdp._prefetch import in_threads
 from tonicdp._random import watched
 from tonicdp.errors import LimitError
 from tonicdp.pipes import Pipe
+from tonicdp.pipes.caching.fingerprint import describe
 from tonicdp.transforms.base import with_item
 
 _PROBES = 16
@@ -26,9 +27,9 @@ def spread_over(length: int, count: int) -> list[int]:
 def is_fixed_array(pipe: Pipe) -> bool:
     """Whether the data is a plain array, and the same in every epoch."""
     with watched("probe", globals_too=True) as draws:
-        data = pipe[0][0]
+        data, again = pipe[0][0], pipe[0][0]
     is_array = isinstance(data, torch.Tensor) or (isinstance(data, np.ndarray) and data.dtype.names is None)
-    return is_array and not draws.own and not draws.globally
+    return is_array and not (draws.own or draws.globally) and describe(data) == describe(again)
 
 
 def require_room(pipe: Pipe, device: torch.device, max_bytes: int | None, share: float = 1) -> None:

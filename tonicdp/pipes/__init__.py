@@ -1,5 +1,6 @@
 """The stages that datasets are chained from, and the resources they are downloaded as."""
 
+from tonicdp.pipes import windows  # noqa: F401 (it gives recordings their `windows`)
 from tonicdp.pipes.caching.cached import Cache
 from tonicdp.pipes.gdrive import GDriveReader
 from tonicdp.pipes.http import HttpReader

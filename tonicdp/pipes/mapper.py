@@ -44,7 +44,12 @@ class Mapper(Pipe):
     @property
     def targets(self) -> np.ndarray:
         """A plain function of whole samples may change anything, so only then are the samples decoded."""
-        return super().targets if self._keeps_targets() else self._mapped_targets
+        if not self._keeps_targets():
+            return self._mapped_targets
+        targets, fn = super().targets, self.fn
+        may_be_spatial = targets.dtype == object or targets.ndim > 2
+        is_moved = may_be_spatial and self.input_col is None and isinstance(fn, Transform) and fn._moves_targets()
+        return self._mapped_targets if is_moved else targets
 
     @property
     def classes(self) -> list[str]:
@@ -67,7 +72,7 @@ class Mapper(Pipe):
         return as_targets([sample[1] for sample in self])
 
     def _sensor(self) -> SensorSize | None:
-        if self._maps_targets_only():
+        if self._maps_targets_only() or "sensor_size" in vars(self):
             return super()._sensor()
         return self.fn._sensor_after(super()._sensor()) if isinstance(self.fn, Transform) else None
 

@@ -63,6 +63,10 @@ class Resource:
                 return paths
         return []
 
+    def is_available(self, directory: PathLike) -> bool:
+        """Whether the file is there, or what it was extracted to."""
+        return self.is_present(directory) or bool(self.extracted_in(directory))
+
     def is_present(self, directory: PathLike) -> bool:
         """An empty file does not count: it is what Tonic leaves when a host turns it away."""
         return _has_content(absolute(directory) / self.filename)

@@ -79,13 +79,13 @@ class Filter(Selection):
     """See `Pipe.filter`."""
 
     def __init__(self, source: Pipe, fn: Callable[[Any], Any], input_col: int | str | None = None) -> None:
-        self.fn: Callable[[Any], Any] | None = fn
+        self._fn: Callable[[Any], Any] | None = fn
         self.input_col = input_col
         self._text = function_text(fn, input_col)
         super().__init__(source)
 
     def _choose(self) -> np.ndarray:
-        if self.fn is None:
+        if self._fn is None:
             raise ValueError("A filter loses its function in pickling. Edit the chain before it is pickled.")
         if self.input_col == 1:
             values = plain(self.source.targets)
@@ -94,14 +94,14 @@ class Filter(Selection):
         kept = []
         for index, value in enumerate(values):
             try:
-                kept.append(bool(self.fn(value)))
+                kept.append(bool(self._fn(value)))
             except Exception as error:
                 raise in_sample(error, self.source.sample_name(index)) from error
         return np.flatnonzero(kept)
 
     def __getstate__(self) -> Any:
         # The function has done its work, and a lambda would stop the pipe from reaching a worker.
-        return super().__getstate__() | {"fn": None}
+        return super().__getstate__() | {"_fn": None}
 
     def _describe(self) -> str:
         return f"Filter({self._text})"

@@ -45,7 +45,7 @@ def apply_to_item(fn: Callable[[Any], Any], item: Any) -> Any:
     return fn._on_item(item) if isinstance(item, (tuple, list)) and isinstance(fn, Transform) else fn(item)
 
 
-def _on_each_stream(function: Callable[[Any], Any], data: Any) -> Any:
+def on_each_stream(function: Callable[[Any], Any], data: Any) -> Any:
     """`function` on `data` or, with one and the same random draw, on each stream in a tuple or dict of them."""
     if type(data) is np.ndarray or not isinstance(data, (tuple, list, Mapping)) or not data:
         return function(data)
@@ -81,7 +81,7 @@ class Transform:
         return with_item(sample, self._column, self._on_item(sample[self._column]))
 
     def _on_item(self, item: Any) -> Any:
-        return self.apply(item) if self._column else _on_each_stream(self.apply, item)
+        return self.apply(item) if self._column else on_each_stream(self.apply, item)
 
     def _keeps_targets(self) -> bool:
         """Whether a sample's target is sure to come through as it was."""
@@ -94,6 +94,10 @@ class Transform:
     def _deferring(self, defer: Defer) -> "Transform":
         """The same transform, but leaving an array at its end to be drawn inside the batch."""
         return self
+
+    def _moves_targets(self) -> bool:
+        """Whether boxes and dense targets are an exception to `_keeps_targets`."""
+        return False
 
     def _takes_packed(self) -> bool:
         """Whether a cache may hand it events that are still `Packed`."""
@@ -217,6 +221,9 @@ class Compose(Transform):
     def _keeps_targets(self) -> bool:
         return super()._keeps_targets() and all(step._keeps_targets() for step in self.transforms if _is_plain(step))
 
+    def _moves_targets(self) -> bool:
+        return any(step._moves_targets() for step in self.transforms if _is_plain(step))
+
     def _sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         for step in self.transforms:
             before = step._sensor_after(before) if isinstance(step, Transform) else None
@@ -264,6 +271,14 @@ class SameDraw(Transform):
 
     def apply(self, data: Any) -> Any:
         return self.transform(data)
+
+    def _moves_targets(self) -> bool:
+        return _is_plain(self.transform) and self.transform._moves_targets()
+
+    def _on_sample(self, sample: Any) -> Any:
+        if isinstance(self.transform, Compose):
+            return Compose(map(SameDraw, self.transform.transforms))._on_sample(sample)
+        return self.transform(sample) if self._moves_targets() else super()._on_sample(sample)
 
     def _on_item(self, item: Any) -> Any:
         if isinstance(self.transform, Compose):  # Step by step, as one may use up more draws on a longer stream.

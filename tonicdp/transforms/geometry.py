@@ -1,6 +1,6 @@
 """Transforms that move events in space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,45 +8,59 @@ from tonicdp._checks import SensorSize
 from tonicdp.transforms import functional
 from tonicdp.transforms.base import OverFunction
 from tonicdp.transforms.functional import geometry
+from tonicdp.transforms.functional.timing import scale_times
+from tonicdp.transforms.spatial import Moving, Refusing
 
 
 @dataclass(frozen=True)
-class CenterCrop(OverFunction, function=functional.center_crop):
+class CenterCrop(Moving, function=functional.center_crop):
     """Keep the middle `size` of the sensor: one number, or (width, height). A larger size centres it on a canvas."""
 
     sensor_size: SensorSize
     size: int | Sequence[int]
+    _motion = staticmethod(geometry.center_crop_motion)
 
 
 @dataclass(frozen=True)
-class RandomCrop(OverFunction, function=functional.random_crop):
+class RandomCrop(Moving, function=functional.random_crop):
     """Keep a random box of `target_size`, (width, height), and move its corner to (0, 0)."""
 
     sensor_size: SensorSize
     target_size: int | Sequence[int]
+    _motion = staticmethod(geometry.random_crop_motion)
 
     def _check_together(self, **arguments: Any) -> None:
         geometry.require_fit(**arguments)
 
 
 @dataclass(frozen=True)
-class RandomFlipLR(OverFunction, function=functional.random_flip_lr):
+class RandomFlipLR(Moving, function=functional.random_flip_lr):
     """With probability `p`, mirror left and right."""
 
     sensor_size: SensorSize
     p: float = 0.5
+    _motion = staticmethod(geometry.flip_lr_motion)
+
+    def _refused_among(self, parts: list[str], data: Any) -> list[str]:
+        # In a mirror the left camera of a pair is the right one.
+        refused = ("pose", "disparity") if isinstance(data, Mapping | tuple) and len(data) > 1 else ("pose",)
+        return [part for part in parts if part in refused]
 
 
 @dataclass(frozen=True)
-class RandomFlipUD(OverFunction, function=functional.random_flip_ud):
+class RandomFlipUD(Moving, function=functional.random_flip_ud):
     """With probability `p`, mirror top and bottom."""
 
     sensor_size: SensorSize
     p: float = 0.5
+    _motion = staticmethod(geometry.flip_ud_motion)
+
+    def _refused_among(self, parts: list[str], data: Any) -> list[str]:
+        return [part for part in parts if part == "pose"]
 
 
 @dataclass(frozen=True)
-class Downsample(OverFunction, function=functional.downsample):
+class Downsample(Moving, function=functional.downsample):
     """Scale times and coordinates, cutting toward zero. No event is dropped or merged.
 
     Args:
@@ -61,12 +75,18 @@ class Downsample(OverFunction, function=functional.downsample):
     sensor_size: SensorSize | None = None
     target_size: Sequence[int] | None = None
 
-    def _check_together(self, time_factor: float = 1, **arguments: Any) -> None:
-        geometry.downsample_motion(**arguments)
+    def _check_together(self, **arguments: Any) -> None:
+        self._motion(**arguments)
+
+    def _motion(self, time_factor: float = 1, **arguments: Any) -> geometry.Motion:
+        return geometry.downsample_motion(**arguments)
+
+    def _move(self, events: Any, motion: geometry.Motion) -> Any:
+        return scale_times(geometry.move(events, motion), self._arguments["time_factor"])
 
 
 @dataclass(frozen=True)
-class EventDownsampling(OverFunction, function=functional.event_downsampling):
+class EventDownsampling(Refusing, function=functional.event_downsampling):
     """Reduce the resolution and the number of events together (Ghosh, Nowotny and Knight, 2023).
 
     The result is new events, with no extra fields, whose time starts at 0.

@@ -7,6 +7,7 @@ from typing import Any
 from tonicdp.transforms import functional
 from tonicdp.transforms.base import OverFunction
 from tonicdp.transforms.functional.timing import require_order
+from tonicdp.transforms.spatial import Refusing
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class TimeJitter(OverFunction, function=functional.time_jitter):
 
 
 @dataclass(frozen=True)
-class RandomTimeReversal(OverFunction, function=functional.random_time_reversal):
+class RandomTimeReversal(Refusing, function=functional.random_time_reversal):
     """With probability `p`, play events or a raster backwards. Reversed events start at t = 0.
 
     `flip_polarities` also swaps ON and OFF, as a scene played backwards would. Polarity that came as −1/1 stays so.

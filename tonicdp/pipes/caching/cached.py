@@ -3,26 +3,29 @@
 import contextlib
 import functools
 import hashlib
+import json
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from tqdm.auto import tqdm
 
 from tonicdp import _checks
 from tonicdp._prefetch import in_threads
 from tonicdp._random import Draws, rng, watched
 from tonicdp._storage import PathLike, absolute
-from tonicdp.errors import in_sample
+from tonicdp.errors import CorruptFileError, in_sample
 from tonicdp.pipes.caching import shared_memory
-from tonicdp.pipes.caching.fingerprint import describe, digest, unchanged
+from tonicdp.pipes.caching.fingerprint import describe, digest, still_holds, unchanged
 from tonicdp.pipes.caching.records import Codec
 from tonicdp.pipes.caching.store import FORMAT_VERSION, Store
-from tonicdp.pipes.pipe import Pipe, chain_text, samples_of
+from tonicdp.pipes.mapper import Mapper
+from tonicdp.pipes.pipe import Pipe, as_targets, chain_text, samples_of
 from tonicdp.transforms.functional.deferred import Defer
 
 _MAX_BLOCK = 256
-_FLUSH_BYTES = 2**24
+_SAMPLES_A_WRITE = 32
 
 
 class Cache(Pipe):
@@ -43,12 +46,14 @@ class Cache(Pipe):
         before = describe(self.source)
         probes, self._seeds_globals, self._expected_bytes = self._probe()
         chain = unchanged(before, describe(self.source))
+        self._built_from = json.dumps([chain, probes])
         self._codec.is_learning = False
         self._key = digest(FORMAT_VERSION, chain, self._length, self.copies, probes)
         is_known = self.directory is not None and Store(self.directory, self._key, 0).folder.exists()
         if not is_known and self._probe()[0] != probes:
             self._refuse_unless_copies("gives other values each time it is read")
             self._key = digest(FORMAT_VERSION, chain, self._length, self.copies)
+            self._built_from = json.dumps([chain, None])
         self._store = self._open()
 
     def _probe(self) -> tuple[list[str], bool, int]:
@@ -81,12 +86,23 @@ class Cache(Pipe):
                 f"The chain is {chain_text(self.source)}"
             )
 
-    def _open(self) -> Store:
+    def _require_same_chain(self, store: Store) -> None:
+        """Records made later, or in another process, must be those that the key stands for."""
+        chain, probes = json.loads(self._built_from)
+        if not still_holds(chain, describe(self.source)) or probes not in (None, self._probe()[0]):
+            raise CorruptFileError(
+                f"The cache {store.folder} is damaged or gone, and its chain has changed since it was built, or is "
+                "another in this process. Call cache() again."
+            )
+
+    def _open(self, is_later: bool = False) -> Store:
         directory = self.directory or shared_memory.directory_for(self._key, self._expected_bytes)
         store = Store(directory, self._key, self._slots)
         if self.directory is None:
             self._lease = shared_memory.Lease(store.folder)
         if missing := store.missing(0, self._slots):
+            if is_later:
+                self._require_same_chain(store)
             with _explaining_writes(store):
                 store.create({"copies": self.copies, "chain": chain_text(self.source)})
                 store.forget_what_was_cut()
@@ -96,7 +112,7 @@ class Cache(Pipe):
 
     @functools.cached_property
     def _store(self) -> Store:
-        return self._open()
+        return self._open(is_later=True)
 
     def _build(self, store: Store, missing: list[int]) -> None:
         """Each process takes the blocks that no other has, and then waits for the rest. No rank needs another."""
@@ -114,20 +130,37 @@ class Cache(Pipe):
 
     def _build_block(self, store: Store, slots: list[int]) -> None:
         make = functools.partial(self._make, watch_globals=self._seeds_globals)
-        made = in_threads(make, slots, 0 if self._seeds_globals else self._num_workers)
-        records, size = {}, 0
-        for slot, (record, _) in zip(slots, made, strict=True):
-            records[slot], size = record, size + len(record)
-            if size > _FLUSH_BYTES or slot == slots[-1]:
-                with _explaining_writes(store):
-                    store.add(records)
-                records, size = {}, 0
+        for start in range(0, len(slots), _SAMPLES_A_WRITE):
+            part = slots[start : start + _SAMPLES_A_WRITE]
+            # Watching the global generators is slow, so those that the probes left alone are watched a part at a time.
+            with watched("cache", part[0], globals_too=True) as draws:
+                records = [
+                    record for record, _ in in_threads(make, part, 0 if self._seeds_globals else self._num_workers)
+                ]
+            if draws.globally:
+                self._refuse_unless_copies("draws random numbers")
+            with _explaining_writes(store):
+                store.add(dict(zip(part, records, strict=True)))
 
     def __getstate__(self) -> Any:
         return {name: value for name, value in super().__getstate__().items() if name not in ("_store", "_lease")}
 
     def __len__(self) -> int:
         return self._length
+
+    @functools.cached_property
+    def _stored_targets(self) -> np.ndarray:
+        return as_targets(
+            [sample[1] for sample in self._read(list(range(0, self._slots, self.copies or 1)), Defer.TO_FRAMES)]
+        )
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Where a function before the cache may have changed them, they are the stored ones, of the first copy."""
+        stage = self.source
+        while isinstance(stage, Pipe) and not (isinstance(stage, Mapper) and not stage._keeps_targets()):
+            stage = stage.source
+        return self._stored_targets if isinstance(stage, Mapper) else self.source.targets
 
     def __getitem__(self, index: int) -> Any:
         return next(self._samples([self._position(index)], Defer.NOT))
@@ -149,6 +182,7 @@ class Cache(Pipe):
         data, (place,) = store.find([slot])
         if place:
             return data, *place
+        self._require_same_chain(store)
         warnings.warn(f"The cache {store.folder} is damaged or gone. Its samples are made again.", stacklevel=2)
         record, _ = self._make(slot, self._seeds_globals)
         with contextlib.suppress(OSError):  # A read-only cache still gives the right sample.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tonicdp._checks import SensorSize
-from tonicdp._random import rng
+from tonicdp._random import rng, sequence_rng
 from tonicdp.events import admit, has_rows
 from tonicdp.transforms.functional.arguments import (
     Factors,
@@ -69,17 +69,17 @@ def center_crop_motion(sensor_size: SensorSize, size: tuple[int, int]) -> Motion
 
 def random_crop_motion(sensor_size: SensorSize, target_size: tuple[int, int]) -> Motion:
     require_fit(sensor_size, target_size)
-    places = zip(sensor_size, target_size, rng().random(2).tolist(), strict=False)
+    places = zip(sensor_size, target_size, sequence_rng("crop").random(2).tolist(), strict=False)
     x, y = (Axis(origin=int(place * max(side - new + 1, 0)), size=new) for side, new, place in places)
     return Motion(sensor_size, x, y)
 
 
 def flip_lr_motion(sensor_size: SensorSize, p: float) -> Motion:
-    return Motion(sensor_size, x=Axis(mirrored=rng().random() < p))
+    return Motion(sensor_size, x=Axis(mirrored=sequence_rng("left and right").random() < p))
 
 
 def flip_ud_motion(sensor_size: SensorSize, p: float) -> Motion:
-    return Motion(sensor_size, y=Axis(mirrored=rng().random() < p))
+    return Motion(sensor_size, y=Axis(mirrored=sequence_rng("up and down").random() < p))
 
 
 def downsample_motion(

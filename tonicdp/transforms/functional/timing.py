@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tonicdp._random import rng
+from tonicdp._random import rng, sequence_rng
 from tonicdp.errors import EventError
 from tonicdp.events import admit, is_raster, sorted_by_time, with_native_fields
 from tonicdp.transforms.functional.arguments import (
@@ -98,7 +98,7 @@ def _reversed_raster(raster: np.ndarray, flip_polarities: bool) -> np.ndarray:
 def random_flip_polarity(events: np.ndarray, p: Share = 0.5) -> np.ndarray:
     """With probability `p`, swap ON and OFF in the whole recording. See `RandomFlipPolarity`."""
     events, off = _with_off_value(events)
-    return _written_with(off, copied(events), rng().random() < p)
+    return _written_with(off, copied(events), sequence_rng("polarity").random() < p)
 
 
 @checked

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from fixtures import long_datasets as copies
+from fixtures.archives import write
+from fixtures.events import assert_same
+from tonicdp import DataModule, Loader
+from tonicdp.datasets import DSEC, MVSEC, Gen1, Gen4, mvsec
+from tonicdp.errors import CorruptFileError, MissingFileError
+from tonicdp.transforms import RandomFlipLR, ToVoxelGrid
+
+pytestmark = pytest.mark.filterwarnings("ignore:No checksum is published")
+
+
+def place(folder, files):
+    for name, data in files.items():
+        write(folder / name, data)
+
+
+def test_mvsec_through_drive_fetches_only_what_is_named(drive, tmp_path, capsys):
+    copy = copies.mvsec()
+    drive.files |= zip(mvsec._DRIVE_IDS["indoor_flying1"], copy.files.values(), strict=True)
+    with pytest.raises(MissingFileError, match="sequences='indoor_flying1'"):
+        MVSEC(tmp_path)
+    assert not MVSEC.is_downloaded(tmp_path) and not drive.requests
+    assert len(MVSEC(tmp_path, sequences="indoor_flying1")) == 4
+    assert [path.name for path in (tmp_path / "MVSEC").glob("*.hdf5")] == ["indoor_flying1_data.hdf5"]
+    assert_same(MVSEC(tmp_path, targets="flow")[0][0], copy.samples[0][0])
+    with pytest.raises(CorruptFileError, match="no right camera"):
+        MVSEC(tmp_path, cameras=["left", "right"])
+    with pytest.raises(OSError, match="outdoor_day1_data"):
+        MVSEC(tmp_path, sequences=["indoor_flying1", "outdoor_day1"], targets="depth")
+    assert "fetching 2 file(s), 18.4GB" in capsys.readouterr().err
+
+
+def test_dsec_stereo_and_rectification(tmp_path):
+    place(tmp_path / "DSEC/train", copies.dsec(authors_layout=True).extracted)
+    stereo = DSEC(tmp_path, cameras=["left", "right"], targets=["disparity", "rectify_map"], download=False)
+    assert stereo.metadata["end_us"].tolist() == [copies.DSEC_OFFSET + 100_000 * k for k in (1, 2, 3)]
+    events, target = stereo[0]
+    assert_same(events["right"], events["left"][::2])
+    assert np.array_equal(target["rectify_map"]["right"], copies.DSEC_MAP)
+    moved = [(x + 1, y - 2, t, p) for x, y, t, p in events["left"].tolist() if x < 639 and y >= 2]
+    assert DSEC(tmp_path, targets="disparity", rectify=True)[0][0].tolist() == moved
+    x, y = next(iter(Loader(stereo.map(ToVoxelGrid(DSEC.sensor_size, 2)), 2)))
+    assert (x["left"].shape[:2], y["disparity"].shape, y["sequence"]) == ((2, 2), (2, 480, 640), ["thun_00_a"] * 2)
+    with pytest.raises(ValueError, match="cannot change the target's disparity"):
+        stereo.map(RandomFlipLR(DSEC.sensor_size))[0]
+
+
+def test_dsec_names(tmp_path, mirror, command):
+    assert [len(names) for names in DSEC.known_sequences.values()] == [41, 12]
+    assert len(DSEC.resources_for("train", targets="flow")) == 18 * 3
+    for arguments, cause in [
+        ({"sequences": "zurich_city_00_a", "targets": "flow"}, "lacks one of the targets"),
+        ({"sequences": "thun_01_a", "split": "train"}, "A sequence of the split 'train'"),
+        ({"sequences": "all", "targets": "depth"}, "no target 'depth'"),
+        ({"sequences": "all", "cameras": "middle"}, "A camera"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            DSEC(tmp_path, **arguments)
+    mirror.files |= {f"/DSEC/{name}": data for name, data in copies.dsec().files.items()}
+    _, output = command("prepare", "DSEC", "--root", tmp_path, "--sequence", "thun_00_a", "--target", "flow")
+    assert "DSEC train: 2 samples" in output and len(mirror.requests) == 3
+    assert "no checksum" in command("verify", "DSEC", "--root", tmp_path)[1]
+    assert not DataModule(DSEC, tmp_path, sequences="thun_00_a").has_test_set()
+
+
+def test_boxes_on_a_grid_filtered_and_in_batches(tmp_path):
+    for folder in "detection_dataset_duration_60s_ratio_1.0", "Gen4":
+        place(tmp_path / folder, copies.prophesee((304, 240)).files)
+    for kind, tracks in (Gen1, [[2], [4]]), (Gen4, [[2]]):
+        filtered = kind(tmp_path, sequences="b_td_60_120", filter_boxes=True)
+        assert [target["boxes"]["track_id"].tolist() for _, target in filtered] == tracks
+    grid = Gen1(tmp_path, sequences="a_td_0_60", stride_us=250_000, from_zero=True)
+    ((_, target),) = Loader(grid, 3)
+    boxes = target["boxes"]
+    assert boxes["valid"].sum(1).tolist() == [0, 1, 3] and boxes["track_id"].tolist() == [
+        [0, 0, 0],
+        [1, 0, 0],
+        [2, 3, 4],
+    ]
+    assert (boxes["t"][1, 0] + target["start_us"][1], grid.classes) == (400_000, ["car", "pedestrian"])

@@ -1,0 +1,60 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from fixtures.events import make
+from fixtures.functions import Listed
+from tonicdp import Loader
+from tonicdp.transforms import DropEvent, RandomFlipLR, SliceByEventCount
+
+LENGTHS = [7, 1, 12, 4, 9]
+
+
+def windows():
+    """Window k of sequence s has one event, at time 100 s + k."""
+    return Listed([(make(100 * s + np.arange(n)), s) for s, n in enumerate(LENGTHS)]).slice(SliceByEventCount(1))
+
+
+def steps(loader):
+    return [list(zip(x.t.tolist(), x.x.tolist(), begins.tolist(), strict=True)) for x, _, begins in loader]
+
+
+def loader(**options):
+    pipe = windows().map(DropEvent(0)).map(RandomFlipLR((2, 1, 2)))
+    return Loader(pipe, 3, **{"sequential": True, "shuffle": True, "seed": 1} | options)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "mode", "total"),
+    [(1, {}, 33), (2, {}, 34), (2, {"exactly_once": True}, 33), (2, {"drop_last": True}, 30)],
+)
+def test_each_row_follows_its_sequence_with_one_flip(ranks, mode, total):
+    loaders = [loader(shard=(rank, ranks), **mode) for rank in range(ranks)]
+    shares = list(map(steps, loaders))
+    assert len({*map(len, shares), *map(len, loaders)}) == 1
+    seen = [sample for share in shares for batch in share for sample in batch]
+    assert (len(seen), len({t for t, _, _ in seen}), {x for _, x, _ in seen}) == (total, min(total, 33), {0, 1})
+    for share in shares:
+        assert all(begins for _, _, begins in share[0])
+        for earlier, later in itertools.pairwise(share):
+            for (before, flipped, _), (t, x, begins) in zip(earlier, later, strict=False):
+                assert t % 100 == 0 if begins else (t, x) == (before + 1, flipped)
+
+
+def test_it_resumes_at_every_step():
+    running = loader()
+    first = steps(running)
+    states = [running.state_dict() for _ in running]
+    running.set_epoch(1)
+    second = steps(running)
+    assert first != second
+    for step, state in enumerate(states, 1):
+        resumed = loader(seed=None, num_workers=2)
+        resumed.load_state_dict(state)
+        assert steps(resumed) == second[step:]
+
+
+def test_it_needs_sequences():
+    with pytest.raises(ValueError, match="windows of recordings"):
+        Loader(range(9), 3, sequential=True)

@@ -1,0 +1,79 @@
+"""The Event-Camera Dataset."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from tonicdp.datasets.truths import FileTruth, microseconds, read_png, read_table
+from tonicdp.datasets.windowed import WindowedDataset
+from tonicdp.io import open_recording
+from tonicdp.pipes import HttpResource, Member, Resource, unpack
+from tonicdp.pipes.windows import Take
+
+_SEQUENCES = """
+boxes_6dof boxes_rotation boxes_translation calibration dynamic_6dof dynamic_rotation dynamic_translation hdr_boxes
+hdr_poster office_spiral office_zigzag outdoors_running outdoors_walking poster_6dof poster_rotation poster_translation
+shapes_6dof shapes_rotation shapes_translation slider_close slider_depth slider_far slider_hdr_close slider_hdr_far
+urban
+"""
+
+
+def _archive(sequence: str) -> HttpResource:
+    urls = [f"{scheme}://rpg.ifi.uzh.ch/datasets/davis/{sequence}.zip" for scheme in ("https", "http")]
+    return HttpResource(urls, f"{sequence}.zip", extracted=f"{sequence}/events.txt")
+
+
+class DAVISDATA(WindowedDataset):
+    """The Event-Camera Dataset: a DAVIS240C's events and frames, and its pose in most sequences."""
+
+    splits = {"all": None}
+    resources = {"all": list(map(_archive, _SEQUENCES.split()))}
+    known_sequences = {"all": _SEQUENCES.split()}
+    known_cameras = ["left"]
+    known_targets = ["pose", "image"]
+    sensor_size = (240, 180, 2)
+    citation = (
+        "Mueggler, Rebecq, Gallego, Delbruck and Scaramuzza (2017), The Event-Camera Dataset and Simulator: "
+        "Event-based Data for Pose Estimation, Visual Odometry, and SLAM"
+    )
+    licence = "Believed to be CC BY-NC-SA 3.0"
+
+    @classmethod
+    def _parts(cls, sequence: str, cameras: Sequence[str], targets: Sequence[str]) -> Mapping[str, Resource]:
+        return {"archive": _archive(sequence)}
+
+    def _take(self, sequence: str, files: Mapping[str, list[Path]]) -> Take:
+        (path,) = files["archive"]
+        folder = unpack(path) if path.suffix == ".zip" else path.parent
+        recording = open_recording(
+            folder / "events.txt", time_unit="s", columns="txyp", sensor_size=self.sensor_size, allow_truncated=False
+        )
+        truths = {name: (Poses if name == "pose" else Images)(folder) for name in self.variant["targets"]}
+        return Take(sequence, self._streams({"left": recording}), truths)
+
+
+class Poses(FileTruth):
+    def __init__(self, folder: Path) -> None:
+        self._table = read_table(path := folder / "groundtruth.txt", np.float64, 8)
+        super().__init__("pose", [path], microseconds(self._table[:, 0]))
+
+    def read(self, position: int) -> dict[str, Any]:
+        """A 4 × 4 transform, as MVSEC's are, from a position and a quaternion."""
+        row, pose = self._table[self.rows[position]], np.eye(4)
+        *axis, w = row[4:] / np.linalg.norm(row[4:])
+        turn = np.cross(np.eye(3), axis)
+        pose[:3, :3] += 2 * w * turn + 2 * turn @ turn
+        pose[:3, 3] = row[1:4]
+        return {"pose": pose}
+
+
+class Images(FileTruth):
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._names = folder, read_table(path := folder / "images.txt", str, 2)[:, 1]
+        super().__init__("image", [path], microseconds(read_table(path, np.float64, 1)[:, 0]))
+
+    def read(self, position: int) -> dict[str, Any]:
+        name = PurePath(self._names[self.rows[position]]).name
+        return {"image": read_png(Member(str(self.folder), f"images/{name}", 0), (180, 240))}

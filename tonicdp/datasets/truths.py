@@ -1,0 +1,57 @@
+"""Reading the files that ground truth comes in."""
+
+import struct
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tonicdp._extras import optional
+from tonicdp._storage import file_states
+from tonicdp.errors import CorruptFileError, MissingFileError
+from tonicdp.pipes import Member
+from tonicdp.pipes.windows import Truth
+
+
+def read_table(path: Path, dtype: Any, columns: int, delimiter: str | None = None) -> np.ndarray:
+    if not path.is_file():
+        raise MissingFileError(f"{path} is missing; this sequence may have none. Leave that target out.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # An empty table is no fault.
+            table = np.loadtxt(path, dtype, delimiter=delimiter, usecols=range(columns), ndmin=2, encoding="utf-8-sig")
+    except ValueError as error:
+        raise CorruptFileError(f"{path} is not a table of {columns} columns: {error}. Get a fresh copy.") from None
+    return table.reshape(-1, columns)
+
+
+def microseconds(seconds: np.ndarray) -> np.ndarray:
+    """Rounded as the events' times are."""
+    whole = np.trunc(seconds := seconds.astype(np.float64))
+    return whole.astype(np.int64) * 10**6 + np.rint((seconds - whole) * 1e6).astype(np.int64)
+
+
+class FileTruth(Truth):
+    """Ground truth from `files`, in whatever order of time they have it. `rows` leads back to their order."""
+
+    def __init__(self, name: str, files: list[Any], times: np.ndarray, skip_first: bool = False) -> None:
+        self.name, self.files = name, files
+        self.rows = np.argsort(times, kind="stable")
+        self.times = times[self.rows]
+        if skip_first:
+            self.starts, self.times, self.rows = self.times[:-1], self.times[1:], self.rows[1:]
+
+    def _content_facts(self) -> list[int]:
+        return file_states(self.files)
+
+
+def read_png(member: Member, shape: tuple[int, ...]) -> np.ndarray:
+    codecs, data = optional("imagecodecs", "formats", "Reading PNG files"), member.read()
+    try:
+        if (size := struct.unpack_from(">II", data, 16)[::-1]) != shape[:2]:
+            raise ValueError(f"its size is {size}")
+        if (image := codecs.png_decode(data)).shape != shape:
+            raise ValueError(f"its shape is {image.shape}")
+    except (ValueError, RuntimeError, struct.error) as error:
+        raise CorruptFileError(f"{member.path} is not a PNG of shape {shape}: {error}. Get a fresh copy.") from None
+    return image

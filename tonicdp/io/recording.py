@@ -1,0 +1,125 @@
+"""A recording that is too long to read whole."""
+
+import abc
+import bisect
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tonicdp import _checks
+from tonicdp._checks import SensorSize
+from tonicdp._storage import file_states
+from tonicdp.errors import TruncatedFileError, naming
+from tonicdp.events import EVENT_DTYPE, admit
+
+_SEARCH_MARGIN = 8_192
+
+
+class Recording(abc.ABC):
+    """What `open_recording` returns. It pickles, and threads and processes may share it."""
+
+    path: Path
+    #: (width, height, polarities), or `None` if the file does not tell.
+    sensor_size: SensorSize | None
+    n_events: int
+    #: From the first event's time to just past the last one's, in microseconds.
+    time_range: tuple[int, int]
+    #: The sign that the file ends in mid-record, if it does.
+    _cut = ""
+    # The pipes supply this, as nothing here may import them.
+    _as_windows: ClassVar[Callable[..., Any]]
+
+    def __len__(self) -> int:
+        return self.n_events
+
+    def between(self, start_us: float, end_us: float) -> np.ndarray:
+        """The events with `start_us <= t < end_us`, sorted by time. Little else is read."""
+        start, end = math.ceil(_checks.number("start_us", start_us)), math.ceil(_checks.number("end_us", end_us))
+        if end < start:
+            raise ValueError(f"end_us ({end_us}) must not be before start_us ({start_us}).")
+        with naming(self.path):
+            return self._between(start, end) if self.n_events else np.empty(0, EVENT_DTYPE)
+
+    def windows(self, window_us: int, stride_us: int | None = None, *, from_zero: bool = False) -> Any:
+        """A `Pipe` of `(events, {"start_us": ..., "end_us": ...})` that covers the recording to its last event.
+
+        Args:
+            stride_us: From one window's start to the next; by default `window_us`.
+            from_zero: Count each window's times from its own start.
+        """
+        return Recording._as_windows(self, window_us, stride_us, from_zero)
+
+    @abc.abstractmethod
+    def _between(self, start: int, end: int) -> np.ndarray: ...
+
+    def _content_facts(self) -> list[int]:
+        return file_states([self.path])
+
+    def __repr__(self) -> str:
+        return f"Recording({str(self.path)!r}, {self.n_events:,} events, time_range={self.time_range})"
+
+
+def within(events: np.ndarray, start: int, end: int) -> np.ndarray:
+    events, _ = admit(events)
+    first, stop = (first_from(events["t"].item, len(events), time) for time in (start, end))
+    return events[first:stop].copy() if 2 * (stop - first) < len(events) else events[first:stop]
+
+
+def first_from(time_at: Callable[[int], int], count: int, time: int) -> int:
+    return bisect.bisect_left(range(count), time, key=time_at)
+
+
+class SearchedRecording(Recording):
+    """Events of one size each, found by binary search. Time may step back over half of `_SEARCH_MARGIN`."""
+
+    @abc.abstractmethod
+    def _read(self, first: int, stop: int) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _search(self, time: int) -> int:
+        """The first event from `time` on, were the events in order."""
+
+    def _find_time_range(self) -> tuple[int, int]:
+        if self.n_events == 0:
+            return 0, 0
+        head = self._read(0, min(_SEARCH_MARGIN, self.n_events))
+        tail = self._read(max(self.n_events - _SEARCH_MARGIN, 0), self.n_events)
+        return int(head["t"].min()), int(tail["t"].max()) + 1
+
+    def _between(self, start: int, end: int) -> np.ndarray:
+        first, stop, margin = self._search(start), self._search(end), _SEARCH_MARGIN
+        while True:
+            first, stop = max(first - margin, 0), min(stop + margin, self.n_events)
+            events = self._read(first, stop)
+            head, tail = events["t"][: _SEARCH_MARGIN // 2], events["t"][-_SEARCH_MARGIN // 2 :]
+            if (first == 0 or head.max() < start) and (stop == self.n_events or tail.min() >= end):
+                return within(events, start, end)
+            margin *= 2
+
+
+class LoadedRecording(Recording):
+    """A file that has no random access, and is read whole, once in each process."""
+
+    def __init__(self, path: Path, read: Callable[[], np.ndarray]) -> None:
+        self.path, self.read, self.sensor_size = path, read, None
+        self.n_events, times = len(self._events), self._events["t"]
+        self.time_range = (times.item(0), times.item(-1) + 1) if len(times) else (0, 0)
+
+    @functools.cached_property
+    def _events(self) -> np.ndarray:
+        try:
+            return admit(self.read())[0]
+        except TruncatedFileError as error:
+            self._cut = str(error)
+            return admit(error.events)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_events"}
+
+    def _between(self, start: int, end: int) -> np.ndarray:
+        first, stop = (first_from(self._events["t"].item, self.n_events, time) for time in (start, end))
+        return self._events[first:stop].copy()

@@ -1,0 +1,170 @@
+"""Stretches of long recordings as samples, each with its ground truth."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tonicdp import _checks
+from tonicdp._checks import SensorSize
+from tonicdp.errors import LimitError
+from tonicdp.io.recording import Recording
+from tonicdp.pipes.pipe import Pipe, as_targets, read_only
+
+MAX_WINDOWS = 50_000_000
+USUAL_WINDOW_US = 50_000
+
+
+class Truth:
+    """One kind of ground truth, which is known at `times`, on the events' clock and in rising order."""
+
+    times: np.ndarray
+    #: Where each one's own stretch of time starts; by default at the one before.
+    starts: np.ndarray | None = None
+
+    def read(self, position: int) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def covers(self, edges: np.ndarray) -> np.ndarray:
+        """Which windows end within half its usual interval of one of its times."""
+        if len(self.times) == 0:
+            return np.zeros(len(edges), bool)
+        spans = np.diff(self.times) if self.starts is None else self.times - self.starts
+        interval = np.median(spans) if len(spans) else edges[:, 1] - edges[:, 0]
+        return 2 * np.abs(self.times[self._nearest(edges[:, 1])] - edges[:, 1]) <= interval
+
+    def for_window(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
+        """Its items of a target, with times counted from `origin`."""
+        position = int(self._nearest(np.array([end]))[0])
+        return self.read(position) | {f"{name}_us": self.times.item(position) - origin}
+
+    def _nearest(self, ends: np.ndarray) -> np.ndarray:
+        after = np.minimum(np.searchsorted(self.times, ends), len(self.times) - 1)
+        before = np.maximum(after - 1, 0)
+        return np.where(ends - self.times[before] <= self.times[after] - ends, before, after)
+
+
+@dataclasses.dataclass
+class Take:
+    """One sequence: its cameras, its ground truth, and what belongs to all its windows alike."""
+
+    name: str | None
+    cameras: Recording | Mapping[str, Recording]
+    truths: Mapping[str, Truth] = dataclasses.field(default_factory=dict)
+    constants: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def recordings(self) -> list[Recording]:
+        return list(self.cameras.values()) if isinstance(self.cameras, Mapping) else [self.cameras]
+
+
+class Windows(Pipe):
+    """`(events, target)` for each window of each take.
+
+    With ground truth and no `stride_us`, a window ends at each time of the first kind. Otherwise they are on a grid.
+    """
+
+    def __init__(
+        self,
+        takes: Sequence[Take],
+        window_us: int | None,
+        stride_us: int | None,
+        from_zero: bool,
+        classes: Sequence[str] = (),
+    ) -> None:
+        self.takes, self.from_zero, self._classes = _Takes(takes), from_zero, list(classes)
+        self.window_us = None if window_us is None else _checks.whole("window_us", window_us)
+        self.stride_us = None if stride_us is None else _checks.whole("stride_us", stride_us)
+        edges = [self._edges_of(take) for take in takes]
+        self._edges = read_only(np.concatenate([np.zeros((0, 2), np.int64), *edges]))
+        self._owners = np.repeat(np.arange(len(takes)), list(map(len, edges)))
+
+    def _edges_of(self, take: Take) -> np.ndarray:
+        ranges = [recording.time_range for recording in take.recordings if recording.n_events] or [(0, 0)]
+        first, last = min(start for start, _ in ranges), max(end for _, end in ranges)
+        if self._ends_at_truth(take):
+            truth = next(iter(take.truths.values()))
+            starts = np.append(first, truth.times)[:-1] if truth.starts is None else truth.starts
+            edges = np.stack([truth.times - self.window_us if self.window_us else starts, truth.times], axis=1)
+            edges = edges[(edges[:, 1] > np.maximum(first, edges[:, 0])) & (edges[:, 0] < last)]
+        else:
+            edges = _grid(first, last, self.window_us or self.stride_us or USUAL_WINDOW_US, self.stride_us)
+        for truth in take.truths.values():
+            edges = edges[truth.covers(edges)]
+        return edges
+
+    def _ends_at_truth(self, take: Take) -> bool:
+        return bool(take.truths) and self.stride_us is None
+
+    def __len__(self) -> int:
+        return len(self._edges)
+
+    def __getitem__(self, index: int) -> tuple[Any, dict[str, Any]]:
+        position = self._position(index)
+        cameras, (start, end) = self._take(position).cameras, self._edges[position].tolist()
+
+        def read(recording: Recording) -> np.ndarray:
+            events = recording.between(start, end)
+            if self.from_zero:
+                events["t"] -= start
+            return events
+
+        data = {name: read(each) for name, each in cameras.items()} if isinstance(cameras, Mapping) else read(cameras)
+        return data, self._target(position)
+
+    def _take(self, position: int) -> Take:
+        return self.takes.items[self._owners.item(position)]
+
+    def _target(self, position: int) -> dict[str, Any]:
+        take, (start, end) = self._take(position), self._edges[position].tolist()
+        target = ({} if take.name is None else {"sequence": take.name}) | {"start_us": start, "end_us": end}
+        for name, truth in take.truths.items():
+            target |= truth.for_window(name, start, end, start * self.from_zero, self._ends_at_truth(take))
+        return target | dict(take.constants)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """It reads no events, but all the ground truth. To choose among windows, `metadata` is quicker."""
+        return as_targets([self._target(position) for position in range(len(self))])
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._classes)
+
+    @property
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        names = np.array([take.name or str(take.recordings[0].path) for take in self.takes.items], object)
+        return {"sequence": names[self._owners], "start_us": self._edges[:, 0], "end_us": self._edges[:, 1]}
+
+    def sample_name(self, index: int) -> str:
+        start, end = self._edges[index].tolist()
+        return f"{self._take(index).recordings[0].path} ({start} to {end} µs)"
+
+    def _sensor(self) -> SensorSize | None:
+        return self.takes.items[0].recordings[0].sensor_size if self.takes.items else None
+
+    def _describe(self) -> str:
+        return f"Windows(window_us={self.window_us}, stride_us={self.stride_us})"
+
+
+class _Takes:
+    """torch pickles a pipe's collections to find its graph, but skips a plain object."""
+
+    def __init__(self, takes: Sequence[Take]) -> None:
+        self.items = list(takes)
+
+
+def _grid(first: int, last: int, width: int, stride: int | None) -> np.ndarray:
+    stride = stride or width
+    count = max(-((max(width, stride) - (last - first)) // stride), 0) + 1 if last > first else 0
+    if count > MAX_WINDOWS:
+        raise LimitError(f"That makes {count:,} windows, and the limit is {MAX_WINDOWS:,}. Times are in microseconds.")
+    return first + np.arange(count)[:, None] * stride + (0, width)
+
+
+def _windows_of(recording: Recording, window_us: int, stride_us: int | None, from_zero: bool) -> Windows:
+    return Windows([Take(None, recording)], _checks.whole("window_us", window_us), stride_us, from_zero)
+
+
+Recording._as_windows = _windows_of
