@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/tonicdp demo
@@ -16,12 +16,16 @@ test: $(VENV)/.dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
+docs: $(VENV)/.dev
+	$(BIN)/python docs/dataset_table.py
+	$(BIN)/mkdocs build --strict
+
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)" --editable .
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[plot]"
 	touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base

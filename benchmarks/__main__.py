@@ -16,6 +16,7 @@ SUITES = [
     "datasets",
     "caching",
     "windows",
+    "startup",
 ]
 
 if __name__ == "__main__":

@@ -54,3 +54,7 @@ def test_a_mix_from_caches_resumes(example):
 def test_a_camera_file_becomes_voxel_grids(example, tmp_path):
     (tmp_path / "mine.raw").write_bytes(formats.evt3(make([9, 60_000, 260_000]), size=(64, 48)))
     assert example("camera_to_voxels.py", "mine.raw").splitlines()[1] == "(2, 5, 1, 48, 64) [200009, 250009]"
+
+
+def test_the_spiking_network_learns(example):
+    assert accuracies(example("train_snn.py", "--epochs=3"))[0] > 60

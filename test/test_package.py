@@ -1,9 +1,12 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import tonicdp
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -32,3 +35,14 @@ def test_examples_in_the_docs_run(page, tmp_path, monkeypatch, server):
 def test_links_between_pages_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_table_of_datasets_is_current():
+    table = runpy.run_path(str(PROJECT / "docs/dataset_table.py"))
+    assert all(f"| `{name}` |" in table["page"]() for name in tonicdp.datasets.names())
+    assert table["page"]() == table["PAGE"].read_text("utf-8"), "Run `make docs`."
+
+
+def test_the_manual_builds_without_a_warning(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "-q", "-d", tmp_path], cwd=PROJECT, check=True)
+    assert "stacked_batch_loader" in (tmp_path / "api/index.html").read_text("utf-8")

@@ -1,6 +1,6 @@
 """Fast, exact and reproducible event-based datasets for PyTorch."""
 
-from tonicdp import datasets, errors, graph, io, nodes, pipes, transforms
+from tonicdp import datasets, errors, graph, io, nodes, pipes, plot, transforms
 from tonicdp._random import rng
 from tonicdp.batch import EventBatch
 from tonicdp.events import EVENT_DTYPE, as_events
@@ -34,6 +34,7 @@ __all__ = [
     "io",
     "nodes",
     "pipes",
+    "plot",
     "rng",
     "stacked_batch_loader",
     "transforms",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tonicdp.cli import caches, datasets
+from tonicdp.cli import caches, datasets, looking
 from tonicdp.cli.demo import demo
 from tonicdp.errors import TonicDPError
 
@@ -13,7 +13,8 @@ __all__ = ["main"]
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo)
 app.command("list")(datasets.list_datasets)
-app.command()(datasets.info)
+app.command()(looking.info)
+app.command()(looking.show)
 app.command()(datasets.prepare)
 app.command()(datasets.verify)
 app.command()(datasets.check_links)

@@ -28,9 +28,7 @@ def list_datasets() -> None:
         print(f"{name:<17}{_sensor(find(name)):<16}{_summary(find(name))}")
 
 
-def info(name: Name) -> None:
-    """Show a dataset's splits, sensor, files, licence and citation."""
-    dataset = find(name)
+def describe_dataset(dataset: type[EventDataset]) -> None:
     print(f"{dataset.__name__}: {_summary(dataset)}\nSensor:   {_sensor(dataset)}")
     for split, count in dataset.splits.items():
         print(f"Split:    {split}, {'no confirmed number of' if count is None else f'{count:,}'} samples")

@@ -5,14 +5,17 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import torch
 import typer
 from torch import nn
 from torch.func import functional_call, stack_module_state, vmap
 from tqdm import tqdm
 
+from tonicdp import plot
 from tonicdp.cli.datasets import Verify
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
+from tonicdp.errors import MissingExtraError
 from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
@@ -22,6 +25,7 @@ _TIME_BINS = 3
 _BATCH_SIZE = 32
 _STEPS = 180
 _MEMBERS = 4
+_DRAWN_US = 40_000
 
 
 def demo(
@@ -29,16 +33,17 @@ def demo(
         Path | None, typer.Option(help="Use the real N-MNIST in ROOT/NMNIST, downloading it if need be.")
     ] = None,
     verify: Verify = True,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where the figure goes.")] = Path("tonicdp-demo.png"),
 ) -> None:
     """Train an ensemble of small networks on synthetic digits or, with --root, on N-MNIST."""
     if root is not None:
-        _run("N-MNIST", NMNIST(root, "train", verify=verify), NMNIST(root, "test", verify=verify))
+        _run("N-MNIST", NMNIST(root, "train", verify=verify), NMNIST(root, "test", verify=verify), output)
         return
     with tempfile.TemporaryDirectory(prefix="tonicdp-demo-") as folder:
-        _run("synthetic N-MNIST", SyntheticNMNIST(folder, "train", 2_000), SyntheticNMNIST(folder, "test", 500))
+        _run("synthetic N-MNIST", SyntheticNMNIST(folder, "train", 2_000), SyntheticNMNIST(folder, "test", 500), output)
 
 
-def _run(title: str, train: Pipe, test: Pipe) -> None:
+def _run(title: str, train: Pipe, test: Pipe, output: Path) -> None:
     print(f"Data: {title}, {len(train):,} training and {len(test):,} test recordings")
     torch.manual_seed(0)
     to_frames = ToFrame(NMNIST.sensor_size, n_time_bins=_TIME_BINS)
@@ -58,6 +63,24 @@ def _run(title: str, train: Pipe, test: Pipe) -> None:
         if chosen.any():
             print(f"Spread of the members where it is {outcome}: {spread[chosen].mean():.3f}")
     print(f"Speed: {trained_per_second:,.0f} samples/s in training, {loaded_per_second:,.0f} samples/s loading alone")
+    try:
+        _draw(title, test, votes.mean(0).argmax(-1), spread, output)
+        print(f"Figure: {output}")
+    except MissingExtraError as error:
+        print(f"No figure: {error}")
+
+
+def _draw(title: str, test: Pipe, predictions: torch.Tensor, spread: torch.Tensor, output: Path) -> None:
+    """A row of samples that the members agree on, and a row of those that they agree on least."""
+    order = spread.argsort().tolist()
+    chosen = [*order[: len(order) // 2 : max(len(order) // 12, 1)][:6], *order[-6:]]
+    first_saccade = ToFrame(NMNIST.sensor_size, time_window=_DRAWN_US, start_time=30_000, end_time=30_000 + _DRAWN_US)
+    figure = plot.frame_grid(np.concatenate([first_saccade(test[index][0]) for index in chosen]), len(chosen))
+    for axes, index in zip(figure.axes, chosen, strict=True):
+        axes.title.set_text(f"{test.targets[index]} read as {predictions[index]}, spread {spread[index]:.2f}")
+    figure.suptitle(f"{title}: where the ensemble agrees (top), and where it agrees least")
+    figure.savefig(output)
+    plot._pyplot().close(figure)
 
 
 class _Compress(nn.Module):

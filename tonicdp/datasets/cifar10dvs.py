@@ -25,6 +25,7 @@ _ARCHIVES = {
     "ship": (7712836, 742_404_857, "cd04b0e42bf84c5237b62fd91723db91b7760fabe2c6b2a7a5da61d2766e9a1b"),
     "truck": (7712839, 950_111_954, "0fafec811d8cec57b10f92212ac9e8d037b39f38ec3115de709db60b1b8b2017"),
 }
+CLASSES = tuple(_ARCHIVES)
 _TONICS_COPY = HttpResource(figshare(38023437), "CIFAR10DVS.zip", md5="ce3a4a0682dc0943703bd8f749a7701c")
 
 
@@ -48,7 +49,7 @@ class CIFAR10DVS(EventDataset):
 
     def build(self) -> Pipe:
         pattern = r"[^/]+/cifar10_[a-z]+_(?P<number>\d+)\.aedat4?"
-        return FileReader(Index(self.members(), pattern, list(_ARCHIVES))).map(read_either_copy, input_col=0)
+        return FileReader(Index(self.members(), pattern, CLASSES)).map(read_either_copy, input_col=0)
 
     @classmethod
     def _needs(cls, directory: Path, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:

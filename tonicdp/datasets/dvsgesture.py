@@ -15,7 +15,7 @@ from tonicdp.io import decode_aedat3, decode_npy
 from tonicdp.pipes import FileReader, HttpResource, Index, Member, Pipe, Resource
 from tonicdp.pipes.pipe import read_only
 
-_GESTURES = (
+GESTURES = (
     *("Hand clapping", "Right hand wave", "Left hand wave", "Right arm cw", "Right arm ccw", "Left arm cw"),
     *("Left arm ccw", "Arm roll", "Air drums", "Air guitar", "Other gestures"),
 )
@@ -63,7 +63,7 @@ class DVSGesture(EventDataset):
         if self.variant["original"]:
             files = Index(self.members(), rf"(?:{_TRIAL}(?:\.aedat|_labels\.csv)|[^/]+\.txt)")
             return Gestures(files, self.split_name, self.directory)
-        labels = {str(label): name for label, name in enumerate(_GESTURES)}
+        labels = {str(label): name for label, name in enumerate(GESTURES)}
         index = Index(self.members(), rf"{_TRIAL}/(?P<label>\d+)\.npy", labels)
         return FileReader(index).map(read_gesture, input_col=0)
 
@@ -120,7 +120,7 @@ class Gestures(Pipe):
 
     @property
     def classes(self) -> list[str]:
-        return list(_GESTURES)
+        return list(GESTURES)
 
     @property
     def metadata(self) -> Mapping[str, np.ndarray]:
@@ -136,7 +136,7 @@ def read_label_table(member: Member) -> list[tuple[int, int, int]]:
     try:
         table = csv.DictReader(member.read().decode("utf-8-sig").splitlines())
         rows = [(int(row["class"]) - 1, int(row["startTime_usec"]), int(row["endTime_usec"])) for row in table]
-        if not all(0 <= label < len(_GESTURES) and 0 <= start <= end < 2**62 for label, start, end in rows):
+        if not all(0 <= label < len(GESTURES) and 0 <= start <= end < 2**62 for label, start, end in rows):
             raise ValueError("a class or a time is out of range")
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise CorruptFileError(f"{member.path} is not IBM's label table ({error}). Get a fresh copy.") from None

@@ -8,7 +8,7 @@ from tonicdp.io import decode_npy
 from tonicdp.pipes import FileReader, GDriveResource, Index, Pipe
 
 # A star marks the words that form pairs which look alike.
-_WORDS = """
+_MARKED = """
 accused action* allow* allowed* america* american* another around* attacks banks become being* benefit* benefits*
 between billion* called* capital challenge* change* chief couple court* death described difference* different*
 during economic education election* england evening* everything exactly general germany giving* ground* happen*
@@ -18,6 +18,7 @@ really right russia* russian* saying security several should significant spend* 
 syrian* taken* taking* terms* these* thing* think* times* tomorrow under warning water welcome words* worst* years
 young
 """
+WORDS = tuple(_MARKED.replace("*", "").split())
 
 
 def _archive(split: str) -> GDriveResource:
@@ -36,7 +37,7 @@ class DVSLip(EventDataset):
     resources = {split: [_archive(split)] for split in splits}
     sensor_size = (128, 128, 2)
     #: The 50 words that form pairs which look alike.
-    ambiguous_classes = [word.rstrip("*") for word in _WORDS.split() if word.endswith("*")]
+    ambiguous_classes = [word.rstrip("*") for word in _MARKED.split() if word.endswith("*")]
     citation = (
         "Tan, Wang, Han, Cao, Wu and Zha (2022), Multi-Grained Spatio-Temporal Features Perceived Network for "
         "Event-Based Lip-Reading"
@@ -44,7 +45,7 @@ class DVSLip(EventDataset):
     licence = "Unconfirmed"
 
     def build(self) -> Pipe:
-        index = Index(self.members(), rf"{self.split_name}/[^/]+/[^/]+\.npy", _WORDS.replace("*", "").split())
+        index = Index(self.members(), rf"{self.split_name}/[^/]+/[^/]+\.npy", WORDS)
         return FileReader(index).map(read_word, input_col=0)
 
 

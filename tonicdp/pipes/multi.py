@@ -14,7 +14,7 @@ from tonicdp import _checks
 from tonicdp._checks import SensorSize
 from tonicdp._prefetch import Prefetcher
 from tonicdp._random import drawing_from
-from tonicdp.pipes.pipe import Pipe, are_labels, as_targets, chain_text, name_of, plain, read_only, samples_of
+from tonicdp.pipes.pipe import Pipe, are_labels, as_pipe, as_targets, chain_text, name_of, plain, read_only, samples_of
 from tonicdp.transforms.base import is_sample, with_item
 from tonicdp.transforms.functional.deferred import Defer
 
@@ -39,10 +39,10 @@ class MultiDataset(Pipe):
         offset_labels: bool = False,
         num_workers: int = 2,
     ) -> None:
-        if not pipes:
-            raise ValueError("MultiDataset needs at least one pipe.")
+        if not pipes or (isinstance(pipes[0], list | tuple) and any(isinstance(item, Pipe) for item in pipes[0])):
+            raise ValueError("MultiDataset needs at least one pipe, and takes them one by one: MultiDataset(*pipes).")
         #: The pipes.
-        self.datasets = tuple(pipe if isinstance(pipe, Pipe) else _Indexable(pipe) for pipe in pipes)
+        self.datasets = tuple(map(as_pipe, pipes))
         self.output_strict, self.with_metadata, self.offset_labels = output_strict, with_metadata, offset_labels
         self._num_workers = _checks.whole("num_workers", num_workers)
         self._rebuild()
@@ -244,20 +244,6 @@ class MultiDataset(Pipe):
 
     def _fused_keys(self) -> list[Any]:
         return [key for key in self._pending if not isinstance(key, int)]
-
-
-class _Indexable(Pipe):
-    """Any other dataset, as a pipe."""
-
-    def __init__(self, source: Any) -> None:
-        if not hasattr(source, "__getitem__") or not hasattr(source, "__len__"):
-            raise TypeError(f"MultiDataset needs a length and indexing, which {type(source).__name__} lacks.")
-        if isinstance(source, list | tuple) and any(isinstance(item, Pipe) for item in source):
-            raise TypeError("MultiDataset takes its pipes one by one: MultiDataset(*pipes).")
-        self.source = source
-
-    def __getitem__(self, index: int) -> Any:
-        return self.source[self._position(index)]
 
 
 def _form_of(pipe: Pipe) -> tuple[list[str], tuple[int, ...] | None]:

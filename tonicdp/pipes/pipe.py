@@ -178,6 +178,22 @@ class Pipe(MapDataPipe[Any]):
         return _one_by_one(self, indices)
 
 
+class Indexable(Pipe):
+    """Any other dataset, as a pipe."""
+
+    def __init__(self, source: Any) -> None:
+        if not hasattr(source, "__getitem__") or not hasattr(source, "__len__"):
+            raise TypeError(f"A dataset needs a length and indexing, which {type(source).__name__} lacks.")
+        self.source = source
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[self._position(index)]
+
+
+def as_pipe(dataset: Any) -> Pipe:
+    return dataset if isinstance(dataset, Pipe) else Indexable(dataset)
+
+
 def samples_of(dataset: Any, indices: Sequence[int], defer: Defer = Defer.NOT) -> Iterator[Any]:
     return dataset._samples(indices, defer) if isinstance(dataset, Pipe) else _one_by_one(dataset, indices)
 

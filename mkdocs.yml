@@ -1,0 +1,36 @@
+site_name: tonicdp
+exclude_docs: |
+  *.py
+  __pycache__/
+nav:
+  - Home: index.md
+  - Data:
+      - datasets.md
+      - downloads.md
+      - formats.md
+      - long-recordings.md
+      - adding-a-dataset.md
+  - Pipelines:
+      - concepts.md
+      - transforms.md
+      - loading.md
+      - caching.md
+      - editing.md
+      - experiments.md
+      - pictures.md
+  - from-tonic.md
+  - performance.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            filters: ["!^_"]
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_source: false

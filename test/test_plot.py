@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from matplotlib import pyplot
+from PIL import Image
+
+from fixtures import formats
+from fixtures.archives import write
+from fixtures.datasets import COPIES
+from fixtures.events import make
+from tonicdp import plot
+from tonicdp.compat import utils
+
+EVENTS = make([0, 1, 2_000, 3_999], [0, 0, 2, 1], [1, 1, 0, 0], [1, 1, 0, 1])
+
+
+@pytest.fixture(autouse=True)
+def closed():
+    yield
+    pyplot.close("all")
+
+
+def pictures(figure):
+    return [axes.images[0].get_array().tolist() for axes in figure.axes]
+
+
+def test_a_grid_shows_on_minus_off():
+    figure = plot.frame_grid(EVENTS, 2)
+    assert pictures(figure) == [[[0, 0, 0], [2, 0, 0]], [[0, 1, -1], [0, 0, 0]]]
+    assert figure.axes[1].get_title() == "2.0 to 4.0 ms"
+    assert pictures(plot.frame_grid(torch.arange(5.0).reshape(5, 1, 1, 1), 3)) == [[[0]], [[2]], [[4]]]
+    assert pictures(plot.frame_grid(make([]), 1)) == [[[0]]]
+    for data, cause in (np.zeros((3, 3)), "shape"), (make([1], y=None), "spike_raster"):
+        with pytest.raises(ValueError, match=cause):
+            plot.frame_grid(data)
+
+
+def test_a_raster_and_counts(dataset):
+    dots = plot.spike_raster(make([1_000, 2_500], [5, 600], None)).axes[0].collections[0].get_offsets()
+    assert dots.tolist() == [[1, 5], [2.5, 600]]
+    (axes,) = plot.class_counts(dataset).axes
+    assert [bar.get_width() for bar in axes.patches] == [3, 2, 2, 2, 3, 2, 2, 3, 2, 2]
+    assert axes.get_yticklabels()[3].get_text() == "3 - three"
+
+
+def test_an_animation_is_a_gif(tmp_path):
+    plot.animation(EVENTS, tmp_path / "a.gif", n_frames=4)
+    assert Image.open(tmp_path / "a.gif").n_frames == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_tonics_functions():
+    assert utils.plot_event_grid(make([1, 2, 3]), (3, 1), plot_frame_number=True) is None
+    assert [axes.get_title() for axes in pyplot.gcf().axes] == ["0", "1", "2"]
+    utils.plot_event_grid(make([1], y=None))
+    assert pyplot.gca().get_ylabel() == "Channel"
+    assert "animation" in utils.plot_animation(np.ones((2, 2, 3, 3))).to_jshtml()
+
+
+def test_show_and_info(command, dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "mine/$^$/a.raw", formats.evt3(EVENTS, size=(8, 6)))
+    write(tmp_path / "data/SHD/shd_train.h5", COPIES["SHD"]().extracted["shd_train.h5"])
+    for arguments, output in [
+        ("n-mnist --root . --no-verify --index 2", "170 events in n-mnist-2.png"),
+        ("SHD", "90 events in SHD-0.png"),
+        ("mine", "4 events in mine-0.png"),
+        ("mine/$^$/a.raw -o a.gif", "4 events in a.gif"),
+    ]:
+        assert command("show", *arguments.split()) == (None, f"Drew {output}\n")
+        assert Image.open(output.split()[-1]).width > 300
+    assert "no sample 9: SHD has 3" in command("show", "SHD", "--index", 9)[0]
+    assert "no file b.raw" in command("info", "b.raw")[0]
+    assert "raw\nSensor:   8 x 6 x 2\nEvents:   4\nTime:     0 to 3,999 us" in command("info", "mine/$^$/a.raw")[1]
+    assert "Targets:  depth, flow, pose" in command("info", "MVSEC")[1]

@@ -1,0 +1,34 @@
+"""`Pipe.slice` as Tonic's class."""
+
+from typing import Any
+
+from tonicdp.compat._adapter import Adapter, Step
+from tonicdp.pipes.pipe import as_pipe
+from tonicdp.pipes.slicing import Sliced
+from tonicdp.transforms import Slicer
+
+__all__ = ["SlicedDataset"]
+
+
+class SlicedDataset(Adapter):
+    """The slices are always counted afresh, so `metadata_path` is not used."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        slicer: Slicer,
+        metadata_path: Any = None,
+        transform: Step = None,
+        target_transform: Step = None,
+        transforms: Step = None,
+    ) -> None:
+        self.dataset, self.slicer = dataset, slicer
+        super().__init__(sliced := Sliced(as_pipe(dataset), slicer), transform, target_transform, transforms)
+        self.metadata: list[list[Any]] = [[] for _ in range(len(dataset))]
+        self.slice_dataset_map = []
+        for recording, entry in zip(sliced._plan.recordings.tolist(), sliced._plan.entries, strict=True):
+            self.slice_dataset_map.append((recording, len(self.metadata[recording])))
+            self.metadata[recording].append(entry)
+
+    def generate_metadata(self) -> list[list[Any]]:
+        return SlicedDataset(self.dataset, self.slicer).metadata
