@@ -23,7 +23,6 @@ def main():
     with nmnist() as (events, _), tempfile.TemporaryDirectory() as kernels:
         options = {"n_samples": len(events)} if hasattr(events, "n_samples") else {}
         command = [sys.executable, "-c", PROGRAM, type(events).__name__, events.root, repr(options)]
-        first, *later = (
-            float(subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": kernels})) for _ in range(8)
-        )
+        environment = os.environ | {"NUMBA_CACHE_DIR": kernels, "PYTHONDONTWRITEBYTECODE": ""}
+        first, *later = (float(subprocess.check_output(command, env=environment)) for _ in range(8))
         print(f"First ever: {first:.1f} s (target 10). Kernels cached: {statistics.median(later):.2f} s (target 1)")

@@ -1,16 +1,19 @@
 """Fast, exact and reproducible event-based datasets for PyTorch."""
 
-from tonicdp import datasets, errors, graph, io, nodes, pipes, plot, transforms
-from tonicdp._random import rng
-from tonicdp.batch import EventBatch
-from tonicdp.events import EVENT_DTYPE, as_events
-from tonicdp.loading.collation import collate
-from tonicdp.loading.data_module import DataModule
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
-from tonicdp.loading.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
-from tonicdp.loading.protocols import Downloadable, HasClassCounts, InMemory, MovableToLocal
-from tonicdp.pipes.multi import MultiDataset
+from tonicdp._collector import collector_paused as _collector_paused
+
+with _collector_paused():
+    from tonicdp import datasets, errors, graph, io, nodes, pipes, plot, transforms
+    from tonicdp._random import rng
+    from tonicdp.batch import EventBatch
+    from tonicdp.events import EVENT_DTYPE, as_events
+    from tonicdp.loading.collation import collate
+    from tonicdp.loading.data_module import DataModule
+    from tonicdp.loading.ensemble import stacked_batch_loader
+    from tonicdp.loading.loader import Loader
+    from tonicdp.loading.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
+    from tonicdp.loading.protocols import Downloadable, HasClassCounts, InMemory, MovableToLocal
+    from tonicdp.pipes.multi import MultiDataset
 
 __version__ = "0.1.0"
 

@@ -48,6 +48,16 @@ def test_dsec_stereo_and_rectification(tmp_path):
         stereo.map(RandomFlipLR(DSEC.sensor_size))[0]
 
 
+def test_flow_on_a_grid_is_that_of_the_interval_and_a_gap_begins_a_sequence(tmp_path):
+    place(tmp_path / "DSEC", copies.dsec().extracted)
+    grid = DSEC(tmp_path, targets="flow", stride_us=30_000)
+    assert [target["flow_start_us"] - copies.DSEC_OFFSET for _, target in grid] == [0] * 3 + [200_000] * 3
+    assert [begins.item() for *_, begins in Loader(grid, 1, sequential=True)] == [True, False, False] * 2
+    data = DataModule(DSEC, tmp_path, local_root=tmp_path / "node", rectify=True)
+    data.move_to_local()
+    assert "/node/" in data.get_dataset().sample_name(0)
+
+
 def test_dsec_names(tmp_path, mirror, command):
     assert [len(names) for names in DSEC.known_sequences.values()] == [41, 12]
     assert len(DSEC.resources_for("train", targets="flow")) == 18 * 3
@@ -55,6 +65,7 @@ def test_dsec_names(tmp_path, mirror, command):
         ({"sequences": "zurich_city_00_a", "targets": "flow"}, "lacks one of the targets"),
         ({"sequences": "thun_01_a", "split": "train"}, "A sequence of the split 'train'"),
         ({"sequences": "all", "targets": "depth"}, "no target 'depth'"),
+        ({"sequences": []}, "A sequence"),
         ({"sequences": "all", "cameras": "middle"}, "A camera"),
     ]:
         with pytest.raises(ValueError, match=cause):

@@ -124,6 +124,11 @@ def test_a_cut_recording(key, tmp_path, tiny_blocks):
         open_recording(path, allow_truncated=False)
 
 
+def test_unsorted_hdf5_is_refused(tmp_path, tiny_blocks):
+    with pytest.raises(CorruptFileError, match="not in order"):
+        open_recording(write(tmp_path / "a.h5", dsec_file(make(range(500, 0, -1)), table=False)))
+
+
 def test_hdf5_cameras(tmp_path):
     path = write(tmp_path / "a.hdf5", mvsec_file(right=make([UNIX_US], p=0)))
     assert open_recording(path, camera="right").between(0, 2 * UNIX_US).tolist() == [(0, 0, UNIX_US, 0)]

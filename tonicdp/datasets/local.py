@@ -62,11 +62,13 @@ class LocalCopy:
         return [resource for split in self.splits for resource in self.dataset._needs(self.shared, split, variant)]
 
     def _names(self, download: bool, verify: bool) -> list[str]:
-        paths = [
-            path for each in self._resources() for path in self.dataset._locate(each, self.shared, download, verify)
-        ]
-        names = (path.relative_to(self.shared).as_posix() for path in paths or self.shared.glob("*"))
-        return sorted({name for name in names if not is_junk(name)})
+        paths = set() if self._resources() else set(self.shared.glob("*"))
+        for resource in self._resources():
+            for path in self.dataset._locate(resource, self.shared, download, verify):
+                # One file may stand for all that an archive was extracted to.
+                is_a_sign = resource.filename.endswith(".zip") and path.suffix != ".zip" and path.is_file()
+                paths.add(path.parent if is_a_sign and path.parent != self.shared else path)
+        return sorted(name for path in paths if not is_junk(name := path.relative_to(self.shared).as_posix()))
 
     def _note(self, name: str) -> tuple[Path, str]:
         """Its path, and what it says while the copy is current."""

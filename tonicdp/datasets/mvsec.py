@@ -59,6 +59,12 @@ class MVSEC(WindowedDataset):
     licence = "CC BY-SA 4.0"
 
     @classmethod
+    def _check_names(cls, cameras: list[str], targets: list[str]) -> None:
+        super()._check_names(cameras, targets)
+        if cameras[0] != "left" and {"flow", "pose"} & set(targets):
+            raise ValueError("Only the left camera has flow and pose. Name it first.")
+
+    @classmethod
     def _parts(cls, sequence: str, cameras: Sequence[str], targets: Sequence[str]) -> Mapping[str, Resource]:
         return {kind: _file(sequence, kind) for kind in ("data", "gt")[: 1 + bool(targets)]}
 

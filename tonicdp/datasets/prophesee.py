@@ -41,6 +41,7 @@ class _Detection(WindowedDataset):
 
     Args:
         filter_boxes: Apply the evaluation's filter: no boxes in the first 0.5 s, and no small ones.
+        index: Read each file through once, so that no event is missed however far its times step back.
     """
 
     known_cameras = ["left"]
@@ -57,9 +58,10 @@ class _Detection(WindowedDataset):
         *,
         targets: Names = "boxes",
         filter_boxes: bool = False,
+        index: bool = False,
         **arguments: Any,
     ) -> None:
-        self.filter_boxes = filter_boxes
+        self.filter_boxes, self.index = filter_boxes, index
         super().__init__(root, split, targets=targets, **arguments)
 
     @classmethod
@@ -89,7 +91,9 @@ class _Detection(WindowedDataset):
         truths = {name: Boxes(path.with_name(f"{sequence}_bbox.npy"), limits) for name in self.variant["targets"]}
         return Take(
             sequence,
-            self._streams({"left": open_recording(path, sensor_size=self.sensor_size, allow_truncated=False)}),
+            self._streams(
+                {"left": open_recording(path, sensor_size=self.sensor_size, index=self.index, allow_truncated=False)}
+            ),
             truths,
         )
 

@@ -35,7 +35,7 @@ class FileTruth(Truth):
     """Ground truth from `files`, in whatever order of time they have it. `rows` leads back to their order."""
 
     def __init__(self, name: str, files: list[Any], times: np.ndarray, skip_first: bool = False) -> None:
-        self.name, self.files = name, files
+        self.name, self.files, self.is_span = name, files, name.startswith("flow")
         self.rows = np.argsort(times, kind="stable")
         self.times = times[self.rows]
         if skip_first:

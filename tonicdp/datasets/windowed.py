@@ -59,7 +59,7 @@ class WindowedDataset(EventDataset):
             "cameras": listed(cameras),
             "targets": listed(targets),
         }
-        if split is None and arguments.get("train") is None and sequences is not None:
+        if split is None and arguments.get("train") is None:
             split = self._splits_for(self.directory_in(root), self.variant)[0]
         super().__init__(root, split, **arguments)
 
@@ -79,7 +79,9 @@ class WindowedDataset(EventDataset):
     def resources_for(
         cls, split: str, sequences: Names | None = "all", cameras: Names = "left", targets: Names = ()
     ) -> Sequence[Resource]:
-        chosen = cls._checked(split, listed(sequences or "all"), listed(cameras), listed(targets))
+        chosen = cls._checked(
+            split, listed("all" if sequences is None else sequences), listed(cameras), listed(targets)
+        )
         return [part for name in chosen for part in cls._parts(name, listed(cameras), listed(targets)).values()]
 
     @classmethod
@@ -94,7 +96,7 @@ class WindowedDataset(EventDataset):
     def _checked(cls, split: str, sequences: list[str], cameras: list[str], targets: list[str]) -> list[str]:
         cls._check_names(cameras, targets)
         complete = [name for name in cls.known_sequences[split] if all(cls._has(name, target) for target in targets)]
-        for name in sequences if sequences != ["all"] else ():
+        for name in sequences or [""] if sequences != ["all"] else ():
             _checks.one_of(f"A sequence of the split {split!r}", name, tuple(cls.known_sequences[split]))
             if name not in complete:
                 raise ValueError(f"{name} lacks one of the targets {targets}. These have them: {complete}.")
@@ -104,7 +106,7 @@ class WindowedDataset(EventDataset):
     def _sequences_in(cls, directory: Path, split: str, variant: Mapping[str, Any]) -> list[str]:
         sequences, cameras, targets = (variant.get(name) for name in ("sequences", "cameras", "targets"))
         cameras = listed("left" if cameras is None else cameras)
-        chosen = cls._checked(split, listed(sequences or "all"), cameras, listed(targets or ()))
+        chosen = cls._checked(split, listed("all" if sequences is None else sequences), cameras, listed(targets or ()))
         if sequences is None:
             return [
                 name

@@ -17,6 +17,7 @@ from tonicdp.errors import TruncatedFileError, naming
 from tonicdp.events import EVENT_DTYPE, admit
 
 _SEARCH_MARGIN = 8_192
+_ORDER_PROBES = 32
 
 
 class Recording(abc.ABC):
@@ -82,6 +83,12 @@ class SearchedRecording(Recording):
     @abc.abstractmethod
     def _search(self, time: int) -> int:
         """The first event from `time` on, were the events in order."""
+
+    def is_searchable(self) -> bool:
+        """Whether times spread over the file rise, which they do not if it is unsorted or its clock wraps around."""
+        places = np.linspace(0, self.n_events - 1, min(self.n_events // _SEARCH_MARGIN, _ORDER_PROBES), dtype=int)
+        times = [self._read(place, place + 1)["t"].item() for place in places.tolist()]
+        return times == sorted(times)
 
     def _find_time_range(self) -> tuple[int, int]:
         if self.n_events == 0:

@@ -14,8 +14,6 @@ from tonicdp.io.hdf5 import Hdf5File
 from tonicdp.io.recording import Recording, SearchedRecording, first_from, within
 from tonicdp.io.records import cut_short, read_bytes
 
-_WRAP_PROBES = 64
-
 
 class DatRecording(SearchedRecording):
     def __init__(self, path: Path, stream: DatStream) -> None:
@@ -23,14 +21,6 @@ class DatRecording(SearchedRecording):
         self.n_events, spare = divmod(path.stat().st_size - stream.start, 8)
         self._cut = str(cut_short(np.empty(0), f"its last record has {spare} of 8 bytes")) if spare else ""
         self.time_range = self._find_time_range()
-
-    def is_searchable(self) -> bool:
-        """Whether times spread over the file rise, which they do not if the clock wraps around."""
-        with self.path.open("rb", buffering=0) as file:
-            times = [
-                self._time_in(file, at) for at in np.linspace(0, self.n_events - 1, _WRAP_PROBES, dtype=int).tolist()
-            ]
-        return times == sorted(times)
 
     def _time_in(self, file: Any, position: int) -> int:
         file.seek(self._stream.start + 8 * position)
@@ -47,10 +37,13 @@ class DatRecording(SearchedRecording):
 
 def hdf5_recording(path: Path, camera: str | None) -> Recording:
     file = Hdf5File(path)
-    if "events/t" in file and camera is None:
-        return DsecRecording(file)
-    if f"davis/{camera or 'left'}/events" in file:
-        return MvsecRecording(file, camera or "left")
+    if (is_dsec := "events/t" in file) and camera is not None:
+        raise ValueError(f"camera is for MVSEC's files, and {path} holds a single camera.")
+    if is_dsec or f"davis/{camera or 'left'}/events" in file:
+        recording = DsecRecording(file) if is_dsec else MvsecRecording(file, camera or "left")
+        if not recording.is_searchable():
+            raise CorruptFileError(f"The events in {path} are not in order of time. Sort them, and save them again.")
+        return recording
     if cameras := [side for side in ("left", "right") if f"davis/{side}/events" in file]:
         raise CorruptFileError(f"{path} has no {camera or 'left'} camera. Ask for one of {cameras}.")
     raise CorruptFileError(
@@ -87,8 +80,8 @@ class DsecRecording(SearchedRecording):
             self.n_events = len(file["events/t"])
             if any(file[f"events/{field}"].shape != (self.n_events,) for field in "xytp"):
                 raise ValueError("its x, y, t and p differ in shape")
-            if file["events/t"].dtype.kind not in "iu":
-                raise ValueError("its times are not whole microseconds")
+            if any(file[f"events/{field}"].dtype.kind not in "biu" for field in "xytp"):
+                raise ValueError("its x, y, t and p are not all integers")
             self._offset = int(file["t_offset"][()].item()) if "t_offset" in file else 0
             self._by_millisecond = file["ms_to_idx"][()].astype(np.int64) if "ms_to_idx" in file else None
         self.sensor_size = (640, 480, 2) if "t_offset" in file else None

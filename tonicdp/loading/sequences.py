@@ -17,8 +17,9 @@ def sequence_starts(pipe: Any) -> np.ndarray:
     begins = np.arange(len(pipe)) == 0
     for name in {"sequence", "recording", "dataset_index"} & metadata.keys():
         begins[1:] |= metadata[name][1:] != metadata[name][:-1]
-    if "end_us" in metadata:
-        begins[1:] |= metadata["end_us"][1:] < metadata["end_us"][:-1]
+    if "end_us" in metadata and len(steps := np.diff(metadata["end_us"])):
+        is_gap = metadata["start_us"][1:] > metadata["end_us"][:-1]
+        begins[1:] |= (steps < 0) | (is_gap & (steps > 1.5 * np.median(steps)))
     return np.flatnonzero(begins)
 
 

@@ -1,13 +1,12 @@
 """From a listing to random access, and from there to bytes."""
 
-import contextlib
-import gc
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tonicdp._collector import collector_paused
 from tonicdp._storage import file_states
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.members import MAX_MEMBER_BYTES, Member, MemberReader, Storage
@@ -22,7 +21,7 @@ class _Table:
 
     def __init__(self, members: Iterable[Member], pattern: str) -> None:
         expression = re.compile(rf"(?:^|/)(?:{pattern})$")
-        with _collector_paused():
+        with collector_paused():
             found = [(member, match) for member in members if (match := expression.search(member.name))]
             found.sort(key=lambda pair: pair[0].name)
             numbers: dict[str, int] = {}
@@ -108,18 +107,6 @@ class Index(Pipe):
             if member.storage in (Storage.FILE, Storage.TAR)
         }
         return table.names, table.rows, file_states(sorted(files))
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's cycle collector would take more time than the listing, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _parent(name: str) -> str:

@@ -1,5 +1,6 @@
 """Where one file's bytes lie, on disk or inside an archive, and how to get them."""
 
+import contextlib
 import os
 import re
 import struct
@@ -77,11 +78,24 @@ class MemberReader:
             raise _damaged(member, f"it does not inflate to the {member.size:,} bytes it declares") from None
 
     def read_several(self, members: Sequence[Member]) -> Iterable[bytes | bytearray]:
-        if len(members) >= _SEVERAL and all(member.storage == Storage.ZIP_DEFLATED for member in members):
-            inflated = inflate_together(list(map(self._stored, members)), [member.size for member in members])
-            if inflated is not None:
-                return map(_checked, members, inflated)
+        are_plain = all(
+            member.storage == Storage.ZIP_DEFLATED and max(member.size, member.stored_size) <= self.max_bytes
+            for member in members
+        )
+        if len(members) >= _SEVERAL and are_plain:
+            with contextlib.suppress(OSError):  # Read one by one, the member at fault says what is wrong.
+                places = [
+                    (self._archive(each).descriptor, each.offset, each.stored_size, each.size, each.crc)
+                    for each in members
+                ]
+                if (inflated := inflate_together(places)) is not None:
+                    return inflated
         return map(self.read, members)
+
+    def _archive(self, member: Member) -> "_Archive":
+        # Of two threads that open it at once, both have to use the one that is kept.
+        known = self._archives.get(member.container)
+        return known or self._archives.setdefault(member.container, _Archive(member.container))
 
     def _stored(self, member: Member) -> Any:
         """The member's bytes as they lie on disk."""
@@ -93,8 +107,7 @@ class MemberReader:
         try:
             if member.storage == Storage.FILE:
                 return Path(member.path).read_bytes()
-            if (archive := self._archives.get(member.container)) is None:
-                archive = self._archives[member.container] = _Archive(member.container)
+            archive = self._archive(member)
         except FileNotFoundError as error:
             raise MissingFileError(
                 f"{error.filename} is gone since the dataset was opened. Put it back, or open the dataset again."
@@ -107,12 +120,12 @@ class MemberReader:
 class _Archive:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
 
     def read(self, offset: int, size: int) -> memoryview:
         if hasattr(os, "pread"):
-            return memoryview(os.pread(self._descriptor, size, offset))
+            return memoryview(os.pread(self.descriptor, size, offset))
         with Path(self._path).open("rb") as file:  # Windows
             file.seek(offset)
             return memoryview(file.read(size))

@@ -22,26 +22,34 @@ class Truth:
     times: np.ndarray
     #: Where each one's own stretch of time starts; by default at the one before.
     starts: np.ndarray | None = None
+    #: Whether each describes that whole stretch, as flow does, and so belongs to the windows that end within it.
+    is_span = False
 
     def read(self, position: int) -> dict[str, Any]:
         raise NotImplementedError
 
     def covers(self, edges: np.ndarray) -> np.ndarray:
-        """Which windows end within half its usual interval of one of its times."""
+        """Which windows end within one of its spans, or else within half its usual interval of one of its times."""
         if len(self.times) == 0:
             return np.zeros(len(edges), bool)
+        if self.is_span and self.starts is not None:
+            chosen = self._choose(edges[:, 1])
+            return (self.starts[chosen] < edges[:, 1]) & (edges[:, 1] <= self.times[chosen])
         spans = np.diff(self.times) if self.starts is None else self.times - self.starts
         interval = np.median(spans) if len(spans) else edges[:, 1] - edges[:, 0]
-        return 2 * np.abs(self.times[self._nearest(edges[:, 1])] - edges[:, 1]) <= interval
+        return 2 * np.abs(self.times[self._choose(edges[:, 1])] - edges[:, 1]) <= interval
 
     def for_window(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
         """Its items of a target, with times counted from `origin`."""
-        position = int(self._nearest(np.array([end]))[0])
-        return self.read(position) | {f"{name}_us": self.times.item(position) - origin}
+        position = int(self._choose(np.array([end]))[0])
+        times = {f"{name}_us": self.times.item(position) - origin}
+        if self.is_span and self.starts is not None:
+            times[f"{name}_start_us"] = self.starts.item(position) - origin
+        return self.read(position) | times
 
-    def _nearest(self, ends: np.ndarray) -> np.ndarray:
+    def _choose(self, ends: np.ndarray) -> np.ndarray:
         after = np.minimum(np.searchsorted(self.times, ends), len(self.times) - 1)
-        before = np.maximum(after - 1, 0)
+        before = after if self.is_span else np.maximum(after - 1, 0)
         return np.where(ends - self.times[before] <= self.times[after] - ends, before, after)
 
 

@@ -43,7 +43,7 @@ class RandomFlipLR(Moving, function=functional.random_flip_lr):
 
     def _refused_among(self, parts: list[str], data: Any) -> list[str]:
         # In a mirror the left camera of a pair is the right one.
-        refused = ("pose", "disparity") if isinstance(data, Mapping | tuple) and len(data) > 1 else ("pose",)
+        refused = ("pose", "disparity") if isinstance(data, Mapping | tuple | list) and len(data) > 1 else ("pose",)
         return [part for part in parts if part in refused]
 
 

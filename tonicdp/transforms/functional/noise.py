@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tonicdp._kernels import kernel
+from tonicdp._kernels import event_kernel, kernel
 from tonicdp._random import rng
 from tonicdp.events import admit, core, has_rows, sorted_by_time
 from tonicdp.transforms.functional.arguments import (
@@ -76,7 +76,7 @@ def _clocks(events: np.ndarray, grid: Grid, reach: int) -> tuple[np.ndarray, int
     return np.zeros(grid.width * grid.height, np.int32 if last - origin < 2**31 else np.int64), origin
 
 
-@kernel
+@event_kernel
 def _supported(events: np.ndarray, grid: Grid, latest: np.ndarray, origin: int, reach: int) -> np.ndarray:
     keep = np.empty(len(events), np.bool_)
     row, one = np.uint64(grid.width), np.uint64(1)

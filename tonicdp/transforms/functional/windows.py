@@ -13,6 +13,7 @@ from tonicdp._kernels import brief_kernel
 from tonicdp.errors import LimitError
 
 MAX_WINDOWS = 10_000_000
+_LONGEST_WALK = 64
 _NO_END = 2**63 - 1
 
 
@@ -236,10 +237,17 @@ def _step(
 @brief_kernel
 def search(times: np.ndarray, edges: np.ndarray) -> np.ndarray:
     bounds = np.empty_like(edges)
+    at = 0
     for k in range(len(edges)):
-        follows = k > 0 and edges[k, 0] == edges[k - 1, 1]
-        bounds[k, 0] = bounds[k - 1, 1] if follows else _first_from(times, edges[k, 0])
-        bounds[k, 1] = _first_from(times, edges[k, 1])
+        if k == 0 or edges[k, 0] != edges[k - 1, 1]:
+            at = _first_from(times, edges[k, 0])
+        bounds[k, 0], end, far = at, edges[k, 1], at + _LONGEST_WALK
+        if end < edges[k, 0] or (far < len(times) and times[far] < end):
+            at = _first_from(times, end)
+        else:  # A short window is quicker to walk through.
+            while at < len(times) and times[np.uint64(at)] < end:
+                at += 1
+        bounds[k, 1] = at
     return bounds
 
 
