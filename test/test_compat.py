@@ -90,6 +90,15 @@ def test_transforms_can_be_assigned_and_edited_and_keep_the_order_of_fields(data
     steps = Compose([DropEvent(0), Denoise(100)])
     steps.transforms.append(NumpyAsType(int))
     assert pickle.loads(pickle.dumps(steps))(events).tolist() == [[7, 1, 0, 5], [8, 1, 0, 9]]
+    sliced = compat.SlicedDataset([(events, 0)], compat.slicers.SliceByEventCount(2))
+    for result in (
+        compat.functional.denoise_numpy(events),
+        compat.slicers.slice_events_by_count(events, 2)[0],
+        sliced[0][0],
+    ):
+        assert result.dtype.names == tuple("xypt")
+    with pytest.warns(UserWarning, match="frozen"):
+        compat.SlicedDataset(dataset.map(DropEvent(0.5)), compat.slicers.SliceByEventCount(99))
     digits = compat.datasets.NMNIST(dataset.root, True, False, False, None, str, lambda n, label: (n + 1, label))
     digits.transform = len
     assert digits[0] == (151, "0")

@@ -4,6 +4,7 @@ import torch
 from matplotlib import pyplot
 from PIL import Image
 
+import tonicdp
 from fixtures import formats
 from fixtures.archives import write
 from fixtures.datasets import COPIES
@@ -25,7 +26,7 @@ def pictures(figure):
 
 
 def test_a_grid_shows_on_minus_off():
-    figure = plot.frame_grid(EVENTS, 2)
+    figure = plot.frame_grid((EVENTS, 7), 2)
     assert pictures(figure) == [[[0, 0, 0], [2, 0, 0]], [[0, 1, -1], [0, 0, 0]]]
     assert figure.axes[1].get_title() == "2.0 to 4.0 ms"
     assert pictures(plot.frame_grid(torch.arange(5.0).reshape(5, 1, 1, 1), 3)) == [[[0]], [[2]], [[4]]]
@@ -71,5 +72,7 @@ def test_show_and_info(command, dataset, tmp_path, monkeypatch):
         assert Image.open(output.split()[-1]).width > 300
     assert "no sample 9: SHD has 3" in command("show", "SHD", "--index", 9)[0]
     assert "no file b.raw" in command("info", "b.raw")[0]
-    assert "raw\nSensor:   8 x 6 x 2\nEvents:   4\nTime:     0 to 3,999 us" in command("info", "mine/$^$/a.raw")[1]
+    assert "evt3\nSensor:   8 x 6 x 2\nEvents:   4\nTime:     0 to 3,999 us" in command("info", "mine/$^$/a.raw")[1]
+    assert command("info", "mine")[1] == "$^$: 1 recordings\n"
+    assert command("--version")[1] == f"{tonicdp.__version__}\n"
     assert "Targets:  depth, flow, pose" in command("info", "MVSEC")[1]

@@ -9,7 +9,7 @@ with _collector_paused():
     from tonicdp.events import EVENT_DTYPE, as_events
     from tonicdp.loading.collation import collate
     from tonicdp.loading.data_module import DataModule
-    from tonicdp.loading.ensemble import stacked_batch_loader
+    from tonicdp.loading.ensemble import StackedLoader, stacked_batch_loader
     from tonicdp.loading.loader import Loader
     from tonicdp.loading.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
     from tonicdp.loading.protocols import Downloadable, HasClassCounts, InMemory, MovableToLocal
@@ -29,6 +29,7 @@ __all__ = [
     "MultiDataset",
     "MultiDatasetBatchSampler",
     "MultiDatasetSampler",
+    "StackedLoader",
     "as_events",
     "collate",
     "datasets",

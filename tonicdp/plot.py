@@ -15,6 +15,7 @@ from tonicdp._extras import optional
 from tonicdp._storage import PathLike
 from tonicdp.events import admit, has_rows, is_events
 from tonicdp.transforms import ToFrame
+from tonicdp.transforms.base import is_sample
 
 __all__ = ["animation", "class_counts", "frame_grid", "spike_raster"]
 
@@ -47,7 +48,7 @@ def animation(
 
 def spike_raster(events: np.ndarray, *, sensor_size: SensorSize | None = None) -> Any:
     """A dot for each event of a one-dimensional sensor: its channel against its time."""
-    events, _ = admit(events, sensor_size)
+    events, _ = admit(_data_of(events), sensor_size)
     figure, axes = _pyplot().subplots(figsize=(7, 3.5), layout="constrained")
     axes.scatter(events["t"] / 1000, events["x"], s=2, c="black", linewidths=0, rasterized=True)
     axes.set(xlabel="Time (ms)", ylabel="Channel", ylim=sensor_size and (-0.5, sensor_size[0] - 0.5))
@@ -70,9 +71,13 @@ def _pyplot() -> Any:
     return optional("matplotlib.pyplot", "plot", "Drawing")
 
 
+def _data_of(value: Any) -> Any:
+    return value[0] if isinstance(value, tuple) and is_sample(value) else value
+
+
 def _images(data: Any, count: int, sensor_size: SensorSize | None) -> tuple[np.ndarray, list[str]]:
     """ON minus OFF, as (count, H, W), and a title for each."""
-    count = _checks.whole("n_frames", count)
+    count, data = _checks.whole("n_frames", count), _data_of(data)
     if is_events(data):
         events, extent = admit(data)
         if not has_rows(events):

@@ -1,6 +1,8 @@
 """The `tonicdp` command."""
 
+import importlib.metadata
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,8 +23,16 @@ app.command()(datasets.check_links)
 app.add_typer(caches.app, name="cache")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(importlib.metadata.version("tonicdp"))
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
+def _describe(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
     """Fast, exact and reproducible event-based datasets for PyTorch."""
 
 
@@ -32,5 +42,7 @@ def main() -> None:
         app(prog_name="tonicdp")
     except (TonicDPError, OSError, ValueError) as error:
         sys.exit(
-            f"Error: {error}".replace("verify=False", "verify=False (--no-verify)").replace("sequences=", "--sequence=")
+            f"Error: {error}".replace(
+                "verify=False", "verify=False (--no-verify, to the commands that read it)"
+            ).replace("sequences=", "--sequence=")
         )

@@ -16,26 +16,27 @@ app = typer.Typer(help="Show or remove caches.", no_args_is_help=True, rich_mark
 
 @app.command("list")
 def list_caches(directory: Directory) -> None:
-    """Show the caches in a directory."""
+    """Show the caches in a directory, and below it."""
     for folder in _caches(directory):
         size, content = summary(folder)
-        print(f"{folder.name}  {tqdm.format_sizeof(size, 'B')}  {content}")
+        print(f"{folder}  {tqdm.format_sizeof(size, 'B')}  {content}")
 
 
 @app.command()
 def clear(
     directory: Directory, name: Annotated[str, typer.Option(help="Only the caches with this in their name.")] = ""
 ) -> None:
-    """Remove the caches in a directory. Any other files stay."""
+    """Remove the caches in a directory, and below it. Any other files stay."""
     for folder in _caches(directory):
         if name in folder.name:
             remove(folder)
-            print(f"Removed {folder.name}")
+            print(f"Removed {folder}")
 
 
 def _caches(directory: Path) -> list[Path]:
     if not (directory := directory.expanduser()).is_dir():
         raise MissingFileError(f"{directory} is not a folder. Check the path.")
-    if not (folders := caches_in(directory)):
+    parents = sorted({path.parent for path in directory.rglob("tonicdp-cache-*")})
+    if not (folders := [folder for parent in parents for folder in caches_in(parent)]):
         print(f"There is no cache in {directory}.")
     return folders

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from tonicdp.datasets import EventDataset, WindowedDataset, load, names
+from tonicdp.datasets import EventDataset, load, names
 from tonicdp.datasets.local import LocalCopy
 from tonicdp.datasets.registry import find
+from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.errors import DownloadError, TonicDPError
 from tonicdp.pipes import ManualResource, Resource
 
@@ -38,7 +39,7 @@ def describe_dataset(dataset: type[EventDataset]) -> None:
         print(f"Cameras:  {', '.join(dataset.known_cameras)}\nTargets:  {', '.join(dataset.known_targets) or 'none'}")
     for resource in _resources(dataset) if len(_resources(dataset)) <= _MOST_FILES_SHOWN else ():
         size = "size not published" if resource.size is None else tqdm.format_sizeof(resource.size, "B")
-        check = resource.checksum.label if resource.checksum else "no checksum"
+        check = resource._checksum.label if resource._checksum else "no checksum"
         print(f"File:     {resource.filename}, {size}, {check}{', by hand' * isinstance(resource, ManualResource)}")
     print(f"Licence:  {dataset.licence}\nCitation: {dataset.citation}")
 
@@ -74,11 +75,11 @@ def verify(name: Name, root: Root = Path("data"), split: Split = None) -> None:
     directory = dataset.directory_in(root)
     for chosen in [split] if split else dataset._splits_for(directory, {}):
         for resource in (needs := dataset._needs(directory, chosen, {})):
-            if resource.is_present(directory):
+            if resource._is_present(directory):
                 resource.check(directory / resource.filename, afresh=True)
-                checked = f"{resource.checksum.label} matches" if resource.checksum else "no checksum is published"
+                checked = f"{resource._checksum.label} matches" if resource._checksum else "no checksum is published"
                 print(f"{resource.filename}: {checked}")
-            elif resource.extracted_in(directory):
+            elif resource._extracted_in(directory):
                 print(f"{resource.filename}: only its extracted files are here, and they have no published hash")
         if needs:
             print(f"{dataset.__name__} {chosen}: {len(dataset(root, chosen, download=False)):,} samples")
@@ -89,7 +90,7 @@ def check_links(datasets: Annotated[list[str] | None, typer.Argument(help="By de
     failures = 0
     for dataset in map(find, datasets or names()):
         for resource in _resources(dataset):
-            for reader in resource.readers(dataset.__name__):
+            for reader in resource._readers(dataset.__name__):
                 reader.retries = 0
                 ((url, stream),) = reader
                 try:

@@ -14,6 +14,8 @@ from tonicdp.errors import MissingFileError
 from tonicdp.events import has_rows
 from tonicdp.io import open_recording
 from tonicdp.io.formats import format_of, mapped
+from tonicdp.io.prophesee import read_header
+from tonicdp.io.raw import encoding_in
 
 Subject = Annotated[
     str, typer.Argument(metavar="NAME_OR_FILE", help="A dataset, as `tonicdp list` shows it, or a file.")
@@ -29,9 +31,15 @@ def info(subject: Subject, format: Format = None, time_unit: TimeUnit = None) ->
     if (path := _path_in(subject)) is None:
         describe_dataset(find(subject))
         return
+    if _holds_classes(path):
+        folder = EventFolder(path, format=format, time_unit=time_unit)
+        for name, count in zip(folder.classes, folder.class_counts(), strict=True):
+            print(f"{name}: {count:,} recordings")
+        return
     recording = open_recording(path, format=format, time_unit=time_unit)
     (start, end), size = recording.time_range, recording.sensor_size
-    print(f"{path}\nFormat:   {format_of(mapped(path), path.name, format, time_unit, None)}")
+    found = format_of(data := mapped(path), path.name, format, time_unit, None)
+    print(f"{path}\nFormat:   {encoding_in(read_header(data)[0]) if found == 'raw' else found}")
     print(f"Sensor:   {' x '.join(map(str, size)) if size else 'not stated'}\nEvents:   {recording.n_events:,}")
     if recording.n_events:
         print(f"Time:     {start:,} to {end - 1:,} us, {(end - 1 - start) / 1e6:,.3f} s")
@@ -54,7 +62,7 @@ def show(
     plot._pyplot()  # Fails now, if it is going to, rather than after a download.
     if (path := _path_in(subject)) is None:
         samples: Any = load(subject, root, split, verify=verify, **({"sequences": sequence} if sequence else {}))
-    elif path.is_dir() or path.suffix == ".zip":
+    elif _holds_classes(path):
         samples = EventFolder(path, format=format, time_unit=time_unit)
     else:
         recording = open_recording(path, format=format, time_unit=time_unit)
@@ -64,6 +72,7 @@ def show(
         raise ValueError(f"There is no sample {index}: {subject} has {len(samples):,}.")
     (events, target), sensor_size = samples[index], samples.sensor_size
     output = output or Path(f"{Path(subject).stem}-{index}.png")
+    output = output if output.suffix else output.with_suffix(".png")
     if output.suffix.lower() == ".gif":
         figure = plot.animation(events, output, sensor_size=sensor_size)
     else:
@@ -73,6 +82,10 @@ def show(
         figure.savefig(output)
     plot._pyplot().close(figure)
     print(f"Drew {len(events):,} events in {output}")
+
+
+def _holds_classes(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".zip"
 
 
 def _path_in(subject: str) -> Path | None:

@@ -14,6 +14,9 @@ from tonicdp.compat import (
 from tonicdp.compat.cached_dataset import CachedDataset, DiskCachedDataset, MemoryCachedDataset
 from tonicdp.compat.sliced_dataset import SlicedDataset
 
+#: The release of Tonic whose behaviour this follows.
+__version__ = "1.7.0"
+
 __all__ = [
     "CachedDataset",
     "DiskCachedDataset",

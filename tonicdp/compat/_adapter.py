@@ -1,17 +1,40 @@
 """A pipe as a dataset of Tonic's kind."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from tonicdp.events import is_events
 from tonicdp.pipes import Pipe
 
 Step = Callable[..., Any] | None
 
 
+def ordered_as(template: Any, result: Any) -> Any:
+    """Events, or a list of them, with their fields in the order of the template's. Tonic's `ordering` relies on it."""
+    if isinstance(result, list):
+        return [ordered_as(template, item) for item in result]
+    if not (is_events(template) and is_events(result)) or template.dtype.names == result.dtype.names:
+        return result
+    names = [name for name in template.dtype.names if name in result.dtype.names]
+    return result[names].astype([(name, result.dtype[name]) for name in names])
+
+
+def keeping_order(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(events: Any, *arguments: Any, **keywords: Any) -> Any:
+        return ordered_as(events, function(events, *arguments, **keywords))
+
+    return call
+
+
 class Adapter(torch.utils.data.Dataset[Any]):
-    """No DataPipe, so that `loader.dataset` keeps its attributes. The transforms may be assigned at any time."""
+    """No DataPipe, so that `loader.dataset` keeps its attributes.
+
+    `pipe` has the samples before the three transforms, which may be assigned at any time.
+    """
 
     def __init__(self, pipe: Pipe, transform: Step, target_transform: Step, transforms: Step) -> None:
         self.pipe, self.transform, self.target_transform, self.transforms = (

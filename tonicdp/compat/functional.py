@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tonicdp.compat._adapter import keeping_order
 from tonicdp.events import as_events
 from tonicdp.transforms import functional as ours
 
@@ -33,27 +34,30 @@ __all__ = [
     "uniform_noise_numpy",
 ]
 
-crop_numpy = ours.random_crop
-decimate_numpy = ours.decimation
-denoise_numpy = functools.partial(ours.denoise, legacy=True)
-drop_by_area_numpy = ours.drop_event_by_area
-drop_by_time_numpy = ours.drop_event_by_time
-spatial_jitter_numpy = ours.spatial_jitter
-time_skew_numpy = ours.time_skew
+crop_numpy = keeping_order(ours.random_crop)
+decimate_numpy = keeping_order(ours.decimation)
+denoise_numpy = keeping_order(functools.partial(ours.denoise, legacy=True))
+drop_by_area_numpy = keeping_order(ours.drop_event_by_area)
+drop_by_time_numpy = keeping_order(ours.drop_event_by_time)
+spatial_jitter_numpy = keeping_order(ours.spatial_jitter)
+time_skew_numpy = keeping_order(ours.time_skew)
 to_frame_numpy = functools.partial(ours.to_frame, legacy=True)
 to_timesurface_numpy = ours.to_timesurface
 to_voxel_grid_numpy = functools.partial(ours.to_voxel_grid, legacy=True)
-uniform_noise_numpy = ours.uniform_noise
+uniform_noise_numpy = keeping_order(ours.uniform_noise)
 
 
+@keeping_order
 def drop_event_numpy(events: np.ndarray, drop_probability: float) -> np.ndarray:
     return ours.drop_event(events, drop_probability)
 
 
+@keeping_order
 def refractory_period_numpy(events: np.ndarray, refractory_period: float) -> np.ndarray:
     return ours.refractory_period(events, refractory_period)
 
 
+@keeping_order
 def drop_pixel_numpy(events: np.ndarray, coordinates: Any) -> np.ndarray:
     return ours.drop_pixel(events, coordinates)
 
@@ -73,6 +77,7 @@ def identify_hot_pixel_raster(events: np.ndarray, hot_pixel_frequency: float) ->
     return tuple((x, y) for y, x in np.argwhere(counts > hot_pixel_frequency).tolist())
 
 
+@keeping_order
 def time_jitter_numpy(
     events: np.ndarray, std: float = 1, clip_negative: bool = False, sort_timestamps: bool = False
 ) -> np.ndarray:

@@ -1,9 +1,11 @@
 """`Pipe.slice` as Tonic's class."""
 
+import warnings
 from typing import Any
 
+from tonicdp._random import watched
 from tonicdp.compat._adapter import Adapter, Step
-from tonicdp.pipes.pipe import as_pipe
+from tonicdp.pipes.pipe import as_pipe, samples_of
 from tonicdp.pipes.slicing import Sliced
 from tonicdp.transforms import Slicer
 
@@ -23,6 +25,12 @@ class SlicedDataset(Adapter):
         transforms: Step = None,
     ) -> None:
         self.dataset, self.slicer = dataset, slicer
+        with watched("probe", globals_too=True) as draws:
+            list(samples_of(dataset, range(min(len(dataset), 1))))
+        if draws.own or draws.globally:
+            warnings.warn(
+                "The dataset's random transform is frozen to one draw. Give it to SlicedDataset instead.", stacklevel=2
+            )
         super().__init__(sliced := Sliced(as_pipe(dataset), slicer), transform, target_transform, transforms)
         self.metadata: list[list[Any]] = [[] for _ in range(len(dataset))]
         self.slice_dataset_map = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tonicdp import transforms as ours
-from tonicdp.events import is_events
+from tonicdp.compat._adapter import ordered_as
 from tonicdp.transforms import (
     NumpyAsType,
     Repeat,
@@ -57,11 +57,7 @@ __all__ = [
 
 class _KeepingOrder(ours.Transform):
     def apply(self, data: Any) -> Any:
-        result = super().apply(data)
-        if not (is_events(data) and is_events(result)) or data.dtype.names == result.dtype.names:
-            return result
-        names = [name for name in data.dtype.names if name in result.dtype.names]
-        return result[names].astype([(name, result.dtype[name]) for name in names])
+        return ordered_as(data, super().apply(data))
 
 
 def _keeping_order(transform: type) -> Any:

@@ -22,7 +22,6 @@ from tonicdp.datasets.smnist import SMNIST
 from tonicdp.datasets.stmnist import STMNIST
 from tonicdp.datasets.synthetic import SyntheticNMNIST
 from tonicdp.datasets.tumvie import TUMVIE
-from tonicdp.datasets.windowed import WindowedDataset
 
 __all__ = [
     "ASLDVS",
@@ -48,7 +47,6 @@ __all__ = [
     "Gen4",
     "Gen4Mini",
     "SyntheticNMNIST",
-    "WindowedDataset",
     "load",
     "names",
 ]

@@ -12,9 +12,9 @@ from tonicdp._datapipes import IterDataPipe
 from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileOpener, FolderLister, Pipe, TarArchiveLoader, ZipArchiveLoader
+from tonicdp.pipes.mapper import map_data
 from tonicdp.pipes.pipe import function_text
 from tonicdp.pipes.resources import Resource
-from tonicdp.transforms import Transform
 from tonicdp.transforms.functional.deferred import Defer
 
 _TAR = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -79,7 +79,7 @@ class EventDataset(Pipe):
         self._check_length(len(chain))
         chain.sensor_size = self.sensor_size
         if transform is not None:
-            chain = chain.map(transform, input_col=None if isinstance(transform, Transform) else 0)
+            chain = map_data(chain, transform)
         if target_transform is not None:
             chain = chain.map(target_transform, input_col=1)
         if transforms is not None:
@@ -120,7 +120,7 @@ class EventDataset(Pipe):
         """For each of this split's resources, its checked file or else what it was extracted to."""
         resources = self._needs(self.directory, self.split_name, self.variant)
         paths = self._locate_all(resources, self.directory, self._download, self._verify)
-        self._is_hashed = paths == [self.directory / each.filename for each in resources if each.checksum]
+        self._is_hashed = paths == [self.directory / each.filename for each in resources if each._checksum]
         return paths
 
     def members(self) -> IterDataPipe[Any]:
@@ -156,7 +156,9 @@ class EventDataset(Pipe):
 
     @classmethod
     def _locate_all(cls, resources: Sequence[Resource], directory: Path, download: bool, verify: bool) -> list[Path]:
-        missing = [each for each in resources if not each.is_available(directory) and each.readers(cls._published_name)]
+        missing = [
+            each for each in resources if not each.is_available(directory) and each._readers(cls._published_name)
+        ]
         if download and missing:
             cls._announce(missing)
         return [path for each in resources for path in cls._locate(each, directory, download, verify)]
@@ -168,7 +170,7 @@ class EventDataset(Pipe):
     @classmethod
     def _locate(cls, resource: Resource, directory: Path, download: bool, verify: bool) -> list[Path]:
         is_read_in_place = resource.filename.endswith(".zip") and not cls.needs_unpacking
-        if not (is_read_in_place and resource.is_present(directory)) and (paths := resource.extracted_in(directory)):
+        if not (is_read_in_place and resource._is_present(directory)) and (paths := resource._extracted_in(directory)):
             return paths
         return [resource.fetch(directory, download=download, verify=verify, name=cls._published_name)]
 

@@ -55,7 +55,7 @@ class CIFAR10DVS(EventDataset):
     def _needs(cls, directory: Path, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
         originals = super()._needs(directory, split, variant)
         suffixes = [_suffix_of_recordings(directory, name) for name in _ARCHIVES]
-        if ".aedat" in suffixes or not (".aedat4" in suffixes or _TONICS_COPY.is_present(directory)):
+        if ".aedat" in suffixes or not (".aedat4" in suffixes or _TONICS_COPY._is_present(directory)):
             return originals
         if not all(suffixes):
             return [_TONICS_COPY]

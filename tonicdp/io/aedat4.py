@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tonicdp._checks import SensorSize
 from tonicdp._extras import optional
 from tonicdp.events import EVENT_DTYPE, as_events
 from tonicdp.io.records import Bytes, cut_short, not_a
@@ -43,6 +44,13 @@ def read_aedat4(path: Path, data: Bytes) -> np.ndarray:
     if not is_whole:
         raise cut_short(events, f"packet {packets + 1:,} does not end")
     return events
+
+
+def sensor_of(path: Path) -> SensorSize:
+    """Of a file that has been read without an error."""
+    streams = optional("aedat", "formats", "AEDAT 4").Decoder(str(path)).id_to_stream()
+    first = streams[min(number for number, stream in streams.items() if stream["type"] == "events")]
+    return first["width"], first["height"], 2
 
 
 def _count_packets(data: Bytes) -> tuple[int, bool]:

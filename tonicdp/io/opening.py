@@ -1,6 +1,5 @@
 """Opening a long recording in whichever way its format allows."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from tonicdp import _checks
 from tonicdp._checks import SensorSize
 from tonicdp._storage import PathLike, absolute
 from tonicdp.errors import TruncatedFileError, naming
-from tonicdp.io import indexed
+from tonicdp.io import aedat4, indexed
 from tonicdp.io.dat import DatStream
 from tonicdp.io.formats import RECORD_STREAMS, decode_events, format_of, mapped
 from tonicdp.io.recording import LoadedRecording, Recording
@@ -57,7 +56,8 @@ def open_recording(
             found = DatRecording(path, stream) if is_long and isinstance(stream, DatStream) else None
             recording = found if found and found.is_searchable() else indexed.IndexedRecording(path, stream, options)
         else:
-            recording = LoadedRecording(path, functools.partial(_decode_file, path, options))
+            recording = LoadedRecording(path, options, _decode_file)
+            recording.sensor_size = aedat4.sensor_of(path) if format == "aedat4" else None
         if recording._cut and not allow_truncated:
             raise TruncatedFileError(recording._cut)
     if recording._cut:

@@ -28,14 +28,14 @@ def decode_raw(data: Bytes, *, encoding: str | None = None) -> np.ndarray:
 def raw_stream(data: Bytes, encoding: str | None = None) -> RecordStream:
     _checks.one_of("encoding", encoding, (None, *ENCODINGS))
     fields, start = read_header(data)
-    encoding, sensor_size = encoding or _encoding_in(fields), sensor_in(fields)
+    encoding, sensor_size = encoding or encoding_in(fields), sensor_in(fields)
     if encoding == "evt21":
         usual = "legacy" if 0 < camera_of(fields) < _FIRST_LITTLE_ENDIAN_CAMERA else "little"
         return Evt21Stream(start, sensor_size, swapped=fields.get("endianness", usual) == "legacy")
     return Evt2Stream(start, sensor_size) if encoding == "evt2" else Evt3Stream(start, sensor_size)
 
 
-def _encoding_in(fields: dict[str, str]) -> str:
+def encoding_in(fields: dict[str, str]) -> str:
     named = fields.get("format") or ("evt" + fields["evt"] if "evt" in fields else "")
     if (encoding := named.removesuffix(".0").replace(".", "")) in ENCODINGS:
         return encoding

@@ -111,15 +111,15 @@ class SearchedRecording(Recording):
 class LoadedRecording(Recording):
     """A file that has no random access, and is read whole, once in each process."""
 
-    def __init__(self, path: Path, read: Callable[[], np.ndarray]) -> None:
-        self.path, self.read, self.sensor_size = path, read, None
+    def __init__(self, path: Path, options: dict[str, Any], read: Callable[[Path, dict[str, Any]], np.ndarray]) -> None:
+        self.path, self.options, self._read_whole = path, options, read
         self.n_events, times = len(self._events), self._events["t"]
         self.time_range = (times.item(0), times.item(-1) + 1) if len(times) else (0, 0)
 
     @functools.cached_property
     def _events(self) -> np.ndarray:
         try:
-            return admit(self.read())[0]
+            return admit(self._read_whole(self.path, self.options))[0]
         except TruncatedFileError as error:
             self._cut = str(error)
             return admit(error.events)[0]

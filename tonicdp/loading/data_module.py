@@ -16,8 +16,9 @@ from tonicdp.events import is_events
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.resident import is_fixed_array, require_room, resident, spread_over
 from tonicdp.pipes import Pipe
+from tonicdp.pipes.mapper import map_data
 from tonicdp.pipes.pipe import samples_of
-from tonicdp.transforms import Compose, Transform
+from tonicdp.transforms import Compose
 from tonicdp.transforms.functional.deferred import Defer
 
 _PUBLISHED_AS = {"train": ("train", "all"), "val": ("val", "valid"), "test": ("test",)}
@@ -189,7 +190,7 @@ class DataModule:
 
     def _transformed(self, pipe: Pipe, split: str) -> Pipe:
         for step in filter(None, [self.augment if split == "train" else None, self.transform]):
-            pipe = pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
+            pipe = map_data(pipe, step)
         return pipe
 
 

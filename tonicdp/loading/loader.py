@@ -90,8 +90,7 @@ class Loader:
             raise ValueError(f"dtype must be a torch type such as torch.float32, or None, not {dtype!r}.")
         _checks.one_of("method", method, ("thread", "process"))
 
-        self.pipe = pipe
-        self.batch_size = 1 if batch_sampler is not None else _checks.whole("batch_size", batch_size)
+        batch_size = 1 if batch_sampler is not None else _checks.whole("batch_size", batch_size)
         self.num_workers = _checks.whole("num_workers", num_workers, minimum=0)
         self.method = method
         self.device = None if device is None else torch.device(device)
@@ -102,7 +101,7 @@ class Loader:
         self._upcoming = Progress()
         self._under_way: Progress | None = None
 
-        facts: dict[str, Any] = {"length": len(pipe), "batch_size": self.batch_size, "shuffle": bool(shuffle)}
+        facts: dict[str, Any] = {"length": len(pipe), "batch_size": batch_size, "shuffle": bool(shuffle)}
         facts |= {"drop_last": bool(drop_last), "exactly_once": bool(exactly_once)}
         self._order = Order(**facts)
         if sequential:
@@ -114,6 +113,18 @@ class Loader:
 
         collator = Collator(batch_first, dtype, with_lengths, Pool(keep=self.num_workers + 3))
         self._work = LoadBatch(pipe, collator, collate_fn, Defer.NOT if collate_fn else _deferral_for(self.device))
+
+    @property
+    def pipe(self) -> Any:
+        return self._work.pipe
+
+    #: The pipe, under the name that torch's `DataLoader` has for it.
+    dataset = pipe
+
+    @property
+    def batch_size(self) -> int | None:
+        """`None` with a batch sampler."""
+        return None if isinstance(self._order, BatchSamplerOrder) else self._order.batch_size
 
     @property
     def seed(self) -> int:

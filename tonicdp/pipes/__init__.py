@@ -11,12 +11,16 @@ from tonicdp.pipes.members import Member
 from tonicdp.pipes.pipe import Pipe
 from tonicdp.pipes.resources import GDriveResource, HttpResource, ManualResource, Resource
 from tonicdp.pipes.saving import HashChecker, Saver
+from tonicdp.pipes.selection import Filter, Shuffler, Split, Subset
+from tonicdp.pipes.slicing import Sliced
+from tonicdp.pipes.stream import Stream
 from tonicdp.pipes.unpacking import unpack
 
 __all__ = [
     "Cache",
     "FileOpener",
     "FileReader",
+    "Filter",
     "FolderLister",
     "GDriveReader",
     "GDriveResource",
@@ -30,6 +34,11 @@ __all__ = [
     "Pipe",
     "Resource",
     "Saver",
+    "Shuffler",
+    "Sliced",
+    "Split",
+    "Stream",
+    "Subset",
     "TarArchiveLoader",
     "ZipArchiveLoader",
     "unpack",

@@ -13,6 +13,11 @@ from tonicdp.transforms.base import Transform, apply_to_item, check_callable, wi
 from tonicdp.transforms.functional.deferred import Defer
 
 
+def map_data(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
+    """A plain function is given the data alone. One of our transforms also sees the target, which it may move."""
+    return pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
+
+
 class Mapper(Pipe):
     """Applies `fn` to each sample of `source`, or to item `input_col` of it. See `Pipe.map`."""
 

@@ -32,7 +32,10 @@ class Storage:
 
 
 class Member(NamedTuple):
-    """A file called `name` inside `container`, which is an archive or a folder. It holds no payload."""
+    """A file called `name` inside `container`, which is an archive or a folder. It holds no payload.
+
+    The fields after `size` say where `read` finds it. They are the listing's own business, and may change.
+    """
 
     container: str
     name: str

@@ -50,13 +50,13 @@ class Resource:
             raise ValueError(f"filename must lie inside the dataset's folder, not be {filename!r}.")
         self.filename, self.sha256, self.md5, self.size = filename, sha256, md5, size
         self.extracted = (extracted,) if isinstance(extracted, str) else tuple(extracted)
-        self.checksum = Checksum.best_of(sha256, md5)
+        self._checksum = Checksum.best_of(sha256, md5)
         self.timeout, self.retries = timeout, retries
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.filename!r})"
 
-    def extracted_in(self, directory: PathLike) -> list[Path]:
+    def _extracted_in(self, directory: PathLike) -> list[Path]:
         """What the file was extracted to, if anything."""
         for pattern in self.extracted:
             if paths := sorted(filter(_holds_anything, absolute(directory).glob(pattern))):
@@ -65,9 +65,9 @@ class Resource:
 
     def is_available(self, directory: PathLike) -> bool:
         """Whether the file is there, or what it was extracted to."""
-        return self.is_present(directory) or bool(self.extracted_in(directory))
+        return self._is_present(directory) or bool(self._extracted_in(directory))
 
-    def is_present(self, directory: PathLike) -> bool:
+    def _is_present(self, directory: PathLike) -> bool:
         """An empty file does not count: it is what Tonic leaves when a host turns it away."""
         return _has_content(absolute(directory) / self.filename)
 
@@ -83,14 +83,14 @@ class Resource:
         """
         directory = absolute(directory)
         path = directory / self.filename
-        if not self.is_present(directory):
-            readers = self.readers(name or directory.name)
+        if not self._is_present(directory):
+            readers = self._readers(name or directory.name)
             if not download or not readers:
                 hint = " Or pass download=True." if readers else ""
                 raise MissingFileError(f"{path} is missing or empty. {self._by_hand(path)}{hint}")
             try:
                 with lock_for(path):
-                    if not self.is_present(directory):  # Another process may have got it in the meantime.
+                    if not self._is_present(directory):  # Another process may have got it in the meantime.
                         self._download(readers, path, verify)
             except OSError as error:
                 if isinstance(error, TonicDPError | FileExistsError):
@@ -105,7 +105,7 @@ class Resource:
 
     def check(self, path: Path, *, afresh: bool = False) -> None:
         """Raise unless `path` is the published file, as far as that can be told."""
-        if (checksum := self.checksum) is None:
+        if (checksum := self._checksum) is None:
             fault = self._fault_in(path, verify=True, thorough=afresh)
         else:
             found = (hash_afresh if afresh else digest_of)(path, checksum.algorithm)
@@ -116,7 +116,7 @@ class Resource:
                 "or was repacked, pass verify=False."
             )
 
-    def readers(self, name: str) -> list[HttpReader]:
+    def _readers(self, name: str) -> list[HttpReader]:
         """A reader for each address, in the order to try them."""
         if mirror := os.environ.get("TONICDP_MIRROR"):
             return [self._reader(HttpReader, f"{mirror.rstrip('/')}/{quote(name)}/{quote(self.filename)}")]
@@ -135,7 +135,7 @@ class Resource:
         return f"Fetch {path.name} by hand ({self._where_to_get()}) and put it at {path}."
 
     def _download(self, readers: list[HttpReader], path: Path, verify: bool) -> None:
-        checksum = self.checksum if verify else None
+        checksum = self._checksum if verify else None
         causes = []
         for reader in readers:
             reader.size = self.size if verify else None

@@ -34,7 +34,9 @@ class Sliced(Pipe):
     """See `Pipe.slice`."""
 
     def __init__(self, source: Pipe, slicer: Slicer) -> None:
-        if not isinstance(slicer, Slicer) or isinstance(slicer, type):
+        if not all(hasattr(slicer, name) for name in ("get_slice_metadata", "slice_with_metadata")) or isinstance(
+            slicer, type
+        ):
             raise TypeError(f"slice takes a slicer, such as SliceByTime(50_000), not {slicer!r}.")
         self.source, self.slicer = source, slicer
         self._rebuild()
