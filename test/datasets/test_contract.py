@@ -91,7 +91,7 @@ def test_download_through_a_mirror(case, mirror, tmp_path, monkeypatch):
     # With the fixture's hashes in place of the published ones, the checked download passes too.
     for resource in case.kind.resources_for(mirrored.split_name, **mirrored.variant):
         digest = hashlib.sha256(case.copy.files[resource.filename]).hexdigest()
-        for name, value in {"sha256": digest, "checksum": Checksum("sha256", digest), "size": None}.items():
+        for name, value in {"sha256": digest, "_checksum": Checksum("sha256", digest), "size": None}.items():
             monkeypatch.setattr(resource, name, value)
     arguments = {"root": tmp_path, "split": mirrored.split_name, **mirrored.variant}
     assert not case.kind.is_downloaded(**arguments)

@@ -23,7 +23,7 @@ from tonicdp.transforms import ToFrame
 
 _TIME_BINS = 3
 _BATCH_SIZE = 32
-_STEPS = 180
+_STEPS = 140
 _MEMBERS = 4
 _DRAWN_US = 40_000
 
@@ -40,7 +40,7 @@ def demo(
         _run("N-MNIST", NMNIST(root, "train", verify=verify), NMNIST(root, "test", verify=verify), output)
         return
     with tempfile.TemporaryDirectory(prefix="tonicdp-demo-") as folder:
-        _run("synthetic N-MNIST", SyntheticNMNIST(folder, "train", 2_000), SyntheticNMNIST(folder, "test", 500), output)
+        _run("synthetic N-MNIST", SyntheticNMNIST(folder, "train", 1_400), SyntheticNMNIST(folder, "test", 400), output)
 
 
 def _run(title: str, train: Pipe, test: Pipe, output: Path) -> None:
@@ -91,13 +91,13 @@ class _Compress(nn.Module):
 def _network() -> nn.Module:
     return nn.Sequential(
         _Compress(),
-        nn.Conv2d(2 * _TIME_BINS, 16, 5, stride=2),
+        nn.Conv2d(2 * _TIME_BINS, 8, 5, stride=2),
         nn.ReLU(),
-        nn.Conv2d(16, 32, 3),
+        nn.Conv2d(8, 16, 3),
         nn.ReLU(),
         nn.MaxPool2d(3, stride=2),
         nn.Flatten(),
-        nn.Linear(32 * 6 * 6, 10),
+        nn.Linear(16 * 6 * 6, 10),
     )
 
 
@@ -117,7 +117,7 @@ def _train(ensemble: _Ensemble, loader: Loader) -> float:
     """Train for whole epochs, at least `_STEPS` steps in all. Returns the samples a second."""
     epochs = -(-_STEPS // len(loader))
     optimizer = torch.optim.AdamW(ensemble.weights.values())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=epochs * len(loader))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=epochs * len(loader))
     started, seen = time.perf_counter(), 0
     with tqdm(total=epochs * len(loader), desc="Training", unit="batch", mininterval=0.5) as progress:
         for _ in range(epochs):
