@@ -30,6 +30,11 @@ def keeping_order(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def with_mixin(mixin: type, kind: type) -> Any:
+    """A class of the same name, in the mixin's module, which is where pickle then looks for it."""
+    return type(kind.__name__, (mixin, kind), {"__module__": mixin.__module__, "__doc__": kind.__doc__})
+
+
 class Adapter(torch.utils.data.Dataset[Any]):
     """No DataPipe, so that `loader.dataset` keeps its attributes.
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tonicdp import transforms as ours
-from tonicdp.compat._adapter import keeping_order, ordered_as
+from tonicdp.compat._adapter import keeping_order, ordered_as, with_mixin
 from tonicdp.transforms import Slicer
 from tonicdp.transforms.slicers import WindowSlicer
 
@@ -32,16 +32,12 @@ class _KeepingOrder(WindowSlicer):
         return ordered_as(data, super().slice(data, targets)[0]), targets
 
 
-def _keeping_order(slicer: type) -> Any:
-    return type(slicer.__name__, (_KeepingOrder, slicer), {"__module__": __name__, "__doc__": slicer.__doc__})
-
-
-SliceAtIndices = _keeping_order(ours.SliceAtIndices)
-SliceAtTimePoints = _keeping_order(ours.SliceAtTimePoints)
-SliceByEventBins = _keeping_order(ours.SliceByEventBins)
-SliceByEventCount = _keeping_order(ours.SliceByEventCount)
-SliceByTime = _keeping_order(ours.SliceByTime)
-SliceByTimeBins = _keeping_order(ours.SliceByTimeBins)
+SliceAtIndices = with_mixin(_KeepingOrder, ours.SliceAtIndices)
+SliceAtTimePoints = with_mixin(_KeepingOrder, ours.SliceAtTimePoints)
+SliceByEventBins = with_mixin(_KeepingOrder, ours.SliceByEventBins)
+SliceByEventCount = with_mixin(_KeepingOrder, ours.SliceByEventCount)
+SliceByTime = with_mixin(_KeepingOrder, ours.SliceByTime)
+SliceByTimeBins = with_mixin(_KeepingOrder, ours.SliceByTimeBins)
 
 slice_events_at_indices = keeping_order(ours.functional.slice_events_at_indices)
 slice_events_at_timepoints = keeping_order(ours.functional.slice_events_at_timepoints)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tonicdp import transforms as ours
-from tonicdp.compat._adapter import ordered_as
+from tonicdp.compat._adapter import ordered_as, with_mixin
 from tonicdp.transforms import (
     NumpyAsType,
     Repeat,
@@ -60,33 +60,29 @@ class _KeepingOrder(ours.Transform):
         return ordered_as(data, super().apply(data))
 
 
-def _keeping_order(transform: type) -> Any:
-    return type(transform.__name__, (_KeepingOrder, transform), {"__module__": __name__, "__doc__": transform.__doc__})
-
-
-CenterCrop = _keeping_order(ours.CenterCrop)
-CropTime = _keeping_order(ours.CropTime)
-Decimation = _keeping_order(ours.Decimation)
-Downsample = _keeping_order(ours.Downsample)
-DropEvent = _keeping_order(ours.DropEvent)
-DropEventByArea = _keeping_order(ours.DropEventByArea)
-DropEventByTime = _keeping_order(ours.DropEventByTime)
-DropPixel = _keeping_order(ours.DropPixel)
-EventDownsampling = _keeping_order(ours.EventDownsampling)
-EventDrop = _keeping_order(ours.EventDrop)
-MergePolarities = _keeping_order(ours.MergePolarities)
-RandomCrop = _keeping_order(ours.RandomCrop)
-RandomDropPixel = _keeping_order(ours.RandomDropPixel)
-RandomFlipLR = _keeping_order(ours.RandomFlipLR)
-RandomFlipPolarity = _keeping_order(ours.RandomFlipPolarity)
-RandomFlipUD = _keeping_order(ours.RandomFlipUD)
-RandomTimeReversal = _keeping_order(ours.RandomTimeReversal)
-RefractoryPeriod = _keeping_order(ours.RefractoryPeriod)
-SpatialJitter = _keeping_order(ours.SpatialJitter)
-TimeAlignment = _keeping_order(ours.TimeAlignment)
-TimeJitter = _keeping_order(ours.TimeJitter)
-TimeSkew = _keeping_order(ours.TimeSkew)
-UniformNoise = _keeping_order(ours.UniformNoise)
+CenterCrop = with_mixin(_KeepingOrder, ours.CenterCrop)
+CropTime = with_mixin(_KeepingOrder, ours.CropTime)
+Decimation = with_mixin(_KeepingOrder, ours.Decimation)
+Downsample = with_mixin(_KeepingOrder, ours.Downsample)
+DropEvent = with_mixin(_KeepingOrder, ours.DropEvent)
+DropEventByArea = with_mixin(_KeepingOrder, ours.DropEventByArea)
+DropEventByTime = with_mixin(_KeepingOrder, ours.DropEventByTime)
+DropPixel = with_mixin(_KeepingOrder, ours.DropPixel)
+EventDownsampling = with_mixin(_KeepingOrder, ours.EventDownsampling)
+EventDrop = with_mixin(_KeepingOrder, ours.EventDrop)
+MergePolarities = with_mixin(_KeepingOrder, ours.MergePolarities)
+RandomCrop = with_mixin(_KeepingOrder, ours.RandomCrop)
+RandomDropPixel = with_mixin(_KeepingOrder, ours.RandomDropPixel)
+RandomFlipLR = with_mixin(_KeepingOrder, ours.RandomFlipLR)
+RandomFlipPolarity = with_mixin(_KeepingOrder, ours.RandomFlipPolarity)
+RandomFlipUD = with_mixin(_KeepingOrder, ours.RandomFlipUD)
+RandomTimeReversal = with_mixin(_KeepingOrder, ours.RandomTimeReversal)
+RefractoryPeriod = with_mixin(_KeepingOrder, ours.RefractoryPeriod)
+SpatialJitter = with_mixin(_KeepingOrder, ours.SpatialJitter)
+TimeAlignment = with_mixin(_KeepingOrder, ours.TimeAlignment)
+TimeJitter = with_mixin(_KeepingOrder, ours.TimeJitter)
+TimeSkew = with_mixin(_KeepingOrder, ours.TimeSkew)
+UniformNoise = with_mixin(_KeepingOrder, ours.UniformNoise)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tonicdp.events import admit
 from tonicdp.io import Recording, open_recording
 from tonicdp.io.hdf5 import Hdf5File
 from tonicdp.pipes import HttpResource, Member, Resource, unpack
-from tonicdp.pipes.members import Storage
+from tonicdp.pipes.members import files_holding
 from tonicdp.pipes.pipe import read_only
 from tonicdp.pipes.windows import Take
 from tonicdp.transforms.functional.selection import inside, select
@@ -148,7 +148,7 @@ class PictureTruth(FileTruth):
         if len(table) != len(members):
             raise CorruptFileError(f"{times} has {len(table):,} times for {len(members):,} pictures. Get fresh copies.")
         self.members = members
-        files = [times, *sorted({file.path if file.storage == Storage.FILE else file.container for file in members})]
+        files = [times, *files_holding(members)]
         super().__init__(name, files, table.max(axis=1), skip_first=name == "disparity")  # No events precede the first.
         if name != "disparity":
             self.starts = table.min(axis=1)[self.rows]

@@ -9,7 +9,7 @@ import numpy as np
 from tonicdp._collector import collector_paused
 from tonicdp._storage import file_states
 from tonicdp.errors import CorruptFileError
-from tonicdp.pipes.members import MAX_MEMBER_BYTES, Member, MemberReader, Storage
+from tonicdp.pipes.members import MAX_MEMBER_BYTES, Member, MemberReader, Storage, files_holding
 from tonicdp.pipes.pipe import Pipe, read_only
 from tonicdp.transforms.functional.deferred import Defer
 
@@ -101,12 +101,8 @@ class Index(Pipe):
     def _content_facts(self) -> tuple[Any, ...]:
         """For a cache. A ZIP archive lists its members' CRCs; of other files only the disk can tell."""
         table, members = self._table, map(self._table.member, range(len(self)))
-        files = {
-            member.path if member.storage == Storage.FILE else member.container
-            for member in members
-            if member.storage in (Storage.FILE, Storage.TAR)
-        }
-        return table.names, table.rows, file_states(sorted(files))
+        files = files_holding(member for member in members if member.storage in (Storage.FILE, Storage.TAR))
+        return table.names, table.rows, file_states(files)
 
 
 def _parent(name: str) -> str:

@@ -53,6 +53,11 @@ class Member(NamedTuple):
         return MemberReader().read(self)
 
 
+def files_holding(members: Iterable[Member]) -> list[str]:
+    """The files on disk that the members lie in."""
+    return sorted({member.path if member.storage == Storage.FILE else member.container for member in members})
+
+
 def is_junk(name: str) -> bool:
     """Whether a member is something that a desktop left behind."""
     return _JUNK.search(f"/{name}/") is not None
