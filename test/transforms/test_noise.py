@@ -32,5 +32,5 @@ def test_absurd_coordinates_are_refused():
 
 def test_legacy_denoise_equals_tonics(tonic, real_recordings):
     ours, theirs = Denoise(10_000, legacy=True), tonic.transforms.Denoise(10_000)
-    for events in real_recordings[::4]:  # Tonic takes 20 ms for each.
+    for events in real_recordings:
         assert np.array_equal(ours(events), theirs(events))
