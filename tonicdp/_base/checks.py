@@ -41,6 +41,17 @@ def positive(name: str, value: Any) -> float:
     return checked
 
 
+def microseconds(name: str, value: Any, *, minimum: float = -math.inf) -> float:
+    """A time or a duration. One with a fraction, and under 10, was surely meant as seconds."""
+    checked = number(name, value, minimum=minimum)
+    if isinstance(checked, float) and abs(checked) < 10:
+        raise ValueError(
+            f"Times are in microseconds, and {name}={value!r} looks like seconds. "
+            f"For {checked:g} s, pass {name}={round(checked * 1_000_000):_}."
+        )
+    return checked
+
+
 def whole(name: str, value: Any, *, minimum: float = 1) -> int:
     checked = number(name, value, minimum=minimum)
     if not isinstance(checked, int):

@@ -49,6 +49,8 @@ class _Current(threading.local):
     #: The generator in force, or its key, or a function that gives it. `None` stands for NumPy's global one.
     source: Any = None
     was_asked = False
+    #: Whether it was asked for anything but a model's input.
+    has_augmented = False
     #: The key of the stretch of a sequence that the sample is part of.
     sequence: Key | None = None
 
@@ -76,16 +78,30 @@ class Drawn:
     """Whether code asked for `rng()`, and whether it moved the global generator of Python, NumPy or torch."""
 
     own: bool = False
+    #: As `own`, but without what was drawn within `drawing_input`.
+    to_augment: bool = False
     globally: bool = False
 
 
 @contextlib.contextmanager
 def watched(*key: int | str, globals_too: bool) -> Iterator[Drawn]:
     """As `drawing_from`, and says afterwards what was drawn. The global generators are seeded, then put back."""
-    draws, outer, current.was_asked = Drawn(), current.was_asked, False
+    draws = Drawn()
+    outer = current.was_asked, current.has_augmented
+    current.was_asked = current.has_augmented = False
     with drawing_from(*key), _seeded_globals(key, draws) if globals_too else contextlib.nullcontext():
         yield draws
-    draws.own, current.was_asked = current.was_asked, outer
+    draws.own = current.was_asked
+    draws.to_augment = current.has_augmented
+    current.was_asked, current.has_augmented = outer
+
+
+@contextlib.contextmanager
+def drawing_input() -> Iterator[None]:
+    """Draws within this context are part of a model's input, as a point cloud's are, and augment nothing."""
+    before = current.has_augmented
+    yield
+    current.has_augmented = before
 
 
 def global_states() -> tuple[Any, ...]:
@@ -125,7 +141,7 @@ def rng() -> np.random.Generator:
     >>> np.random.seed(0); first == rng().random()
     True
     """
-    current.was_asked = True
+    current.was_asked = current.has_augmented = True
     return _generator_in_force()
 
 

@@ -112,7 +112,7 @@ class KeyedDraws(Draws):
         return KeyedDraws([("sequence", purpose, *self._sequences[row]) for row in self._rows.tolist()])
 
     def _states(self) -> np.ndarray:
-        current.was_asked = True
+        current.was_asked = current.has_augmented = True
         if not self._table:
             words = np.frombuffer(b"".join([seed_bytes(key, 32) for key in self._keys]), "<u8")
             self._table.append(pcg.seed(words.reshape(-1, 4)))

@@ -9,6 +9,7 @@ import torch
 from tonicdp._base.tree import map_leaves, with_item
 from tonicdp.events import is_events
 from tonicdp.pipes import Mapper, Pipe
+from tonicdp.pipes.ops.mapper import Fitted
 from tonicdp.pipes.pipe import refuse_if_forwarded
 
 Step = Callable[..., Any] | None
@@ -43,6 +44,9 @@ class _Calling(Mapper):
     """Hands `fn` its item as a plain call does, even if that is a tuple."""
 
     input_col: int
+
+    def _fit(self) -> Fitted:
+        return Fitted(self.fn, self.fn)
 
     def _call(self, sample: Any) -> Any:
         return with_item(sample, self.input_col, self.fn(sample[self.input_col]))

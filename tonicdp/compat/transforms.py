@@ -1,6 +1,6 @@
 """The transforms with `legacy` on. Events keep the order of their fields, on which `ordering` relies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +61,7 @@ __all__ = [
 
 class _KeepingOrder(ours.Transform):
     _minds_fields = True
+    _follows_tonic = True
 
     def apply(self, data: Any) -> Any:
         return ordered_as(data, super().apply(data))
@@ -150,7 +151,7 @@ class ToVoxelGrid(ours.ToVoxelGrid):
 
 class ToSparseTensor(ours.ToSparseTensor):
     def __post_init__(self) -> None:
-        self._set(_frames=ToFrame(**vars(self)))
+        self._set(_frames=ToFrame(**self._given()))
 
 
 class Compose(ours.Compose):
@@ -159,3 +160,7 @@ class Compose(ours.Compose):
     def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
         super().__init__(transforms)
         self._set(transforms=list(self.transforms))
+
+    @property
+    def _steps(self) -> Sequence[Any]:
+        return self.transforms

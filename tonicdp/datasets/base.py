@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tonicdp._base import checks
-from tonicdp._base.checks import SensorSize
 from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._storage.download.finding import path_in
 from tonicdp._storage.download.resources import Resource, checksum_of
@@ -20,7 +19,8 @@ from tonicdp.datasets.sensor import DeclaredSensor
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import Pipe
 from tonicdp.pipes.ops.mapper import map_data
-from tonicdp.pipes.pipe import function_text
+from tonicdp.pipes.pipe import declare, facts_of, function_text
+from tonicdp.transforms.targets import checked_kinds
 
 
 def _taking_save_to(constructor: Callable[..., None]) -> Any:
@@ -67,6 +67,8 @@ class EventDataset(Pipe):
     folder: ClassVar[str] = ""
     #: (width, height, polarities), or `None` if it varies. An instance's follows its `transform`.
     sensor_size: Any = DeclaredSensor(None)
+    #: What the parts of the target are, as a transform's `kinds`. Labels and other numbers need no entry.
+    target_kinds: Any = {}
     citation: ClassVar[str] = ""
     licence: ClassVar[str] = ""
     #: Whether the ZIP archives hold further ones, or files that need random access. Like a compressed tar
@@ -112,6 +114,10 @@ class EventDataset(Pipe):
         chain = self.build()
         self._check_length(len(chain))
         chain.sensor_size = self.sensor_size
+        if self.target_kinds:
+            declare(chain, target_kinds={**facts_of(chain).target_kinds, **(checked_kinds(self.target_kinds) or {})})
+        if type(self).build.__module__.startswith("tonicdp."):
+            declare(chain, may_augment=False)
         if transform is not None:
             chain = map_data(chain, transform)
         if target_transform is not None:
@@ -202,6 +208,8 @@ class EventDataset(Pipe):
                 "A dataset's targets cannot be assigned, as its samples would keep the old ones. To change them, "
                 "pass target_transform=, or make a new pipe with pipe.map(function, input_col=1)."
             )
+        if name == "target_kinds" and self.source is not None:
+            declare(self.source, target_kinds=checked_kinds(value) or {})
         super().__setattr__(name, value)
 
     def __getitem__(self, index: int) -> Any:
@@ -257,8 +265,12 @@ class EventDataset(Pipe):
     def _through(self, indices: np.ndarray) -> tuple[np.ndarray, None]:
         return indices, None
 
-    def _sensor(self) -> SensorSize | None:
-        return self.sensor_size if self._is_sensor_assigned else self.source._sensor()
+    def _stated(self, name: str) -> Any:
+        """What the class declares holds for the chain that `build` gives, and the transforms may change it."""
+        return self.sensor_size if name == "sensor_size" and self._is_sensor_assigned else None
+
+    def _group_owner(self) -> str:
+        return self._published_name
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({self.split_name!r})"

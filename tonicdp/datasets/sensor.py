@@ -33,4 +33,4 @@ def _last_known(stage: Pipe, declared: SensorSize | None) -> SensorSize | None:
     if not isinstance(stage, Mapper) or "sensor_size" in vars(stage):
         return sensor_of(stage) or declared
     before = _last_known(stage.source, declared)
-    return last_known_sensor(stage.fn, before) if stage.input_col in (None, 0) else before
+    return last_known_sensor(stage.fitted.whole, before) if stage.input_col in (None, 0) else before

@@ -2,7 +2,9 @@
 
 import builtins
 import contextlib
+import copy
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +17,10 @@ from tonicdp._base.datapipes import IterDataPipe, MapDataPipe, ask_for_batches_o
 from tonicdp._storage.source import PathLike, absolute
 from tonicdp.batch import Rows
 from tonicdp.pipes.columns import are_labels, as_targets, assignable
+from tonicdp.pipes.groups import by_columns, each_alone
+from tonicdp.transforms.facts import Facts, Groups
 from tonicdp.transforms.steps import Step
+from tonicdp.transforms.targets import checked_kinds
 
 if TYPE_CHECKING:
     from tonicdp.pipes.ops.stream import Stream
@@ -24,10 +29,13 @@ if TYPE_CHECKING:
 
 
 class _Inherited:
-    """As a property, but a subclass may assign its own value."""
+    """One of a pipe's facts. It reads as a property does, but a subclass may declare or assign its own value."""
 
-    def __get__(self, pipe: "Pipe | None", kind: type) -> SensorSize | None:
-        return None if pipe is None else pipe._sensor()
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, pipe: "Pipe | None", kind: type) -> Any:
+        return None if pipe is None else getattr(pipe._facts(), self._name)
 
 
 class Pipe(MapDataPipe[Any]):
@@ -35,13 +43,20 @@ class Pipe(MapDataPipe[Any]):
 
     A subclass defines `__getitem__`. If it reads from another pipe, it keeps it as `source`, and its
     length, targets and classes are then those of the source. One with no source also defines `__len__`.
-    It may assign `sensor_size`, `classes`, `metadata` and `targets`, which later stages then go by. Assigning
-    `targets` says what the samples hold, so that none has to be read to find out; it does not change them.
+    It may assign `sensor_size`, `target_kinds`, `group_by`, `classes`, `metadata` and `targets`, which later stages
+    then go by. Assigning `targets` says what the samples hold, so that none has to be read to find out; it does not
+    change them.
     """
 
     source: Any = None
     #: (width, height, polarities) at this point of the chain, or `None` if that is not known.
     sensor_size: Any = _Inherited()
+    #: What the parts of the target are, as a transform's `kinds`, such as `{"gt": "flow"}`.
+    target_kinds: Any = _Inherited()
+    #: A column of `metadata`, or several. Samples that agree in it stay in one part of a split.
+    group_by: Any = None
+    #: The facts that a dataset declares of the chain that it builds. See `declare`.
+    _declared: Mapping[str, Any] = {}
     transform = Unassignable("Make a new pipe with pipe.map(transform), or pass transform= to the dataset.")
     target_transform = Unassignable("Make a new pipe with pipe.map(target_transform, input_col=1).")
     transforms = Unassignable("Make a new pipe with pipe.map(lambda sample: transforms(*sample)).")
@@ -73,8 +88,9 @@ class Pipe(MapDataPipe[Any]):
         """Apply `fn` to each sample as it is read.
 
         Args:
-            fn: A transform, or any function. A transform finds the data in the sample by itself. A function is given
-                the whole `(data, target)` sample, and has to return one, unless you pass `input_col`.
+            fn: A transform, or any function. A transform finds the data in the sample by itself, and takes the
+                pipe's `sensor_size` if it was made without one. A function is given the whole `(data, target)` sample,
+                and has to return one, unless you pass `input_col`.
             input_col: Give `fn` only this item of the sample; 0 is the data and 1 the target.
         """
         from tonicdp.pipes.ops.mapper import Mapper
@@ -225,14 +241,55 @@ class Pipe(MapDataPipe[Any]):
 
     def __copy__(self) -> Self:
         """Unlike pickling it keeps every argument, and drops what was worked out from them."""
-        kind, copy = type(self), object.__new__(type(self))
+        kind = type(self)
+        copied = object.__new__(kind)
         derived = {name for name in vars(self) if isinstance(getattr(kind, name, None), functools.cached_property)}
-        vars(copy).update({name: value for name, value in vars(self).items() if name not in derived})
-        return copy
+        vars(copied).update({name: value for name, value in vars(self).items() if name not in derived})
+        return copied
 
-    def _sensor(self) -> SensorSize | None:
-        own = vars(self).get("sensor_size") or type(self).sensor_size
-        return own or sensor_of(self.source)
+    def _facts(self) -> Facts:
+        """What is known of the samples. It is worked out anew each time, as a chain can be edited."""
+        facts = self._stage_facts().but(**self._declared)
+        if not type(self).__getitem__.__module__.startswith("tonicdp."):
+            facts = facts.but(may_augment=True, windows=None)  # A user's code has the samples.
+        if (size := self._stated("sensor_size")) is not None:
+            facts = facts.but(sensor_size=tuple(size))
+        if (kinds := self._stated("target_kinds")) is not None:
+            facts = facts.but(target_kinds=checked_kinds(kinds))
+        if self.group_by is not None:
+            facts = facts.but(groups=lambda: by_columns(self.metadata, self.group_by, self._group_owner()))
+        return facts
+
+    def _stage_facts(self) -> Facts:
+        """The facts after this stage, but for those that it declares. By default they are its source's."""
+        if self.source is None or not hasattr(self.source, "__getitem__") or isinstance(self.source, IterDataPipe):
+            return Facts(groups=lambda: each_alone(self))
+        facts = facts_of(self.source)
+
+        def groups() -> Groups:
+            is_one_to_one = hasattr(self.source, "__len__") and len(self.source) == len(self)
+            return groups_of(self.source) if is_one_to_one else each_alone(self)
+
+        return facts.but(groups=groups)
+
+    def _stated(self, name: str) -> Any:
+        """A fact as this pipe or its class states it, or `None`."""
+        is_inherited = isinstance(inspect.getattr_static(self, name), _Inherited)
+        return None if is_inherited else getattr(self, name)
+
+    def _group_owner(self) -> Any:
+        """What the values of `group_by` are of: person 1 of one dataset is not person 1 of another."""
+        return type(self).__name__
+
+    def _input(self) -> Any:
+        """The pipe that this stage reads. It is `source`, unless a filter has that read filtered recordings."""
+        return self.source
+
+    def _over_filtered(self, step: Callable[[Any], Any]) -> "Pipe":
+        """A copy of this chain of windows that reads `recording.map(step)` for each recording."""
+        copied = copy.copy(self)
+        vars(copied)["source"] = over_filtered(self.source, step)
+        return copied
 
     def _describe(self) -> str:
         """This stage alone, for `repr`."""
@@ -299,8 +356,35 @@ def name_of(dataset: Any, index: int) -> str:
     return dataset.sample_name(index) if isinstance(dataset, Pipe) else f"sample {index}"
 
 
+def facts_of(dataset: Any) -> Facts:
+    """The facts of a pipe, or what any other dataset declares."""
+    if isinstance(dataset, Pipe):
+        return dataset._facts()
+    size = getattr(dataset, "sensor_size", None)
+    return Facts(
+        sensor_size=None if size is None else tuple(size),
+        target_kinds=checked_kinds(getattr(dataset, "target_kinds", None)) or {},
+        groups=lambda: each_alone(dataset),
+        may_augment=True,
+    )
+
+
+def groups_of(dataset: Any) -> Groups:
+    groups = facts_of(dataset).groups
+    return each_alone(dataset) if groups is None else groups()
+
+
 def sensor_of(dataset: Any) -> SensorSize | None:
-    return dataset._sensor() if isinstance(dataset, Pipe) else getattr(dataset, "sensor_size", None)
+    return facts_of(dataset).sensor_size
+
+
+def declare(pipe: Pipe, **facts: Any) -> None:
+    """State facts of a chain that was just built, such as `may_augment=False` for one that only decodes files."""
+    pipe._declared = {**pipe._declared, **facts}
+
+
+def over_filtered(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
+    return pipe._over_filtered(step)
 
 
 def rebuild(stage: Any) -> None:

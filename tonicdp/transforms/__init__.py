@@ -17,6 +17,7 @@ from tonicdp.transforms.dropping import (
     RandomDropPixel,
 )
 from tonicdp.transforms.event_transform import EventTransform
+from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.frames import ToFrame, ToImage, ToSparseTensor, ToStackedHistogram
 from tonicdp.transforms.geometry import CenterCrop, RandomCrop, RandomFlipLR, RandomFlipUD, SpatialJitter
 from tonicdp.transforms.graphs import ToGraph
@@ -49,6 +50,7 @@ from tonicdp.transforms.timing import (
 from tonicdp.transforms.tokens import ToTokens
 
 __all__ = [
+    "FROM_PIPE",
     "Canvas",
     "CenterCrop",
     "Compose",

@@ -23,6 +23,7 @@ from tonicdp.transforms.arguments import (
     drawn,
 )
 from tonicdp.transforms.base import purpose_of
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.resampling import plane_of, with_planes
 from tonicdp.transforms.spatial import SpatialTransform, scaling, shifts, sources_along
 from tonicdp.transforms.targets import BOX_KINDS, Kinds, kinds_field, last_boxes
@@ -46,8 +47,8 @@ class Resize(SpatialTransform):
     [[1, 3]]
     """
 
-    sensor_size: SensorSize
-    target_size: int | Sequence[int]
+    sensor_size: SensorSize = FROM_PIPE
+    target_size: int | Sequence[int] = REQUIRED
     mode: str = "nearest"
     _: KW_ONLY
     align_corners: bool = False
@@ -122,8 +123,8 @@ class RandomShift(SpatialTransform):
     [1, 2, 3]
     """
 
-    sensor_size: SensorSize
-    max_shift: int | Sequence[int]
+    sensor_size: SensorSize = FROM_PIPE
+    max_shift: int | Sequence[int] = REQUIRED
     wrap: bool = False
     _: KW_ONLY
     deviation: float | None = None
@@ -183,8 +184,8 @@ class RandomRotation(_AboutCentre):
     [[2, 4], [1, 3]]
     """
 
-    sensor_size: SensorSize
-    degrees: float | Sequence[float]
+    sensor_size: SensorSize = FROM_PIPE
+    degrees: float | Sequence[float] = REQUIRED
     kinds: Kinds | None = kinds_field()
     _checks = {"sensor_size": Sensor, "degrees": Angles}
 
@@ -206,8 +207,8 @@ class RandomShear(_AboutCentre):
     [[0, 1, 0], [0, 1, 0], [0, 1, 0]]
     """
 
-    sensor_size: SensorSize
-    degrees: float | Sequence[float]
+    sensor_size: SensorSize = FROM_PIPE
+    degrees: float | Sequence[float] = REQUIRED
     kinds: Kinds | None = kinds_field()
     _checks = {"sensor_size": Sensor, "degrees": Angles}
 
@@ -236,8 +237,8 @@ class RandomZoom(_AboutCentre):
     [[2, 2, 3, 3]]
     """
 
-    sensor_size: SensorSize
-    factors: float | Sequence[float]
+    sensor_size: SensorSize = FROM_PIPE
+    factors: float | Sequence[float] = REQUIRED
     _: KW_ONLY
     anywhere: bool = False
     min_box_side: float = 0

@@ -50,6 +50,11 @@ def drawn(value: float | tuple[float, float], draws: Draws) -> np.ndarray:
     return draws.uniform(value[0], value[1]) if isinstance(value, tuple) else for_each(len(draws), value)
 
 
+def happens(chance: float, draws: Draws) -> np.ndarray:
+    """For each sample, whether something with this chance happens. What is certain is not drawn, so is not random."""
+    return draws.random() < chance if 0 < chance < 1 else for_each(len(draws), chance == 1)
+
+
 def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 

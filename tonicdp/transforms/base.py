@@ -1,12 +1,14 @@
 """What all transforms share, and the two that combine others."""
 
+import copy
 import dataclasses
 import functools
 import inspect
+import operator
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeGuard, TypeVar
+from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from tonicdp._base.tree import is_nested, keys_of, like, with_item
 from tonicdp.batch import Draws, EventBatch, Events, Rows
 from tonicdp.batch.layout import Clip
 from tonicdp.events import EVENT_DTYPE, is_events, is_sample
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
+from tonicdp.transforms.look_back import require_recording, stated_look_back
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -106,6 +110,18 @@ class Transform:
     _is_random: ClassVar[bool] = True
     #: Whether its result depends on the order and types of the fields that it is given.
     _minds_fields: ClassVar[bool] = False
+    #: Whether its results are wrong unless its `sensor_size` is the one that the data is on.
+    _is_geometric: ClassVar[bool] = False
+    #: Whether the times of its result count from the sample's own start.
+    _restarts_clock: ClassVar[bool] = False
+    #: True in `compat`, whose classes take Tonic's arguments and give its results. It switches our own rules off.
+    _follows_tonic: ClassVar[bool] = False
+
+    #: For a filter, which only drops events: how many microseconds before an event it has to see. With that, it
+    #: gives the same result on windows as on their whole recording. `math.inf` says that it needs all of it.
+    look_back_us: Any = None
+    #: Whether it was made without a `sensor_size` that it can do without, and takes the pipe's if there is one.
+    _wants_size = False
 
     def apply(self, data: Any) -> Any:
         """Transform one stream of bare data, leaving it unchanged."""
@@ -139,6 +155,49 @@ class Transform:
         """`apply_sample` on samples whose data is together."""
         return None if (data := self._on_many(rows.data, draws)) is None else Rows(data, rows.rest)
 
+    def _inner_steps(self) -> Sequence[Any]:
+        """The steps of a container, such as `Compose`."""
+        return ()
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        """This transform, or a copy, as it runs on samples with these facts. One that contradicts them is refused."""
+        size = getattr(self, "sensor_size", None)
+        if size is FROM_PIPE or self._wants_size:
+            return self if facts.sensor_size is None else self._with_size(facts.sensor_size)
+        if self._is_geometric and size and not self._follows_tonic:
+            self._require_size(tuple(size), facts)
+        return self
+
+    def _with_size(self, size: SensorSize) -> Self:
+        sized = self._but(sensor_size=size, _wants_size=False)
+        if hasattr(sized, "__post_init__"):
+            sized.__post_init__()
+        return sized
+
+    def _require_size(self, size: tuple[int, ...], facts: Facts) -> None:
+        if facts.sensor_size and size[:2] != facts.sensor_size[:2]:
+            raise ValueError(
+                f"{type(self).__name__} is made for the sensor_size {size}, but the data is on {facts.sensor_size} at "
+                "this point of the chain. Leave out sensor_size, or pass that one. To pad, use CenterCrop with a "
+                "larger size."
+            )
+
+    def _facts_after(self, facts: Facts) -> Facts:
+        """The facts of whole samples after this transform, which has been fitted to them."""
+        is_users = not is_batched(self) or not type(self).__module__.startswith("tonicdp.")
+        facts = facts.but(may_augment=facts.may_augment or is_users or self._may_draw())
+        if acts_on_targets(self) or self._may_change_labels():
+            facts = facts.but(target_kinds={})
+        if acts_on_targets(self):
+            return facts
+        if stated_look_back(self) is not None:
+            return facts.but(sensor_size=sensor_after(self, facts.sensor_size) or facts.sensor_size)
+        if is_users or facts.windows is None:
+            facts = facts.but(windows=None)
+        elif self._restarts_clock:
+            facts = facts.but(windows=facts.windows._replace(keeps_clock=False))
+        return facts.cut_off(type(self).__name__).but(sensor_size=sensor_after(self, facts.sensor_size))
+
     def _may_draw(self) -> bool:
         return self._is_random
 
@@ -157,6 +216,19 @@ class Transform:
         """Store checked arguments on a frozen instance."""
         self.__dict__.update(fields)
 
+    def _but(self, **fields: Any) -> Self:
+        """A copy with these fields replaced."""
+        changed = copy.copy(self)
+        changed._set(**fields)
+        return changed
+
+
+def missing_argument(step: Transform, name: str) -> TypeError:
+    return TypeError(
+        f"{type(step).__name__} needs the argument {name}. If you leave out sensor_size, give the other arguments as "
+        f"keywords: {type(step).__name__}({name}=...)."
+    )
+
 
 class Checked(Transform):
     """A dataclass whose `_checks` say how its fields are checked. `_arguments` has their checked values."""
@@ -167,8 +239,15 @@ class Checked(Transform):
 
     def __post_init__(self) -> None:
         arguments = {}
+        # What is missing comes first: RandomShift(2) lacks max_shift, more than it has a wrong sensor_size.
+        for name in self._checks:
+            if getattr(self, name) is REQUIRED:
+                raise missing_argument(self, name)
         for name, kind in self._checks.items():
             value = getattr(self, name)
+            if value is FROM_PIPE:
+                arguments[name] = value
+                continue
             arguments[name] = kind.__metadata__[0](name, value) if hasattr(kind, "__metadata__") else value
             if np.iterable(value) and not isinstance(value, str):  # As a tuple: hashable, and safe from edits.
                 self._set(**{name: arguments[name]})
@@ -197,10 +276,40 @@ class Compose(Transform):
         self._set(transforms=tuple(transforms))
         for step in self.transforms:
             check_callable(step)
+        self._inner_steps()  # Steps whose sizes contradict each other are refused now.
+
+    @functools.cached_property
+    def _steps(self) -> Sequence[Any]:
+        """`transforms`, with the sizes filled in that follow from earlier steps."""
+        return _fitted_in_turn(self.transforms, Facts())
+
+    def _inner_steps(self) -> Sequence[Any]:
+        return self._steps
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        steps = _fitted_in_turn(self.transforms, facts)
+        is_same = all(map(operator.is_, steps, self._inner_steps()))
+        return self if is_same else self._but(transforms=steps, _steps=steps)
+
+    def _facts_after(self, facts: Facts) -> Facts:
+        after = facts
+        for step in self._inner_steps():
+            after = facts_after(step, after)
+        if is_batched(self):
+            return after
+        return super()._facts_after(facts).but(sensor_size=after.sensor_size)
+
+    @property
+    def look_back_us(self) -> float | None:
+        """The sum of the steps' look-backs, if they are all filters."""
+        parts = [stated_look_back(step) for step in self.transforms]
+        if None in parts or not parts or not is_batched(self):
+            return None
+        return sum(filter(None, parts))
 
     def apply(self, data: Any) -> Any:
-        data, done = after_batched_steps(self.transforms, data)
-        for step in self.transforms[done:]:
+        data, done = after_batched_steps(self._steps, data)
+        for step in self._steps[done:]:
             data = apply_to_item(step, data)
         return data
 
@@ -210,14 +319,14 @@ class Compose(Transform):
     def apply_sample(self, sample: Any) -> Any:
         if type(self).apply is not Compose.apply:
             return super().apply_sample(sample)
-        data, done = after_batched_steps(self.transforms, sample[0]) if has_label_only(sample) else (sample[0], 0)
+        data, done = after_batched_steps(self._steps, sample[0]) if has_label_only(sample) else (sample[0], 0)
         sample = with_item(sample, 0, data)
-        for step in self.transforms[done:]:
+        for step in self._steps[done:]:
             sample = apply_to_sample(step, sample)
         return sample
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
-        for step in self.transforms:
+        for step in self._steps:
             before = sensor_after(step, before)
         return before
 
@@ -246,6 +355,21 @@ class SameDraw(Transform):
     def __post_init__(self) -> None:
         check_callable(self.transform)
 
+    def _inner_steps(self) -> Sequence[Any]:
+        return [self.transform]
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        step = fitted(self.transform, facts)
+        return self if step is self.transform else self._but(transform=step)
+
+    def _facts_after(self, facts: Facts) -> Facts:
+        return facts_after(self.transform, facts)
+
+    @property
+    def look_back_us(self) -> float | None:
+        """That of `transform`."""
+        return stated_look_back(self.transform)
+
     def apply(self, data: Any) -> Any:
         return self.transform(data)
 
@@ -254,12 +378,12 @@ class SameDraw(Transform):
 
     def apply_sample(self, sample: Any) -> Any:
         if isinstance(self.transform, Compose):
-            return Compose(map(SameDraw, self.transform.transforms)).apply_sample(sample)
+            return Compose(map(SameDraw, self.transform._steps)).apply_sample(sample)
         return self.transform(sample) if moves_targets(self.transform) else super().apply_sample(sample)
 
     def _on_item(self, item: Any) -> Any:
         if isinstance(self.transform, Compose):  # Step by step, as one may use up more draws on a longer stream.
-            return Compose(map(SameDraw, self.transform.transforms)).apply(item)
+            return Compose(map(SameDraw, self.transform._steps)).apply(item)
         return super()._on_item(item)
 
 
@@ -285,9 +409,7 @@ def _needs_no_target(step: Any) -> bool:
 
 
 def _steps_within(step: Any) -> Sequence[Any]:
-    if isinstance(step, Compose):
-        return step.transforms
-    return [step.transform] if isinstance(step, SameDraw) else ()
+    return step._inner_steps() if isinstance(step, Compose | SameDraw) else ()
 
 
 def moves_targets(step: Any) -> bool:
@@ -310,7 +432,34 @@ def acts_on_targets(step: Any) -> bool:
 
 def sensor_after(step: Any, before: SensorSize | None) -> SensorSize | None:
     """If the sensor is not known, a transform is told its own."""
-    return step.sensor_after(before or getattr(step, "sensor_size", None)) if isinstance(step, Transform) else None
+    own = getattr(step, "sensor_size", None)
+    if not isinstance(step, Transform) or own is FROM_PIPE:
+        return None
+    return step.sensor_after(before or own)
+
+
+def fitted(step: Any, facts: Facts) -> Any:
+    """`step` as it runs on samples with these facts. A `sensor_size` that they do not settle stays open."""
+    if not isinstance(step, Compose | SameDraw):
+        require_recording(step, facts.windows)
+    return step._fitted_to(facts) if isinstance(step, Transform) else step
+
+
+def facts_after(step: Any, facts: Facts) -> Facts:
+    """The facts after a fitted step of a `Compose`, where a function is given the data alone."""
+    if isinstance(step, Transform):
+        return step._facts_after(facts)
+    if stated_look_back(step) is not None:
+        return facts.but(may_augment=True)
+    return facts.but(sensor_size=None, may_augment=True, windows=None)
+
+
+def _fitted_in_turn(steps: Iterable[Any], facts: Facts) -> tuple[Any, ...]:
+    done = []
+    for step in steps:
+        done.append(fitted(step, facts))
+        facts = facts_after(done[-1], facts)
+    return tuple(done)
 
 
 def purpose_of(step: Any) -> str:
@@ -322,6 +471,6 @@ def last_known_sensor(step: Any, before: SensorSize | None) -> SensorSize | None
     """The sensor after `step`, if the functions in it that do not tell are taken to leave it alone."""
     if not isinstance(step, Compose):
         return sensor_after(step, before) or before
-    for inner in step.transforms:
+    for inner in step._steps:
         before = last_known_sensor(inner, before)
     return before

@@ -1,8 +1,9 @@
 """Transforms that decide at random which other one runs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.batch import Draws
 from tonicdp.transforms.base import Compose, Transform, keeps_targets, moves_targets, purpose_of
+from tonicdp.transforms.facts import Facts
 
 Function = Callable[[Any], Any]
 
@@ -25,6 +27,19 @@ class Branching(Transform):
     def _prepare(self, steps: Iterable[Function | None], weights: Iterable[float]) -> None:
         branches, totals = [Compose([] if step is None else [step]) for step in steps], np.cumsum(list(weights))
         self._set(_branches=branches, _chances=totals[:-1] / totals[-1], _purpose=purpose_of(self))
+
+    def _inner_steps(self) -> Sequence[Any]:
+        return self._branches
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        # A filter that runs on some samples only cannot be one of their recording.
+        branches = [branch._fitted_to(facts.cut_off(type(self).__name__)) for branch in self._branches]
+        return self if all(map(operator.is_, branches, self._branches)) else self._but(_branches=branches)
+
+    def _facts_after(self, facts: Facts) -> Facts:
+        after = super()._facts_after(facts)
+        is_users = any(branch._facts_after(facts).windows is None for branch in self._branches)
+        return after.but(windows=None) if is_users else after
 
     def _chosen(self, draws: Draws) -> np.ndarray:
         if self._may_move_targets():  # The view must not jump in the middle of a sequence.

@@ -16,6 +16,7 @@ from tonicdp.events import EVENT_DTYPE, is_events
 from tonicdp.transforms.arguments import Count, NumpyType, Sensor, TorchType, for_each
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.dropping import choose
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.representation import Representation
 
 
@@ -109,8 +110,8 @@ class ToPointCloud(Checked, Representation):
     (16, 4)
     """
 
-    sensor_size: SensorSize
-    n_points: int
+    sensor_size: SensorSize = FROM_PIPE
+    n_points: int = REQUIRED
     normalize: bool = True
     _checks = {"sensor_size": Sensor, "n_points": Count, "normalize": bool}
 

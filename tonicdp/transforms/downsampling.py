@@ -27,6 +27,7 @@ from tonicdp.transforms.arguments import (
     Size,
     for_each,
 )
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import overflow_error
 from tonicdp.transforms.resampling import plane_of, with_planes
 from tonicdp.transforms.spatial import SpatialTransform, scaling, sources_along
@@ -53,7 +54,7 @@ class Downsample(SpatialTransform):
 
     time_factor: float = 1
     spatial_factor: float | Sequence[float] = 1
-    sensor_size: SensorSize | None = None
+    sensor_size: SensorSize | None = FROM_PIPE
     target_size: Sequence[int] | None = None
     kinds: Kinds | None = kinds_field()
     refuses = ()
@@ -67,6 +68,8 @@ class Downsample(SpatialTransform):
     _is_random = False
 
     def __post_init__(self) -> None:
+        if self.sensor_size is FROM_PIPE and self.target_size is None:
+            self._set(sensor_size=None, _wants_size=True)
         super().__post_init__()
         if self.target_size is not None and self.sensor_size is None:
             raise ValueError("target_size needs sensor_size.")
@@ -163,8 +166,8 @@ class EventDownsampling(ChangesView):
     [0, 0, 1, 1]
     """
 
-    sensor_size: SensorSize
-    target_size: Sequence[int]
+    sensor_size: SensorSize = FROM_PIPE
+    target_size: Sequence[int] = REQUIRED
     downsampling_method: str = "integrator"
     dt: float | None = None
     noise_threshold: float | None = None
@@ -173,6 +176,11 @@ class EventDownsampling(ChangesView):
     _checks = {"sensor_size": Sensor, "target_size": Size, "downsampling_method": Method, "dt": OptionalPositive}
     _checks |= {"noise_threshold": OptionalNotNegative, "differentiator_time_bins": OptionalCount}
     _is_random = False
+    _is_geometric = True
+
+    @property
+    def _restarts_clock(self) -> bool:  # type: ignore[override]
+        return self.downsampling_method != "naive"
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         _, (width, height), method, dt, threshold, parts = self._arguments.values()

@@ -24,6 +24,7 @@ from tonicdp.transforms.arguments import (
     for_each,
 )
 from tonicdp.transforms.event_transform import EventTransform
+from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.pixels import checked_extents, grid_around
 
 
@@ -89,9 +90,10 @@ class DropEventByArea(EventTransform):
     True
     """
 
-    sensor_size: SensorSize | None
+    sensor_size: SensorSize | None = FROM_PIPE
     area_ratio: float | Sequence[float] = 0.2
     _checks = {"sensor_size": OptionalSensor, "area_ratio": ShareOrRange}
+    _is_geometric = True
 
     def draw(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
         return drawn(self._arguments["area_ratio"], draws), draws.random(2).reshape(-1, 2)
@@ -113,9 +115,10 @@ class DropOffSensor(EventTransform):
     [(3, 0, 0, 1)]
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     _checks = {"sensor_size": Sensor}
     _is_random = False
+    look_back_us = 0
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         if subpixels := on_sensor(events, self.sensor_size).subpixels():
@@ -140,10 +143,11 @@ class EventDrop(EventTransform):
     True
     """
 
-    sensor_size: SensorSize | None
+    sensor_size: SensorSize | None = FROM_PIPE
     _: KW_ONLY
     style: str = "tonic"
     _checks = {"sensor_size": OptionalSensor, "style": DropStyle}
+    _is_geometric = True
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         events.within(self.sensor_size)
@@ -191,6 +195,11 @@ class DropPixel(EventTransform):
         if self.coordinates is None and self.hot_pixel_frequency is None:
             raise ValueError("Give coordinates, hot_pixel_frequency or both.")
 
+    @property
+    def look_back_us(self) -> float:
+        """A pixel's rate is that of the whole recording."""
+        return 0 if self.hot_pixel_frequency is None else math.inf
+
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         hertz = float(self.hot_pixel_frequency or math.inf)
         return events.keep(filters.sound_pixels, checked_extents(events), self._listed(), hertz)
@@ -222,8 +231,13 @@ class RandomDropPixel(EventTransform):
     """
 
     p: float
-    sensor_size: SensorSize | None = None
+    sensor_size: SensorSize | None = FROM_PIPE
     _checks = {"p": Share, "sensor_size": OptionalSensor}
+
+    def __post_init__(self) -> None:
+        if self.sensor_size is FROM_PIPE:
+            self._set(sensor_size=None, _wants_size=True)
+        super().__post_init__()
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         size = self.sensor_size

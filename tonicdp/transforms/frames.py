@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from tonicdp._kernels import grids, painting
 from tonicdp.batch import Canvas, Drawing, Draws, EventBatch, Events, Rows, run_indices
 from tonicdp.events import Extent, sensor_around
 from tonicdp.transforms import devices
-from tonicdp.transforms.base import Transform
+from tonicdp.transforms.base import Transform, missing_argument
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import check_counts, largest_count, locate, overflow_error
 from tonicdp.transforms.representation import Representation
 from tonicdp.transforms.targets import Kinds, kinds_field
@@ -32,8 +33,9 @@ class _Counting(Representation):
     _counts: tuple[np.dtype, int | None]
 
     def _prepare(self, windows: Windows, dtype: Any, clip: int | None) -> None:
-        sensor_size = None if self.sensor_size is None else checks.sensor_size(self.sensor_size)
-        self._set(sensor_size=sensor_size, _windows=windows, _counts=check_counts(dtype, clip))
+        if self.sensor_size is not None and self.sensor_size is not FROM_PIPE:
+            self._set(sensor_size=checks.sensor_size(self.sensor_size))
+        self._set(_windows=windows, _counts=check_counts(dtype, clip))
 
     def prepare(self, events: Events) -> Drawing:
         """It keeps four bytes an event, and lets go of the events."""
@@ -92,7 +94,7 @@ class ToFrame(_Counting):
     [[[2, 0]], [[0, 1]]]
     """
 
-    sensor_size: SensorSize | None
+    sensor_size: SensorSize | None = FROM_PIPE
     time_window: float | None = None
     event_count: int | None = None
     n_time_bins: int | None = None
@@ -139,7 +141,7 @@ class ToImage(_Counting):
     [2, 2]
     """
 
-    sensor_size: SensorSize | None
+    sensor_size: SensorSize | None = FROM_PIPE
     _: KW_ONLY
     dtype: Any = np.int16
     clip: int | None = None
@@ -171,8 +173,8 @@ class ToStackedHistogram(_Counting):
     [0, 2, 1, 0]
     """
 
-    sensor_size: SensorSize | None
-    n_time_bins: int
+    sensor_size: SensorSize | None = FROM_PIPE
+    n_time_bins: int = REQUIRED
     clip: int = 255
     start_time: float | None = None
     end_time: float | None = None
@@ -183,11 +185,13 @@ class ToStackedHistogram(_Counting):
     _stacked = True
 
     def __post_init__(self) -> None:
+        if self.n_time_bins is REQUIRED:
+            raise missing_argument(self, "n_time_bins")
         checks.one_of("style", self.style, (None, "rvt"))
         windows = choose_windows(n_time_bins=self.n_time_bins, start_time=self.start_time, end_time=self.end_time)
         windows = SpanBins(int(self.n_time_bins), self.start_time, self.end_time) if self.style else windows
         self._prepare(windows, np.uint8, self.clip)
-        if checks.whole("pixel_step", self.pixel_step) > 1:
+        if checks.whole("pixel_step", self.pixel_step) > 1 and self.sensor_size is not FROM_PIPE:
             if self.sensor_size is None or self.pixel_step > self.sensor_size[0]:
                 raise ValueError("pixel_step needs a sensor_size, of at least that width.")
             self._set(_thinning=Thinning(self.sensor_size, int(self.pixel_step), self.kinds))
@@ -260,7 +264,7 @@ class ToSparseTensor(Transform):
     torch.Size([3, 2, 4, 4])
     """
 
-    sensor_size: SensorSize | None
+    sensor_size: SensorSize | None = FROM_PIPE
     time_window: float | None = None
     event_count: int | None = None
     n_time_bins: int | None = None
@@ -271,8 +275,11 @@ class ToSparseTensor(Transform):
     _is_random = False
 
     def __post_init__(self) -> None:
-        frames = ToFrame(**vars(self))
+        frames = ToFrame(**self._given())
         self._set(sensor_size=frames.sensor_size, _frames=frames)
+
+    def _given(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(ToSparseTensor) if each.init}
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         return self.sensor_size

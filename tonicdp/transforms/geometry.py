@@ -12,10 +12,11 @@ import numpy as np
 from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import moving
 from tonicdp.batch import Draws, Events
-from tonicdp.transforms.arguments import NotNegative, Number, Sensor, Share, Size
+from tonicdp.transforms.arguments import NotNegative, Number, Sensor, Share, Size, happens
 from tonicdp.transforms.downsampling import Downsample, EventDownsampling  # noqa: F401 (0.1.0's pickles look here)
 from tonicdp.transforms.dropping import on_sensor
 from tonicdp.transforms.event_transform import EventTransform
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.spatial import SpatialTransform, shifts
 from tonicdp.transforms.targets import Kinds, kinds_field
 
@@ -50,8 +51,8 @@ class CenterCrop(_Crop):
     [(0, 0, 10), (1, 1, 20)]
     """
 
-    sensor_size: SensorSize
-    size: int | Sequence[int]
+    sensor_size: SensorSize = FROM_PIPE
+    size: int | Sequence[int] = REQUIRED
     min_box_side: float = field(default=0, kw_only=True, repr=False)
     kinds: Kinds | None = kinds_field()
     _checks = {"sensor_size": Sensor, "size": Size}
@@ -74,14 +75,16 @@ class RandomCrop(_Crop):
     (5, 2, 2, 3)
     """
 
-    sensor_size: SensorSize
-    target_size: int | Sequence[int]
+    sensor_size: SensorSize = FROM_PIPE
+    target_size: int | Sequence[int] = REQUIRED
     min_box_side: float = field(default=0, kw_only=True, repr=False)
     kinds: Kinds | None = kinds_field()
     _checks = {"sensor_size": Sensor, "target_size": Size}
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.sensor_size is FROM_PIPE:
+            return
         # One number stands for a square, which on a sensor of one row is its width alone.
         if self._size[0] > self.sensor_size[0] or self._size[1] > self.sensor_size[1] > 1:
             raise ValueError(f"target_size {self._size} must fit inside sensor_size {self.sensor_size}.")
@@ -105,14 +108,14 @@ class RandomFlipLR(SpatialTransform):
     [3, 2, 1, 0]
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     p: float = 0.5
     kinds: Kinds | None = kinds_field()
     cuts_boxes = False
     _checks = {"sensor_size": Sensor, "p": Share}
 
     def draw(self, draws: Draws) -> np.ndarray:
-        flips = draws.of_sequence("left and right").random() < self._arguments["p"]
+        flips = happens(self._arguments["p"], draws.of_sequence("left and right"))
         return _mirrors(0, self.sensor_size[0]).take(flips, 0)
 
 
@@ -129,7 +132,7 @@ class RandomFlipUD(SpatialTransform):
     [3, 2, 1, 0]
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     p: float = 0.5
     kinds: Kinds | None = kinds_field()
     refuses = ("pose",)
@@ -137,7 +140,7 @@ class RandomFlipUD(SpatialTransform):
     _checks = {"sensor_size": Sensor, "p": Share}
 
     def draw(self, draws: Draws) -> np.ndarray:
-        flips = draws.of_sequence("up and down").random() < self._arguments["p"]
+        flips = happens(self._arguments["p"], draws.of_sequence("up and down"))
         return _mirrors(1, self.sensor_size[1]).take(flips, 0)
 
 
@@ -166,7 +169,7 @@ class SpatialJitter(EventTransform):
     4
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     var_x: float = 1
     var_y: float = 1
     sigma_xy: float = 0
@@ -178,6 +181,7 @@ class SpatialJitter(EventTransform):
         "sigma_xy": Number,
         "clip_outliers": bool,
     }
+    _is_geometric = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.random import drawing_input
 from tonicdp._kernels import grids
 from tonicdp.batch import Draws, Events
 from tonicdp.batch.layout import Graph
 from tonicdp.transforms.arguments import Count, NotNegative, OptionalCount, Positive, Sensor, for_each
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.dropping import choose
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class ToGraph(Checked):
     [[1, 0], [0, 1]]
     """
 
-    sensor_size: SensorSize
-    radius: float
+    sensor_size: SensorSize = FROM_PIPE
+    radius: float = REQUIRED
     max_neighbours: int = 32
     time_scale: float = 5e-6
     causal: bool = False
@@ -59,7 +61,8 @@ class ToGraph(Checked):
         sensor, radius, most, scale, causal, count = self._arguments.values()
         data.within(sensor)
         if count:
-            choose(data, for_each(len(data), count), draws, None)
+            with drawing_input():
+                choose(data, for_each(len(data), count), draws, None)
         found = np.full((len(data.buffer), min(most, max(data.lengths.max(), 1))), -1, np.int32)
         data.visit(grids.nearest_neighbours, data.offsets, found, sensor, (float(radius), float(scale)), bool(causal))
         events, times = data.buffer, (data.buffer["t"] - data.spans()[1].repeat(data.lengths)) * float(scale)

@@ -14,6 +14,7 @@ from tonicdp._kernels.grids import BOTH, MAX, MEAN, MIN, ONE, SIGN, SUM, TIME, V
 from tonicdp.batch import Drawing, Events
 from tonicdp.transforms.arguments import Count, ImageKind, NotNegative, OptionalWhole, Positive, Sensor, for_each
 from tonicdp.transforms.base import Checked
+from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.representation import Representation
 
 _ON, _OFF = 1, 0
@@ -67,7 +68,7 @@ class ToTimestampImage(_Channels):
     [[[0.0, 1.0]], [[0.0, 0.25]]]
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     kind: str = "timestamp"
     tau: float = 0.3
     _checks = {"sensor_size": Sensor, "kind": ImageKind, "tau": Positive}
@@ -115,7 +116,7 @@ class ToERGO12(_Channels):
     (12, 3, 4)
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     _checks = {"sensor_size": Sensor}
 
     def prepare(self, events: Events) -> Drawing:
@@ -138,7 +139,7 @@ class ToMixedDensityStack(_Channels):
     [[1], [3]]
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     n_time_bins: int = 10
     clip: int = 32
     _checks = {"sensor_size": Sensor, "n_time_bins": Count, "clip": Count}
@@ -173,7 +174,7 @@ class ToTORE(_Channels):
     (4, 3, 4)
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     k: int = 3
     min_age: float = 150
     max_age: float = 5_000_000

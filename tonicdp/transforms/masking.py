@@ -24,6 +24,7 @@ from tonicdp.transforms.arguments import (
     for_each,
 )
 from tonicdp.transforms.event_transform import EventTransform
+from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.resampling import plane_of, resampled
 
 
@@ -42,11 +43,12 @@ class Cutout(EventTransform):
     48
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     length: int | None = None
     _: KW_ONLY
     area: float | Sequence[float] | None = None
     _checks = {"sensor_size": Sensor, "length": OptionalCount, "area": OptionalShareOrRange}
+    _is_geometric = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,6 +12,7 @@ from tonicdp.batch import Draws, Events, offsets_of
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.transforms.arguments import Count, NaturalOrRange, NotNegativeOrRange, Positive, Sensor, drawn
 from tonicdp.transforms.event_transform import EventTransform
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import checked_extents, clock_for
 
 
@@ -38,6 +39,11 @@ class Denoise(EventTransform):
     _checks = {"filter_time": Positive, "legacy": bool}
     _is_random = False
 
+    @property
+    def look_back_us(self) -> int:
+        """`filter_time`."""
+        return math.ceil(self.filter_time)
+
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         reach = math.ceil(self.filter_time)
         return events.keep(
@@ -63,6 +69,12 @@ class RefractoryPeriod(EventTransform):
     delta: float | Sequence[float]
     _checks = {"delta": NotNegativeOrRange}
 
+    @property
+    def look_back_us(self) -> float:
+        """`delta`. One that is drawn would have to be the same for the whole recording."""
+        delta = self._arguments["delta"]
+        return math.inf if isinstance(delta, tuple) else math.ceil(delta)
+
     def draw(self, draws: Draws) -> np.ndarray:
         return drawn(self._arguments["delta"], draws).astype(np.int64)
 
@@ -86,6 +98,7 @@ class Decimation(EventTransform):
     n: int
     _checks = {"n": Count}
     _is_random = False
+    look_back_us = math.inf  # It counts from the recording's start.
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         return events.keep(filters.every_nth, checked_extents(events), int(self.n))
@@ -107,10 +120,11 @@ class UniformNoise(EventTransform):
     10
     """
 
-    sensor_size: SensorSize
-    n: int | Sequence[int]
+    sensor_size: SensorSize = FROM_PIPE
+    n: int | Sequence[int] = REQUIRED
     _checks = {"sensor_size": Sensor, "n": NaturalOrRange}
     _checks_events = True
+    _is_geometric = True
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         width, height, polarities = self.sensor_size

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tonicdp.batch.events import SUBPIXELS
 from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import Natural
 from tonicdp.transforms.event_transform import EventTransform
+from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.masking import OnFramesAlone
 
 
@@ -54,6 +55,15 @@ class Rectify(EventTransform):
 
     def __repr__(self) -> str:
         return f"Rectify(a map of shape {self.rectify_map.shape})"
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        if facts.sensor_size and self.rectify_map.shape[1::-1] != facts.sensor_size[:2]:
+            raise ValueError(
+                f"rectify_map has the shape {self.rectify_map.shape}, but the data is on the sensor_size "
+                f"{facts.sensor_size} at this point of the chain. Pass that sensor's map, and rectify before any "
+                "step that changes the size."
+            )
+        return self
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize:
         return *self.rectify_map.shape[1::-1], before[2] if before else 2  # type: ignore[return-value]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.random import drawing_input
 from tonicdp._base.tree import is_nested, map_leaves, with_item
 from tonicdp.batch import Drawing, Draws, EventBatch, Events
 from tonicdp.batch.drawing import kernels_take
@@ -86,7 +87,11 @@ class Representation(Transform):
         return takes(type(self).prepare, "draws")
 
     def _prepared(self, events: Events, draws: Draws) -> Drawing:
-        drawing = self.prepare(events, draws=draws) if self._may_draw() else self.prepare(events)  # type: ignore[call-arg]
+        if self._may_draw():
+            with drawing_input():
+                drawing = self.prepare(events, draws=draws)  # type: ignore[call-arg]
+        else:
+            drawing = self.prepare(events)
         if not isinstance(drawing, Drawing) or len(drawing) != len(events):
             raise TypeError(f"{type(self).__name__}.prepare has to return a Drawing, with a length for each sample.")
         return drawing

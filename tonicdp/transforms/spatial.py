@@ -13,6 +13,7 @@ from tonicdp.batch import Drawing, Draws, Events
 from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 from tonicdp.transforms.arguments import sensor
+from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.resampling import plane_of, resampled
 from tonicdp.transforms.targets import BOX_KINDS, MAP_KINDS, ChangesView, Kinds, as_array, checked_kinds
 
@@ -34,7 +35,7 @@ class SpatialTransform(ChangesView):
     Define `sensor_after` if the size changes.
 
     Args:
-        sensor_size: (width, height, polarities) before the move.
+        sensor_size: (width, height, polarities) before the move. By default it is the pipe's.
         kinds: What the parts of a target are, such as `{"gt": "flow", "joints": "points", "calibration": None}`.
 
     >>> from tonicdp import as_events
@@ -53,15 +54,20 @@ class SpatialTransform(ChangesView):
     cuts_boxes: ClassVar[bool] = True
     #: Such boxes are dropped too if a side is left shorter than this many pixels.
     min_box_side: float = 0
+    _is_geometric = True
 
-    def __init__(self, sensor_size: SensorSize | None = None, *, kinds: Kinds | None = None) -> None:
-        sensor_size = getattr(self, "sensor_size", None) if sensor_size is None else sensor_size
-        self._set(sensor_size=sensor("sensor_size", sensor_size), kinds=checked_kinds(kinds or self.kinds))
+    def __init__(self, sensor_size: SensorSize | None = FROM_PIPE, *, kinds: Kinds | None = None) -> None:
+        if sensor_size is None or sensor_size is FROM_PIPE:
+            sensor_size = getattr(self, "sensor_size", sensor_size)
+        if sensor_size is not FROM_PIPE:
+            sensor_size = sensor("sensor_size", sensor_size)
+        self._set(sensor_size=sensor_size, kinds=checked_kinds(kinds or self.kinds))
 
     def __post_init__(self) -> None:
         """A subclass that is a dataclass has its `sensor_size` and `kinds` checked too."""
         super().__post_init__()
-        self._set(sensor_size=self._before)
+        if self.sensor_size is not FROM_PIPE:
+            self._set(sensor_size=self._before)
         checks.number("min_box_side", self.min_box_side, minimum=0)
 
     def draw(self, draws: Draws) -> Any:

@@ -137,8 +137,8 @@ def _inner(fn: Any) -> list[Any] | None:
     if not isinstance(fn, Compose | SameDraw) or not _is_ours(fn):
         return None
     if isinstance(fn, Compose):
-        return list(fn.transforms)
-    return list(map(SameDraw, fn.transform.transforms)) if isinstance(fn.transform, Compose) else [fn.transform]
+        return list(fn._steps)
+    return list(map(SameDraw, fn.transform._steps)) if isinstance(fn.transform, Compose) else [fn.transform]
 
 
 def _may_draw(fn: Any) -> bool:

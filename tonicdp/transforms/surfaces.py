@@ -17,6 +17,7 @@ from tonicdp.batch.events import SUBPIXELS
 from tonicdp.transforms import devices
 from tonicdp.transforms.arguments import Count, Decay, FloatType, NotNegative, Positive, Sensor, for_each
 from tonicdp.transforms.base import Checked
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import locate
 from tonicdp.transforms.representation import Representation
 from tonicdp.transforms.windows import TimeWindows
@@ -46,8 +47,8 @@ class ToVoxelGrid(Checked, Representation):
     [1.0, -1.0, 1.0, -1.0]
     """
 
-    sensor_size: SensorSize
-    n_time_bins: int
+    sensor_size: SensorSize = FROM_PIPE
+    n_time_bins: int = REQUIRED
     _: KW_ONLY
     dtype: Any = np.float64
     legacy: bool = False
@@ -116,9 +117,9 @@ class ToTimesurface(Checked, Representation):
     (3, 2, 4, 4)
     """
 
-    sensor_size: SensorSize
-    dt: float
-    tau: float
+    sensor_size: SensorSize = FROM_PIPE
+    dt: float = REQUIRED
+    tau: float = REQUIRED
     _checks = {"sensor_size": Sensor, "dt": Positive, "tau": Positive}
 
     def prepare(self, events: Events) -> Drawing:
@@ -148,7 +149,7 @@ class ToAveragedTimesurface(Checked, Representation):
     (1, 2, 3, 3)
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     surface_size: int = 5
     cell_size: int = 10
     time_window: float = 1000.0

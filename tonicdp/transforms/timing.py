@@ -17,6 +17,7 @@ from tonicdp.transforms.arguments import (
     Share,
     drawn,
     for_each,
+    happens,
 )
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.targets import ChangesView, Kinds, kinds_field
@@ -63,6 +64,7 @@ class TimeAlignment(EventTransform):
     """
 
     _is_random = False
+    _restarts_clock = True
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         return shift_times(events, -events.spans()[1])
@@ -146,7 +148,7 @@ class RandomTimeReversal(ChangesView):
     _checks = {"p": Share, "flip_polarities": bool}
 
     def draw(self, draws: Draws) -> np.ndarray:
-        return draws.random() < self._arguments["p"]
+        return happens(self._arguments["p"], draws)
 
     def on_events(self, events: Events, reverses: np.ndarray, draws: Draws) -> Events:
         is_signed = _is_signed(events)
@@ -177,7 +179,7 @@ class RandomFlipPolarity(EventTransform):
     _checks = {"p": Share}
 
     def draw(self, draws: Draws) -> np.ndarray:
-        return draws.of_sequence("polarity").random() < self._arguments["p"]
+        return happens(self._arguments["p"], draws.of_sequence("polarity"))
 
     def on_events(self, events: Events, flips: np.ndarray, draws: Draws) -> Events:
         return _with_polarities(events, flips, _is_signed(events))

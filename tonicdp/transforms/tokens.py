@@ -13,6 +13,7 @@ from tonicdp.batch.layout import Layout, Tokens, batch_layout
 from tonicdp.errors import LimitError
 from tonicdp.transforms.arguments import Sensor
 from tonicdp.transforms.base import Checked
+from tonicdp.transforms.facts import FROM_PIPE
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class ToTokens(Checked):
     {'tokens': array([5, 9], dtype=int32), 'steps': array([0.5, 2. ], dtype=float32)}
     """
 
-    sensor_size: SensorSize
+    sensor_size: SensorSize = FROM_PIPE
     _checks = {"sensor_size": Sensor}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if np.prod(self.sensor_size, dtype=float) > 2**31:
+        if self.sensor_size is not FROM_PIPE and np.prod(self.sensor_size, dtype=float) > 2**31:
             raise LimitError(f"sensor_size {self.sensor_size} has more tokens than int32 can number.")
 
     def apply(self, data: Any) -> Any:

@@ -32,8 +32,9 @@ from tonicdp.pipes.caching.records import Codec
 from tonicdp.pipes.caching.store import FORMAT_VERSION, Store
 from tonicdp.pipes.columns import as_targets, assignable
 from tonicdp.pipes.ops.mapper import Mapper
-from tonicdp.pipes.pipe import Pipe, chain_text
+from tonicdp.pipes.pipe import Pipe, chain_text, facts_of
 from tonicdp.pipes.plan import Request, ahead, sample_of
+from tonicdp.transforms.facts import Facts
 
 _MAX_BLOCK = 256
 _SAMPLES_A_WRITE = 32
@@ -272,6 +273,10 @@ class Cache(Pipe):
         while isinstance(stage, Pipe) and not (isinstance(stage, Mapper) and not stage._keeps_targets()):
             stage = stage.source
         return self._stored_targets if isinstance(stage, Mapper) else self.source.targets
+
+    def _stage_facts(self) -> Facts:
+        facts = facts_of(self.source)
+        return facts.cut_off("in_memory" if self.directory is None else "cache").but(may_augment=self._may_draw())
 
     def _may_draw(self) -> bool:
         return self._slots_a_sample > 1

@@ -1,18 +1,18 @@
 """Applying a function to each sample."""
 
+import copy
+import dataclasses
 import functools
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tonicdp._base.checks import SensorSize
 from tonicdp.errors import in_sample
 from tonicdp.events import is_events
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain
-from tonicdp.pipes.pipe import Pipe, function_text, name_of
+from tonicdp.pipes.pipe import Pipe, facts_of, function_text, name_of, over_filtered
 from tonicdp.transforms.base import (
     Transform,
     acts_on_targets,
@@ -21,12 +21,13 @@ from tonicdp.transforms.base import (
     has_label_only,
     keeps_targets,
     moves_targets,
-    sensor_after,
 )
+from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.fitting import facts_after_map, fitted_to_pipe, leading_filters
 from tonicdp.transforms.steps import Step, on_column
 
 _AMBIGUOUS_PAIR = (
-    "A sample is (events, events). It is taken for two cameras, so both are transformed. If the second is the "
+    "A sample is (events, events). The second may be a target or another camera. If it is the "
     "target, use map(transform, input_col=0). For two cameras, give ((left, right), target), or a dict of them."
 )
 _WHOLE_SAMPLE = "A function is given the whole (data, target) sample. For the data alone, use map(fn, input_col=0)."
@@ -40,6 +41,17 @@ def _has_events_for_target(sample: Any) -> bool:
 def map_data(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
     """A plain function is given the data alone. One of our transforms also sees the target, which it may move."""
     return pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """A mapped function, with what its pipe has filled in."""
+
+    whole: Callable[[Any], Any]
+    #: What is applied to each sample: all of it, but for any leading filters that the recordings apply.
+    on_samples: Callable[[Any], Any] | None
+    #: With such filters: the same windows as the source's, of the filtered recordings.
+    filtered_source: Pipe | None = None
 
 
 class Mapper(Pipe):
@@ -56,16 +68,60 @@ class Mapper(Pipe):
         self.source = source
         self.fn: Callable[[Any], Any] = fn
         self.input_col = input_col
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        vars(self)["fitted"] = self._fit()
+
+    @functools.cached_property
+    def fitted(self) -> Fitted:
+        """`fn` as it runs on this source."""
+        return self._fit()
+
+    def _fit(self) -> Fitted:
+        facts = facts_of(self.source)
+        step = fitted_to_pipe(self.fn, facts, self.input_col)
+        if facts.windows is None or facts.windows.cut_off_by or self.input_col not in (None, 0):
+            return Fitted(step, step)
+        filters, rest = leading_filters(step)
+        source = None
+        for each in filters:
+            source = over_filtered(self.source if source is None else source, each)
+        return Fitted(step, rest, source)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("source", "fn", "input_col") and "fitted" in vars(self):
+            self._rebuild()
+
+    def _input(self) -> Any:
+        filtered = self.fitted.filtered_source
+        return self.source if filtered is None else filtered
+
+    def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
+        copied = copy.copy(self)
+        source = over_filtered(self._input(), step)
+        vars(copied)["fitted"] = dataclasses.replace(self.fitted, filtered_source=source)
+        return copied
+
+    def _stage_facts(self) -> Facts:
+        return facts_after_map(self.fitted.whole, facts_of(self.source), self.input_col)
+
+    def cache_key(self) -> Any:
+        """What the pipe's facts add to `fn`, where they decide the samples."""
+        kinds = facts_of(self.source).target_kinds if moves_targets(self.fitted.whole) else {}
+        is_filtered = self.fitted.filtered_source is not None
+        return [repr(kinds), is_filtered] if kinds or is_filtered else None
 
     def __getitem__(self, index: int) -> Any:
-        if type(self.source) is not Mapper:
-            return self._apply(self.source[index], index)
         run = [self]
-        while type(run[0].source) is Mapper:
-            run.insert(0, run[0].source)
-        sample, done = run[0].source[index], 0
-        if type(sample) is tuple and has_label_only(sample):  # Then neighbouring maps are as quick as a Compose.
-            steps = (stage.fn if stage.input_col is None else None for stage in run)
+        while type(source := run[0]._input()) is Mapper:
+            run.insert(0, source)
+        sample = source[index]
+        done = 0
+        if len(run) > 1 and type(sample) is tuple and has_label_only(sample):
+            # Neighbouring maps are then as quick as a Compose.
+            steps = (stage.fitted.on_samples if stage.input_col is None else None for stage in run)
             try:
                 data, done = after_batched_steps(steps, sample[0])
             except Exception as error:
@@ -75,18 +131,22 @@ class Mapper(Pipe):
             sample = stage._apply(sample, index)
         return sample
 
-    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, Step]:
-        return indices, Step(self.fn, self.input_col, self._call, lambda row: name_of(self.source, indices.item(row)))
+    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, Step | None]:
+        if (step := self.fitted.on_samples) is None:
+            return indices, None
+        return indices, Step(step, self.input_col, self._call, lambda row: name_of(self.source, indices.item(row)))
 
     def _call(self, sample: Any) -> Any:
+        if (step := self.fitted.on_samples) is None:
+            return sample
         if self.input_col is not None:
-            return on_column(self.fn, self.input_col, sample)
-        if isinstance(self.fn, Transform) and _has_events_for_target(sample):
-            warnings.warn(_AMBIGUOUS_PAIR, stacklevel=1)
+            return on_column(step, self.input_col, sample)
+        if isinstance(step, Transform) and _has_events_for_target(sample):
+            raise ValueError(_AMBIGUOUS_PAIR)
         try:
-            return self.fn(sample)
+            return step(sample)
         except (TypeError, AttributeError) as error:
-            if type(sample) is tuple and not isinstance(self.fn, Transform) and _ABOUT_A_TUPLE.search(str(error)):
+            if type(sample) is tuple and not isinstance(step, Transform) and _ABOUT_A_TUPLE.search(str(error)):
                 raise type(error)(f"{error}. {_WHOLE_SAMPLE}") from error
             raise
 
@@ -103,7 +163,7 @@ class Mapper(Pipe):
             return self._mapped_targets
         targets = super().targets
         may_be_spatial = targets.dtype == object or targets.ndim > 2
-        is_moved = may_be_spatial and self.input_col is None and moves_targets(self.fn)
+        is_moved = may_be_spatial and self.input_col is None and moves_targets(self.fitted.whole)
         return self._mapped_targets if is_moved else targets
 
     @assignable
@@ -125,12 +185,6 @@ class Mapper(Pipe):
             samples = enumerate((None, target) for target in plain(self.source.targets))
             return as_targets([self._apply(sample, index)[1] for index, sample in samples])
         return as_targets([sample[1] for sample in self])
-
-    def _sensor(self) -> SensorSize | None:
-        is_beside_data = isinstance(self.input_col, int) and self.input_col > 0
-        if is_beside_data or self._maps_targets_only() or "sensor_size" in vars(self):
-            return super()._sensor()
-        return sensor_after(self.fn, super()._sensor())
 
     def _maps_targets_only(self) -> bool:
         return self.input_col == 1 or (self.input_col is None and acts_on_targets(self.fn))

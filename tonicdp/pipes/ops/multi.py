@@ -12,15 +12,15 @@ from typing import Any, Self
 import numpy as np
 
 from tonicdp._base import checks
-from tonicdp._base.checks import SensorSize
 from tonicdp._base.prefetch import Prefetcher
 from tonicdp._base.random import drawing_from
 from tonicdp._base.tree import with_item
 from tonicdp.batch import Rows
 from tonicdp.events import is_sample
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain, read_only
-from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, name_of
+from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, facts_of, name_of, sensor_of
 from tonicdp.pipes.plan import Request, ahead, may_draw, read, samples_of
+from tonicdp.transforms.facts import Facts
 
 _MAX_PENDING_READS = 2
 
@@ -124,7 +124,7 @@ class MultiDataset(Pipe):
         forms = {number: _form_of(pipe) for number, pipe in enumerate(self.datasets) if len(pipe)}
         facts: dict[str, dict[int, Any]] = {
             "fields": {number: sorted(fields) for number, (fields, _) in forms.items()},
-            "sensor size": {number: self.datasets[number]._sensor() for number in forms},
+            "sensor size": {number: sensor_of(self.datasets[number]) for number in forms},
             "shape after the first axis": {number: shape for number, (_, shape) in forms.items()},
         }
         for what, values in facts.items() if output_strict else ():
@@ -137,9 +137,13 @@ class MultiDataset(Pipe):
                     )
         return next((fields for fields, _ in forms.values()), [])
 
-    def _sensor(self) -> SensorSize | None:
-        sizes = {pipe._sensor() for pipe in self.datasets if len(pipe)}
-        return sizes.pop() if len(sizes) == 1 else None
+    def _stage_facts(self) -> Facts:
+        members = [facts_of(pipe) for pipe in self.datasets if len(pipe)]
+        sizes = {facts.sensor_size for facts in members}
+        return Facts(
+            sensor_size=sizes.pop() if len(sizes) == 1 else None,
+            may_augment=any(facts.may_augment for facts in members),
+        )
 
     @functools.cached_property
     def _targets(self) -> np.ndarray:

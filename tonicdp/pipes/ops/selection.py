@@ -9,7 +9,8 @@ from tonicdp._base import checks
 from tonicdp._base.random import permutation
 from tonicdp.errors import in_sample
 from tonicdp.pipes.columns import assignable, plain, read_only
-from tonicdp.pipes.pipe import Pipe, function_text
+from tonicdp.pipes.pipe import Pipe, facts_of, function_text
+from tonicdp.transforms.facts import Facts
 
 
 class Selection(Pipe):
@@ -40,6 +41,9 @@ class Selection(Pipe):
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
         return {name: column[self.indices] for name, column in self.source.metadata.items()}
+
+    def _stage_facts(self) -> Facts:
+        return facts_of(self.source).at(self.indices)
 
     def sample_name(self, index: int) -> str:
         return self.source.sample_name(self.indices.item(index))

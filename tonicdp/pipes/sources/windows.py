@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base import checks
-from tonicdp._base.checks import SensorSize
 from tonicdp._base.prefetch import Lookahead
 from tonicdp._base.tree import is_plain_nest, map_leaves
 from tonicdp._storage.stores import REQUESTS_AT_ONCE
@@ -18,6 +17,7 @@ from tonicdp.io.recordings.recording import Recording, waits_for_a_store
 from tonicdp.pipes.columns import as_targets, assignable, own_copy, read_only
 from tonicdp.pipes.pipe import Pipe
 from tonicdp.pipes.sources.placing import grid, placed
+from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.slicers import cut
 
 USUAL_WINDOW_US = 50_000
@@ -255,8 +255,8 @@ class Windows(Pipe):
         start, end = self._edges[index].tolist()
         return f"{self._take(index).recordings[0].path} ({start} to {end} µs)"
 
-    def _sensor(self) -> SensorSize | None:
-        return self.takes.items[0].recordings[0].sensor_size if self.takes.items else None
+    def _stage_facts(self) -> Facts:
+        return Facts(sensor_size=self.takes.items[0].recordings[0].sensor_size if self.takes.items else None)
 
     def _describe(self) -> str:
         return f"Windows(window_us={self.window_us}, stride_us={self.stride_us})"

@@ -1,0 +1,50 @@
+"""Finding out whether a chain augments, for the stages that would freeze one draw or hand it to a test set."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+
+from tonicdp._base.random import watched
+from tonicdp._base.tree import map_leaves
+from tonicdp.pipes.pipe import chain_text, facts_of
+from tonicdp.pipes.plan import sample_of
+
+
+def refuse_augmented(pipe: Any, what: str, remedy: str) -> None:
+    """Raise if `pipe` augments. The message reads "The chain before `what` draws random numbers. `remedy`"."""
+    if sign := augmentation_in(pipe):
+        raise ValueError(f"The chain before {what} {sign}. {remedy} The chain is {chain_text(pipe)}")
+
+
+def augmentation_in(pipe: Any) -> str | None:
+    """What shows that `pipe` augments, or `None`. As for a cache, its first, middle and last samples are tried."""
+    if not facts_of(pipe).may_augment or len(pipe) == 0:
+        return None
+    for index in sorted({0, len(pipe) // 2, len(pipe) - 1}):
+        readings = []
+        for _ in range(2):  # A generator of the user's own shows only in the values.
+            with watched("probe", index, globals_too=True) as drawn:
+                readings.append(_values(sample_of(pipe, index)))
+            if drawn.to_augment or drawn.globally:
+                return "draws random numbers"
+        if readings[0] != readings[1]:
+            return "gives other values each time it is read"
+    return None
+
+
+def _values(sample: Any) -> list[bytes]:
+    """The numbers in a sample, in a form in which a NaN equals itself."""
+    found: list[bytes] = []
+
+    def note(part: Any, path: Any) -> None:
+        if isinstance(part, torch.Tensor) and not part.is_sparse:
+            part = (part.float() if part.dtype == torch.bfloat16 else part).numpy(force=True)
+        if isinstance(part, np.ndarray | np.generic | numbers.Number):
+            array = np.asarray(part)
+            columns = [array[name] for name in array.dtype.names] if array.dtype.names else [array]
+            found.extend(column.tobytes() for column in columns if not column.dtype.hasobject)
+
+    map_leaves(note, sample)
+    return found

@@ -1,0 +1,96 @@
+"""What a pipe knows of its samples. Each stage checks itself against these facts, and hands on those after it."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tonicdp._base.checks import SensorSize
+
+
+class Groups(NamedTuple):
+    """Which samples share source material, and so belong in the same part of a split."""
+
+    #: For each sample, the number of its group. The numbers need not be consecutive.
+    numbers: np.ndarray
+    #: From a group's number to a name, which that group also has in any other pipe.
+    name_of: Callable[[int], Hashable]
+    #: If each group is one recording: a row for each sample, with the start and end of the stretch that it covers.
+    spans: np.ndarray | None = None
+
+    def at(self, indices: np.ndarray) -> "Groups":
+        """The groups of the samples at `indices`."""
+        spans = None if self.spans is None else self.spans[indices]
+        return Groups(self.numbers[indices], self.name_of, spans)
+
+
+class Windowing(NamedTuple):
+    """The samples are stretches of longer recordings."""
+
+    #: Whether their times are still those of the recording, so that each sample starts at another time.
+    keeps_clock: bool
+    #: The first stage after which a filter can no longer read the recording, such as "RandomFlipLR".
+    cut_off_by: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """What is known at one point of a chain, without reading a sample."""
+
+    #: (width, height, polarities), or `None` if that is not known.
+    sensor_size: SensorSize | None = None
+    #: What the parts of the target are, as a transform's `kinds`.
+    target_kinds: Mapping[str | int, Any] = dataclasses.field(default_factory=dict)
+    #: Works out the groups, which few chains need. `None` stands for a group for each sample.
+    groups: Callable[[], Groups] | None = None
+    #: Whether a step may draw random numbers. Only reading samples shows whether one does.
+    may_augment: bool = False
+    #: `None` if the samples are whole recordings, or if a user's code has had them.
+    windows: Windowing | None = None
+
+    def but(self, **changes: Any) -> "Facts":
+        """These facts, with some replaced."""
+        return dataclasses.replace(self, **changes)
+
+    def at(self, indices: np.ndarray) -> "Facts":
+        """The facts of the samples at `indices`."""
+        groups = self.groups
+        return self if groups is None else self.but(groups=lambda: groups().at(indices))
+
+    def cut_off(self, stage: str) -> "Facts":
+        """The facts after `stage`, through which a filter cannot read the recording."""
+        if self.windows is None or self.windows.cut_off_by:
+            return self
+        return self.but(windows=self.windows._replace(cut_off_by=stage))
+
+
+class _FromPipe:
+    """The default of a transform's `sensor_size`: `map` fills in the size that the pipe has at that point."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise ValueError(
+            "This transform was made without a sensor_size, and no pipe has filled one in. To call it directly, pass "
+            "sensor_size=(width, height, polarities). Otherwise give it to pipe.map, or to a dataset as transform=."
+        )
+
+    # Whichever way a transform goes on to use the size, it meets that one message.
+    __bool__ = __getitem__ = __iter__ = __len__ = _refuse
+
+    def __repr__(self) -> str:
+        return "FROM_PIPE"
+
+    __reduce__ = __repr__
+
+
+class _Required:
+    """The default of an argument that has to be given, but follows one that need not be."""
+
+    def __repr__(self) -> str:
+        return "REQUIRED"
+
+    __reduce__ = __repr__
+
+
+FROM_PIPE: Any = _FromPipe()
+REQUIRED: Any = _Required()
