@@ -128,6 +128,12 @@ def _torch_type(name: str, value: Any) -> torch.dtype | None:
     return value
 
 
+def in_microseconds(name: str, value: Any) -> None:
+    """Refuse a time, or an end of a range of times, that looks like seconds."""
+    for time in () if value is None else np.ravel(value).tolist():
+        checks.microseconds(name, time)
+
+
 _share = functools.partial(checks.number, minimum=0, maximum=1)
 _not_negative = functools.partial(checks.number, minimum=0)
 _natural = functools.partial(checks.whole, minimum=0)
@@ -168,3 +174,13 @@ DropStyle = Annotated[str, choice("tonic", "authors")]
 Natural = Annotated[int, _natural]
 OptionalWhole = Annotated[int | None, optional(functools.partial(checks.whole, minimum=-math.inf))]
 ImageKind = Annotated[str, choice("timestamp", "surface", "event_image", "dist")]
+
+# What follows the first check of a kind is a rule of our own, which `compat` does without. See `Checked`.
+Time = Annotated[Number, in_microseconds]
+OptionalTime = Annotated[OptionalNumber, in_microseconds]
+TimeOrRange = Annotated[NumberOrRange, in_microseconds]
+Duration = Annotated[NotNegative, in_microseconds]
+OptionalDuration = Annotated[OptionalNotNegative, in_microseconds]
+DurationOrRange = Annotated[NotNegativeOrRange, in_microseconds]
+PositiveDuration = Annotated[Positive, in_microseconds]
+OptionalPositiveDuration = Annotated[OptionalPositive, in_microseconds]

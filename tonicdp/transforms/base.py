@@ -248,10 +248,21 @@ class Checked(Transform):
             if value is FROM_PIPE:
                 arguments[name] = value
                 continue
-            arguments[name] = kind.__metadata__[0](name, value) if hasattr(kind, "__metadata__") else value
+            arguments[name] = self._checked(name, value, kind)
             if np.iterable(value) and not isinstance(value, str):  # As a tuple: hashable, and safe from edits.
                 self._set(**{name: arguments[name]})
         self._set(_arguments=arguments)
+
+    def _checked(self, name: str, value: Any, kind: Any) -> Any:
+        """An annotated kind holds a check, and then any rules that Tonic does not have."""
+        if not hasattr(kind, "__metadata__"):
+            return value
+        check, *rules = kind.__metadata__
+        value = check(name, value)
+        if not self._follows_tonic:
+            for rule in rules:
+                rule(name, value)
+        return value
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         size = self._arguments.get("target_size") or self._arguments.get("size")
