@@ -13,7 +13,7 @@ def make_loader():
     large = SyntheticNMNIST("data", n_samples=120).map(Denoise(10_000)).cache("data/cache")
     small = SyntheticNMNIST("data", n_samples=20, seed=1, stabilize=True).cache("data/cache")
     mix = tonicdp.MultiDataset(large, small, with_metadata=True)
-    frames = mix.map(DropEvent(0.1)).map(ToFrame(mix.sensor_size, n_time_bins=10))
+    frames = mix.map(DropEvent(0.1)).map(ToFrame(n_time_bins=10))
     sampler = tonicdp.MultiDatasetBatchSampler(mix, batch_size=8, samples_per_dataset=(6, 2))
     return tonicdp.Loader(frames, batch_sampler=sampler, seed=0, num_workers=2)
 

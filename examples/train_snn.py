@@ -40,8 +40,8 @@ def main():
         return SyntheticNMNIST("data", split, 600 if split == "train" else 200).map(Denoise(10_000))
 
     torch.manual_seed(0)
-    to_frames = ToFrame(NMNIST.sensor_size, time_window=20_000)
-    geometry = RandomChoice([None, RandomShift(NMNIST.sensor_size, 1), RandomRotation(NMNIST.sensor_size, 10)])
+    to_frames = ToFrame(time_window=20_000)
+    geometry = RandomChoice([None, RandomShift(max_shift=1), RandomRotation(degrees=10)])
     train = events("train").map(to_frames).in_memory().map(geometry)
     network = Network()
     optimizer = torch.optim.Adam(network.parameters(), 3e-3)
