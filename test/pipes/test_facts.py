@@ -154,9 +154,9 @@ def test_a_stage_keeps_its_transform_as_given_and_an_edit_fits_it_again(pipe):
 
 
 def test_a_compose_fills_in_from_its_own_earlier_steps(pipe):
-    steps = [T.CenterCrop(SENSOR, 4), T.MergePolarities(), T.ToImage()]
+    steps = [T.CenterCrop(SENSOR, 4), T.Denoise(100), T.ToImage()]
     assert T.Compose(steps).transforms == tuple(steps)
-    assert T.Compose(steps)(pipe[0][0]).shape == (1, 4, 4)
+    assert T.Compose(steps)(pipe[0][0]).shape == (2, 4, 4)
 
 
 def test_a_datasets_transform_is_filled_in(tmp_path):

@@ -6,6 +6,7 @@ import functools
 import inspect
 import operator
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 
@@ -41,9 +42,10 @@ def apply_to_sample(step: Callable[[Any], Any], sample: Any) -> Any:
         if step._may_move_targets() and step._reaches(sample):
             return step(sample)
         if type(step).apply is Transform.apply:
-            raise TypeError(
-                f"{type(step).__name__} overrides __call__, so Compose would hand it the data without the target. "
-                "Name that method apply if it changes the data alone, and apply_sample if it changes the target too."
+            warnings.warn(
+                f"{type(step).__name__} overrides __call__, so Compose hands it the data without the target. Define "
+                "apply if it changes the data alone, and apply_sample if it changes the target too.",
+                stacklevel=1,
             )
     return with_item(sample, 0, step(sample[0]))
 

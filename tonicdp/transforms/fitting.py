@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tonicdp.transforms.base import Compose, Transform, facts_after, fitted, is_batched
+from tonicdp.transforms.base import Compose, Transform, facts_after, fitted, is_batched, is_plain
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.look_back import stated_look_back
 
@@ -34,7 +34,7 @@ def facts_after_map(step: Function, facts: Facts, column: Column) -> Facts:
     after = facts_after(step, facts)
     if column == 0:
         return after.but(target_kinds=facts.target_kinds)
-    is_given_data_alone = column is None and (isinstance(step, Transform) or stated_look_back(step) is not None)
+    is_given_data_alone = column is None and (is_plain(step) or stated_look_back(step) is not None)
     return after if is_given_data_alone else after.but(target_kinds={})
 
 
