@@ -17,11 +17,12 @@ from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 from tonicdp.transforms.event_transform import EventTransform
 
-Kinds = Mapping[str | int, str | None]
+Kind = str | tuple[str, float] | None
+Kinds = Mapping[str | int, Kind]
 
 BOX_KINDS = ("boxes", "xyxy", "xywh", "cxcywh")
 MAP_KINDS = ("map", "mask", "depth", "image", "image_hwc", "flow", "disparity", "rectify_map")
-KINDS = (*BOX_KINDS, *MAP_KINDS, "points", "pose")
+KINDS = (*BOX_KINDS, *MAP_KINDS, "points", "track", "series", "pose")
 
 # Names that start so are those of our datasets' maps, and need no declaring.
 _MAP_NAMES = ("depth", "disparity", "flow", "image", "mask", "rectify_map")
@@ -33,14 +34,24 @@ def kinds_field() -> Any:
     return dataclasses.field(default=None, kw_only=True, repr=False, hash=False)
 
 
-def checked_kinds(kinds: Any) -> dict[str | int, str | None] | None:
+def checked_kinds(kinds: Any) -> dict[str | int, Kind] | None:
     if kinds is None:
         return None
     if not isinstance(kinds, Mapping) or not all(isinstance(key, str | int) for key in kinds):
         raise ValueError(f"kinds must be a dict of names or positions, such as {{'gt': 'flow'}}, not {kinds!r}.")
-    for key, kind in kinds.items():
+    return {key: _checked_kind(key, kind) for key, kind in kinds.items()}
+
+
+def _checked_kind(key: str | int, kind: Any) -> Kind:
+    if not isinstance(kind, tuple | list):
         checks.one_of(f"The kind of {key!r}", kind, (*KINDS, None))
-    return dict(kinds)
+        return kind
+    if len(kind) != 2 or kind[0] not in MAP_KINDS or not isinstance(kind[1], numbers.Real):
+        raise ValueError(
+            f"As a pair, the kind of {key!r} is a kind of map and the number that fills its empty edge, such as "
+            f"('map', 255), not {kind!r}."
+        )
+    return kind[0], kind[1]
 
 
 class ChangesView(EventTransform[Any]):
