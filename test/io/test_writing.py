@@ -9,8 +9,7 @@ from fixtures.events import make
 from tonicdp import as_events
 from tonicdp.errors import EventError, LimitError
 from tonicdp.io import Recording, open_recording, read_events, write_events
-from tonicdp.io.recordings import indexed
-from tonicdp.io.writing import pieces
+from tonicdp.io.recordings import indexed, pieces
 
 SUFFIXES = {"hdf5": "h5", "npz": "npz", "csv": "csv", "evt2": "raw", "evt3": "raw", "dat": "dat", "aedat4": "aedat4"}
 SENSOR = (1280, 720, 2)

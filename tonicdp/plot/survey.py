@@ -13,7 +13,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import admit, has_rows
 from tonicdp.io import Recording
-from tonicdp.io.writing.pieces import parts_between
+from tonicdp.io.recordings.pieces import parts_between
 
 PANEL_US = 30_000
 _MOST_BINS, _EVENTS_A_BIN, _FEWEST_BINS = 600, 50, 20

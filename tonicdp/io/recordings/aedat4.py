@@ -99,6 +99,9 @@ class Aedat4Recording(Recording):
         expected = min(int(rows[:, COUNT].sum()), int((rows[:, STOP] - rows[:, START]).sum()))  # A table may lie.
         return within(gathered(self._decode("events", rows), expected), start, end)
 
+    def _times_near(self, places: range) -> np.ndarray:
+        return self._blocks["events"].times_near(places)
+
     def _probe(self) -> np.ndarray:
         return gathered(map(thinned, self._decode("events", self._probed_rows("events"))))
 

@@ -91,6 +91,9 @@ class BagRecording(Recording):
         rows = self._blocks["events"].touching(start, end)
         return within(gathered(self._events(rows), int(rows[:, COUNT].sum())), start, end)
 
+    def _times_near(self, places: range) -> np.ndarray:
+        return self._blocks["events"].times_near(places)
+
     def _probe(self) -> np.ndarray:
         return gathered(map(thinned, self._events(self._blocks["events"].probes())))
 

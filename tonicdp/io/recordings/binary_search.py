@@ -59,6 +59,9 @@ class SearchedRecording(Recording):
             for first in np.linspace(0, self.n_events - length, self._probes, dtype=int).tolist()
         ]
 
+    def _times_near(self, places: range) -> list[int]:
+        return [event["t"].item() for event in self._read_runs([(place, place + 1) for place in places])]
+
     def _probe(self) -> np.ndarray:
         return np.concatenate(self._read_runs(self._probed_runs()))
 

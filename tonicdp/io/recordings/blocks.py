@@ -27,6 +27,11 @@ class Blocks:
         rows = self.rows[first:stop]
         return rows[(rows[:, LATEST] >= start) & (rows[:, EARLIEST] < end)]
 
+    def times_near(self, places: range) -> np.ndarray:
+        """The earliest time of each block that holds one of the items with these numbers."""
+        rows = self.rows[self.rows[:, EARLIEST].argsort(kind="stable")]
+        return rows[rows[:, COUNT].cumsum().searchsorted(places, "right"), EARLIEST]
+
     def probes(self) -> np.ndarray:
         """Rows from all over the file, with its first and its last."""
         return self.rows[np.linspace(0, len(self.rows) - 1, min(len(self.rows), PROBES), dtype=int)]

@@ -90,6 +90,9 @@ class IndexedRecording(Recording):
         parts = self._decode(runs_of(self._index.touching(start, end)) or [self._index.rows[:1]])
         return within(parts[0] if len(parts) == 1 else np.concatenate(parts), start, end)
 
+    def _times_near(self, places: range) -> np.ndarray:
+        return self._index.times_near(places)
+
     def _probe(self) -> np.ndarray:
         parts = self._decode(list(self._index.probes()[:, None]))
         return np.concatenate(parts) if parts else np.empty(0, EVENT_DTYPE)

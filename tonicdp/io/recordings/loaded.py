@@ -33,6 +33,9 @@ class LoadedRecording(Recording):
             self._cut = str(error)
             return admit(error.events)[0]
 
+    def _times_near(self, places: range) -> np.ndarray:
+        return self._events["t"][places]
+
     def _probe(self) -> np.ndarray:
         return self._events
 

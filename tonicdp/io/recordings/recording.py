@@ -3,7 +3,7 @@
 import abc
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,10 +13,15 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, path_of
 from tonicdp._storage.remote import RemotePath
 from tonicdp._storage.source import file_states
-from tonicdp.events import EVENT_DTYPE
+from tonicdp.events import EVENT_DTYPE, as_events
+from tonicdp.io.recordings.by_time import first_from, sorted_within
+from tonicdp.io.recordings.filtering import Filter, filtered, filtered_run, fitted_filter, has_users_code, try_out
+from tonicdp.io.recordings.hot_pixels import hot_pixels_in
 from tonicdp.io.recordings.milestones import Milestones
+from tonicdp.io.recordings.pieces import parts_between
 from tonicdp.io.recordings.side_streams import ALL_TIME
 from tonicdp.io.records import reading
+from tonicdp.transforms.look_back import look_back_of
 
 #: The number of places at which a long file is checked when it is opened.
 PROBES = 32
@@ -33,7 +38,8 @@ class _UnlessSet:
 
 
 def _checked_stretch(start_us: float, end_us: float) -> tuple[int, int]:
-    start, end = math.ceil(checks.number("start_us", start_us)), math.ceil(checks.number("end_us", end_us))
+    start = math.ceil(checks.microseconds("start_us", start_us))
+    end = math.ceil(checks.microseconds("end_us", end_us))
     if end < start:
         raise ValueError(f"end_us ({end_us}) must not be before start_us ({start_us}).")
     return start, end
@@ -64,6 +70,7 @@ class Recording(abc.ABC):
         sensor_size: (width, height, polarities), or `None` if the file does not tell.
         path: The file's path or URL.
         streams: "events", and those of "frames", "imu" and "triggers" that the file has.
+        unfiltered: The recording before any `map`, which is this one itself if it has no filter.
     """
 
     n_events: int
@@ -71,6 +78,7 @@ class Recording(abc.ABC):
     sensor_size: SensorSize | None = cast(Any, _UnlessSet(lambda _: None))
     path: Any = _UnlessSet(lambda self: path_of(source) if (source := self._byte_source()) else type(self).__name__)
     streams: tuple[str, ...] = cast(Any, _UnlessSet(lambda self: ("events", *self._side_streams())))
+    unfiltered: "Recording" = cast(Any, _UnlessSet(lambda self: self))
     _outside_the_key = ("source",)
     _opened_source: ByteSource | None = None
     #: The sign that the file ends in mid-record, if it does.
@@ -92,7 +100,7 @@ class Recording(abc.ABC):
 
     def position(self, t_us: int) -> int:
         """The number of events before this time. The first call reads the recording through once, to count them."""
-        start, before = self._milestones.last_up_to(checks.number("t_us", t_us))
+        start, before = self._milestones.last_up_to(checks.microseconds("t_us", t_us))
         return before + len(self.between(start, max(t_us, start)))
 
     def read(self, first: int, stop: int) -> np.ndarray:
@@ -105,6 +113,36 @@ class Recording(abc.ABC):
     @functools.cached_property
     def _milestones(self) -> Milestones:
         return Milestones(self.between, self.time_range, self.n_events)
+
+    def map(self, filter: Filter) -> "Recording":
+        """This recording without the events that `filter` drops. Nothing is filtered until it is read.
+
+        Any stretch of the result holds exactly what filtering the whole recording leaves there, as the filter is also
+        shown its look-back before the stretch. The result keeps this recording's `time_range`, `sensor_size`, `path`
+        and other streams. Its `n_events` takes a pass through the file when it is first asked for. `read`, `position`
+        and windows by count go on numbering the unfiltered events.
+
+        Args:
+            filter: `Denoise`, `RefractoryPeriod`, `DropPixel`, `DropOffSensor`, or a `Compose` of them. A function of
+                your own may only drop events, may draw no random numbers, and needs an attribute `look_back_us`: how
+                many microseconds before an event it has to see.
+        """
+        step = fitted_filter(filter, self.sensor_size)
+        if has_users_code(step):
+            try_out(step, parts_between(self, *self.time_range))
+        return FilteredRecording(self, step)
+
+    def hot_pixels(self, n_std: float = 10) -> np.ndarray:
+        """The pixels that fire far more often than the others, as rows of x and y for `DropPixel`.
+
+        The events of both polarities are counted at each pixel, in one pass and a piece at a time.
+
+        Args:
+            n_std: A pixel is hot if its count is more than so many standard deviations above the mean. Both are
+                taken over the pixels that have any event.
+        """
+        n_std = checks.number("n_std", n_std, minimum=0)
+        return hot_pixels_in(parts_between(self, *self.time_range), n_std)
 
     def frames(self, start_us: int, end_us: int) -> np.ndarray:
         """The pictures with `start_us <= t < end_us`, as a structured array in order of time.
@@ -183,7 +221,8 @@ class Recording(abc.ABC):
             starts_us: Where each window starts, with `ends_us` or `window_us`.
             ends_us: Where each ends. It reaches back by `window_us`, or by `event_count`, or to `starts_us`, or else
                 to the end before. `"frames"` and `"triggers"` stand for the times of those streams.
-            event_count: The number of events in a window. Alone, it cuts the recording by position.
+            event_count: The number of events in a window. Alone, it cuts the recording by position and drops the
+                rest, but a recording with fewer events still gives one window. Events count before any `map`.
             stride_events: From one such window's start to the next; by default `event_count`.
             include_incomplete: Keep a last window with fewer than `event_count` events.
             include_end: Let a window hold the events at its end time too.
@@ -193,6 +232,9 @@ class Recording(abc.ABC):
         """
         from tonicdp.pipes.sources.windows import windows_of  # Late, as the pipes import this module.
 
+        for name, time in {"window_us": window_us, "stride_us": stride_us, "origin_us": origin_us}.items():
+            if time is not None:
+                checks.microseconds(name, time)
         where: dict[str, Any] = {
             "window_us": window_us,
             "stride_us": stride_us,
@@ -217,6 +259,10 @@ class Recording(abc.ABC):
         """Events from all over the file, or all of a short one."""
         return np.empty(0, EVENT_DTYPE)
 
+    def _times_near(self, places: range) -> Iterable[int] | None:
+        """About when the events with these numbers come, if that can be had without reading the events between."""
+        return None
+
     def cache_key(self) -> list[Any]:
         """Plain data that differs once the file is written again, or is read differently."""
         if source := self._byte_source():
@@ -227,6 +273,71 @@ class Recording(abc.ABC):
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r}, {self.n_events:,} events, time_range={self.time_range})"
+
+
+class FilteredRecording(Recording):
+    """What `Recording.map` returns."""
+
+    def __init__(self, recording: Recording, step: Filter) -> None:
+        is_filtered = isinstance(recording, FilteredRecording)
+        self.unfiltered = recording.unfiltered if is_filtered else recording
+        self.filters: tuple[Filter, ...] = (*recording.filters, step) if is_filtered else (step,)
+        self.path = recording.path
+        self.sensor_size = recording.sensor_size
+        self.time_range = recording.time_range
+        self._look_back = sum(look_back_of(each) for each in self.filters)
+
+    @functools.cached_property
+    def n_events(self) -> int:  # type: ignore[override]
+        """The number of events that the filters leave."""
+        return sum(len(part) for part in parts_between(self, *self.time_range))
+
+    @property
+    def streams(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.unfiltered.streams
+
+    def between(self, start_us: int, end_us: int) -> np.ndarray:
+        start, end = _checked_stretch(start_us, end_us)
+        return sorted_within(filtered(self._with_look_back(start, end), self.filters), start, end)
+
+    def position(self, t_us: int) -> int:
+        """The number of unfiltered events before this time."""
+        return self.unfiltered.position(t_us)
+
+    def read(self, first: int, stop: int) -> np.ndarray:
+        """What the filters leave of the unfiltered events from number `first` to before `stop`."""
+        first = min(checks.whole("first", first, minimum=0), self.unfiltered.n_events)
+        stop = min(checks.whole("stop", stop, minimum=0), self.unfiltered.n_events)
+        start, end, before = self.unfiltered._milestones.around(first, stop)
+        events = self._with_look_back(start, end)
+        shift = first_from(events["t"].item, len(events), start) - before
+        first += shift
+        stop = min(stop + shift, len(events))
+        if stop <= first:
+            return events[:0].copy()
+        return filtered_run(events, first, stop, self.filters, self._look_back)
+
+    def _with_look_back(self, start: int, end: int) -> np.ndarray:
+        return as_events(self.unfiltered.between(max(start - self._look_back, ALL_TIME[0]), end))
+
+    def times_of(self, stream: str) -> np.ndarray:
+        return super().times_of(stream) if stream == "events" else self.unfiltered.times_of(stream)
+
+    def _read_side_stream(self, stream: str, start_us: int, end_us: int) -> np.ndarray:
+        return getattr(self.unfiltered, stream)(start_us, end_us)
+
+    def _byte_source(self) -> ByteSource | None:
+        return self.unfiltered._byte_source()
+
+    def _waits_for_a_store(self) -> bool:
+        return self.unfiltered._waits_for_a_store()
+
+    def cache_key(self) -> list[Any]:
+        """That of the unfiltered recording, and the filters."""
+        return [self.unfiltered.cache_key(), *self.filters]
+
+    def __repr__(self) -> str:
+        return repr(self.unfiltered) + "".join(f".map({step!r})" for step in self.filters)
 
 
 def waits_for_a_store(recording: Recording) -> bool:

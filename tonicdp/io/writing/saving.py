@@ -15,10 +15,10 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.source import PathLike, absolute, staged
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import Extent, admit, as_events, has_rows
+from tonicdp.io.recordings.pieces import parts_between, pieces_of
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.tables.columns import field_named
 from tonicdp.io.writing.aedat4 import AEDAT4
-from tonicdp.io.writing.pieces import pieces_of
 from tonicdp.io.writing.prophesee import DAT, EVT2, EVT3
 from tonicdp.io.writing.tables import CSV, HDF5, NPZ
 from tonicdp.io.writing.writer import Contents, Writer
@@ -133,7 +133,9 @@ def _contents(data: Any, writer: Writer, sensor_size: SensorSize | None, notes: 
                 f"{2**writer.coordinate_bits:,}. Crop the events, or write another format."
             )
     fields = _fields(sample, writer, notes)
-    return Contents(pieces_of(data), count, first, last, sensor_size, fields, notes.append)
+    parts = parts_between(data, *data.time_range) if isinstance(data, Recording) else [data]
+    pieces = (piece for part in parts for piece in pieces_of(part))
+    return Contents(pieces, count, first, last, sensor_size, fields, notes.append)
 
 
 def _fields(events: np.ndarray, writer: Writer, notes: list[str]) -> dict[str, np.dtype]:
