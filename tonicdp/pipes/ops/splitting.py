@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 
 from tonicdp._base import checks
 from tonicdp._base.random import permutation
@@ -26,6 +28,8 @@ class Split(Selection):
 
     is_shuffled = True
     by: str | None = None
+    #: Whether the samples' groups, which `by` did not ask for, decided the parts.
+    _is_grouped = False
 
     def __init__(
         self,
@@ -92,6 +96,18 @@ class Split(Selection):
     def _describe(self) -> str:
         way = f"seed={self.seed}" if self.is_shuffled else "in order"
         return f"Split(part {self.part} of {self.fractions}, {way}{f', by={self.by!r}' if self.by else ''})"
+
+
+def is_grouped_split(pipe: Any) -> bool:
+    """Whether the chain has a split that groups decide. In release 0.2.0, the same call gave other parts."""
+    if isinstance(pipe, Split) and pipe._is_grouped:
+        return True
+    if not isinstance(pipe, torch.utils.data.Dataset):
+        return False
+    # Our stages, torch's wrappers and compat's classes keep what they read under these names.
+    held = [vars(pipe).get(name) for name in ("source", "dataset", "datasets", "datapipe", "datapipes", "pipe")]
+    sources = [source for each in held for source in (each if isinstance(each, list | tuple) else [each])]
+    return any(map(is_grouped_split, sources))
 
 
 def _cut_in_order(group_sizes: np.ndarray, fractions: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
