@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Subset
 
+from fixtures.arguments import SLICERS, TRANSFORMS, S, args, call
 from fixtures.events import assert_same
 from fixtures.formats import atis
 from fixtures.functions import NO_TRANSFORMS, ON_BATCHES
-from release.inputs import SENSOR, Listed, recording, samples
-from release.transform_cases import SLICERS, TRANSFORMS, S, args, call
+from fixtures.inputs import SENSOR, Listed, recording, samples
 from tonicdp import EVENT_DTYPE, Loader, compat, io, rng
 from tonicdp import transforms as T
 from tonicdp._base.memory import Pool

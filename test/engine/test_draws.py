@@ -6,7 +6,7 @@ import torch
 
 from fixtures.archives import write
 from fixtures.events import SENSOR, assert_same, random_events
-from release.inputs import Listed
+from fixtures.inputs import Listed
 from tonicdp import Loader, rng
 from tonicdp import transforms as T
 from tonicdp._base.random import generator

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from fixtures.events import assert_same, make, random_events
-from release.inputs import Listed
+from fixtures.inputs import Listed
 from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp._base import jit

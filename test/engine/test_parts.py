@@ -9,9 +9,8 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 from fixtures.events import assert_same, random_events
-from release.chain_cases import CHAINS
-from release.inputs import SENSOR, Listed, recording, samples
-from tonicdp import Loader, MultiDataset
+from fixtures.inputs import SENSOR, Listed, recording, samples
+from tonicdp import Loader, MultiDataset, rng
 from tonicdp import transforms as T
 from tonicdp.errors import EventError
 
@@ -25,6 +24,23 @@ SOURCES = {
     "cache": lambda: Listed(samples("unsorted", 13)).in_memory(),
     "slices": lambda: Listed(samples("plain", 7)).slice(T.SliceByEventBins(2)),
     "mix": lambda: MultiDataset(Listed(samples("plain", 6)).map(FLIP), Listed(samples("late", 7)).in_memory()),
+}
+
+
+def delayed(events):
+    """A user's function that draws between our steps."""
+    events = events.copy()
+    events["t"] += int(abs(rng().normal(0, 50, 3).sum())) + int(rng().integers(100))
+    return events
+
+
+MAYBE_FLIP = T.RandomFlipLR(SENSOR)
+DROP = T.DropEvent((0.1, 0.5))
+CHAINS = {
+    "polarities": [T.RandomFlipPolarity(), T.RandomTimeReversal(), T.UniformNoise(SENSOR, 5), MAYBE_FLIP],
+    "frames of many lengths": [DROP, T.ToFrame(SENSOR, time_window=1700, include_incomplete=True)],
+    "nested": [T.Compose([MAYBE_FLIP, T.Compose([DROP])]), T.Compose([]), MAYBE_FLIP, T.ToVoxelGrid(SENSOR, 3)],
+    "normals between": [DROP, delayed, T.TimeJitter(30), delayed, T.EventDrop(SENSOR), FRAMES],
 }
 
 
@@ -42,9 +58,10 @@ def tensors(value):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("chain", ["polarities", "frames of many lengths", "nested", "normals between"])
+@pytest.mark.parametrize("chain", CHAINS)
 def test_any_cut_gives_the_same_batches(source, chain, monkeypatch):
-    pipe, results = CHAINS[chain](SOURCES[source]()), []
+    pipe = SOURCES[source]().map(T.Compose(CHAINS[chain]))
+    results = []
     for size in 1, 12_000, 30_000, 2**40:
         monkeypatch.setattr("tonicdp.pipes.plan._PART_BYTES", size)
         results.append(tensors(list(Loader(pipe, 9, shuffle=True, seed=1))))

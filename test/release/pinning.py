@@ -1,43 +1,32 @@
-"""What a case is, and how its results become the short hashes in `pins/`.
+"""The values that were recorded from a release, and the short hash that stands for a larger result."""
 
-A case is a function that yields `(variant, way, ...)`. A way is a function without arguments, and all the ways of
-a variant give one result. Cases use only public names, so that the same code runs on 0.1.0 and on every later release.
-"""
-
-import dataclasses
 import hashlib
 import json
-import warnings
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
 
-PINS = Path(__file__).parent / "pins"
+from release.disk import STORED
 
 
-def pinned(name):
-    return json.loads((PINS / f"{name}.json").read_text())
+def pinned(part):
+    """One part's pins of every release, by release and case."""
+    paths = sorted(STORED.glob(f"*/{part}.json"))
+    return {(path.parent.name, name): pin for path in paths for name, pin in json.loads(path.read_text()).items()}
 
 
-def outcome(way):
-    """The hash of what `way` returns. A later release may warn where 0.1.0 did not."""
-    with warnings.catch_warnings(action="ignore"):
-        return hashlib.sha256(b"|".join(_parts(way()))).hexdigest()[:6]
+def digest(value):
+    return hashlib.sha256(b"|".join(_parts(value))).hexdigest()[:6]
 
 
-def differences(case, pins):
-    """The variants for which any way gives another result than the pinned one."""
-    ways, found = {variant: ways for variant, *ways in case()}, set()
-    for variant, pin in pins.items():
-        for number, way in enumerate(ways[variant]):
-            try:
-                found |= set() if outcome(way) == pin else {variant}
-            except Exception as error:
-                error.add_note(f"0.1.0 gave a result for {variant!r}, in way {number}.")
-                raise
-    return found
+def plain(value):
+    """Batches of numbers as nested lists, which JSON holds."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return value
 
 
 def _parts(value):
@@ -58,8 +47,6 @@ def _parts(value):
         yield f"{type(value).__name__} {len(value)}".encode()
         for item in value.items() if isinstance(value, Mapping) else value:
             yield from _parts(item)
-    elif dataclasses.is_dataclass(value):
-        yield from _parts((type(value).__name__, value.x, value.y, value.t, value.p, value.offsets, dict(value.extra)))
     elif type(value) in (type(None), bool, int, float, str, bytes):
         yield repr(value).encode()
     else:

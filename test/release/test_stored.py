@@ -1,26 +1,50 @@
-"""What release 0.1.0 stored is used as it is."""
+"""What a release stored is used as it is by every later one. `record.py` says where the pins come from."""
 
 import pytest
 
-from release import stored_cases
-from release.disk import file_states, fixed_folder, needs_a_fixed_path, place
-from release.pinning import outcome, pinned
+from fixtures.events import assert_same
+from release import file_cases, order_cases
+from release.disk import ROOT, file_states, fixed_folder, needs_a_fixed_path, place
+from release.pinning import digest, pinned
+from tonicdp import io
 
-FILES, CHECKPOINTS = pinned("files"), pinned("checkpoints")
+FILES = pinned("files")
+RECORDINGS = pinned("recordings")
+CHECKPOINTS = pinned("checkpoints")
+ORDERS = pinned("orders")
 
 
 @needs_a_fixed_path
-@pytest.mark.parametrize("name", FILES)
-def test_stored_files_are_read_and_nothing_is_written(name):
+@pytest.mark.parametrize(("release", "name"), FILES)
+def test_stored_files_are_read_and_nothing_is_written(release, name):
     with fixed_folder():
-        use = stored_cases.FILES[name]()
-        place(name)
+        use = file_cases.FILES[name]()
+        place(f"{release}/{name}")
         before = file_states()
-        assert outcome(use) == FILES[name]
+        assert digest(use()) == FILES[release, name]
         assert file_states() == before
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS)
-def test_a_checkpoint_resumes_with_the_same_batches(name):
-    batches, state = CHECKPOINTS[name]
-    assert outcome(lambda: stored_cases.resumed(name.partition(":")[0], state)) == batches
+@needs_a_fixed_path
+@pytest.mark.parametrize(("release", "format"), RECORDINGS)
+def test_a_written_recording_gives_the_events_that_were_written(release, format):
+    events = file_cases.written_events()
+    size = RECORDINGS[release, format]["sensor_size"]
+    with fixed_folder():
+        place(f"{release}/written_{format}")
+        path = ROOT / file_cases.WRITTEN[format]
+        assert_same(io.read_events(path), events)
+        recording = io.open_recording(path)
+        assert_same(recording.between(1000, 4000), events[(events["t"] >= 1000) & (events["t"] < 4000)])
+        assert recording.sensor_size == (size and tuple(size))
+
+
+@pytest.mark.parametrize(("release", "name"), CHECKPOINTS)
+def test_a_checkpoint_resumes_with_the_same_samples(release, name):
+    pin = CHECKPOINTS[release, name]
+    assert order_cases.resumed(name.partition(":")[0], pin["state"]) == pin["then"]
+
+
+@pytest.mark.parametrize(("release", "name"), ORDERS)
+def test_epochs_bags_and_ungrouped_splits_keep_their_order(release, name):
+    assert order_cases.ORDERS[name]() == ORDERS[release, name]
