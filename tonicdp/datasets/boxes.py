@@ -63,6 +63,9 @@ class BoxTruth(FileTruth):
         times, afters = self.times if self.kept is None else self.kept, edges[:, 1] - 1 if ends_here else edges[:, 0]
         return {"labelled": times.searchsorted(edges[:, 1], "right") > times.searchsorted(afters, "right")}
 
+    def _kinds(self, name: str) -> dict[str | int, Any]:
+        return {name: "boxes"}
+
     def all(self) -> np.ndarray:
         """The boxes that windows can get, as `BOX_DTYPE` on the recording's clock."""
         boxes = self._between(-(2**62), 2**62)

@@ -20,8 +20,8 @@ def boxes_by_sequence(
     Args:
         target: The batch's target, of windows or of clips.
         detections: In place of the target's own boxes: columns of shape (B, N) or (B, L, N), with `x`, `y`, `w`, `h`,
-            `class_id`, and perhaps `class_confidence` and `valid`. They get the time of their window's end. Of a clip,
-            only those of the labelled steps are taken.
+            `class_id`, and perhaps `class_confidence` and `valid`. They get the time of their window's end. Only
+            those of the `labelled` windows are taken.
         from_zero: Whether the dataset was made with `from_zero=True`.
 
     >>> columns = {name: torch.ones(1, 2) for name in (*"xywh", "class_id")}

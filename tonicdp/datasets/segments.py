@@ -5,9 +5,9 @@ import copy
 import os
 import unicodedata
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,13 +20,17 @@ from tonicdp._storage.source import PathLike, file_states, is_url
 from tonicdp.datasets.lab_files import FileFinder, files_of_recording, matching
 from tonicdp.errors import CorruptFileError, MissingFileError, naming
 from tonicdp.io import Recording, open_recording
+from tonicdp.io.recordings.filtering import has_users_code
 from tonicdp.io.recordings.loaded import LoadedRecording
+from tonicdp.io.recordings.recording import FilteredRecording
 from tonicdp.io.registry import known
 from tonicdp.io.tables.columns import check_time_unit
 from tonicdp.io.tables.segment_table import segment_table
 from tonicdp.pipes import Pipe
 from tonicdp.pipes.sources.index import as_column, natural_order
-from tonicdp.pipes.sources.placing import grid
+from tonicdp.pipes.sources.origins import groups_by_origin, origin_of_file
+from tonicdp.pipes.sources.placing import duration, grid
+from tonicdp.transforms.facts import Facts, Groups, Windowing
 from tonicdp.transforms.slicers import cut
 
 # Of the files that have to be read whole, so many events stay in memory: 2 GB.
@@ -38,16 +42,27 @@ _MILLISECOND_SCALE = 500
 _SEQUENCE_COLUMNS = frozenset({"sequence", "recording", "dataset_index", "position", "labelled", "steps"})
 
 
+class _Outline(NamedTuple):
+    """What is remembered of a file that was opened, even after its events have left the memory."""
+
+    time_range: tuple[int, int]
+    sensor_size: SensorSize | None
+
+
 class _Shelf:
     """Recordings, each opened when it is first needed. Being a plain object, torch does not pickle it."""
 
     def __init__(self, paths: Sequence[Location], options: Mapping[str, Any]) -> None:
         self._paths, self._options = list(paths), dict(options)
         self._open: dict[int, Recording] = {}
+        self._outlines: dict[int, _Outline] = {}
         self._loaded: collections.deque[tuple[int, int]] = collections.deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shelf, (self._paths, self._options)
+        return _Shelf, (self._paths, self._options), {"_outlines": dict(self._outlines)}
+
+    def __len__(self) -> int:
+        return len(self._paths)
 
     def __getitem__(self, number: int) -> Recording:
         if (recording := self._open.get(number)) is None:
@@ -57,6 +72,12 @@ class _Shelf:
                 while len(held := self._loaded.copy()) > 1 and sum(count for _, count in held) > _MOST_EVENTS_HELD:
                     self._open.pop(self._loaded.popleft()[0], None)
         return recording
+
+    def outline(self, number: int) -> _Outline:
+        if number not in self._outlines:
+            recording = self[number]
+            self._outlines[number] = _Outline(recording.time_range, recording.sensor_size)
+        return self._outlines[number]
 
     def path(self, number: int) -> Location:
         return self._paths[number]
@@ -74,6 +95,10 @@ class _Stretches(Pipe):
     _reserved_columns = _SEQUENCE_COLUMNS
     #: Where each file's last segment ends, if the table did not state its unit.
     _assumed_ends: Mapping[int, int] = {}
+    #: The filters that each recording is read through.
+    _filters: tuple[Callable[[Any], Any], ...] = ()
+    #: Whether the samples are windows, for which every file was opened.
+    _is_cut_up = False
 
     def __init__(
         self, shelf: _Shelf, numbers: np.ndarray, edges: np.ndarray, rows: Sequence[str], clock: str, from_zero: bool
@@ -87,39 +112,49 @@ class _Stretches(Pipe):
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, Any]:
         position = self._position(index)
-        recording = self.shelf[number := self._file_numbers.item(position)]
-        first, last = recording.time_range
+        recording = self.shelf[self._file_numbers.item(position)]
+        start, end = (self._edges[position] + self._origin(position, recording.time_range)).tolist()
+        for step in self._filters:
+            recording = FilteredRecording(recording, step)
+        events = recording.between(start, end)
+        return cut(events, 0, len(events), start) if self.from_zero else events, self.targets.item(position)
+
+    def _origin(self, position: int, time_range: tuple[int, int]) -> int:
+        """Where a sample's times count from, on its file's clock. A row that does not fit its file is refused."""
+        number = self._file_numbers.item(position)
+        path = self.shelf.path(number)
+        first, last = time_range
         origin = first if self.clock == "first_event" else 0
         if number in self._assumed_ends and first < origin + self._assumed_ends[number] * _MILLISECOND_SCALE <= last:
             raise CorruptFileError(
-                f"{self._rows[position]}: the table states no unit, and its times fit {recording.path} as "
+                f"{self._rows[position]}: the table states no unit, and its times fit {path} as "
                 'milliseconds too. Pass time_unit="ms" or "us".'
             )
-        start, end = (self._edges[position] + origin).tolist()
         low, high = (self._segment_edges[position] + origin).tolist()
         if (high <= first or last <= low) and tuple(self._segment_edges[position]) != _WHOLE_FILE:
             raise CorruptFileError(
                 f"{self._rows[position]}: the segment from {low:,} to {high:,} µs on the file's clock lies outside "
-                f"{recording.path}, whose events run from {first:,} to {last - 1:,}. Correct the row, or check "
+                f"{path}, whose events run from {first:,} to {last - 1:,}. Correct the row, or check "
                 f"time_unit= and clock=, which is {self.clock!r}."
             )
-        events = recording.between(start, end)
-        return cut(events, 0, len(events), start) if self.from_zero else events, self.targets.item(position)
+        return origin
 
     def windows(self, window_us: int, stride_us: int | None = None, *, from_zero: bool | None = None) -> Pipe:
         """A sample for each window of each sample, with the same target and metadata.
 
-        The last window of each is cut at its end. `metadata` gains `sequence`, the number of the sample that was cut,
-        so `sequential=True` works, and `split(by="sequence")` keeps its windows together. A column of your own with
-        a name that sequences use, such as `sequence` or `position`, gains the prefix `own_`.
+        The windows stop where the sample or its recording ends, and the last one is cut there. Every file is opened
+        now, to find that end. `metadata` gains `sequence`, the number of the sample that was cut, so `sequential=True`
+        works. A column of your own with a name that sequences use, such as `sequence` or `position`, gains the prefix
+        `own_`.
 
         Args:
             window_us: A window's length, in microseconds.
             stride_us: From one window's start to the next; by default `window_us`.
             from_zero: Count each window's times from its own start. By default as in this dataset.
         """
-        width, stride = checks.whole("window_us", window_us), stride_us and checks.whole("stride_us", stride_us)
-        parts = [grid(*span, width, stride).clip(max=span[1]) for span in map(self._span, range(len(self)))]
+        width = duration("window_us", window_us)
+        stride = None if stride_us is None else duration("stride_us", stride_us)
+        parts = [self._windows_of(position, width, stride) for position in range(len(self))]
         owners, edges = np.arange(len(self)).repeat(list(map(len, parts))), np.concatenate(parts)
         cut_up = copy.copy(self)
         cut_up.from_zero = self.from_zero if from_zero is None else bool(from_zero)
@@ -134,6 +169,7 @@ class _Stretches(Pipe):
             )
             columns[f"own_{name}"] = columns.pop(name)
         cut_up._reserved_columns = frozenset()
+        cut_up._is_cut_up = True
         cut_up.metadata = columns | {"sequence": owners, "start_us": edges[:, 0], "end_us": edges[:, 1]}
         return cut_up
 
@@ -144,17 +180,55 @@ class _Stretches(Pipe):
         path, (start, end) = self.shelf.path(self._file_numbers.item(index)), self._edges[index].tolist()
         return str(path) if (start, end) == _WHOLE_FILE else f"{path} ({start} to {end} µs)"
 
-    def _span(self, position: int) -> tuple[int, int]:
-        if (span := tuple(self._edges[position].tolist())) != _WHOLE_FILE:
-            return span
-        first, last = self.shelf[self._file_numbers.item(position)].time_range
-        return 0, last - first
+    def _windows_of(self, position: int, width: int, stride: int | None) -> np.ndarray:
+        """The edges of one sample's windows, without those that lie outside its recording."""
+        time_range = self._outline(position).time_range
+        first, last = np.subtract(time_range, self._origin(position, time_range)).tolist()
+        start, end = self._edges[position].tolist()
+        end = min(end, last)
+        edges = grid(start, end, width, stride).clip(max=end)
+        return edges[edges[:, 1] > first]
+
+    def _outline(self, position: int) -> _Outline:
+        return self.shelf.outline(self._file_numbers.item(position))
+
+    def _stage_facts(self) -> Facts:
+        are_whole_files = len(self) > 0 and tuple(self._edges[0]) == _WHOLE_FILE
+        windows = None if are_whole_files else Windowing(keeps_clock=not self.from_zero)
+        return Facts(sensor_size=self._common_sensor(), groups=self._groups, windows=windows)
+
+    def _common_sensor(self) -> SensorSize | None:
+        """The size that all the files state, where that is known without opening any."""
+        if not self._is_cut_up:
+            return None
+        sizes = {self.shelf.outline(number).sensor_size for number in range(len(self.shelf))}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def _groups(self) -> Groups:
+        origins = [[origin_of_file(self.shelf.path(number))] for number in range(len(self.shelf))]
+        return groups_by_origin(origins, self._file_numbers, self._spans())
+
+    def _spans(self) -> np.ndarray | None:
+        """The samples' edges on their files' clocks. Many files are not opened just for that."""
+        if self.clock == "file":
+            return self._edges
+        if not self._is_cut_up and len(self.shelf) > 1:
+            return None
+        firsts = np.array([self.shelf.outline(number).time_range[0] for number in range(len(self.shelf))], np.int64)
+        return self._edges + firsts[self._file_numbers, None]
+
+    def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
+        if len(self) and has_users_code(step):  # `map` tries it out, for which one recording is enough.
+            self.shelf[self._file_numbers.item(0)].map(step)
+        copied = copy.copy(self)
+        copied._filters = (*self._filters, step)
+        return copied
 
     def _set_labels(self, labels: Sequence[str], classes: Sequence[Any] | None) -> None:
         labels = list(map(composed, labels))
         self.classes = natural_order(set(labels)) if classes is None else [composed(str(name)) for name in classes]
         if classes is None:
-            _warn_of_lookalikes(self.classes)
+            _refuse_lookalikes(self.classes)
         numbers = {name: number for number, name in enumerate(self.classes)}
         for row, label in zip(self._rows, labels, strict=True):
             if label not in numbers:
@@ -166,7 +240,7 @@ class Segments(_Stretches):
     """Labelled stretches of long recordings. Each row of a table is one `(events, label)` sample.
 
     A file is opened when a sample of it is first read, so `targets`, `classes` and `metadata` decode nothing.
-    `metadata` has `file`, `start_us`, `end_us` and the table's other columns.
+    `metadata` has `file`, `start_us`, `end_us` and the table's other columns. `split` keeps a file's segments together.
 
     Args:
         folder: Where the recordings are: a path or a URL.
@@ -286,15 +360,15 @@ class Recordings(_Stretches):
         self.metadata = {group: as_column(values) for group, values in groups.items()} | {"file": np.array(names)}
 
 
-def _warn_of_lookalikes(classes: Sequence[str]) -> None:
+def _refuse_lookalikes(classes: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for name in classes:
-        if (first := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
-            warnings.warn(
-                f"The labels {first!r} and {name!r} are two classes. Spell them alike, or list both in classes=.",
-                stacklevel=4,
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            raise CorruptFileError(
+                f"The labels {first!r} and {name!r} would be two classes. Spell them alike or, if they are two, list "
+                "both in classes=."
             )
-            return
 
 
 def _is_in(folder: Location, name: PathLike) -> bool:

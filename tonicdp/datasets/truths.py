@@ -16,6 +16,7 @@ from tonicdp.io.tables.hdf5 import Hdf5File
 from tonicdp.io.tables.side_tables import read_rows, real_number, whole_number
 from tonicdp.pipes import Member, Truth
 
+_UNDECLARED: Any = ...
 _CELL_READERS: dict[str, Callable[[str], Any]] = {"i": whole_number, "f": real_number, "U": str}
 
 
@@ -62,6 +63,12 @@ class FileTruth(Truth):
     def cache_key(self) -> Any:
         return file_states(self.files)
 
+    def _declare(self, kind: Any, holds_throughout: bool) -> None:
+        if kind is not _UNDECLARED:
+            self.target_kinds = {self.name: kind}
+        if holds_throughout:
+            self.holds_throughout = True
+
     def _require_one_each(self, count: int, what: str) -> None:
         if count != len(self.times):
             raise ValueError(f"The target {self.name!r} has {len(self.times):,} times for {count:,} {what}.")
@@ -76,6 +83,9 @@ class ArrayTruth(FileTruth):
         values: Anything with a length and indexing, such as an array or a memory map. It has to pickle for
             worker processes that are spawned.
         starts: If each row describes a stretch of time, as flow does: where that starts, in µs. It ends at `times`.
+        holds_throughout: With `starts`: a row is true of any part of its stretch too, as the name of an action is.
+            Otherwise only that very stretch may be a window.
+        kind: What a row is, as in a transform's `kinds`, such as `"points"`. `None` if no transform is to move it.
         files: The files that `values` is read from. A cache's key then rests on these, and not on every value.
 
     >>> ArrayTruth("speed", [2_000, 1_000], [0.5, 0.25]).read(0)
@@ -83,9 +93,18 @@ class ArrayTruth(FileTruth):
     """
 
     def __init__(
-        self, name: str, times: Any, values: Any, *, starts: Any = None, files: Sequence[PathLike | RemotePath] = ()
+        self,
+        name: str,
+        times: Any,
+        values: Any,
+        *,
+        starts: Any = None,
+        holds_throughout: bool = False,
+        kind: Any = _UNDECLARED,
+        files: Sequence[PathLike | RemotePath] = (),
     ) -> None:
         super().__init__(name, list(map(located, files)), times, starts)
+        self._declare(kind, holds_throughout)
         self._require_one_each(len(values), "values")
         self._values = values
 
@@ -118,6 +137,8 @@ class PngTruth(FileTruth):
         pictures: Their paths, or `Member`s of a listing, which may lie in an archive.
         shape: That of every picture: (height, width), or (height, width, channels).
         starts: As for `ArrayTruth`.
+        holds_throughout: As for `ArrayTruth`.
+        kind: What a picture is, as in a transform's `kinds`, such as `("map", 255)` for classes.
     """
 
     def __init__(
@@ -128,9 +149,12 @@ class PngTruth(FileTruth):
         shape: Sequence[int],
         *,
         starts: Any = None,
+        holds_throughout: bool = False,
+        kind: Any = _UNDECLARED,
     ) -> None:
         self.members, self._shape = list(map(_as_member, pictures)), tuple(shape)
         super().__init__(name, files_holding(self.members), times, starts)
+        self._declare(kind, holds_throughout)
         self._require_one_each(len(self.members), "pictures")
 
     def read(self, position: int) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.files import locate
 from tonicdp.errors import MissingFileError
 from tonicdp.pipes import ManualResource, Pipe, Resource, Take, Windows
+from tonicdp.pipes.sources.placing import duration
 
 Names = str | Iterable[str]
 
@@ -29,7 +30,8 @@ class WindowedDataset(EventDataset):
     """A sample is a window of a long recording, and a dict with its ground truth, all on one clock.
 
     With `targets` and no `stride_us`, a window ends at each time of the first target. Otherwise windows are on
-    a grid. Only the files that the arguments need are fetched.
+    a grid, and the target's `labelled` says which have ground truth. Flow needs windows that are its own intervals.
+    Only the files that the arguments need are fetched.
 
     A subclass declares `known_sequences`, and defines `parts` and `take`. These find the names that were chosen
     in `self.variant["cameras"]` and `self.variant["targets"]`.
@@ -77,8 +79,8 @@ class WindowedDataset(EventDataset):
         **arguments: Any,
     ) -> None:
         self._keep_if_given(history=history)
-        self.window_us = None if window_us is None else checks.whole("window_us", window_us)
-        self.stride_us = None if stride_us is None else checks.whole("stride_us", stride_us)
+        self.window_us = None if window_us is None else duration("window_us", window_us)
+        self.stride_us = None if stride_us is None else duration("stride_us", stride_us)
         self.from_zero, self._is_one_camera = from_zero, isinstance(cameras, str)
         self.variant = {
             "sequences": None if sequences is None else listed(sequences),

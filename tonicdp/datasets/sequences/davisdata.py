@@ -36,6 +36,7 @@ class DAVISDATA(WindowedDataset):
     resources = {"all": list(map(_archive, _SEQUENCES.split()))}
     known_sequences = {"all": _SEQUENCES.split()}
     known_targets = ["pose", "image"]
+    target_kinds = {"pose": "pose", "image": "image"}
     sensor_size = (240, 180, 2)
     citation = (
         "Mueggler, Rebecq, Gallego, Delbruck and Scaramuzza (2017), The Event-Camera Dataset and Simulator: "

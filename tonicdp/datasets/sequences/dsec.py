@@ -1,6 +1,5 @@
 """DSEC."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,12 +30,14 @@ from tonicdp.pipes import Resource, Take, Truth
 
 # Where a sequence's list of the flow maps that the benchmark asks for may lie.
 _BENCHMARK_LISTS = "{}/*.csv", "*/{}/*.csv", "*/{}.csv"
+# The targets that lie on rectified pixels. So does the flow that is submitted for `flow_times`.
+_RECTIFIED_TARGETS = frozenset({*PICTURE_TARGETS, "semantic", "flow_times"})
 
 
 class DSEC(WindowedDataset):
     """A stereo pair of Prophesee cameras on a car, with disparity and optical flow for the training sequences.
 
-    The ground truth is on the left camera's rectified pixels. The events are distorted, as recorded.
+    The ground truth is on the left camera's rectified pixels. With such a target, the events are rectified too.
 
     For the test split, the target `flow_times` gives the windows whose flow the benchmark scores, with their
     `file_index`. If the benchmark's CSV is in the sequence's folder, `submit` says which of them it asks for.
@@ -48,7 +49,8 @@ class DSEC(WindowedDataset):
 
     Args:
         rectify: `True` moves each event to its nearest rectified pixel, and drops those that leave the sensor.
-            `"subpixel"` keeps every event and its exact place, as `transforms.Rectify` does.
+            `"subpixel"` keeps every event and its exact place, as `transforms.Rectify` does. `False` leaves them
+            as recorded. By default it is `True` if a target is rectified and `rectify_map` is not among the targets.
         mask_flow: Make the flow 0 where it is not valid, as E-RAFT does. Otherwise it is whatever the file holds.
         semantic_classes: 11 or 19.
     """
@@ -60,6 +62,18 @@ class DSEC(WindowedDataset):
     }
     known_sequences = SEQUENCES
     known_targets = [*PICTURE_TARGETS, "rectify_map", "flow_times", "boxes", "semantic"]
+    target_kinds = {
+        "disparity": "disparity",
+        "flow": "flow",
+        "flow_valid": "mask",
+        "flow_backward": "flow",
+        "flow_backward_valid": "mask",
+        "rectify_map": "rectify_map",
+        "boxes": "boxes",
+        "semantic": ("map", dsec_labels.NO_CLASS),
+        "file_index": None,
+        "submit": None,
+    }
     mask_flow = False
     semantic_classes = 11
     known_cameras = ("left", "right")
@@ -75,31 +89,25 @@ class DSEC(WindowedDataset):
         root: PathLike,
         split: str | None = None,
         *,
-        rectify: bool | str = False,
+        rectify: bool | str | None = None,
         mask_flow: bool = False,
         semantic_classes: int = 11,
         **arguments: Any,
     ) -> None:
-        checks.one_of("rectify", rectify, (False, True, "subpixel"))
-        self.rectify = rectify
+        checks.one_of("rectify", rectify, (None, False, True, "subpixel"))
         checks.one_of("semantic_classes", semantic_classes, tuple(dsec_labels.SEMANTIC_CLASSES))
         arguments["targets"] = listed(arguments.get("targets", ()))
         targets = set(arguments["targets"])
         if split in ("val", "valid") and "boxes" not in targets:
             raise ValueError('Only DSEC-Detection has the split "val". Pass targets="boxes".')
-        if rectify and "boxes" in targets:
+        self.rectify = _rectify_for(targets) if rectify is None else rectify
+        if self.rectify and "boxes" in targets:
             raise ValueError(
                 "DSEC's boxes are on distorted pixels, so they do not fit rectified events. Leave out rectify, or "
                 "the target 'boxes'."
             )
         self._keep_if_given(mask_flow=mask_flow, semantic_classes=semantic_classes)
         super().__init__(root, split, **arguments)
-        if not rectify and {*PICTURE_TARGETS, "semantic"} & targets and "rectify_map" not in targets:
-            warnings.warn(
-                "DSEC's flow and disparity are on rectified pixels, and these events are not. The same goes for its "
-                'classes. Pass rectify=True or "subpixel", or add the target "rectify_map" and use it yourself.',
-                stacklevel=3,
-            )
 
     @classmethod
     def has_target(cls, sequence: str, target: str) -> bool:
@@ -173,3 +181,14 @@ class DSEC(WindowedDataset):
             lists = [path for pattern in _BENCHMARK_LISTS for path in self.directory.glob(pattern.format(sequence))]
             truths["flow_times"] = FlowTimes(files["image_timestamps"][0], sorted(set(lists)))
         return truths
+
+
+def _rectify_for(targets: set[str]) -> bool:
+    """Whether the events have to be rectified to lie on the pixels of these targets."""
+    rectified = sorted(targets & _RECTIFIED_TARGETS)
+    if rectified and "boxes" in targets:
+        raise ValueError(
+            f"DSEC's boxes are on distorted pixels and its {rectified[0]!r} is on rectified ones, so no events fit "
+            "both. Make a dataset for each, or pass rectify=False and bring them together yourself."
+        )
+    return bool(rectified) and "rectify_map" not in targets

@@ -24,7 +24,7 @@ SEMANTIC_CLASSES = {
 }
 _FRAME_US = 50_000
 _MAP_SHAPE = 440, WIDTH
-_NO_CLASS = 255
+NO_CLASS = 255
 
 
 def part(kind: str, folder: str, sequence: str) -> HttpResource:
@@ -72,4 +72,4 @@ class SemanticTruth(PngTruth):
 
     def read(self, position: int) -> dict[str, Any]:
         rows = (0, HEIGHT - _MAP_SHAPE[0])
-        return {self.name: np.pad(super().read(position)[self.name], (rows, (0, 0)), constant_values=_NO_CLASS)}
+        return {self.name: np.pad(super().read(position)[self.name], (rows, (0, 0)), constant_values=NO_CLASS)}

@@ -17,6 +17,7 @@ class PictureTruth(PngTruth):
     """16-bit PNG files, in the order of their times."""
 
     masks = False
+    _other_windows = "For the events before it too, pass history=."
 
     def __init__(self, name: str, members: list[Member], times: Location, masks: bool) -> None:
         self.masks = bool(masks)
@@ -46,6 +47,9 @@ class PictureTruth(PngTruth):
 
 class FlowTimes(FileTruth):
     """The 100 ms from every second picture on, but for the first and last of those."""
+
+    _is_ground_truth = False
+    _other_windows = "For the events before it too, pass history=."
 
     def __init__(self, pictures: Location, lists: list[Any]) -> None:
         if len(lists) > 1:

@@ -1,5 +1,6 @@
 """M3ED."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,7 @@ class M3ED(WindowedDataset):
     known_sequences = _SEQUENCES
     known_cameras = ("left", "right")
     known_targets = tuple(_ARRAYS)
+    target_kinds = {"depth": ("depth", math.nan), "pose": "pose"}
     sensor_size = (1280, 720, 2)
     citation = (
         "Chaney, Cladera, Wang, Bisulco, Hsieh, Korpela, Kumar, Taylor and Daniilidis (2023), M3ED: Multi-Robot, "

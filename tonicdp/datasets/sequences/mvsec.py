@@ -1,5 +1,6 @@
 """MVSEC."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,6 +60,14 @@ class MVSEC(WindowedDataset):
     resources = {"all": [_file(sequence, kind) for sequence in _DRIVE_IDS for kind in ("data", "gt")]}
     known_sequences = {"all": list(_DRIVE_IDS)}
     known_targets = [*_ARRAYS, "flow_valid"]
+    target_kinds = {
+        "depth": ("depth", math.nan),
+        "flow": "flow",
+        "flow_valid": "mask",
+        "image": "image",
+        "image_before": "image",
+        "pose": "pose",
+    }
     between_frames: int | None = None
     known_cameras = ("left", "right")
     sensor_size = (346, 260, 2)
@@ -134,6 +143,7 @@ class FlowTruth(ArrayTruth):
 
     version = 2
     with_valid = False
+    _other_windows = "Or pass between_frames=, which follows the flow from one grey frame to another."
 
     def __init__(self, name: str, path: Location, camera: str) -> None:
         super().__init__(name, path, camera)
@@ -145,7 +155,7 @@ class FlowTruth(ArrayTruth):
         return target | {"flow_valid": is_valid(target[name])} if self.with_valid else target
 
     def columns(self, name: str, edges: np.ndarray, ends_here: bool) -> dict[str, np.ndarray]:
-        return {"flow_index": self.rows[self.times.searchsorted(edges[:, 1])]}
+        return {"flow_index": self.rows[self._choose(edges[:, 1])]}
 
     def _flow_of(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
         return super().for_window(name, start, end, origin, ends_here)
@@ -156,6 +166,7 @@ class FollowedFlow(FlowTruth):
 
     def __init__(self, name: str, path: Location, camera: str) -> None:
         super().__init__(name, path, camera)
+        self.is_span = False  # It is worked out for each window, and has no intervals of its own.
         self._stamps = np.union1d(self.starts, self.times)  # type: ignore[arg-type]
         if not np.array_equal(self.rows, np.arange(len(self._stamps) - 1)):
             raise CorruptFileError(f"The times of the flow in {path} do not rise. Get a fresh copy.")

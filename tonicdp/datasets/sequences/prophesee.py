@@ -21,6 +21,7 @@ from tonicdp.errors import MissingFileError
 from tonicdp.io import open_recording
 from tonicdp.pipes import HttpResource, ManualResource, Pipe, Resource
 from tonicdp.pipes.sources.placing import placed
+from tonicdp.pipes.sources.truth_checks import require_same_clock
 from tonicdp.pipes.sources.windows import USUAL_WINDOW_US, Take, Windows
 
 _SPLITS = ("train", "val", "test")
@@ -69,6 +70,7 @@ class _Detection(WindowedDataset):
     _rvt_period_us: ClassVar[int | None]
     _rvt_limits: ClassVar[tuple[int, int]]
     known_targets = ["boxes"]
+    target_kinds = {"boxes": "boxes"}
     licence = "Prophesee's terms, accepted on the download form"
     sensor_size: SensorSize
     #: How the names of recordings end. Of two for one sequence, the later counts. RVT's download has HDF5 files.
@@ -153,6 +155,7 @@ class _Detection(WindowedDataset):
         return truths[sequence].all()
 
     def _aligned(self, take: Take, window_us: int) -> Take:
+        require_same_clock(take, window_us)  # Windows up to boxes on another clock might not fit in the memory.
         boxes: Any = take.truths["boxes"]
         (recording,), is_rvt = take.recordings, self.align == "rvt"
         ends, boxes.kept = (
@@ -255,6 +258,10 @@ class Boxes(BoxTruth):
     def __init__(self, path: Location, limits: tuple[int, int] | None, choice: Any, classes: Any) -> None:
         self.limits, self.choice, self.classes = limits, choice, classes
         super().__init__(path)
+
+    def _stated_times(self) -> np.ndarray:
+        is_filtered = self.limits or self.choice or self.classes is not None
+        return np.unique(super()._between(-(2**62), 2**62)["t"]) if is_filtered else self.times
 
     def _between(self, after: int, until: int) -> np.ndarray:
         boxes = super()._between(after, until)

@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import in_order
-from tonicdp.errors import naming
+from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io.tables.columns import from_columns
 from tonicdp.io.tables.hdf5 import Hdf5File
 from tonicdp.pipes import HttpResource, Pipe
@@ -41,6 +41,7 @@ class EBSSA(EventDataset):
             )
         ]
     }
+    target_kinds = {1: "points"}
     sensor_size = (304, 240, 2)
     citation = (
         "Afshar, Nicholson, van Schaik and Cohen (2020), Event-Based Object Detection and Tracking for Space "
@@ -81,7 +82,14 @@ class Observations(Pipe):
         origin = events["t"].item(0) if len(events) else 0
         for field, first in ("x", 1), ("y", 1), ("t", origin):
             events[field] -= first
-        return events, self._points(name, origin)
+        points = self._points(name, origin)
+        if len(events) and len(points) and (points["t"][-1] < 0 or points["t"][0] > events["t"][-1]):
+            raise CorruptFileError(
+                f"The points of {self.sample_name(index)} run from {points['t'][0]:,} to {points['t'][-1]:,} µs, and "
+                f"so lie wholly outside its events, which run from 0 to {events['t'][-1]:,}. Get a fresh copy, or "
+                "leave that recording out with subset()."
+            )
+        return events, points
 
     def _points(self, name: str, origin: Any) -> np.ndarray:
         if f"{name}/Obj/ts" not in self.file:

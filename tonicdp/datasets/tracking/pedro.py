@@ -36,6 +36,7 @@ class PEDRo(EventDataset):
         for split in splits
     }
     known_classes = ("person",)
+    target_kinds = {1: "boxes"}
     sensor_size = (346, 260, 2)
     citation = (
         "Boretti, Bich, Pareschi, Prono, Rovatti and Setti (2023), PEDRo: an Event-based Dataset for Person Detection "

@@ -1,6 +1,8 @@
 """Samples of several consecutive windows, as recurrent models are trained on."""
 
+import functools
 import itertools
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,12 +10,17 @@ import numpy as np
 import torch
 
 from tonicdp._base import checks, tree
+from tonicdp._base.random import watched
 from tonicdp.batch.layout import Clip
 from tonicdp.events import is_boxes, is_events
 from tonicdp.pipes.columns import as_targets, assignable, plain, read_only
-from tonicdp.pipes.pipe import Pipe
+from tonicdp.pipes.groups import by_columns
+from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
+from tonicdp.pipes.sources.origins import first_of_linked
+from tonicdp.transforms.facts import Facts, Groups
 
 _OF_ANY_WINDOW = {"sequence", "start_us", "end_us"}
+_SEQUENCE_COLUMNS = "sequence", "recording", "dataset_index"
 
 
 def sequence_starts(pipe: Any, pooled: bool = False) -> np.ndarray:
@@ -26,7 +33,7 @@ def sequence_starts(pipe: Any, pooled: bool = False) -> np.ndarray:
     if not {"sequence", "recording"} & metadata.keys():
         raise ValueError("sequential=True and clips() need the windows of recordings, or a pipe cut by slice().")
     begins = np.arange(len(pipe)) == 0
-    for name in {"sequence", "recording", "dataset_index"} & metadata.keys():
+    for name in metadata.keys() & _SEQUENCE_COLUMNS:
         begins[1:] |= metadata[name][1:] != metadata[name][:-1]
     if "position" in metadata and "recording" not in metadata:
         return np.flatnonzero(begins | (np.diff(metadata["position"], prepend=0) != 1))
@@ -61,6 +68,7 @@ class Clips(Pipe):
         self._rebuild()
 
     def _rebuild(self) -> None:
+        vars(self).pop("_fixed_parts", None)
         self._labelled = self.source.metadata.get("labelled")
         labelled = np.ones(len(self.source), bool) if self._labelled is None else self._labelled
         rows = [np.zeros((0, 3), np.int64)]
@@ -100,7 +108,7 @@ class Clips(Pipe):
     def _target(self, first: int, targets: Sequence[Any]) -> dict[str, Any]:
         count, targets = len(targets), [each if isinstance(each, Mapping) else {"target": each} for each in targets]
         is_real = np.arange(self.length) < count
-        has_truth = [bool(each.keys() - _OF_ANY_WINDOW) for each in targets]
+        has_truth = [np.any(each.get("labelled", bool(each.keys() - _OF_ANY_WINDOW))) for each in targets]
         labelled = np.zeros(self.length, bool)
         labelled[:count] = has_truth if self._labelled is None else self._labelled[first : first + count]
         joined = tree.zip_leaves(
@@ -125,11 +133,64 @@ class Clips(Pipe):
         position = np.arange(len(self)) + begins.cumsum()
         return columns | {"position": read_only(position), "steps": read_only(stops - firsts)}
 
+    def _stage_facts(self) -> Facts:
+        facts = facts_of(self.source)
+        # A clip has no items beyond its target.
+        kinds = {key: kind for key, kind in facts.target_kinds.items() if isinstance(key, str) or key == 1}
+        fixed = dict.fromkeys([*self._fixed_parts, "labelled", "padded"])
+        return facts.but(target_kinds={**fixed, **kinds}, groups=self._groups)
+
+    @functools.cached_property
+    def _fixed_parts(self) -> list[str]:
+        """The parts of a window's target that need no declaring, but become arrays in a clip. One window shows them."""
+        if len(self.source) == 0:
+            return []
+        with watched("clips", globals_too=True):  # This read must not use up the program's own random numbers.
+            target = self.source[0][1]
+        if not isinstance(target, Mapping):
+            is_declared = 1 in facts_of(self.source).target_kinds
+            is_vector = getattr(target, "ndim", None) == 1 and not getattr(target.dtype, "names", None)
+            if is_vector and not is_declared:
+                return ["target"]
+            target = {"target": target}
+        return _names_of_numbers(target)
+
+    def _groups(self) -> Groups:
+        """A clip belongs to its windows' group. If a sequence's windows are in several, those become one."""
+        windows = groups_of(self.source)
+        firsts, stops, _ = self._rows.T
+        metadata = self.source.metadata
+        sequences = by_columns(metadata, [name for name in _SEQUENCE_COLUMNS if name in metadata], "").numbers
+        pairs = np.unique(np.stack([sequences, windows.numbers], axis=1), axis=0)
+        links = np.split(pairs[:, 1], np.flatnonzero(np.diff(pairs[:, 0])) + 1)
+        if any(len(linked) > 1 for linked in links):
+            leaders = first_of_linked(linked.tolist() for linked in links)
+            merged = [leaders[number] for number in windows.numbers[firsts].tolist()]
+            return Groups(np.array(merged, np.int64), windows.name_of)
+        if windows.spans is None:
+            return windows.at(firsts)
+        spans = windows.spans[firsts]
+        for step in range(1, self.length):
+            later = windows.spans[np.minimum(firsts + step, stops - 1)]
+            spans = np.stack([np.minimum(spans[:, 0], later[:, 0]), np.maximum(spans[:, 1], later[:, 1])], axis=1)
+        return Groups(windows.numbers[firsts], windows.name_of, spans)
+
     def sample_name(self, index: int) -> str:
         return f"the clip from {self.source.sample_name(self._rows.item(index, 0))}"
 
     def _describe(self) -> str:
         return f"Clips({self.length})"
+
+
+def _names_of_numbers(target: Mapping[str, Any]) -> list[str]:
+    """The names, at any depth, that stand for one number or text."""
+    names = []
+    for name, part in target.items():
+        if isinstance(part, Mapping):
+            names += _names_of_numbers(part)
+        elif isinstance(part, numbers.Number | str) or getattr(part, "shape", None) == ():
+            names.append(name)
+    return [name for name in names if isinstance(name, str)]
 
 
 def as_padding(clip: Any) -> Any:

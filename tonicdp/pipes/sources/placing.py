@@ -15,18 +15,30 @@ _CHOICES = (
 )
 
 
+def duration(name: str, value: Any) -> int:
+    """A window's length or stride, in whole microseconds."""
+    return checks.whole(name, checks.microseconds(name, value))
+
+
 def grid(first: int, last: int, width: int, stride: int | None, origin: int | None = None) -> np.ndarray:
     """Windows that cover the times from `first` to before `last`. They start at `first`, or on the grid of `origin`."""
-    stride, has_events = stride or width, last > first
+    stride = stride or width
+    is_empty = last <= first
     first -= 0 if origin is None else (first - origin) % stride
-    count = max(-((max(width, stride) - (last - first)) // stride), 0) + 1 if has_events else 0
+    count = 0 if is_empty else max(-((max(width, stride) - (last - first)) // stride), 0) + 1
     return first + np.arange(checks.window_count(count, stride))[:, None] * stride + (0, width)
 
 
 def placed(recording: Recording, include_incomplete: bool, include_end: bool, **given: Any) -> tuple[np.ndarray, Any]:
     """Each window's start and end in time and, if it goes by count, in events. See `Recording.windows`."""
+    recording = recording.unfiltered  # Filters change no window's place, and counting what they leave takes a pass.
     given = {name: value for name, value in given.items() if value is not None}
-    for name in given.keys() & {"window_us", "stride_us", "event_count", "stride_events"}:
+    for name in given.keys() & {"window_us", "stride_us"}:
+        given[name] = duration(name, given[name])
+    if "origin_us" in given:
+        origin = checks.microseconds("origin_us", given["origin_us"])
+        given["origin_us"] = checks.whole("origin_us", origin, minimum=-np.inf)
+    for name in given.keys() & {"event_count", "stride_events"}:
         given[name] = checks.whole(name, given[name])
     for name in given.keys() & {"starts_us", "ends_us"}:
         given[name] = _times(recording, name, given[name])
@@ -35,14 +47,13 @@ def placed(recording: Recording, include_incomplete: bool, include_end: bool, **
     width, count = given.get("window_us", 0), given.get("event_count", 0)
     match sorted(given.keys() - {"stride_us", "origin_us"} if given.keys() <= _OF_A_GRID else given):
         case ["window_us"]:
-            origin = checks.whole("origin_us", given["origin_us"], minimum=-np.inf) if "origin_us" in given else None
-            return grid(*recording.time_range, given["window_us"], given.get("stride_us"), origin), None
+            return grid(*recording.time_range, width, given.get("stride_us"), given.get("origin_us")), None
         case ["ends_us", "starts_us"]:
-            return _between(given["starts_us"], given["ends_us"]), None
+            return _on_clock(recording, _between(given["starts_us"], given["ends_us"]), include_end), None
         case ["ends_us", "window_us"]:
-            return _between(given["ends_us"] - width, given["ends_us"]), None
+            return _on_clock(recording, _between(given["ends_us"] - width, given["ends_us"]), include_end), None
         case ["starts_us", "window_us"]:
-            return _between(given["starts_us"], given["starts_us"] + width), None
+            return _on_clock(recording, _between(given["starts_us"], given["starts_us"] + width), include_end), None
         case ["ends_us"] if len(given["ends_us"]):
             ends = given["ends_us"]
             return _between(np.append(min(recording.time_range[0], ends[0]), ends[:-1]), ends), None
@@ -74,6 +85,19 @@ def _times(recording: Recording, name: str, given: Any) -> np.ndarray:
     return times
 
 
+def _on_clock(recording: Recording, edges: np.ndarray, include_end: bool) -> np.ndarray:
+    """`edges`, unless every one of those windows lies outside the recording."""
+    first, last = recording.time_range
+    is_within = (edges[:, 1] + include_end > first) & (edges[:, 0] < last)
+    if len(edges) and recording.n_events and not is_within.any():
+        raise ValueError(
+            f"The windows run from {edges.min():,} to {edges.max():,}, but the events of {recording.path} from "
+            f"{first:,} to {last - 1:,}. Times are in microseconds on the file's clock; add recording.time_range[0] "
+            "to others."
+        )
+    return edges
+
+
 def _between(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     if len(starts) != len(ends):
         raise ValueError(f"There are {len(starts):,} starts_us for {len(ends):,} ends_us.")
@@ -85,7 +109,10 @@ def _between(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 def _runs(total: int, count: int, stride: int | None, include_incomplete: bool) -> np.ndarray:
     stride = stride or count
     number = checks.window_count(max((total - count) // stride + 1, 0))
-    has_tail = include_incomplete and number * stride < total and (not number or (number - 1) * stride + count < total)
+    if number == 0:  # A recording that is shorter than one window would otherwise vanish.
+        has_tail = total > 0
+    else:
+        has_tail = include_incomplete and number * stride < total and (number - 1) * stride + count < total
     return (np.arange(number + has_tail)[:, None] * stride + (0, count)).clip(max=total)
 
 
