@@ -12,17 +12,19 @@ FILES = pinned("files")
 RECORDINGS = pinned("recordings")
 CHECKPOINTS = pinned("checkpoints")
 ORDERS = pinned("orders")
+#: What has to be made again, as it may hold a result that was corrected since.
+REBUILT = {("0.1.0", "recording_index_of_evt3"): "0.2.0 corrected the decoder"}
 
 
 @needs_a_fixed_path
 @pytest.mark.parametrize(("release", "name"), FILES)
-def test_stored_files_are_read_and_nothing_is_written(release, name):
+def test_stored_files_are_used_as_they_are_unless_a_result_was_corrected(release, name):
     with fixed_folder():
         use = file_cases.FILES[name]()
         place(f"{release}/{name}")
         before = file_states()
         assert digest(use()) == FILES[release, name]
-        assert file_states() == before
+        assert (file_states() != before) == ((release, name) in REBUILT)
 
 
 @needs_a_fixed_path
