@@ -17,7 +17,7 @@ from tonicdp._base.datapipes import IterDataPipe, MapDataPipe, ask_for_batches_o
 from tonicdp._storage.source import PathLike, absolute
 from tonicdp.batch import Rows
 from tonicdp.pipes.columns import are_labels, as_targets, assignable
-from tonicdp.pipes.groups import by_columns, each_alone
+from tonicdp.pipes.groups import by_columns, each_alone, of_plain_dataset
 from tonicdp.transforms.facts import Facts, Groups
 from tonicdp.transforms.steps import Step
 from tonicdp.transforms.targets import checked_kinds
@@ -257,7 +257,8 @@ class Pipe(MapDataPipe[Any]):
         if (kinds := self._stated("target_kinds")) is not None:
             facts = facts.but(target_kinds=checked_kinds(kinds))
         if self.group_by is not None:
-            facts = facts.but(groups=lambda: by_columns(self.metadata, self.group_by, self._group_owner()))
+            within = facts.groups or functools.partial(each_alone, self)
+            facts = facts.but(groups=lambda: by_columns(self.metadata, self.group_by, self._group_owner(), within()))
         return facts
 
     def _stage_facts(self) -> Facts:
@@ -364,7 +365,7 @@ def facts_of(dataset: Any) -> Facts:
     return Facts(
         sensor_size=None if size is None else tuple(size),
         target_kinds=checked_kinds(getattr(dataset, "target_kinds", None)) or {},
-        groups=lambda: each_alone(dataset),
+        groups=lambda: of_plain_dataset(dataset, groups_of),
         may_augment=True,
     )
 

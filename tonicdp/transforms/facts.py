@@ -18,11 +18,16 @@ class Groups(NamedTuple):
     name_of: Callable[[int], Hashable]
     #: If each group is one recording: a row for each sample, with the start and end of the stretch that it covers.
     spans: np.ndarray | None = None
+    #: What the spans count in, if not the recordings' own microseconds. Spans on two clocks cannot be compared.
+    clock: Hashable = None
+    #: If a column declares the groups, as of a person's samples: the recordings within them, with any spans.
+    recordings: "Groups | None" = None
 
     def at(self, indices: np.ndarray) -> "Groups":
         """The groups of the samples at `indices`."""
         spans = None if self.spans is None else self.spans[indices]
-        return Groups(self.numbers[indices], self.name_of, spans)
+        recordings = None if self.recordings is None else self.recordings.at(indices)
+        return Groups(self.numbers[indices], self.name_of, spans, self.clock, recordings)
 
 
 class Windowing(NamedTuple):
