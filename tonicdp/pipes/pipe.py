@@ -282,7 +282,7 @@ class Pipe(MapDataPipe[Any]):
         """What the values of `group_by` are of: person 1 of one dataset is not person 1 of another."""
         return type(self).__name__
 
-    def _input(self) -> Any:
+    def _pipe_to_read(self) -> Any:
         """The pipe that this stage reads. It is `source`, unless a filter has that read filtered recordings."""
         return self.source
 

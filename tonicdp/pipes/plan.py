@@ -63,7 +63,7 @@ def plan(dataset: Any, indices: np.ndarray) -> Plan:
     """Stages that only choose or map samples are seen through. A chain can be edited, so a plan is not kept."""
     steps: collections.deque[Step] = collections.deque()
     while _has_hooks(dataset := _pipe_behind(dataset)) and (through := dataset._through(indices)):
-        (indices, step), dataset = through, dataset._input()
+        (indices, step), dataset = through, dataset._pipe_to_read()
         steps.extendleft([step] if step else [])
     return Plan(dataset, indices, steps)
 

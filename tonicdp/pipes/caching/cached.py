@@ -127,11 +127,11 @@ class Cache(Pipe):
                 lambda facts: "details" not in facts and str(facts.get("chain")).count("legacy=True") > legacy_steps
             )
             if not store.facts() and len(store.missing(0, self._slots)) == self._slots > 0:
-                store.note(self._facts())
+                store.note(self._manifest())
         facts = store.facts()
         return key if not self._slots or (facts and facts.get("details", self._details) == self._details) else exact
 
-    def _facts(self) -> dict[str, Any]:
+    def _manifest(self) -> dict[str, Any]:
         named = {} if self.key is None else {"key": self.key}
         return {"copies": self.copies, "chain": chain_text(self.source), "details": self._details, **named}
 
@@ -204,7 +204,7 @@ class Cache(Pipe):
             if is_reopening:
                 self._require_same_chain(store, may_seed)
             with _explaining_writes(store):
-                store.prepare_to_add(self._facts())
+                store.prepare_to_add(self._manifest())
             self._build(store, missing, may_seed)
         self._draws_globally |= bool(store.facts().get("draws_globally"))
         store.refresh()
@@ -307,7 +307,7 @@ class Cache(Pipe):
         if not self._is_checked:
             self._require_same_chain(store)
             with contextlib.suppress(OSError):
-                store.prepare_to_add(self._facts())
+                store.prepare_to_add(self._manifest())
             self._is_checked = True
         record, _ = self._make(slot, watch_globals=False)
         if self.copies is None and store.held_another(slot, record):

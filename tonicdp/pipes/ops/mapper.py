@@ -94,13 +94,13 @@ class Mapper(Pipe):
         if name in ("source", "fn", "input_col") and "fitted" in vars(self):
             self._rebuild()
 
-    def _input(self) -> Any:
+    def _pipe_to_read(self) -> Any:
         filtered = self.fitted.filtered_source
         return self.source if filtered is None else filtered
 
     def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
         copied = copy.copy(self)
-        source = over_filtered(self._input(), step)
+        source = over_filtered(self._pipe_to_read(), step)
         vars(copied)["fitted"] = dataclasses.replace(self.fitted, filtered_source=source)
         return copied
 
@@ -115,7 +115,7 @@ class Mapper(Pipe):
 
     def __getitem__(self, index: int) -> Any:
         run = [self]
-        while type(source := run[0]._input()) is Mapper:
+        while type(source := run[0]._pipe_to_read()) is Mapper:
             run.insert(0, source)
         sample = source[index]
         done = 0
