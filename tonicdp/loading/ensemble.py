@@ -1,6 +1,7 @@
 """One loader for all the members of an ensemble."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from tonicdp.errors import LimitError
 from tonicdp.loading.checkpoint import read_state
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.order.epochs import Job, Order, Shard
+from tonicdp.pipes.groups import kept_together
+from tonicdp.pipes.pipe import groups_of
 
 _MOST_MEMBERS = 100_000
 
@@ -116,8 +119,21 @@ class StackedLoader(Loader):
         self._has_resumed = True
 
     def out_of_bag(self, member: int) -> np.ndarray:
-        """The samples that a member never sees, ascending."""
-        return np.setdiff1d(np.arange(len(self.pipe)), self.member_indices(member))
+        """The samples of the groups that a member never sees, ascending. It is an error if there are none."""
+        bag = self.member_indices(member)
+        groups = self._group_numbers
+        unseen = np.flatnonzero(~np.isin(groups, groups[bag]))
+        if len(unseen) == 0:
+            raise ValueError(
+                f"No sample is out of member {member}'s bag, as it touches each of the pipe's {groups.max() + 1:,} "
+                "group(s). A group is a sample and all that share its recording or, for some datasets, its person. "
+                "Pass a smaller subset_size, or set test samples aside with pipe.split() first."
+            )
+        return unseen
+
+    @functools.cached_property
+    def _group_numbers(self) -> np.ndarray:
+        return kept_together(groups_of(self.pipe))
 
     def member_loader(self, member: int) -> Loader:
         """A plain loader of one member's batches, which goes on by itself from where this one stands."""

@@ -98,7 +98,10 @@ class Pipe(MapDataPipe[Any]):
         return Mapper(self, fn, input_col)
 
     def filter(self, fn: Callable[[Any], Any], input_col: int | str | None = None) -> "Pipe":
-        """Keep the samples for which `fn` is true. With `input_col=1` nothing is decoded; otherwise all is, now."""
+        """Keep the samples for which `fn` is true. With `input_col=1` nothing is decoded; otherwise all is, now.
+
+        It is refused if an augmentation changes what `fn` is given, as a sample would be kept for one draw only.
+        """
         from tonicdp.pipes.ops.selection import Filter
 
         return Filter(self, fn, input_col)
@@ -123,25 +126,32 @@ class Pipe(MapDataPipe[Any]):
         shuffle: bool = True,
         by: str | None = None,
     ) -> tuple["Pipe", ...]:
-        """Disjoint parts that between them hold every sample.
+        """Disjoint parts, each of which keeps its groups whole. A chain that augments is refused.
+
+        A group is the samples that share source material, such as a recording's slices or a sample's repeats, or that
+        agree in the dataset's `group_by`. The shares are met as far as whole groups allow. The pieces of a single
+        recording are cut in time instead, whatever the seed, and those that straddle a cut are left out.
 
         Args:
             fractions: Each part's share. They add up to 1.
             seed: Decides which samples go where.
-            stratify: Keep each class's share in each part.
-            shuffle: With `False`, the first part takes the first samples, rounding up. With `stratify` too, it takes
-                the first of each class and lists them class by class, as SpikingJelly's papers do.
-            by: A column of `metadata`, such as "file" or "person". Samples with one value in it stay in one part, so
-                the shares are met only as far as whole groups allow.
+            stratify: Keep each class's share in each part. A single recording is then cut in time for each class.
+            shuffle: With `False`, the first part takes the first samples, rounding up. If the samples are ordered by
+                class, pass `stratify` too: it then takes the first of each class and lists them class by class, as
+                SpikingJelly's papers do.
+            by: A column of `metadata`, such as "file" or "person", in place of the pipe's groups. Samples with one
+                value in it stay in one part, and so do samples that share events. `"sample"` ignores all groups.
         """
         from tonicdp.pipes.ops.splitting import Split
 
-        return tuple(
-            Split(self, fractions, part, seed, stratify, shuffle, by) for part in range(max(len(fractions), 1))
-        )
+        return Split._all_parts(self, fractions, seed, stratify, shuffle, by)
 
     def slice(self, slicer: "Slicer") -> "Pipe":
-        """One sample for each slice of each recording. It reads every recording once, now, to count the slices."""
+        """One sample for each slice of each recording. It reads every recording once, now, to count the slices.
+
+        Labels with a field `t`, such as boxes, are cut with the events. Ground truth that changes over time in any
+        other way is refused, and so is a chain that augments.
+        """
         from tonicdp.pipes.ops.slicing import Sliced
 
         return Sliced(self, slicer)

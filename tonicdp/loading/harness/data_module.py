@@ -18,8 +18,10 @@ from tonicdp.events import is_events
 from tonicdp.loading.harness.resident import best_device, is_fixed_array, require_room, resident, spread_over
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
+from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.ops.mapper import map_data
 from tonicdp.pipes.plan import Reader, Request
+from tonicdp.pipes.probing import class_targets
 from tonicdp.transforms import Compose
 
 _PUBLISHED_AS = {"train": ("train", "all"), "val": ("val", "valid"), "test": ("test",)}
@@ -34,11 +36,13 @@ class DataModule:
     Args:
         dataset_class: Such as `datasets.NMNIST`.
         root: A folder, or a URL.
-        transform: Applied to the events of every split.
+        transform: Applied to the events of every split, so it must not augment.
         augment: Applied to the training events only, before `transform`.
         val_fraction: Where no validation split is published, the share of the training split to make one from.
+            Where one is, it is refused.
         test_fraction: The same for a test split.
-        split_seed: Decides those splits, which keep each class's share.
+        split_seed: Decides those splits, which keep each class's share, and each group whole.
+        split_by: `by` of `Pipe.split` for those splits: a column of the metadata, or `"sample"` to ignore groups.
         local_root: Where `move_to_local` copies to; by default `$SLURM_TMPDIR`.
         storage_options: For fsspec, if `root` is a URL.
         batch_size: Of the loaders that Lightning's `Trainer` is given, on each rank.
@@ -62,6 +66,7 @@ class DataModule:
         val_fraction: float | None = None,
         test_fraction: float | None = None,
         split_seed: int = 0,
+        split_by: str | None = None,
         local_root: PathLike | None = None,
         storage_options: Mapping[str, Any] | None = None,
         batch_size: int = 1,
@@ -92,8 +97,18 @@ class DataModule:
         shares = {split: checks.number(f"{split}_fraction", share or 0, minimum=0) for split, share in given.items()}
         if sum(shares.values()) >= 1:
             raise ValueError(f"val_fraction and test_fraction must add up to less than 1, and they are {given}.")
-        self._shares = {split: share for split, share in shares.items() if share and split not in self._published}
+        self._shares = {split: share for split, share in shares.items() if share}
+        for split in sorted(self._shares.keys() & self._published.keys()):
+            raise ValueError(
+                f"{dataset_class.__name__} has a published {split!r} split, so {split}_fraction would have no effect. "
+                "Leave it out."
+            )
+        if split_by is not None and not self._shares:
+            raise ValueError("split_by has no effect without val_fraction or test_fraction. Pass one, or leave it out.")
+        self.split_by = split_by
         self._opened: dict[str, EventDataset] = {}
+        #: The parts of the training split, for each `split_seed` and `split_by`.
+        self._parts: dict[tuple[int, str | None], dict[str, Pipe]] = {}
 
     def has_validation_set(self) -> bool:
         return "val" in self._published | self._shares
@@ -186,6 +201,7 @@ class DataModule:
         """Copy the files to `local_root`, once however many ranks call this. The shared files stay."""
         self._local_copy().make()
         self._opened.clear()
+        self._parts.clear()
 
     def _loader(self, samples: Any, batch_size: int, split: str, **arguments: Any) -> Loader:
         left_out = () if split == "train" else _FOR_TRAINING
@@ -210,12 +226,22 @@ class DataModule:
             )
         if not self._shares or split not in ("train", *self._shares):
             return self._open(self._published[split])
+        key = self.split_seed, self.split_by
+        if key not in self._parts:
+            self._parts[key] = self._divided_training_split()
+        return self._parts[key][split]
+
+    def _divided_training_split(self) -> dict[str, Pipe]:
+        if "train" not in self._published:
+            raise ValueError(
+                f"With these arguments {self.dataset_class.__name__} has no training split to take a share of. "
+                "Choose sequences of that split."
+            )
         shares = {"train": 1 - sum(self._shares.values()), **self._shares}
         whole = self._open(self._published["train"])
-        parts = whole.split(list(shares.values()), self.split_seed, stratify=bool(whole.classes))
-        if len(part := parts[list(shares).index(split)]) == 0:
-            raise ValueError(f"A share of {shares[split]} of {len(whole):,} samples leaves the {split!r} split empty.")
-        return part
+        stratify = class_targets(whole) is not None
+        parts = whole.split(list(shares.values()), self.split_seed, stratify, by=self.split_by)
+        return dict(zip(shares, parts, strict=True))
 
     def _open(self, name: str) -> EventDataset:
         if name not in self._opened:
@@ -224,9 +250,19 @@ class DataModule:
         return self._opened[name]
 
     def _transformed(self, pipe: Pipe, split: str) -> Pipe:
-        for step in filter(None, [self.augment if split == "train" else None, self.transform]):
-            pipe = map_data(pipe, step)
-        return pipe
+        augment = self.augment if split == "train" else None
+        # A module that only trains may have a transform that fits the augmented events alone.
+        if augment is None or self.has_validation_set() or self.has_test_set():
+            refuse_augmented(
+                _mapped(pipe, self.transform),
+                "DataModule's loaders",
+                "Its transform= is applied to the validation and test splits too. Pass the augmentation as augment=.",
+            )
+        return _mapped(_mapped(pipe, augment), self.transform)
+
+
+def _mapped(pipe: Pipe, step: Callable[[Any], Any] | None) -> Pipe:
+    return pipe if step is None else map_data(pipe, step)
 
 
 def _shapes(pipe: Pipe, indices: Sequence[int]) -> Iterator[tuple[int, ...] | None]:

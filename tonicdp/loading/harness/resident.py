@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from tonicdp._base.prefetch import in_threads
 from tonicdp._base.random import watched
-from tonicdp._base.tree import with_item
+from tonicdp._base.tree import is_nested, keys_of, with_item
 from tonicdp.errors import LimitError
 from tonicdp.loading.devices import to_device
 from tonicdp.pipes import Pipe
@@ -36,13 +36,18 @@ def is_fixed_array(pipe: Pipe) -> bool:
 
 def require_room(pipe: Pipe, device: torch.device, max_bytes: int | None, share: float = 1) -> None:
     """Refuse, from the size of a few samples, a pipe of which `share` of the bytes would not fit."""
-    sizes = [pipe[index][0].nbytes for index in spread_over(len(pipe), _PROBES)]
+    sizes = [_size_of(pipe[index][0]) for index in spread_over(len(pipe), _PROBES)]
     needed = share * len(pipe) * sum(sizes) / len(sizes)
     if needed > (room := _USABLE_SHARE * _free_bytes(device) if max_bytes is None else max_bytes):
         raise LimitError(
             f"The split needs about {tqdm.format_sizeof(needed, 'B')} on {device}, and only "
             f"{tqdm.format_sizeof(room, 'B')} of memory is free for it. Use get_dataloader(), or make smaller frames."
         )
+
+
+def _size_of(data: Any) -> int:
+    """The bytes of an array, or of all those of several cameras or a clip."""
+    return sum(_size_of(data[key]) for key in keys_of(data)) if is_nested(data) else getattr(data, "nbytes", 0)
 
 
 def resident(pipe: Pipe, device: torch.device, num_workers: int) -> list[Any] | None:

@@ -2,11 +2,12 @@
 
 import bisect
 import contextlib
+import copy
 import functools
 import itertools
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,9 +19,11 @@ from tonicdp._base.tree import with_item
 from tonicdp.batch import Rows
 from tonicdp.events import is_sample
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain, read_only
-from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, facts_of, name_of, sensor_of
+from tonicdp.pipes.groups import joined
+from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, facts_of, groups_of, name_of, over_filtered, sensor_of
 from tonicdp.pipes.plan import Request, ahead, may_draw, read, samples_of
-from tonicdp.transforms.facts import Facts
+from tonicdp.pipes.probing import class_labels
+from tonicdp.transforms.facts import Facts, Windowing
 
 _MAX_PENDING_READS = 2
 
@@ -30,7 +33,8 @@ class MultiDataset(Pipe):
 
     Args:
         pipes: The datasets to join.
-        output_strict: Require the pipes that are not empty to agree on their fields and sensor size.
+        output_strict: Require the pipes that are not empty to agree on their fields, their sensor size and the class
+            that each label stands for.
         with_metadata: Give `{"dataset_index": i}` as a third item of each sample.
         offset_labels: Number each pipe's classes on from those of the pipes before it.
         num_workers: The threads behind the `prefetch` methods.
@@ -60,6 +64,8 @@ class MultiDataset(Pipe):
         self._workers: tuple[int, Prefetcher] | None = None
         if self.output_strict:
             self.validate_field_names()
+        if self.output_strict and not self.offset_labels:
+            _require_same_classes(_label_names(self.datasets))
 
     def __len__(self) -> int:
         return self.offsets[-1]
@@ -138,12 +144,29 @@ class MultiDataset(Pipe):
         return next((fields for fields, _ in forms.values()), [])
 
     def _stage_facts(self) -> Facts:
-        members = [facts_of(pipe) for pipe in self.datasets if len(pipe)]
+        pipes = [pipe for pipe in self.datasets if len(pipe)]
+        members = [facts_of(pipe) for pipe in pipes]
         sizes = {facts.sensor_size for facts in members}
         return Facts(
             sensor_size=sizes.pop() if len(sizes) == 1 else None,
+            target_kinds=_shared_kinds([facts.target_kinds for facts in members]),
+            groups=lambda: joined([groups_of(pipe) for pipe in pipes]),
             may_augment=any(facts.may_augment for facts in members),
+            windows=_joined_windowing([facts.windows for facts in members if facts.windows is not None]),
         )
+
+    def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
+        """Pipes of windows read filtered recordings. The samples of any other pipe are filtered as they are."""
+
+        def filtered(pipe: Pipe) -> Pipe:
+            if len(pipe) == 0:
+                return pipe
+            return pipe.map(step, input_col=0) if facts_of(pipe).windows is None else over_filtered(pipe, step)
+
+        copied = copy.copy(self)
+        copied.datasets = tuple(map(filtered, self.datasets))
+        copied._workers = None  # What this one has prefetched is not filtered.
+        return copied
 
     @functools.cached_property
     def _targets(self) -> np.ndarray:
@@ -158,11 +181,15 @@ class MultiDataset(Pipe):
 
     @assignable
     def classes(self) -> list[str]:
-        """Without `offset_labels`, a label bears each name that it has in the pipes."""
+        """With `output_strict=False` and no `offset_labels`, a label bears each name that it has in the pipes."""
         if self.offset_labels:
             return [name for pipe in self.datasets for name in _class_names(pipe)]
-        namesakes = itertools.zip_longest(*(pipe.classes for pipe in self.datasets))
-        return [" / ".join(dict.fromkeys(filter(None, names))) for names in namesakes]
+        in_use = _label_names(self.datasets)
+        classes = []
+        for label, listed in enumerate(itertools.zip_longest(*(pipe.classes for pipe in self.datasets))):
+            names = [names[label] for names in in_use if label in names] or filter(None, listed)
+            classes.append(" / ".join(dict.fromkeys(names)))
+        return classes
 
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
@@ -285,3 +312,50 @@ def _class_names(pipe: Pipe) -> list[str]:
         raise ValueError(f"offset_labels needs integer labels from 0. The first target is {pipe.targets[0]!r}.")
     names = pipe.classes
     return names + [str(label) for label in range(len(names), int(pipe.targets.max(initial=-1)) + 1)]
+
+
+def _label_names(pipes: Sequence[Pipe]) -> list[dict[int, str]]:
+    """For each pipe, the names of its labels. If the lists disagree, only the labels that its samples have count."""
+    lists = [pipe.classes if len(pipe) else [] for pipe in pipes]
+    longest = max(lists, key=len)
+    if all(names == longest[: len(names)] for names in lists):
+        return [dict(enumerate(names)) for names in lists]
+    found = []
+    for pipe, names in zip(pipes, lists, strict=True):
+        labels = class_labels(pipe)
+        used = range(len(names)) if labels is None else set(labels.tolist())
+        found.append({label: name for label, name in enumerate(names) if label in used})
+    return found
+
+
+def _require_same_classes(label_names: Sequence[Mapping[int, str]]) -> None:
+    remedy = (
+        "To keep the pipes' classes apart, pass offset_labels=True. To share them, map one pipe's labels with "
+        "map(function, input_col=1). If they already mean the same, pass output_strict=False."
+    )
+    for (one, these), (other, those) in itertools.combinations(enumerate(label_names), 2):
+        for label in sorted(these.keys() & those.keys()):
+            if these[label] != those[label]:
+                raise ValueError(
+                    f"The label {label} is {these[label]!r} in dataset {one}, and {those[label]!r} in dataset {other}. "
+                    + remedy
+                )
+        agreed = {name for label, name in these.items() if label in those}
+        for name in sorted({*these.values()} & {*those.values()} - agreed):
+            raise ValueError(
+                f"The class {name!r} has one label in dataset {one}, and another in dataset {other}. {remedy}"
+            )
+
+
+def _shared_kinds(members: Sequence[Mapping[str | int, Any]]) -> dict[str | int, Any]:
+    """The kinds that every pipe declares alike."""
+    first = members[0] if members else {}
+    return {key: kind for key, kind in first.items() if all(key in kinds and kinds[key] == kind for kinds in members)}
+
+
+def _joined_windowing(members: Sequence[Windowing]) -> Windowing | None:
+    """What holds of one pipe of windows limits what may follow them all."""
+    if not members:
+        return None
+    cut_off_by = next((windows.cut_off_by for windows in members if windows.cut_off_by), None)
+    return Windowing(any(windows.keeps_clock for windows in members), cut_off_by)

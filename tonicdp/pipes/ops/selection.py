@@ -8,8 +8,10 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.random import permutation
 from tonicdp.errors import in_sample
+from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import assignable, plain, read_only
-from tonicdp.pipes.pipe import Pipe, facts_of, function_text
+from tonicdp.pipes.pipe import Pipe, chain_text, facts_of, function_text, groups_of
+from tonicdp.pipes.probing import has_random_targets, item_varies
 from tonicdp.transforms.facts import Facts
 
 
@@ -43,7 +45,10 @@ class Selection(Pipe):
         return {name: column[self.indices] for name, column in self.source.metadata.items()}
 
     def _stage_facts(self) -> Facts:
-        return facts_of(self.source).at(self.indices)
+        facts = facts_of(self.source)
+        if facts.groups is None:  # The indices may repeat.
+            facts = facts.but(groups=lambda: groups_of(self.source))
+        return facts.at(self.indices)
 
     def sample_name(self, index: int) -> str:
         return self.source.sample_name(self.indices.item(index))
@@ -101,6 +106,7 @@ class Filter(Selection):
     def _choose(self) -> np.ndarray:
         if self._fn is None:
             raise ValueError("A filter loses its function in pickling. Edit the chain before it is pickled.")
+        self._refuse_random_input()
         if self.input_col == 1:
             values = plain(self.source.targets)
         else:
@@ -112,6 +118,16 @@ class Filter(Selection):
             except Exception as error:
                 raise in_sample(error, self.source.sample_name(index)) from error
         return np.flatnonzero(kept)
+
+    def _refuse_random_input(self) -> None:
+        remedy = "A sample would be kept for one draw, and then read with others. Filter first, and then augment."
+        if not isinstance(self.input_col, int) or self.input_col < 1:
+            refuse_augmented(self.source, "filter", remedy)
+        elif has_random_targets(self.source) if self.input_col == 1 else item_varies(self.source, self.input_col):
+            raise ValueError(
+                f"The chain before filter changes item {self.input_col} of a sample at random. {remedy} "
+                f"The chain is {chain_text(self.source)}"
+            )
 
     def __getstate__(self) -> Any:
         # The function has done its work, and a lambda would stop the pipe from reaching a worker.

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -10,13 +10,18 @@ from tqdm.auto import tqdm
 from tonicdp._base.random import drawing_from
 from tonicdp._base.tree import like, with_item
 from tonicdp.batch import Events, KeyedDraws, Rows, offsets_of
-from tonicdp.errors import LimitError, in_sample
-from tonicdp.events import admit, copied, is_boxes
-from tonicdp.pipes.columns import as_targets, assignable, own_copy, read_only
-from tonicdp.pipes.pipe import Pipe
+from tonicdp.errors import EventError, LimitError, in_sample
+from tonicdp.events import admit, copied
+from tonicdp.pipes.augmenting import refuse_augmented
+from tonicdp.pipes.columns import as_targets, assignable, own_copy, plain, read_only
+from tonicdp.pipes.groups import recordings_in, spans_of, with_spans
+from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
 from tonicdp.pipes.plan import Request, read
 from tonicdp.transforms.base import has_label_only
+from tonicdp.transforms.facts import Facts, Groups, Windowing
+from tonicdp.transforms.slice_labels import cut_labels, refuse_other_clock, refuse_uncuttable, slice_times, timed_labels
 from tonicdp.transforms.slicers import Slicer, WindowSlicer, cut, cut_streams, streams_in
+from tonicdp.transforms.targets import Kinds
 from tonicdp.transforms.timing import shift_times
 
 _RECORDINGS_KEPT = 4  # One for each of a few threads.
@@ -26,22 +31,51 @@ _MOST_SLICES = 100_000_000
 class _Plan:
     """Every slice's recording and entry, behind a plain object so that torch does not pickle them to search."""
 
-    def __init__(self, recordings: list[int], entries: list[Any]) -> None:
-        self.recordings, self.entries = np.array(recordings, np.int64), entries
+    def __init__(self, kinds: Kinds) -> None:
+        self.kinds = kinds
+        self.recordings = np.zeros(0, np.int64)
+        self.entries: list[Any] = []
+        #: For each recording that has timed labels, the `slice_times` of its slices.
+        self.times: dict[int, np.ndarray] = {}
         self.recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_RECORDINGS_KEPT)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Plan, (self.recordings, self.entries)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"recent": collections.deque(maxlen=_RECORDINGS_KEPT)}
 
+    def number_of(self, position: int) -> int:
+        """A slice's place among those of its recording."""
+        return position - int(np.searchsorted(self.recordings, self.recordings[position]))
 
-def _has_timed_boxes(target: Any) -> bool:
-    parts = target.values() if isinstance(target, Mapping) and "end_us" in target else ()
-    return any(is_boxes(part) and "t" in part.dtype.names for part in parts)
+    def labels_of(self, position: int, item: Any, column: int) -> Any:
+        """What the slice at `position` gets of item `column` of its recording."""
+        times = self.times.get(self.recordings.item(position))
+        if times is None:
+            return item
+        return cut_labels(item, column, self.kinds, *times[self.number_of(position)].tolist())
+
+    def with_own_labels(self, position: int, sample: Any) -> Any:
+        """The sample of a slice's recording, with the slice's own items after the data."""
+        sample = _with_own_target(sample)
+        if not self.times:
+            return sample
+        items = [self.labels_of(position, sample[column], column) for column in range(1, len(sample))]
+        return like(sample, [sample[0], *items])
+
+    def event_ranges(self) -> np.ndarray:
+        """For a `WindowSlicer`: each slice's first event and the one past its last, counted over all streams."""
+        ranges = (entry if isinstance(entry[0], tuple) else [entry] for entry in self.entries)
+        rows = [(sum(own[0] for own in streams), sum(own[1] for own in streams)) for streams in ranges]
+        return np.array(rows, np.int64).reshape(-1, 2)
 
 
 def _with_own_target(sample: Any) -> Any:
     """A recording's slices must not share arrays or dicts, as a later step may edit a target in place."""
     return sample if has_label_only(sample) else like(sample, [sample[0], *map(own_copy, sample[1:])])
+
+
+def _only_item(value: Any) -> Any:
+    """As in Tonic, a slicer's list of one stands for its item."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _require_room(slices: int, recordings: int, of: int) -> None:
@@ -60,6 +94,9 @@ class Sliced(Pipe):
         slicer: Says where to cut, as `SliceByTime` does.
     """
 
+    #: See `sliced_as_in_tonic`.
+    _follows_tonic = False
+
     def __init__(self, source: Pipe, slicer: Slicer) -> None:
         has_methods = hasattr(slicer, "get_slice_metadata") and hasattr(slicer, "slice_with_metadata")
         if not has_methods or isinstance(slicer, type):
@@ -68,23 +105,53 @@ class Sliced(Pipe):
         self._rebuild()
 
     def _rebuild(self) -> None:
-        self._plan = plan = _Plan([], [])
-        recordings, count = [], len(self.source)
+        if not self._follows_tonic:
+            refuse_augmented(
+                self.source,
+                "slice",
+                "The slices are planned once, so one draw would be frozen. Augment after slice or, to freeze a draw "
+                "on purpose, put in_memory(copies=1) before it.",
+            )
+        self._plan = plan = _Plan(facts_of(self.source).target_kinds)
+        recordings = []
+        count = len(self.source)
         for recording in tqdm(range(count), "Slicing", delay=2, leave=False, disable=None):
-            data, target, *_ = self._recording(recording)
-            if isinstance(self.slicer, WindowSlicer) and _has_timed_boxes(target):
-                raise ValueError(
-                    f"Each slice of {self.source.sample_name(recording)} would get all its boxes, of any time. "
-                    "Make the dataset with shorter windows, and join them with clips()."
-                )
+            sample = self._recording(recording)
             try:
-                entries = self.slicer.get_slice_metadata(data, target)
+                entries = self.slicer.get_slice_metadata(sample[0], sample[1])
+                if not self._follows_tonic and not has_label_only(sample):
+                    self._plan_labels(recording, sample, entries)
             except Exception as error:
                 raise in_sample(error, self.source.sample_name(recording)) from error
             plan.entries += entries
             _require_room(len(plan.entries), recording + 1, count)
             recordings += [recording] * len(entries)
         plan.recordings = np.array(recordings, np.int64)
+
+    def _plan_labels(self, recording: int, sample: Any, entries: list[Any]) -> None:
+        """Note where a recording's timed labels are cut, and refuse ground truth that cannot be cut."""
+        kinds = self._plan.kinds
+        if not self._cuts_plainly:
+            if len(entries):
+                self._require_slicer_to_cut_labels(sample, entries[0])
+            return
+        refuse_uncuttable(sample, kinds)
+        if timed_labels(sample, kinds):
+            refuse_other_clock(sample, kinds)
+            self._plan.times[recording] = slice_times(cast(WindowSlicer, self.slicer), sample[0], entries)
+
+    def _require_slicer_to_cut_labels(self, sample: Any, entry: Any) -> None:
+        """Only a user's slicer knows when its slices are. One that gives another target is taken to have cut it."""
+        sample = _with_own_target(sample)
+        _, target = self.slicer.slice_with_metadata(sample[0], sample[1], [entry])
+        if _only_item(target) is not sample[1]:
+            return
+        refuse_uncuttable((None, sample[1]), self._plan.kinds)
+        if timed_labels((None, sample[1]), self._plan.kinds):
+            raise EventError(
+                f"{type(self.slicer).__name__} would give each slice all the timed labels of its recording. Have its "
+                "slice_with_metadata cut the target, or use a slicer of tonicdp.transforms, which does."
+            )
 
     @property
     def _cuts_plainly(self) -> bool:
@@ -133,9 +200,10 @@ class Sliced(Pipe):
         if (last := owners.item(-1)) in missing:  # The next batch may go on with it.
             self._plan.recent.append((last, with_item(rest[last], 0, runs[-1][0].items()[missing.index(last)])))
         slices = Events.assembled(lengths, runs).assume(is_sorted=True)
+        places = zip(request.indices.tolist(), owners.tolist(), strict=True)
         return Rows(
             shift_times(slices, -entries[:, 2]) if entries.shape[1] > 2 else slices,
-            [_with_own_target(rest[each]) for each in owners.tolist()],
+            [self._plan.with_own_labels(index, rest[owner]) for index, owner in places],
         )
 
     def __len__(self) -> int:
@@ -143,21 +211,24 @@ class Sliced(Pipe):
 
     def __getitem__(self, index: int) -> Any:
         position = self._position(index)
-        sample = _with_own_target(self._recording(self._plan.recordings.item(position)))
+        sample = self._plan.with_own_labels(position, self._recording(self._plan.recordings.item(position)))
         entry = self._plan.entries[position]
         if self._cuts_plainly:
             is_streams = isinstance(entry[0], tuple)
             return with_item(sample, 0, cut_streams(sample[0], entry) if is_streams else copied(cut(sample[0], *entry)))
-        # A user's slicer may cut the target too. As in Tonic, a list of one stands for its item.
+        # A user's slicer may cut the target too.
         for column, item in enumerate(self.slicer.slice_with_metadata(sample[0], sample[1], [entry])):
-            sample = with_item(sample, column, item[0] if isinstance(item, list) and len(item) == 1 else item)
+            sample = with_item(sample, column, _only_item(item))
         return sample
 
     @assignable
     def targets(self) -> np.ndarray:
-        if self._cuts_plainly:
-            return read_only(self.source.targets[self._plan.recordings])
-        return as_targets([sample[1] for sample in self])
+        if not self._cuts_plainly:
+            return as_targets([sample[1] for sample in self])
+        whole = self.source.targets[self._plan.recordings]
+        if not self._plan.times:
+            return read_only(whole)
+        return as_targets([self._plan.labels_of(position, target, 1) for position, target in enumerate(plain(whole))])
 
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
@@ -167,11 +238,53 @@ class Sliced(Pipe):
 
     def sample_name(self, index: int) -> str:
         recording = self._plan.recordings.item(index)
-        number = index % len(self) - np.searchsorted(self._plan.recordings, recording)
-        return f"{self.source.sample_name(recording)} (slice {number})"
+        return f"{self.source.sample_name(recording)} (slice {self._plan.number_of(index % len(self))})"
+
+    def cache_key(self) -> str | None:
+        """Slices that were cached with all of their recording's labels are not used again."""
+        return "timed labels are cut" if self._plan.times else None
+
+    def _stage_facts(self) -> Facts:
+        facts = facts_of(self.source)
+        return facts.but(
+            groups=self._groups,
+            may_augment=facts.may_augment or not self._cuts_plainly,
+            windows=None if self._follows_tonic else self._windowing(facts.windows),
+        )
+
+    def _windowing(self, before: Windowing | None) -> Windowing:
+        cut_off_by = (before and before.cut_off_by) or "slice"
+        if not self._cuts_plainly or getattr(self.slicer, "reset_time", False):
+            return Windowing(keeps_clock=False, cut_off_by=cut_off_by)
+        has_later_slices = bool((np.diff(self._plan.recordings) == 0).any())
+        return Windowing(has_later_slices or bool(before and before.keeps_clock), cut_off_by)
+
+    def _groups(self) -> Groups:
+        """A slice's span counts events, as a step before this one may have changed their times.
+
+        Where several samples of the source are of one recording, a slice takes the span of the whole sample.
+        """
+        groups = groups_of(self.source)
+        recordings = recordings_in(groups)
+        owners = self._plan.recordings
+        _, places, counts = np.unique(recordings.numbers, return_inverse=True, return_counts=True)
+        is_whole_recording = (counts[places] == 1)[owners]
+        has_ranges = self._cuts_plainly or type(self.slicer).__module__.startswith("tonicdp.")
+        if not has_ranges or not is_whole_recording.any():
+            return groups.at(owners)
+        spans = np.where(is_whole_recording[:, None], self._plan.event_ranges(), spans_of(recordings)[owners])
+        return with_spans(groups.at(owners), spans, clock=("events of", id(self.source)))
 
     def _describe(self) -> str:
         return f"Sliced({self.slicer!r})"
+
+
+def sliced_as_in_tonic(source: Pipe, slicer: Slicer) -> Sliced:
+    """Slices as Tonic gives them: nothing is refused, and the target is whatever the slicer leaves of it."""
+    sliced = Sliced.__new__(Sliced)
+    sliced._follows_tonic = True
+    Sliced.__init__(sliced, source, slicer)
+    return sliced
 
 
 def slices_of(pipe: Sliced) -> list[tuple[int, Any]]:

@@ -1,16 +1,32 @@
 """Cutting a pipe into disjoint parts."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
 from tonicdp._base import checks
 from tonicdp._base.random import permutation
+from tonicdp.pipes.augmenting import refuse_augmented
+from tonicdp.pipes.columns import read_only
+from tonicdp.pipes.groups import WHOLE, connected, kept_together, numbered, recordings_in, sharing_events
 from tonicdp.pipes.ops.selection import Selection
-from tonicdp.pipes.pipe import Pipe
+from tonicdp.pipes.ops.sharing_out import allot, cut_in_order, cut_in_time, deal, deal_in_order
+from tonicdp.pipes.pipe import Pipe, groups_of
+from tonicdp.pipes.probing import class_labels
+
+_BY_SAMPLE = 'To ignore the groups, pass by="sample" (split_by="sample" to DataModule).'
+
+
+class _Division(NamedTuple):
+    """All the parts of one split."""
+
+    indices: list[np.ndarray]
+    #: Whether groups that `by` did not name decided them.
+    is_grouped: bool = False
 
 
 class Split(Selection):
@@ -23,12 +39,11 @@ class Split(Selection):
         seed: Decides which sample goes where.
         stratify: Give each part the same mix of classes.
         shuffle: Draw the parts at random, rather than in order.
-        by: A column of `metadata`. Samples with the same value stay in one part.
+        by: A column of `metadata`, whose values each stay in one part, or `"sample"`. By default the pipe's groups do.
     """
 
     is_shuffled = True
     by: str | None = None
-    #: Whether the samples' groups, which `by` did not ask for, decided the parts.
     _is_grouped = False
 
     def __init__(
@@ -41,31 +56,149 @@ class Split(Selection):
         shuffle: bool = True,
         by: str | None = None,
     ) -> None:
+        self._set_arguments(source, fractions, seed, stratify, shuffle, by)
+        self.part = part
+        self._rebuild()
+
+    @classmethod
+    def _all_parts(cls, *arguments: Any) -> tuple[Self, ...]:
+        """A split for each fraction, from one division of the samples. It takes the arguments of `_set_arguments`."""
+        template = cls.__new__(cls)
+        template._set_arguments(*arguments)
+        division = template._divide()
+        parts = tuple(copy.copy(template) for _ in template.fractions)
+        for number, part in enumerate(parts):
+            part.part = number
+            part._take(division)
+        return parts
+
+    def _set_arguments(
+        self, source: Pipe, fractions: Sequence[float], seed: int, stratify: bool, shuffle: bool, by: str | None
+    ) -> None:
+        self.source = source
         self.fractions = tuple(checks.number("A fraction", share, minimum=0, maximum=1) for share in fractions)
         if not math.isclose(sum(self.fractions), 1, abs_tol=1e-6):
             raise ValueError(f"The fractions must add up to 1, as (0.9, 0.1) do, not {self.fractions}.")
-        self.part = part
         self.seed = checks.seed(seed)
-        self.stratify, self.is_shuffled, self.by = stratify, bool(shuffle), by
+        self.stratify = stratify
+        self.is_shuffled = bool(shuffle)
+        self.by = by
         if seed and not shuffle:
             raise ValueError("With shuffle=False nothing is drawn, so a seed has no effect. Leave one of them out.")
-        super().__init__(source)
 
-    def _choose(self) -> np.ndarray:
-        if self.by is not None:
-            return self._choose_groups(self.by)
-        order = permutation(len(self.source), "split", self.seed) if self.is_shuffled else np.arange(len(self.source))
-        labels = np.zeros(len(order), np.int64)
-        if self.stratify:
-            labels = self._class_numbers()
-            order = order[np.argsort(labels[order], kind="stable")]
-        if not self.is_shuffled:
-            return order[np.repeat(*_cut_in_order(np.bincount(labels), self.fractions)) == self.part]
-        shares = np.array(self.fractions) / sum(self.fractions)
-        parts = np.repeat(*_allot(np.bincount(labels), shares))
-        return np.sort(order[parts == self.part])
+    def _rebuild(self) -> None:
+        self._take(self._divide())
 
-    def _class_numbers(self) -> np.ndarray:
+    def _take(self, division: _Division) -> None:
+        self.indices = read_only(division.indices[self.part])
+        self._is_grouped = division.is_grouped
+
+    @property
+    def _shares(self) -> np.ndarray:
+        return np.array(self.fractions) / sum(self.fractions)
+
+    def _divide(self) -> _Division:
+        refuse_augmented(
+            self.source,
+            "split",
+            "Every part would be augmented, the test part too. Split first, and then map the augmentation over the "
+            "training part, in place of any transform= that augments.",
+        )
+        if self.by == "sample":
+            return self._ignoring_groups()
+        return self._by_own_groups() if self.by is None else self._by_column(self.by)
+
+    def _ignoring_groups(self) -> _Division:
+        if "sample" in self.source.metadata:
+            raise ValueError(
+                'by="sample" ignores groups, but the metadata has a column of that name too. Rename the column.'
+            )
+        return self._by_sample()
+
+    def _by_sample(self) -> _Division:
+        length = len(self.source)
+        order = permutation(length, "split", self.seed) if self.is_shuffled else np.arange(length)
+        labels = self._strata()
+        order = order[np.argsort(labels[order], kind="stable")]
+        if self.is_shuffled:
+            parts = np.empty(length, np.int64)
+            parts[order] = allot(np.bincount(labels), self._shares)
+            indices = self._indices_of(parts)
+        else:
+            indices = [order[own] for own in self._indices_of(cut_in_order(np.bincount(labels), self.fractions))]
+        self._refuse_empty(indices, f"{length:,} samples", "Pass a larger share.")
+        return _Division(indices)
+
+    def _by_own_groups(self) -> _Division:
+        groups = groups_of(self.source)
+        numbers = kept_together(groups)
+        count = numbers.max(initial=-1) + 1
+        if count == len(numbers):
+            return self._by_sample()
+        if count >= np.count_nonzero(self.fractions):
+            return _Division(self._whole_groups(numbers), is_grouped=True)
+        recordings = recordings_in(groups)
+        is_one_recording = len(np.unique(recordings.numbers)) == 1
+        if is_one_recording and recordings.spans is not None and not (recordings.spans == WHOLE).all(axis=1).any():
+            return _Division(self._in_time(recordings.spans), is_grouped=True)
+        raise ValueError(
+            f"The {len(numbers):,} samples form {count} group(s), too few for {np.count_nonzero(self.fractions)} "
+            "parts. A group is the samples of one recording or, for some datasets, of one person, and stays in one "
+            f"part. Ask for fewer parts, or name a column of the metadata as by=. {_BY_SAMPLE}"
+        )
+
+    def _by_column(self, by: str) -> _Division:
+        metadata = self.source.metadata
+        if not isinstance(by, str) or by not in metadata:
+            raise ValueError(
+                f"by={by!r} is no column of the pipe's metadata. Its columns are {list(metadata)}. Name one of them. "
+                "To make columns from the names of your own files, open them with datasets.Recordings."
+            )
+        values = numbered(metadata[by])
+        recordings = recordings_in(groups_of(self.source))
+        # The column that `slice` adds numbers the samples that it cut, and several may be of one recording.
+        numbers = connected(values, recordings.numbers if by == "recording" else sharing_events(recordings))
+        n_values = values.max(initial=-1) + 1
+        count = numbers.max(initial=-1) + 1
+        if count < np.count_nonzero(self.fractions):
+            merged = f" which form {count} group(s) as they share recordings," if count < n_values else ""
+            raise ValueError(
+                f"The column {by!r} has {n_values} values,{merged} too few for the parts. Split by another, or leave "
+                "out by=."
+            )
+        return _Division(self._whole_groups(numbers), is_grouped=bool(count < n_values))
+
+    def _whole_groups(self, numbers: np.ndarray) -> list[np.ndarray]:
+        if self.stratify and not self.is_shuffled:
+            raise ValueError(
+                "With stratify=True, keeping groups whole has to reorder them. Leave out shuffle=False or stratify. "
+                + _BY_SAMPLE
+            )
+        firsts = np.unique(numbers, return_index=True)[1]
+        order = permutation(len(firsts), "split", self.seed) if self.is_shuffled else np.argsort(firsts)
+        turns = np.argsort(order)[numbers]
+        parts = deal(turns, self._strata(), self._shares) if self.is_shuffled else deal_in_order(turns, self._shares)
+        indices = self._indices_of(parts[turns])
+        self._refuse_missing_class(indices[0], "Keeping each group whole")
+        return indices
+
+    def _in_time(self, spans: np.ndarray) -> list[np.ndarray]:
+        indices = self._indices_of(cut_in_time(spans, self._strata(), self._shares))
+        self._refuse_empty(
+            indices,
+            f"one recording's {len(spans):,} samples, cut in time and without those that straddle a cut,",
+            f"Pass a larger share, or make shorter samples. {_BY_SAMPLE}",
+        )
+        self._refuse_missing_class(indices[0], "Cutting the one recording in time")
+        return indices
+
+    def _indices_of(self, parts: np.ndarray) -> list[np.ndarray]:
+        return [np.flatnonzero(parts == part) for part in range(len(self.fractions))]
+
+    def _strata(self) -> np.ndarray:
+        """For each sample, the number of its class if the split is stratified, and otherwise 0."""
+        if not self.stratify:
+            return np.zeros(len(self.source), np.int64)
         targets = self.source.targets
         try:
             return np.unique(targets, return_inverse=True, axis=0)[1].reshape(-1)
@@ -75,23 +208,23 @@ class Split(Selection):
                 "labels first, or leave out stratify."
             ) from error
 
-    def _choose_groups(self, by: str) -> np.ndarray:
-        metadata, shares = self.source.metadata, np.array(self.fractions) / sum(self.fractions)
-        if not isinstance(by, str) or by not in metadata:
+    def _refuse_empty(self, indices: list[np.ndarray], whole: str, remedy: str) -> None:
+        for part, share in enumerate(self.fractions):
+            if share and len(indices[part]) == 0:
+                raise ValueError(f"A share of {share:g} of {whole} leaves part {part} empty. {remedy}")
+
+    def _refuse_missing_class(self, first_part: np.ndarray, cause: str) -> None:
+        labels = class_labels(self.source) if self.fractions[0] else None
+        if labels is None:
+            return
+        classes = self.source.classes
+        missing = np.setdiff1d(labels, labels[first_part]).tolist()
+        if names := [classes[label] for label in missing if 0 <= label < len(classes)]:
+            remedy = "Give it a larger share" if self.stratify else "Pass stratify=True"
             raise ValueError(
-                f"by={by!r} is no column of the pipe's metadata. Its columns are {list(metadata)}. Name one of them. "
-                "To make columns from the names of your own files, open them with datasets.Recordings."
+                f"{cause} leaves the first part without {len(names)} class(es), such as {names[0]!r}. {remedy}. "
+                f"To hold out whole classes on purpose, choose them with filter or subset. {_BY_SAMPLE}"
             )
-        _, firsts, groups = np.unique(metadata[by], return_index=True, return_inverse=True)
-        if len(firsts) < np.count_nonzero(shares):
-            raise ValueError(f"The column {by!r} has {len(firsts)} values, too few for the parts. Split by another.")
-        if self.stratify and not self.is_shuffled:
-            raise ValueError("by= with stratify=True has to reorder the groups. Leave out shuffle=False or stratify.")
-        labels = self._class_numbers() if self.stratify else groups * 0
-        counts = np.zeros((len(firsts), labels.max() + 1), np.int64)
-        np.add.at(counts, (groups, labels), 1)
-        order = permutation(len(firsts), "split", self.seed) if self.is_shuffled else np.argsort(firsts)
-        return np.flatnonzero(np.isin(groups, order[_deal(counts[order], shares, not self.is_shuffled) == self.part]))
 
     def _describe(self) -> str:
         way = f"seed={self.seed}" if self.is_shuffled else "in order"
@@ -108,48 +241,3 @@ def is_grouped_split(pipe: Any) -> bool:
     held = [vars(pipe).get(name) for name in ("source", "dataset", "datasets", "datapipe", "datapipes", "pipe")]
     sources = [source for each in held for source in (each if isinstance(each, list | tuple) else [each])]
     return any(map(is_grouped_split, sources))
-
-
-def _cut_in_order(group_sizes: np.ndarray, fractions: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-    """As `_allot`, by SpikingJelly's rule: a part ends at its float product, rounded up."""
-    sizes = group_sizes[:, None]
-    ends = np.minimum(np.ceil(sizes * [math.fsum(fractions[: part + 1]) for part in range(len(fractions) - 1)]), sizes)
-    counts = np.diff(ends.astype(np.int64), prepend=0, append=sizes)
-    return np.tile(np.arange(len(fractions)), len(group_sizes)), counts.reshape(-1)
-
-
-def _allot(group_sizes: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Runs of part numbers and their lengths, group after group.
-
-    Each part gets its share of each group to within one sample. The samples left over by rounding down
-    go to the parts that are furthest behind, so that the totals stay true as well.
-    """
-    counts = np.zeros((len(group_sizes), len(shares)), np.int64)
-    behind = np.zeros(len(shares))
-    for row, size in zip(counts, group_sizes, strict=True):
-        row[:] = np.floor(size * shares + 1e-9)
-        behind += (rounded_off := size * shares - row)
-        lucky = np.argsort(np.where(rounded_off > 1e-9, -behind, np.inf), kind="stable")[: size - row.sum()]
-        row[lucky] += 1
-        behind[lucky] -= 1
-    return np.tile(np.arange(len(shares)), len(group_sizes)), counts.reshape(-1)
-
-
-def _deal(counts: np.ndarray, shares: np.ndarray, in_order: bool) -> np.ndarray:
-    """The part of each group, given a row for each with its number of samples in each class.
-
-    Each goes to the part that lacks the most of what it has or, in order, to the part in which its middle lies.
-    """
-    sizes, wanted = counts.sum(1), np.flatnonzero(shares)
-    if in_order:
-        parts = np.cumsum(shares)[:-1].searchsorted((sizes.cumsum() - sizes / 2) / sizes.sum())
-    else:
-        lacking, parts = shares[:, None] * counts.sum(0), np.zeros(len(counts), np.int64)
-        for group in np.argsort(
-            -(sizes // max(sizes.sum() * shares[wanted].min(), 1)), kind="stable"
-        ):  # Huge ones first.
-            parts[group] = wanted[(lacking[wanted] @ counts[group]).argmax()]
-            lacking[parts[group]] -= counts[group]
-    for empty in np.setdiff1d(wanted, parts):
-        parts[np.flatnonzero(parts == np.bincount(parts).argmax())[-1]] = empty
-    return parts
