@@ -255,8 +255,6 @@ def test_dsecs_pairs_are_rectified_exactly_and_its_flow_masked(root):
         places = np.stack([events["x"] + events["x_subpixel"], events["y"] + events["y_subpixel"]], 1)
         assert places.tolist() == copies.DSEC_MAP[own["y"], own["x"]].tolist()
     assert np.argwhere(target["flow"]).tolist() == [[0, 5, 7], [1, 5, 7]]
-    with pytest.warns(UserWarning, match="rectified pixels, and these events are not"):
-        DSEC(root, targets="flow", **LOCAL)
 
 
 def test_a_local_copy_knows_what_the_benchmark_asks_for(root, tmp_path):

@@ -100,7 +100,7 @@ def test_labels_need_no_file_decoded_and_a_cache_sees_every_file(folder, tmp_pat
     opened(folder).cache(tmp_path)
     assert len(list(tmp_path.glob("tonicdp-cache-*"))) == 3
     write(folder / "cy_wave.npy", b"damaged")
-    assert opened(folder).windows(500_000).class_counts().tolist() == [4, 14]
+    assert opened(folder).class_counts().tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -126,9 +126,9 @@ def test_a_fault_names_its_row(folder, old, new, cause):
 
 def test_whole_numbers_that_fit_as_milliseconds_too_need_their_unit(folder):
     table = {"file": ["ann_wave"] * 2, "start": [0, 1_000], "end": [1_000, 4_100], "label": ["a", "b"]}
-    for pipe in Segments(folder, table), Segments(folder, table).windows(500):
+    for use in lambda segments: segments[0], lambda segments: segments.windows(500):
         with pytest.raises(CorruptFileError, match='Row 0: .*ann_wave.dat as milliseconds too. Pass time_unit="ms"'):
-            pipe[0]
+            use(Segments(folder, table))
     assert_same(Segments(folder, table, time_unit="ms")[1][0], expected("ann_wave.dat", 1, 4.1))
     assert_same(Segments(folder, table, time_unit="us")[1][0], expected("ann_wave.dat", 0.001, 0.0041))
     assert_same(Segments(folder, table | {"end": [1_000, 900_000]})[0][0], expected("ann_wave.dat", 0, 0.001))
@@ -136,10 +136,21 @@ def test_whole_numbers_that_fit_as_milliseconds_too_need_their_unit(folder):
 
 def test_windows_keep_the_label_and_stay_within_their_segment(folder):
     windows = opened(folder).windows(500_000)
-    assert windows.metadata["sequence"].tolist() == [0] * 2 + [1] * 4 + [2] * 12
+    assert windows.metadata["sequence"].tolist() == [0] * 2 + [1] * 4 + [2] * 2  # The last file ends after 4 s.
     assert_same(windows[1][0], expected("ann_wave.dat", 1, 1.25))
-    assert windows.targets[:3].tolist() == [1, 1, 0] and len(windows[-1][0]) == 0
+    assert windows.targets[:3].tolist() == [1, 1, 0]
+    assert_same(windows[-1][0], expected("cy_wave.npy", 3.5, 4))
     assert sum(begins.sum() for *_, begins in Loader(windows, 1, sequential=True)) == 3
+
+
+def test_no_window_of_a_segment_lies_outside_its_recording(folder):
+    table = {"file": ["ann_wave"], "start": [0], "end": [9_000_000], "label": ["a"]}
+    windows = Segments(folder, table, time_unit="us", clock="file").windows(1_000_000)
+    assert windows.metadata["start_us"].tolist() == [1_000_000, 2_000_000, 3_000_000, 4_000_000, 5_000_000]
+    assert windows.metadata["end_us"][-1] == EVENTS["ann_wave.dat"]["t"][-1] + 1
+    assert_same(np.concatenate([events for events, _ in windows]), EVENTS["ann_wave.dat"])
+    with pytest.raises(CorruptFileError, match="Line 4: the segment .* lies outside"):
+        opened(folder, CLEAN.replace("3,9,", "30,90,")).windows(500_000)
 
 
 def test_recordings_need_no_table(folder):
@@ -191,9 +202,9 @@ def test_a_column_of_the_table_does_not_decide_where_sequences_begin(folder, nam
 
 
 @pytest.mark.parametrize("spelling", ["WAVE", "wave.", "\uff57ave"])
-def test_labels_that_look_alike_are_a_warning(folder, spelling):
+def test_labels_that_look_alike_are_refused_unless_both_are_listed(folder, spelling):
     text = CLEAN.replace("wave,9", f"{spelling},9")
-    with pytest.warns(UserWarning, match="are two classes"):
+    with pytest.raises(CorruptFileError, match="would be two classes.*classes="):
         opened(folder, text)
     assert opened(folder, text, classes=["clap", "wave", spelling]).targets.tolist() == [1, 0, 2]
 

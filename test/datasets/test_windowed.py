@@ -10,9 +10,10 @@ from fixtures import long_datasets as copies
 from fixtures.archives import write
 from fixtures.events import assert_same, random_events
 from tonicdp import DataModule, Loader
-from tonicdp.datasets import DAVISDATA, DSEC, MVSEC, Gen1, Gen4, Gen4Mini
+from tonicdp.datasets import DAVISDATA, DSEC, MVSEC, ArrayTruth, Gen1, Gen4, Gen4Mini, Take, Windows
 from tonicdp.datasets.sequences import mvsec
 from tonicdp.errors import CorruptFileError, DownloadError, MissingFileError
+from tonicdp.io import open_recording
 from tonicdp.transforms import RandomFlipLR, ToVoxelGrid
 
 pytestmark = pytest.mark.filterwarnings("ignore:No checksum is published")
@@ -46,7 +47,7 @@ def test_mvsecs_flow_map_belongs_to_the_interval_that_it_begins(tmp_path):
         return [(target["flow_start_us"] - copies.UNIX_US, target["flow"].mean()) for _, target in windows]
 
     assert maps(MVSEC(tmp_path, targets="flow")) == [(10_000, 0), (60_000, 1)]
-    assert maps(MVSEC(tmp_path, targets="flow", stride_us=25_000)) == [(10_000, 0)] * 2 + [(60_000, 1)] * 2
+    assert maps(MVSEC(tmp_path, targets="flow", window_us=50_000)) == [(10_000, 0), (60_000, 1)]
 
     def as_in_0_1(target):
         with h5py.File(tmp_path / f"MVSEC/{target['sequence']}_gt.hdf5") as file:
@@ -127,11 +128,18 @@ def test_dsec_stereo_and_rectification(tmp_path):
         stereo.map(RandomFlipLR(DSEC.sensor_size))[0]
 
 
-def test_flow_on_a_grid_is_that_of_the_interval_and_a_gap_begins_a_sequence(tmp_path):
-    place(tmp_path / "DSEC", copies.dsec().extracted)
-    grid = DSEC(tmp_path, targets="flow", stride_us=30_000)
-    assert [target["flow_start_us"] - copies.DSEC_OFFSET for _, target in grid] == [0] * 3 + [200_000] * 3
+def test_a_gap_in_the_ground_truth_begins_a_sequence(tmp_path):
+    recording = open_recording(write(tmp_path / "a.dat", formats.dat(random_events(0, 400, duration=310_000))))
+    action = ArrayTruth("action", [100_000, 300_000], [4, 7], starts=[0, 200_000], holds_throughout=True)
+    grid = Windows([Take("a", recording, {"action": action})], stride_us=30_000)
+    assert [(target["action_start_us"], target["action"]) for _, target in grid] == [(0, 4)] * 3 + [(200_000, 7)] * 3
     assert [begins.item() for *_, begins in Loader(grid, 1, sequential=True)] == [True, False, False] * 2
+
+
+def test_dsec_has_windows_only_where_it_has_flow_and_moves_to_a_local_disk(tmp_path):
+    place(tmp_path / "DSEC", copies.dsec().extracted)
+    flow = DSEC(tmp_path, targets="flow")
+    assert [target["flow_start_us"] - copies.DSEC_OFFSET for _, target in flow] == [0, 200_000]
     data = DataModule(DSEC, tmp_path, local_root=tmp_path / "node", rectify=True)
     data.move_to_local()
     assert "/node/" in data.get_dataset().sample_name(0)

@@ -60,7 +60,7 @@ def test_windows_lie_at_the_times_given(recording, include_end):
         (700, None, True, range(0, 2801, 700)),
         (1000, 500, True, range(0, 2001, 500)),
         (100, 1450, True, [0, 1450, 2900]),
-        (4000, None, False, []),
+        (4000, None, False, [0]),
         (4000, None, True, [0]),
     ],
 )
@@ -89,6 +89,8 @@ def test_each_window_may_have_a_target_and_a_cache_tells_them_apart(recording, t
         ({"window_us": 5, "event_count": 5}, "That is not window_us, event_count"),
         ({"window_us": 5, "stride_us": 5, "ends_us": [7_000_100]}, "That is not"),
         ({"window_us": 5, "ends_us": [1000, 2000]}, r"add recording.time_range\[0\]"),
+        ({"window_us": 5, "starts_us": [1000, 2000]}, r"add recording.time_range\[0\]"),
+        ({"window_us": 5, "ends_us": [2**50]}, r"add recording.time_range\[0\]"),
         ({"window_us": 5, "ends_us": [7.0005]}, "whole microseconds"),
         ({"starts_us": [7_000_200], "ends_us": [7_000_100]}, "before its start"),
         ({"window_us": 500, "targets": [1]}, "1 targets for 4 windows"),

@@ -54,10 +54,16 @@ def require_own_intervals(take: "Take", name: str, truth: "Truth", edges: np.nda
     """Refuse to give a window what accrued over another interval, such as the flow of a longer one."""
     if not truth.is_span or truth.holds_throughout or len(edges) == 0:
         return
-    starts = np.append(take.time_range[0], truth.times[:-1]) if truth.starts is None else truth.starts
-    intervals = np.stack([starts, truth.times], axis=1)[truth._choose(edges[:, 1])]
+    first = take.time_range[0]
+    chosen = truth._choose(edges[:, 1])
+    if truth.starts is None:  # Nothing says where the first interval starts.
+        starts = np.where(chosen > 0, truth.times[chosen - 1], edges[:, 0])
+    else:
+        starts = truth.starts[chosen]
+    intervals = np.stack([starts, truth.times[chosen]], axis=1)
     leeway = _JITTER * (intervals[:, 1] - intervals[:, 0])
-    differs = np.abs(edges - intervals).max(axis=1) > leeway
+    # Two stretches that both start before the first event hold the same events.
+    differs = np.abs(edges.clip(min=first) - intervals.clip(min=first)).max(axis=1) > leeway
     if not differs.any():
         return
     start, end = edges[differs][0].tolist()
