@@ -243,7 +243,7 @@ def test_each_sequence_has_results_on_one_rank_only(windows):
 
 
 def test_windows_with_boxes_are_not_sliced(windows):
-    with pytest.raises(ValueError, match=r"all its boxes.*clips\(\)"):
+    with pytest.raises(ValueError, match=r"all of the target's 'boxes'.*clips\(\)"):
         windows.slice(T.SliceByTime(10_000))
 
 

@@ -98,7 +98,7 @@ def test_windows_of_any_length_join_to_the_filtered_whole(tmp_path, step, seed):
 def test_a_filter_reads_through_the_stages_that_choose_and_join(tmp_path, step):
     windows = recorded(tmp_path).windows(700, 500)
     whole = step(events_of(0))
-    chosen = [windows.subset([9, 3, 3]), windows.shuffle(1), *windows.split([0.7, 0.3]), MultiDataset([windows] * 2)]
+    chosen = [windows.subset([9, 3, 3]), windows.shuffle(1), *windows.split([0.7, 0.3]), MultiDataset(windows, windows)]
     for pipe in chosen:
         assert_cut_from(pipe.map(step), whole)
     assert_cut_from(pickle.loads(pickle.dumps(windows.map(step))), whole)
@@ -204,9 +204,9 @@ def test_a_users_filter_gets_its_look_back_and_is_tried_out(tmp_path):
 
 
 _BASES = {"Transform", "EventTransform", "SpatialTransform", "Representation"}
-_FILTERS = {"Denoise", "RefractoryPeriod", "DropPixel", "DropOffSensor"}
+_FILTERS = {"Decimation", "Denoise", "RefractoryPeriod", "DropPixel", "DropOffSensor"}
 #: They act on the target alone, or on whole batches.
-_NOT_ON_A_WINDOWS_EVENTS = {"ToOneHotEncoding", "MixUp", "CutMix", "EventMix"}
+_NOT_ON_A_WINDOWS_EVENTS = {"Repeat", "ToOneHotEncoding", "MixUp", "CutMix", "EventMix"}
 _ARGUMENTS = {
     "Compose": lambda: [[T.RandomFlipPolarity()]],
     "Cutout": lambda: [SENSOR, 3],
@@ -254,6 +254,6 @@ def test_a_filter_is_refused_after_a_cache_or_a_slicer_and_where_it_needs_the_wh
         with pytest.raises(ValueError, match="Put it before"):
             pipe.map(T.Denoise(300))
     for pipe in windows, windows.clips(2), Recordings(tmp_path, "*.dat").windows(5_000):
-        for step in T.DropPixel(hot_pixel_frequency=100), T.RefractoryPeriod((100, 200)):
+        for step in T.DropPixel(hot_pixel_frequency=100), T.RefractoryPeriod((100, 200)), T.Decimation(2):
             with pytest.raises(ValueError, match="hot_pixels"):
                 pipe.map(step)

@@ -89,10 +89,9 @@ def test_every_pipe_over_a_file_names_its_group_alike(tmp_path, monkeypatch):
     pipes = [windows.clips(2), open_recording("a.dat").map(T.Denoise(99)).windows(event_count=99)]
     pipes += [Segments(".", table), Segments(".", table).windows(9_000), Recordings(".")]
     assert len({name for pipe in (windows, *pipes) for name in names_of(pipe)}) == 1
-    assert groups_of(Segments(".", table)).spans.tolist() == [
-        [START, START + 50_000],
-        [START + 50_000, START + 100_000],
-    ]
+    spans = groups_of(Segments(".", table).windows(50_000)).spans
+    assert (spans - START).tolist() == [[0, 50_000], [50_000, 100_000]]
+    assert groups_of(Segments(".", table)).spans.tolist() == [[0, 50_000], [50_000, 100_000]]
 
 
 def test_takes_that_share_a_file_are_one_group(tmp_path):

@@ -206,16 +206,13 @@ class _Stretches(Pipe):
 
     def _groups(self) -> Groups:
         origins = [[origin_of_file(self.shelf.path(number))] for number in range(len(self.shelf))]
-        return groups_by_origin(origins, self._file_numbers, self._spans())
-
-    def _spans(self) -> np.ndarray | None:
-        """The samples' edges on their files' clocks. Many files are not opened just for that."""
+        groups = groups_by_origin(origins, self._file_numbers, self._edges)
         if self.clock == "file":
-            return self._edges
-        if not self._is_cut_up and len(self.shelf) > 1:
-            return None
+            return groups
+        if not self._is_cut_up:  # The files are not opened just to find their first events.
+            return groups._replace(clock="first_event")
         firsts = np.array([self.shelf.outline(number).time_range[0] for number in range(len(self.shelf))], np.int64)
-        return self._edges + firsts[self._file_numbers, None]
+        return groups._replace(spans=self._edges + firsts[self._file_numbers, None])
 
     def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
         if len(self) and has_users_code(step):  # `map` tries it out, for which one recording is enough.
@@ -252,7 +249,7 @@ class Segments(_Stretches):
         time_unit: That of `start` and `end`: "s", "ms", "us" or "ns". By default it is what the columns' names say or
             else, if any time has a fraction, seconds, and otherwise microseconds.
         clock: Whether the table counts from each file's `"first_event"`, or on the `"file"`'s own clock.
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). Without it, `windows` takes the size that all the files state.
         classes: The labels in order. By default those in the table, sorted.
         from_zero: Count each sample's times from its start. Otherwise they stay on the file's clock.
         storage_options: For a URL. They go to fsspec.
@@ -285,7 +282,8 @@ class Segments(_Stretches):
     ) -> None:
         check_time_unit(time_unit)
         checks.one_of("clock", clock, ("first_event", "file"))
-        self.sensor_size = None if sensor_size is None else checks.sensor_size(sensor_size)
+        if sensor_size is not None:
+            self.sensor_size = checks.sensor_size(sensor_size)
         root, where = located(folder, storage_options), "The table"
         if isinstance(table, str | os.PathLike):
             path = located(table, storage_options if is_url(table) else None)
@@ -299,7 +297,7 @@ class Segments(_Stretches):
         first_rows = dict(zip(reversed(found.files), reversed(rows), strict=True))
         spelled = {name: files.named(name, first_rows[name]) for name in dict.fromkeys(found.files)}
         names, numbers = np.unique([spelled[name] for name in found.files], return_inverse=True)
-        options = {"sensor_size": self.sensor_size, **(reader_options or {})}
+        options = {"sensor_size": self._stated("sensor_size"), **(reader_options or {})}
         shelf = _Shelf([root / name for name in names.tolist()], options)
         super().__init__(shelf, numbers, found.edges, rows, clock, from_zero)
         self._set_labels(found.labels, classes)
@@ -319,7 +317,7 @@ class Recordings(_Stretches):
         folder: Where the recordings are: a path or a URL.
         pattern: Which files to take, at any depth: a pattern such as `"*.raw"`, or a regular expression with named
             groups, such as `r"(?P<person>\\w+)_(?P<label>\\w+)\\.raw"`. By default, all with a known suffix.
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). Without it, `windows` takes the size that all the files state.
         classes: The labels in order. By default those found, sorted.
         from_zero: Count each sample's times from its start. Otherwise they stay on the file's clock.
         storage_options: For a URL. They go to fsspec.
@@ -337,7 +335,8 @@ class Recordings(_Stretches):
         storage_options: Mapping[str, Any] | None = None,
         reader_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.sensor_size = None if sensor_size is None else checks.sensor_size(sensor_size)
+        if sensor_size is not None:
+            self.sensor_size = checks.sensor_size(sensor_size)
         root = located(folder, storage_options)
         if not (found := matching(root, pattern)):
             if pattern:
@@ -345,7 +344,7 @@ class Recordings(_Stretches):
                     f"{root} holds no recording that matches {pattern!r}. Check the path and the pattern."
                 )
             raise MissingFileError(f"{root} holds no recording. Check the path, or name the files with pattern=.")
-        names, options = list(found), {"sensor_size": self.sensor_size, **(reader_options or {})}
+        names, options = list(found), {"sensor_size": self._stated("sensor_size"), **(reader_options or {})}
         shelf, edges = _Shelf([root / name for name in names], options), np.array([_WHOLE_FILE] * len(names))
         super().__init__(shelf, np.arange(len(names)), edges, names, "first_event", from_zero)
         groups = {group: [found[name][group] or "" for name in names] for group in found[names[0]]}

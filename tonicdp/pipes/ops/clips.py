@@ -14,9 +14,8 @@ from tonicdp._base.random import watched
 from tonicdp.batch.layout import Clip
 from tonicdp.events import is_boxes, is_events
 from tonicdp.pipes.columns import as_targets, assignable, plain, read_only
-from tonicdp.pipes.groups import by_columns
+from tonicdp.pipes.groups import connected, numbered, of_runs
 from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
-from tonicdp.pipes.sources.origins import first_of_linked
 from tonicdp.transforms.facts import Facts, Groups
 
 _OF_ANY_WINDOW = {"sequence", "start_us", "end_us"}
@@ -156,30 +155,28 @@ class Clips(Pipe):
         return _names_of_numbers(target)
 
     def _groups(self) -> Groups:
-        """A clip belongs to its windows' group. If a sequence's windows are in several, those become one."""
-        windows = groups_of(self.source)
-        firsts, stops, _ = self._rows.T
         metadata = self.source.metadata
-        sequences = by_columns(metadata, [name for name in _SEQUENCE_COLUMNS if name in metadata], "").numbers
-        pairs = np.unique(np.stack([sequences, windows.numbers], axis=1), axis=0)
-        links = np.split(pairs[:, 1], np.flatnonzero(np.diff(pairs[:, 0])) + 1)
-        if any(len(linked) > 1 for linked in links):
-            leaders = first_of_linked(linked.tolist() for linked in links)
-            merged = [leaders[number] for number in windows.numbers[firsts].tolist()]
-            return Groups(np.array(merged, np.int64), windows.name_of)
-        if windows.spans is None:
-            return windows.at(firsts)
-        spans = windows.spans[firsts]
-        for step in range(1, self.length):
-            later = windows.spans[np.minimum(firsts + step, stops - 1)]
-            spans = np.stack([np.minimum(spans[:, 0], later[:, 0]), np.maximum(spans[:, 1], later[:, 1])], axis=1)
-        return Groups(windows.numbers[firsts], windows.name_of, spans)
+        columns = [numbered(metadata[name]) for name in _SEQUENCE_COLUMNS if name in metadata]
+        sequences = np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
+        firsts, stops, _ = self._rows.T
+        return of_runs(_by_whole_sequences(groups_of(self.source), sequences), firsts, stops)
 
     def sample_name(self, index: int) -> str:
         return f"the clip from {self.source.sample_name(self._rows.item(index, 0))}"
 
     def _describe(self) -> str:
         return f"Clips({self.length})"
+
+
+def _by_whole_sequences(groups: Groups, sequences: np.ndarray) -> Groups:
+    """The windows' groups. Those that share a sequence become one, as when a user's pipe declares none."""
+    if groups.recordings is not None:
+        groups = groups._replace(recordings=_by_whole_sequences(groups.recordings, sequences))
+    merged = connected(groups.numbers, sequences)
+    _, firsts = np.unique(merged, return_index=True)
+    if len(firsts) == len(np.unique(groups.numbers)):
+        return groups
+    return groups._replace(numbers=groups.numbers[firsts][merged], spans=None)
 
 
 def _names_of_numbers(target: Mapping[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """What the recordings behind some windows say of them: which belong together, and the size of their sensor."""
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.remote import Location, RemotePath
 from tonicdp._storage.source import is_url
 from tonicdp.io.recordings.recording import Recording
+from tonicdp.pipes.groups import connected
 from tonicdp.transforms.facts import Groups
 
 
@@ -26,29 +27,16 @@ def origin_of(recording: Recording) -> str:
     return f"{path} {id(recording.unfiltered)}" if is_placeholder else origin_of_file(path)
 
 
-def groups_by_origin(origins: Sequence[Sequence[str]], owners: np.ndarray, spans: np.ndarray | None) -> Groups:
+def groups_by_origin(origins: Sequence[Sequence[str]], owners: np.ndarray, spans: np.ndarray) -> Groups:
     """Sample i is read from the files `origins[owners[i]]`. Samples that share a file are one group."""
-    leaders = first_of_linked(origins)
+    files = [file for own in origins for file in own]
+    holders = np.repeat(np.arange(len(origins)), [len(own) for own in origins])
     # They are numbered as they come, so that a seeded split does not depend on where the files lie.
-    names = list(dict.fromkeys(leaders[files[0]] for files in origins))
-    number_of = {name: number for number, name in enumerate(names)}
-    numbers = np.array([number_of[leaders[files[0]]] for files in origins], np.int64)
-    return Groups(numbers[owners], names.__getitem__, spans)
-
-
-def first_of_linked(links: Iterable[Sequence]) -> dict:
-    """For each item, the least of those that it is linked with, directly or through others."""
-    parents: dict = {}
-
-    def root(item: Hashable) -> Hashable:
-        while parents.setdefault(item, item) != item:
-            item = parents[item]
-        return item
-
-    for linked in links:
-        roots = sorted({root(item) for item in linked})  # type: ignore[type-var]
-        parents |= dict.fromkeys(roots, roots[0])
-    return {item: root(item) for item in list(parents)}
+    numbers = connected(holders, np.array(files, str))
+    names: dict[int, str] = {}
+    for file, number in sorted(zip(files, numbers.tolist(), strict=True)):
+        names.setdefault(number, file)
+    return Groups(numbers[holders.searchsorted(owners)], names.__getitem__, spans)
 
 
 def common_sensor(recordings: Iterable[Recording]) -> SensorSize | None:
