@@ -2,7 +2,8 @@
 
 import pytest
 
-from tonicdp._storage.stores import Store, without_secrets
+from tonicdp._storage.masking import without_secrets
+from tonicdp._storage.stores import Store
 from tonicdp.errors import StoreError
 from tonicdp.io import read_events
 

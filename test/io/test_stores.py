@@ -10,8 +10,9 @@ import pytest
 
 from fixtures.archives import write
 from tonicdp._storage.byte_sources import as_file, as_remembering_file
+from tonicdp._storage.masking import without_secrets
 from tonicdp._storage.remote import located
-from tonicdp._storage.stores import Store, without_secrets
+from tonicdp._storage.stores import Store
 from tonicdp.errors import CorruptFileError, MissingExtraError, MissingFileError, StoreError
 from tonicdp.io import ByteSource, open_source
 

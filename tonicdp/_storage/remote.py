@@ -8,8 +8,9 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from tonicdp._storage.masking import without_secrets
 from tonicdp._storage.source import PathLike, absolute, is_url
-from tonicdp._storage.stores import Store, without_secrets
+from tonicdp._storage.stores import Store
 from tonicdp.errors import MissingFileError, StoreError
 
 # What the stores call the mark of a file's content, the surest first. fsspec's `ukey` will not do: for a web server it
@@ -144,6 +145,10 @@ class RemotePath:
 
         return self._store.ask(self.url, request) if stop > start else b""
 
+    def on_disk(self) -> Path | None:
+        """The local file that it is, as with `file://`, or the local archive that it lies in. Otherwise `None`."""
+        return self._store.ask(self.url, lambda files: _on_disk(files, self._path))
+
     def _parts(self) -> tuple[str, str]:
         """A web address keeps its query at its end."""
         path, mark, query = self._path.partition("?") if self._path.startswith("http") else (self._path, "", "")
@@ -173,6 +178,19 @@ def located(where: PathLike | RemotePath, storage_options: Mapping[str, Any] | N
         url = url.replace("\\", "/").replace(":/", ":///" if url.startswith("file:") else "://", 1)
     store = Store(url, storage_options or {})
     return RemotePath(store, store.path(), re.sub(r"(?<=[^/:])/+$", "", without_secrets(url)))
+
+
+def _on_disk(files: Any, path: str) -> Path | None:
+    """Follows a chain of fsspec's file systems to its end."""
+    if inner := getattr(files, "fs", None):  # A cache, or a view of a folder.
+        return _on_disk(inner, f"{files.path}/{path}" if files.protocol == "dir" else path)
+    if archive := getattr(files, "of", None):
+        if hasattr(archive, "fs"):
+            return _on_disk(archive.fs, archive.path)
+        name = getattr(archive, "name", None)
+        return Path(name) if isinstance(name, str) else None
+    protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
+    return Path(files._strip_protocol(path)) if "file" in protocols else None
 
 
 def _status(facts: Mapping[str, Any]) -> Status:

@@ -15,7 +15,8 @@ from typing import Any
 import filelock
 
 from tonicdp._base.prefetch import in_threads
-from tonicdp._storage.stores import REQUESTS_AT_ONCE, without_secrets
+from tonicdp._storage.masking import without_secrets
+from tonicdp._storage.stores import REQUESTS_AT_ONCE
 
 PathLike = str | os.PathLike[str]
 

@@ -1,12 +1,11 @@
 """Requests to a remote store through fsspec: a connection for each process, retries, and no secret in any message."""
 
 import os
-import re
 import time
-import urllib.parse
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from tonicdp._storage.masking import Mask, without_secrets
 from tonicdp.errors import MissingExtraError, MissingFileError, StoreError
 
 Result = TypeVar("Result")
@@ -15,27 +14,6 @@ Result = TypeVar("Result")
 REQUESTS_AT_ONCE = 32
 
 _PAUSES = (0.05, 0.25, 1.0)
-_SECRET_OPTION = re.compile("key|secret|token|pass|cred|auth|sig|cookie|header|connection_string|user", re.IGNORECASE)
-# A password may hold a slash, as Amazon's secrets do. What follows a colon is no password if it is a port.
-_USER_IN_URL = re.compile(r"(?:(?<=://)|(?<=\w:/))([^/\s]*|[^/\s:\[]+:(?!\d*/|:)[^\s@]*)@")
-# In other stores a question mark may be part of a name, so there it takes a signature or the like to follow.
-_QUERY_IN_URL = re.compile(
-    r"(\bhttps?:/[^\s?'\"]*|\b\w+:/[^\s?'\"]*(?=\?\S*?(?i:sig|token|key|secret|cred)[\w-]*=))\?([^\s'\"]*)"
-)
-_SHORTEST_SECRET = 4
-
-
-def without_secrets(url: str) -> str:
-    """A whole URL, in which a name or a password may hold spaces and quotes, as it may be shown."""
-    hidden = re.sub(r"[\s'\"]", lambda found: f"\0{ord(found[0])}\0", url)
-    return re.sub("\0(\\d+)\0", lambda found: chr(int(found[1])), _scrubbed(hidden))
-
-
-def _scrubbed(text: str) -> str:
-    """URLs lose their user and password, and web addresses their query, which is where a signature goes."""
-    # Azure writes its container where others write the user.
-    text = _USER_IN_URL.sub(lambda user: user[0] if ":" not in user[1] and text.startswith("abfs") else "", text)
-    return _QUERY_IN_URL.sub(r"\1", text)
 
 
 class Store:
@@ -43,6 +21,7 @@ class Store:
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self._options = url, dict(options)
+        self._mask = Mask(url, self._options)
         # By process. A fork must not use its parent's connection, nor close it by letting go of it.
         self._connections: dict[int, tuple[Any, str]] = {}
 
@@ -57,7 +36,8 @@ class Store:
         """`request(file_system)`, tried again if it fails in a way that may pass. An error names the file `name`."""
         for pause in (*_PAUSES, None):
             try:
-                return request(self._connected())
+                with self._mask.on_logs():
+                    return request(self._connected())
             except Exception as error:
                 failure, may_pass = self._explained(name, error)
             if not may_pass or pause is None:
@@ -84,10 +64,7 @@ class Store:
         # fsspec reports a web server that cannot be reached, or that refuses, as a missing file.
         if isinstance(error, FileNotFoundError) and (inner := error.__cause__) and name.startswith("http"):
             error = error if getattr(inner, "status", None) in (404, 410) else inner  # type: ignore[assignment]
-        cause = _scrubbed(str(error))
-        for secret in sorted(self._secrets(), key=len, reverse=True):
-            cause = cause.replace(secret, "***")
-        cause = f"{type(error).__name__}: {cause}".removesuffix(": ")
+        cause = f"{type(error).__name__}: {self._mask(str(error))}".removesuffix(": ")
         if isinstance(error, FileNotFoundError):
             return MissingFileError(f"There is no {name}. Check the address."), False
         if isinstance(error, ImportError):
@@ -101,22 +78,3 @@ class Store:
             return StoreError(f"Could not open {name} ({cause}). Check the address and storage_options=."), False
         remedy = "Check the connection and the store, and try again."
         return StoreError(f"Could not read {name} in {len(_PAUSES) + 1} tries ({cause}). {remedy}"), True
-
-    def _secrets(self) -> set[str]:
-        url = re.sub(r"[\s'\"]", "/", self._url.partition("?")[0]), self._url.partition("?")[2]
-        users = [*_USER_IN_URL.findall(self._url), *_USER_IN_URL.findall(url[0])]
-        in_url = [part for user in users for part in (user, user.partition(":")[2], *re.split("[/:]", user))]
-        in_url += url[1].split("&") if without_secrets(self._url).count("?") < self._url.count("?") else []
-        found = {*in_url, *map(urllib.parse.unquote, in_url), *_secrets_in(self._options, False)}
-        return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
-
-
-def _secrets_in(value: Any, is_secret: bool) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _secrets_in(item, is_secret or bool(_SECRET_OPTION.search(str(name))))
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _secrets_in(item, is_secret)
-    elif is_secret and isinstance(value, str):
-        yield value

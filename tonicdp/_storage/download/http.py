@@ -4,6 +4,7 @@ import contextlib
 import email.utils
 import functools
 import gzip
+import hashlib
 import itertools
 import json
 import re
@@ -18,6 +19,7 @@ from tqdm.auto import tqdm
 from tonicdp._base import checks
 from tonicdp._base.datapipes import Stage
 from tonicdp._storage.download.saving import BLOCK_BYTES, ByteStream, Partial, StartOver, as_file
+from tonicdp._storage.masking import Mask, shown_address
 from tonicdp.errors import DownloadError
 
 if TYPE_CHECKING:
@@ -46,12 +48,19 @@ class HttpStream(ByteStream):
 
     def __init__(self, url: str, timeout: float, retries: int, filename: str | None, size: int | None) -> None:
         self.url, self.timeout, self.retries, self.size = url, timeout, retries, size
-        self.filename = filename or url.split("?")[0].rsplit("/", 1)[-1]
+        #: The address for messages, with no password or token.
+        self.shown = shown_address(url)
+        self.filename = filename or self.shown.split("?")[0].rsplit("/", 1)[-1]
+        self._mask = Mask(url)
 
     def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
+        import urllib.request
+
         import requests
         import urllib3
 
+        for proxy in urllib.request.getproxies().values():
+            self._mask.add(proxy)
         transfer = _Transfer(self, after, hashed)
         failures, unrelated = 0, sys.exception()
         with requests.Session() as session, transfer.progress:
@@ -63,19 +72,31 @@ class HttpStream(ByteStream):
                 except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError, _RetryableError) as error:
                     failures = 1 if transfer.position > reached else failures + 1
                     if failures > self.retries or isinstance(error, ValueError | requests.TooManyRedirects):
-                        raise self.failure(_cause_of(error, unrelated, self.timeout)) from None
+                        cause = _cause_of(error, unrelated, self.timeout)
+                        break
                     # A transfer that was getting somewhere goes straight on.
                     backoff = 0 if transfer.position > reached else _FIRST_PAUSE * 2 ** (failures - 1)
                     time.sleep(max(backoff, getattr(error, "pause", 0)))
+        raise self.failure(cause)  # Outside the handler, so that the library's own error does not come along.
 
     def request(
         self, session: "requests.Session", headers: dict[str, str], url: str | None = None
     ) -> "requests.Response":
         headers = {"Accept-Encoding": "identity", "User-Agent": "tonicdp", **headers}
-        return session.get(url or self.url, headers=headers, stream=True, timeout=self.timeout)
+        hooks = {"response": self._note_redirect}
+        with self._mask.on_logs():
+            return session.get(url or self.url, headers=headers, stream=True, timeout=self.timeout, hooks=hooks)
+
+    def _note_redirect(self, response: "requests.Response", **_: Any) -> None:
+        if location := response.headers.get("Location"):
+            self._mask.add(location)
 
     def failure(self, cause: str) -> DownloadError:
-        return DownloadError(f"{self.url}: {cause}")
+        return DownloadError(f"{self.shown}: {self._mask(cause)}")
+
+    def noted_address(self) -> str:
+        """What tells this address from any other in a note on disk, where no secret may go."""
+        return self.url if self.url == self.shown else hashlib.sha256(self.url.encode()).hexdigest()
 
 
 class _Transfer:
@@ -192,7 +213,7 @@ class _Transfer:
     def _require_same_file(self, response: "requests.Response", size: int | None) -> None:
         """Bytes are only ever joined to those of the same file, unless a hash will have the last word."""
         version = response.headers.get("ETag") or response.headers.get("Last-Modified")
-        origin = {"format": 1, "url": self.stream.url, "size": size, "version": version}
+        origin = {"format": 1, "url": self.stream.noted_address(), "size": size, "version": version}
         if self.position and not self.hashed:
             known = self.origin or {}
             differs = any(None not in (known.get(key), value) and known[key] != value for key, value in origin.items())

@@ -1,6 +1,7 @@
 """The files that a dataset is published as, and how each gets onto the disk."""
 
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
@@ -16,6 +17,7 @@ from tonicdp._storage.download.finding import extracted_in, is_present, path_in
 from tonicdp._storage.download.gdrive import GDriveReader, drive_url
 from tonicdp._storage.download.http import RETRIES, TIMEOUT, HttpReader
 from tonicdp._storage.download.saving import HashChecker, Saver
+from tonicdp._storage.masking import shown_address, with_shown_addresses
 from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp._storage.source import PathLike, lock_for
 from tonicdp.errors import CorruptFileError, DownloadError, MissingFileError, TonicDPError
@@ -175,6 +177,7 @@ class HttpResource(Resource):
 
     Args:
         urls: One address, or several.
+        public: They hold no secret, so the advice to fetch the file by hand may give them with their whole query.
     """
 
     def __init__(
@@ -183,16 +186,21 @@ class HttpResource(Resource):
         filename: str,
         sha256: str | None = None,
         md5: str | None = None,
+        *,
+        public: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(filename, sha256, md5, **options)
         self.urls = (urls,) if isinstance(urls, str) else tuple(urls)
+        self._is_public = public
 
     def _published_readers(self) -> list[HttpReader]:
         return [self._reader(HttpReader, url) for url in self.urls]
 
     def _where_to_get(self) -> str:
-        return f"in a browser, from {' or '.join(self.urls)}"
+        shown = self.urls if self._is_public else tuple(map(shown_address, self.urls))
+        hidden = "" if shown == self.urls else ", with the credentials or query that are left out here"
+        return f"in a browser, from {' or '.join(shown)}{hidden}"
 
 
 class GDriveResource(Resource):
@@ -212,7 +220,7 @@ class GDriveResource(Resource):
         return [self._reader(GDriveReader, self.id)]
 
     def _where_to_get(self) -> str:
-        return f"in a browser, from {drive_url(self.id)}"
+        return f"in a browser, from {shown_address(drive_url(self.id))}"
 
 
 class ManualResource(Resource):
@@ -229,15 +237,24 @@ class ManualResource(Resource):
         self.instructions = instructions
 
     def _where_to_get(self) -> str:
-        return self.instructions
+        return with_shown_addresses(self.instructions)
 
 
 def readers_of(resource: Resource, name: str, filenames: Sequence[str] = ()) -> list[HttpReader]:
     """A reader for each address, in the order to try them. A mirror may keep the file under any of `filenames`."""
     if mirror := os.environ.get("TONICDP_MIRROR"):
-        folder = f"{mirror.rstrip('/')}/{quote(name)}"
-        return [resource._reader(HttpReader, f"{folder}/{quote(each)}") for each in filenames or [resource.filename]]
+        return [
+            resource._reader(HttpReader, _below(mirror, f"{name}/{each}")) for each in filenames or [resource.filename]
+        ]
     return resource._published_readers()
+
+
+def _below(mirror: str, path: str) -> str:
+    """The mirror's query, which may hold its token, stays at the end."""
+    address, query = mirror, ""
+    if found := re.search(r"\?[^@]*$", mirror):  # A question mark before an @ is part of a password.
+        address, query = mirror[: found.start()], found[0]
+    return f"{address.rstrip('/')}/{quote(path)}{query}"
 
 
 def checksum_of(resource: Resource) -> Checksum | None:

@@ -12,7 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from tonicdp._base.datapipes import Stage
 from tonicdp._storage.download.checksums import Checksum, remember
-from tonicdp._storage.source import PathLike, absolute, lock_for, move
+from tonicdp._storage.masking import shown_address
+from tonicdp._storage.source import PathLike, absolute, is_url, lock_for, move
 from tonicdp.errors import CorruptFileError, DownloadError
 
 BLOCK_BYTES = 2**20
@@ -140,8 +141,8 @@ class HashChecker(Stage):
         for name, stream in self.source:
             digests = (given.get(name) if isinstance(given, Mapping) else given for given in (self.sha256, self.md5))
             if (checksum := Checksum.best_of(*digests)) is None:
-                raise ValueError(f"HashChecker has no digest for {name}. Add it to the mapping.")
-            yield name, _HashedStream(name, _as_stream(stream), checksum)
+                raise ValueError(f"HashChecker has no digest for {_shown(name)}. Add it to the mapping.")
+            yield name, _HashedStream(_shown(name), _as_stream(stream), checksum)
 
 
 class Saver(Stage):
@@ -170,7 +171,7 @@ class Saver(Stage):
         for name, stream in self.source:
             path = self._path_for(name)
             with lock_for(path):
-                self._save(name, _as_stream(stream), path)
+                self._save(_shown(name), _as_stream(stream), path)
             yield path
 
     def _path_for(self, name: str) -> Path:
@@ -178,7 +179,9 @@ class Saver(Stage):
             return absolute(self.destination(name))
         filename = PureWindowsPath(unquote(urlsplit(name).path) if "://" in name else name).name
         if filename in ("", ".."):
-            raise ValueError(f"{name} does not end in a file's name. Give Saver a function that chooses the path.")
+            raise ValueError(
+                f"{_shown(name)} does not end in a file's name. Give Saver a function that chooses the path."
+            )
         return absolute(self.destination) / filename
 
     def _save(self, name: str, stream: ByteStream, path: Path) -> None:
@@ -206,6 +209,10 @@ class Saver(Stage):
         move(partial.path, path)
         partial.discard()
         stream.saved_as(path)
+
+
+def _shown(name: str) -> str:
+    return shown_address(name) if is_url(name) else name
 
 
 def _require_vacant(path: Path) -> None:
