@@ -10,6 +10,7 @@ import faery
 from benchmarks.harness import in_fresh_process, peak_added_mb, race, report
 from benchmarks.windows import CLIP_EVENTS, WRITERS, clip
 from tonicdp.io import open_recording, write_events
+from tonicdp.transforms import Compose, Denoise, DropPixel
 
 TARGETS = {"evt2": "raw", "evt3": "raw", "dat": "dat", "aedat4": "aedat4", "csv": "csv"}
 SOURCES = {"AEDAT 4": "long.aedat4", "ROS bag": "long.bag"}
@@ -25,9 +26,16 @@ def with_faery(source, target, format):
     faery.events_stream_from_file(source).to_file(target, version=version)
 
 
-def memory_added(source, target):
-    write_events(target, clip()[:9], overwrite=True)  # So that loading the compiler is not counted.
-    return peak_added_mb(lambda: with_ours(source, target, "hdf5"))
+def cleaned(source, target, format):
+    recording = open_recording(source)
+    clean = recording.map(Compose([DropPixel(recording.hot_pixels()), Denoise(10_000)]))
+    write_events(target, clean, format=format, overwrite=True)
+
+
+def memory_added(way, source, target):
+    # So that loading the compiler is not counted.
+    way(write_events(target.with_name("short.h5"), clip()[:9], overwrite=True), target, "hdf5")
+    return peak_added_mb(lambda: way(source, target, "hdf5"))
 
 
 def main(timed_clips=19, long_clips=191):
@@ -43,6 +51,7 @@ def main(timed_clips=19, long_clips=191):
     for title, name in SOURCES.items():
         with tempfile.TemporaryDirectory() as folder:
             WRITERS[title](source := Path(folder, name), long_clips)
-            added = in_fresh_process(memory_added, source, Path(folder, "out.h5"))
-            verdict = f"target under 300 MB{'' if added < 300 else ': MISSED'}"
-            print(f"{title} of {long_clips * CLIP_EVENTS:,} events to HDF5 adds {added:,.0f} MB  ({verdict})")
+            for way, how in {with_ours: "", cleaned: ", without hot pixels and denoised,"}.items():
+                added = in_fresh_process(memory_added, way, source, Path(folder, "out.h5"))
+                verdict = f"target under 300 MB{'' if added < 300 else ': MISSED'}"
+                print(f"{title} of {long_clips * CLIP_EVENTS:,} events to HDF5{how} adds {added:,.0f} MB  ({verdict})")

@@ -2,8 +2,9 @@ import pytest
 
 from fixtures import formats
 from fixtures.archives import write
-from fixtures.events import make
-from tonicdp.io import open_recording, read_events
+from fixtures.events import make, random_events
+from tonicdp.io import open_recording, read_events, write_events
+from tonicdp.transforms import Denoise, DropPixel
 
 UNIX = 1_605_537_493_000_000
 
@@ -46,3 +47,26 @@ def test_show_draws_a_stretch(command, tmp_path):
 def test_info_lists_side_streams(command, samples):
     path = samples / "aedat4/davis346_sample.aedat4"
     assert f"Frames:   {len(open_recording(path).times_of('frames'))}, from" in command("info", path)[1]
+
+
+def test_convert_cuts_the_same_stretch_as_of_the_filtered_whole(command):
+    events = random_events(0, 20_000, (32, 32, 2), 3_000_000, UNIX)
+    events["x"][::10] = events["y"][::10] = 5
+    write_events("a.h5", events, sensor_size=(32, 32, 2))
+    whole = Denoise(10_000)(DropPixel([(5, 5)])(events))
+    since = whole["t"] - events["t"][0]
+    expected = whole[(since >= 2_000_000) & (since < 2_500_000)]
+    flags = "--start 2 --duration 500ms --hot-pixels --denoise 10ms"
+    error, output = command("convert", "a.h5", "b.h5", *flags.split())
+    assert error is None and output.startswith(f"Hot pixels: 1\nWrote {len(expected):,} events")
+    assert read_events("b.h5").tolist() == expected.tolist() != []
+    assert open_recording("b.h5").sensor_size == (32, 32, 2)
+    assert command("convert", "b.h5", "c.h5", "--duration", 99, "--hot-pixels")[0] is None
+    assert read_events("c.h5").tolist() == expected.tolist()
+    for flags, cause in [
+        ("--start 3", "outside the recording"),
+        ("--start -1", "outside the recording"),
+        ("--duration 0", "at least 1us"),
+        ("--denoise 10000", "Add the unit"),
+    ]:
+        assert cause in command("convert", "a.h5", "d.h5", *flags.split())[0]

@@ -11,8 +11,9 @@ import pytest
 import tonicdp
 from tonicdp import transforms
 from tonicdp.errors import EventError
-from tonicdp.io import Recording, open_recording, write_events
+from tonicdp.io import Recording, open_recording, read_events, write_events
 from tonicdp.io.recordings import milestones, pieces
+from tonicdp.io.recordings.recording import waits_for_a_store
 from tonicdp.pipes.caching.fingerprint import describe
 from tonicdp.transforms import Compose, Decimation, Denoise, DropEvent, DropOffSensor, DropPixel, RefractoryPeriod
 
@@ -201,3 +202,41 @@ def test_hot_pixels_name_the_remedy_for_events_off_the_sensor():
     with pytest.raises(EventError, match="DropOffSensor"):
         Held(events).hot_pixels()
     assert Held(events).map(DropOffSensor(SIZE)).hot_pixels().shape == (0, 2)
+
+
+def test_a_remote_recording_is_filtered_too(recording, in_memory):
+    clean = open_recording(in_memory("a.h5", recording.path.read_bytes())).map(Denoise(3))
+    assert waits_for_a_store(clean)
+    assert np.array_equal(joined_stretches(pickle.loads(pickle.dumps(clean)), 100), Denoise(3)(EVENTS))
+
+
+@pytest.mark.parametrize(
+    ("name", "n_std", "n_hot", "n_kept"),
+    [
+        ("evt2/evt2_sample.raw", 10, 6, 532_668),
+        ("evt2/evt2_sample.raw", 3, 9, 532_157),
+        ("evt3/triggers_vga.raw", 10, 13, 342_036),
+        ("evt3/triggers_vga.raw", 3, 729, 319_365),
+    ],
+)
+def test_the_hot_pixels_of_real_recordings(samples, name, n_std, n_hot, n_kept):
+    recording = open_recording(samples / name)
+    hot = recording.hot_pixels(n_std)
+    assert (len(hot), recording.map(DropPixel(hot)).n_events) == (n_hot, n_kept)
+    if n_hot == 6:
+        assert hot.tolist() == [[99, 37], [284, 104], [482, 272], [565, 296], [285, 389], [123, 438]]
+
+
+@pytest.mark.parametrize("name", ["evt2/evt2_sample.raw", "evt3/triggers_vga.raw", "aedat4/davis346_sample.aedat4"])
+def test_a_real_recording_joins_to_the_filtered_whole_and_keeps_its_other_streams(samples, name):
+    recording = open_recording(samples / name)
+    step = Compose([DropPixel(recording.hot_pixels()), Denoise(10_000), RefractoryPeriod(1_000)])
+    clean = recording.map(step)
+    expected = step(read_events(samples / name))
+    first, end = recording.time_range
+    assert np.array_equal(joined_stretches(clean, (end - first) // 13), expected)
+    assert np.array_equal(joined_runs(clean, recording.n_events // 7), expected)
+    assert clean.streams == recording.streams
+    for stream in recording.streams[1:]:
+        assert getattr(clean, stream)(first, end).tobytes() == getattr(recording, stream)(first, end).tobytes()
+        assert np.array_equal(clean.times_of(stream), recording.times_of(stream))

@@ -10,6 +10,7 @@ from tonicdp import as_events
 from tonicdp.errors import EventError, LimitError
 from tonicdp.io import Recording, open_recording, read_events, write_events
 from tonicdp.io.recordings import indexed, pieces
+from tonicdp.transforms import DropPixel
 
 SUFFIXES = {"hdf5": "h5", "npz": "npz", "csv": "csv", "evt2": "raw", "evt3": "raw", "dat": "dat", "aedat4": "aedat4"}
 SENSOR = (1280, 720, 2)
@@ -261,3 +262,52 @@ def test_a_burst_between_long_silences_is_read_in_small_parts(tmp_path, monkeypa
     parts = list(pieces.parts_between(recording, *recording.time_range))
     assert np.concatenate(parts).tolist() == events.tolist()
     assert max(map(len, parts)) <= 300 and len(parts) < 50
+
+
+@every_format
+@pytest.mark.parametrize("clock", ["dense", "Unix", "silences"])
+def test_an_unknown_number_of_events_gives_the_same_file_as_an_array(written, tmp_path, format, clock):
+    events = random_events(*CLOCKS[clock])
+    step = DropPixel(events[["x", "y"]][[0, 7, -1]].tolist())
+    kept = step(events)
+    clean = open_recording(write_events(tmp_path / "source.npz", events)).map(step)
+    arrays = iter([kept[:0], *np.array_split(kept, 7)])
+    whole = written(format, kept).read_bytes()
+    for data in clean, arrays:
+        path = written(format, data)
+        assert read_events(path).tolist() == kept.tolist()
+        assert format in ("npz", "aedat4") or path.read_bytes() == whole  # Those hold a date, and the pieces' edges.
+    assert "n_events" not in vars(clean)
+
+
+@every_format
+def test_an_iterator_may_be_empty_or_reuse_its_buffer(written, format):
+    def refilled(buffer):
+        for time in range(5):
+            buffer["t"] = time
+            yield buffer
+
+    assert read_events(written(format, refilled(make([0]))))["t"].tolist() == [0, 1, 2, 3, 4]
+    assert len(read_events(written(format, iter([])))) == len(read_events(written(format, [make([])]))) == 0
+
+
+def test_an_iterators_extra_fields_wait_with_its_events(written):
+    arrays = [{"x": [1], "y": [2], "t": [t], "p": [1], "uv": [[0.5, t]]} for t in (3, 4)]
+    assert with_h5py(written("hdf5", iter(arrays)))["uv"].tolist() == [[0.5, 3], [0.5, 4]]
+
+
+@pytest.mark.parametrize(
+    ("format", "arrays", "cause"),
+    [
+        ("hdf5", [make([5, 9]), make([7])], "starts at t = 7, after one that reached 9"),
+        ("npz", [make([5]), make([7], [0], None)], "same fields"),
+        ("csv", [make([5]), make([-(2**62)])], "Subtract an origin"),
+        ("evt3", [make([0]), make([UNIX])], "limit for RAW"),
+        ("hdf5", [make([5]), make([7], [2**16])], "off the sensor"),
+        ("dat", [(make([5]), 0)], "these are samples"),
+    ],
+)
+def test_a_fault_in_an_iterator_is_an_error_and_leaves_no_file(written, tmp_path, format, arrays, cause):
+    with pytest.raises((EventError, LimitError), match=cause):
+        written(format, iter(arrays))
+    assert list(tmp_path.iterdir()) == []

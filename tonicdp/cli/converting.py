@@ -9,8 +9,13 @@ from tqdm import tqdm
 from tonicdp._storage.source import absolute
 from tonicdp.cli.messages import reported
 from tonicdp.cli.reading import Reading, with_reading_flags
-from tonicdp.io import write_events
-from tonicdp.io.writing.saving import WRITERS, check_target, writer_for
+from tonicdp.cli.times import length, microseconds
+from tonicdp.io import Recording
+from tonicdp.io.writing.contents import Cut
+from tonicdp.io.writing.saving import WRITERS, check_target, save, writer_for
+from tonicdp.transforms import Denoise, DropPixel
+
+_SECOND_US = 1_000_000
 
 
 @with_reading_flags
@@ -24,17 +29,57 @@ def convert(
     target_format: Annotated[
         str | None, typer.Option("--to", help=f"One of {', '.join(WRITERS)}. By default the suffix's; evt3 for .raw.")
     ] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 2.5 (seconds) or 300ms, after the first event.")
+    ] = None,
+    duration: Annotated[str | None, typer.Option(metavar="TIME", help="By default, to the end.")] = None,
+    hot_pixels: Annotated[
+        bool, typer.Option("--hot-pixels", help="Drop the pixels that are hot over the whole recording.")
+    ] = False,
+    denoise: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Such as 10ms: drop each event if no neighbour fired that shortly before."),
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,
 ) -> None:
-    """Write a recording's events in another format."""
-    path, output = reading.path_of(source), absolute(target)
+    """Write a recording's events in another format, and cut or clean them on the way."""
+    start_us = microseconds("--start", start) or 0
+    duration_us = length("--duration", duration)
+    filter_time = _filter_time(denoise)
+    path = reading.path_of(source)
+    output = absolute(target)
     with reported("--to"):  # Before the recording is opened, which may take long.
         writer = writer_for(output, target_format)
-        check_target(output, overwrite, path)
+        check_target(output, overwrite, [path])
     if path.is_dir() and reading.holds_classes(path):
         raise ValueError(f"{path} is a folder, but not a ROS 2 bag. Convert its files one by one.")
     with reported("--from"):
         recording = reading.recording(path, source_format)
-        write_events(output, recording, format=target_format, overwrite=overwrite)
+        first, end = _stretch(recording, start_us, duration_us)
+        if hot_pixels:
+            hot = recording.hot_pixels()
+            print(f"Hot pixels: {len(hot):,}")
+            recording = recording.map(DropPixel(hot.tolist()))
+        if filter_time:
+            recording = recording.map(Denoise(filter_time))
+        written = save(output, Cut(recording, first, end), writer, None, overwrite)
     size = tqdm.format_sizeof(output.stat().st_size, "B")
-    print(f"Wrote {recording.n_events:,} events to {Path(target)} ({writer.title}, {size})")
+    print(f"Wrote {written:,} events to {Path(target)} ({writer.title}, {size})")
+
+
+def _filter_time(text: str | None) -> int | None:
+    filter_time = length("--denoise", text)
+    if text and filter_time and filter_time > _SECOND_US and not text.strip().endswith("s"):
+        raise ValueError(f"--denoise {text} would be {text} seconds. Add the unit: us, ms or s.")
+    return filter_time
+
+
+def _stretch(recording: Recording, start: int, duration: int | None) -> tuple[int, int]:
+    """Its start and its end on the file's clock."""
+    first, end = recording.time_range
+    if start and not 0 <= start < end - first:
+        raise ValueError(
+            f"--start counts from the first event, and {start / _SECOND_US:,} s is outside the recording, which lasts "
+            f"{(end - first) / _SECOND_US:,} s. A number with no unit is seconds."
+        )
+    return first + start, end if duration is None else first + start + duration

@@ -1,7 +1,5 @@
 """The commands that describe and draw a dataset or a file."""
 
-import decimal
-import re
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,14 +8,17 @@ import numpy as np
 import typer
 
 from tonicdp import plot
+from tonicdp._storage.inputs import refuse_if_input, refuse_link_into
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import is_url
+from tonicdp._storage.source import absolute, is_url
 from tonicdp.cli.datasets import Choices, Root, Verify, describe_dataset, own_arguments
 from tonicdp.cli.reading import Format, Reading, with_reading_flags
+from tonicdp.cli.times import length, microseconds
 from tonicdp.datasets import load
 from tonicdp.datasets.registry import find
 from tonicdp.events import has_rows
 from tonicdp.io import Recording, open_source
+from tonicdp.io.recordings.recording import files_of
 from tonicdp.io.registry import known
 from tonicdp.plot.recordings import overview_of
 from tonicdp.plot.survey import Stretch, Survey, stretch_of
@@ -28,7 +29,6 @@ Subject = Annotated[
 
 _EVENTS_A_WINDOW = 5_000_000
 _HEAD_BYTES = 2**16
-_MICROSECONDS = {None: 10**6, "s": 10**6, "ms": 10**3, "us": 1}
 
 
 @with_reading_flags
@@ -92,25 +92,30 @@ def show(
 ) -> None:
     """Draw a sample with its target, or a file with its event rate and its counts for each pixel."""
     plot.pyplot()  # Fails now, if it is going to, rather than after a download.
-    times = _microseconds("--start", start), _microseconds("--duration", duration)
+    times = microseconds("--start", start), length("--duration", duration)
     path = _path_in(subject, reading)
     shown = path or Path(subject)  # A URL may hold credentials, which its path does not show.
     output = output or Path(f"{shown.stem}-{index}.png")
     output = output if output.suffix else output.with_suffix(".png")
+    picture = absolute(output)
     if path is not None and (sequence or target):
         warnings.warn("--sequence and --target are for datasets, and do nothing here.", stacklevel=1)
     if path is None or reading.holds_classes(path):
         if times != (None, None):
             raise ValueError(f"--start and --duration are for a file. Choose a sample of {shown} with --index.")
+        refuse_link_into(picture, path or root)
+        if path is not None and path.is_file():
+            refuse_if_input(picture, [path])
         if path is None:
             arguments = _dataset_arguments(subject, reading, format, sequence, target)
             samples: Any = load(subject, root, split, verify=verify, **arguments)
         else:
             samples = reading.folder(path, format)
         _check_index(index, len(samples), shown)
-        figure, count = _draw_sample(samples, index, shown.name, output)
+        figure, count = _draw_sample(samples, index, shown.name, picture)
     else:
         recording = reading.recording(path, format)
+        refuse_if_input(picture, files_of(recording))
         if getattr(context.get_parameter_source("index"), "name", None) == "DEFAULT":
             stretch = _stretch_from(recording, *times)
         elif times == (None, None):
@@ -119,7 +124,7 @@ def show(
             raise ValueError(
                 "--index cannot be combined with --start or --duration, as each chooses a stretch of the file."
             )
-        figure, count = _draw_stretch(stretch, shown.name, output)
+        figure, count = _draw_stretch(stretch, shown.name, picture)
     plot.pyplot().close(figure)
     print(f"Drew {count:,} events in {output}")
 
@@ -162,10 +167,8 @@ def _draw_stretch(stretch: Stretch, name: str, output: Path) -> tuple[Any, int]:
 
 def _stretch_from(recording: Recording, start: int | None, duration: int | None) -> Stretch:
     first, end = recording.time_range
-    if duration is not None and duration <= 0:
-        raise ValueError("--duration must be at least 1us.")
-    length = end - first
-    if start is not None and length <= first and 0 <= start < max(length, first - length):  # Not on the file's clock.
+    span = end - first
+    if start is not None and span <= first and 0 <= start < max(span, first - span):  # Not on the file's clock.
         start += first
     return stretch_of(recording, start, duration and (first if start is None else start) + duration)
 
@@ -180,14 +183,6 @@ def _window(recording: Recording, index: int, shown: Location) -> Stretch:
 def _check_index(index: int, count: int, shown: Location) -> None:
     if not -count <= index < count:
         raise ValueError(f"There is no sample {index}: {shown} has {count:,}.")
-
-
-def _microseconds(flag: str, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)) *(s|ms|us)?", text.strip())):
-        raise ValueError(f"{flag} is seconds, or a number with its unit, such as 2.5, 300ms or 500us, not {text!r}.")
-    return round(decimal.Decimal(match[1]) * _MICROSECONDS[match[2]])
 
 
 def _warn_of_unused(options: dict[str, Any], format: str | None) -> None:

@@ -5,7 +5,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tonicdp._storage.byte_sources import ByteSource, HeldSource, Where, file_name
+from tonicdp._storage.byte_sources import ByteSource, HeldSource, Where, file_name, path_of
+from tonicdp._storage.inputs import note_read
 from tonicdp.errors import TruncatedFileError
 from tonicdp.io.format import SNIFFED_BYTES, Format, reads
 from tonicdp.io.formats.rosbag import file_or_bag
@@ -46,6 +47,7 @@ def read_events(
     if hasattr(path, "read") and not isinstance(path, ByteSource):
         path = HeldSource.of_file(path)
     source = file_or_bag(path, storage_options)
+    note_read([path_of(source)])
     with reading(source.name):
         found = known().of(source.read(0, SNIFFED_BYTES), file_name(source), format)
         try:

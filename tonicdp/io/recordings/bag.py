@@ -7,6 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from tonicdp._storage.byte_sources import ByteSource, file_name, path_of
+from tonicdp._storage.inputs import Input
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.bags import messages
 from tonicdp.io.bags.topics import Block, Camera
@@ -34,6 +35,10 @@ class BagRecording(Recording):
 
     def cache_key(self) -> list[Any]:
         return [*super().cache_key(), *(file.source.cache_key() for file in self._camera.files)]
+
+    def _files_read(self) -> Iterator[Input]:
+        yield from super()._files_read()
+        yield from (path_of(file.source) for file in self._camera.files)
 
     def _rows_of(self, stream: str, topic: str) -> np.ndarray:
         if not (sources := [file.source for file in self._camera.files])[1:]:

@@ -3,7 +3,8 @@
 import abc
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, path_of
+from tonicdp._storage.inputs import Input, note_read
 from tonicdp._storage.remote import RemotePath
 from tonicdp._storage.source import file_states
 from tonicdp.events import EVENT_DTYPE, as_events
@@ -50,6 +52,7 @@ def checked(between: Callable[[Any, int, int], np.ndarray]) -> Callable[..., np.
 
     def call(self: "Recording", start_us: float, end_us: float) -> np.ndarray:
         start, end = _checked_stretch(start_us, end_us)
+        note_read(self._files_read())
         with reading(self.path):
             return between(self, start, end) if self.n_events else np.empty(0, EVENT_DTYPE)
 
@@ -251,6 +254,13 @@ class Recording(abc.ABC):
             source if isinstance(source := getattr(self, "source", None), ByteSource) else None
         )
 
+    def _files_read(self) -> Iterator[Input]:
+        """What it reads. The `path` of an archive's member is only a name, but its source is the archive."""
+        if isinstance(self.path, str | os.PathLike | RemotePath):
+            yield self.path
+        if source := self._byte_source():
+            yield path_of(source)
+
     def _waits_for_a_store(self) -> bool:
         source = self._byte_source()
         return isinstance(self.path, RemotePath) if source is None else not isinstance(source, LocalSource)
@@ -329,6 +339,9 @@ class FilteredRecording(Recording):
     def _byte_source(self) -> ByteSource | None:
         return self.unfiltered._byte_source()
 
+    def _files_read(self) -> Iterator[Input]:
+        return self.unfiltered._files_read()
+
     def _waits_for_a_store(self) -> bool:
         return self.unfiltered._waits_for_a_store()
 
@@ -338,6 +351,10 @@ class FilteredRecording(Recording):
 
     def __repr__(self) -> str:
         return repr(self.unfiltered) + "".join(f".map({step!r})" for step in self.filters)
+
+
+def files_of(recording: Recording) -> Iterator[Input]:
+    return recording._files_read()
 
 
 def waits_for_a_store(recording: Recording) -> bool:

@@ -28,8 +28,6 @@ def _write_evt3(path: Path, contents: Contents) -> None:
 def _write_raw(
     path: Path, contents: Contents, version: int, encode: Kernel, word: type, clock_bits: int, words_an_event: int
 ) -> None:
-    if (span := contents.last_us - contents.first_us) > _LONGEST_RAW_US:
-        raise LimitError(f"The events span {span:,} us, and the limit for RAW is {_LONGEST_RAW_US:,}. {_OTHER_FORMATS}")
     origin = _origin(contents, _LATEST_START_FROM_ZERO)
     lines = [f"evt {version}.0", f"format EVT{version}"]
     if contents.sensor_size:
@@ -39,6 +37,10 @@ def _write_raw(
     with path.open("wb") as file:
         file.write(_header(*lines, *[f"t0 {origin}"] * bool(origin), "end"))
         for piece in contents.pieces:
+            if (span := piece["t"].item(-1) - contents.first_us) > _LONGEST_RAW_US:
+                raise LimitError(
+                    f"The events span {span:,} us, and the limit for RAW is {_LONGEST_RAW_US:,}. {_OTHER_FORMATS}"
+                )
             turns = (piece["t"].item(-1) - origin - state.item(0) >> clock_bits) + 2
             words: np.ndarray = np.empty(words_an_event * len(piece) + _WORDS_A_TURN * turns, word)
             file.write(words[: encode(core(piece), words, origin, state)].data)
@@ -60,7 +62,7 @@ def _write_dat(path: Path, contents: Contents) -> None:
                 )
             file.write(records.data)
             previous = piece["t"].item(-1)
-    if contents.last_us - origin >= 2**32:
+    if previous - origin >= 2**32:
         contents.tell("DAT's clock starts again after 71 minutes. tonicdp and faery follow that, but not every reader.")
 
 

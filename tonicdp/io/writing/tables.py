@@ -1,6 +1,7 @@
 """Writers of the formats that hold columns: HDF5, NPZ and CSV."""
 
 import contextlib
+import functools
 import shutil
 import tempfile
 import zipfile
@@ -17,6 +18,7 @@ _STORED_AS: dict[str, np.dtype] = {"x": np.dtype("<u2"), "y": np.dtype("<u2"), "
 # `ms_to_idx` grows with the time, not with the events. Past this (9 hours), they have to outnumber its entries.
 _MOST_IDLE_MILLISECONDS = 2**25
 _MILLISECONDS_A_WRITE = 2**20
+_EVENTS_A_READ = 2**18
 _LONGEST_LINE = len("-4611686018427387904,65535,65535,1\n")
 _ZERO, _COMMA, _MINUS, _NEWLINE = b"0,-\n"
 
@@ -26,20 +28,36 @@ def _stored_types(contents: Contents) -> dict[str, np.dtype]:
 
 
 def _write_hdf5(path: Path, contents: Contents) -> None:
+    """The arrays' lengths and the type of `t` come first. If those are unknown, the events wait in a file."""
+    if contents.n_events is not None and contents.last_us is not None:
+        _write_counted_hdf5(path, contents, contents.n_events, contents.last_us)
+        return
+    packed = np.dtype(list(_stored_types(contents).items()))
+    n_events = 0
+    last_us = contents.first_us
+    with tempfile.TemporaryFile(dir=path.parent) as waiting:
+        for piece in contents.pieces:
+            waiting.write(piece[list(contents.fields)].astype(packed).view(np.uint8).data)
+            n_events += len(piece)
+            last_us = piece["t"].item(-1)
+        waiting.seek(0)
+        blocks = iter(functools.partial(waiting.read, _EVENTS_A_READ * packed.itemsize), b"")
+        pieces = (np.frombuffer(block, packed) for block in blocks)
+        _write_counted_hdf5(path, contents._replace(pieces=pieces), n_events, last_us)
+
+
+def _write_counted_hdf5(path: Path, contents: Contents, n_events: int, last_us: int) -> None:
     import h5py
 
-    span = contents.last_us - contents.first_us
+    span = last_us - contents.first_us
     types = _stored_types(contents) | {"t": np.dtype("<u4" if span < 2**32 else "<i8")}
-    milliseconds = span // 1000 + bool(contents.n_events)
+    milliseconds = span // 1000 + bool(n_events)
     with h5py.File(path, "w", locking=False) as file:
         group, table = file.create_group("events"), None
-        columns = {
-            name: group.create_dataset(name, (contents.n_events, *kind.shape), kind.base)
-            for name, kind in types.items()
-        }
+        columns = {name: group.create_dataset(name, (n_events, *kind.shape), kind.base) for name, kind in types.items()}
         file["t_offset"] = np.int64(contents.first_us)
         group.attrs.update(zip(("width", "height"), contents.sensor_size or (), strict=False))
-        if milliseconds <= max(_MOST_IDLE_MILLISECONDS, contents.n_events):
+        if milliseconds <= max(_MOST_IDLE_MILLISECONDS, n_events):
             table = file.create_dataset("ms_to_idx", (milliseconds,), "<u8")
         else:
             contents.tell(f"It has no ms_to_idx, which would need {milliseconds:,} entries. tonicdp seeks without one.")
@@ -59,12 +77,14 @@ def _write_npz(path: Path, contents: Contents) -> None:
     types = _stored_types(contents)
     with contextlib.ExitStack() as stack:
         columns = {name: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for name in types}
+        n_events = 0
         for piece in contents.pieces:
+            n_events += len(piece)
             for name, column in columns.items():
                 column.write(np.ascontiguousarray(piece[name], types[name].base).data)
         archive = stack.enter_context(zipfile.ZipFile(path, "w"))
         for name, column in columns.items():
-            header: Any = {"descr": types[name].base.str, "shape": (contents.n_events, *types[name].shape)}
+            header: Any = {"descr": types[name].base.str, "shape": (n_events, *types[name].shape)}
             with column, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array_header_1_0(member, header | {"fortran_order": False})
                 column.seek(0)

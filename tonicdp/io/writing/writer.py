@@ -12,10 +12,11 @@ from tonicdp._base.checks import SensorSize
 class Contents(NamedTuple):
     #: The events, a bounded number at a time. No piece is empty, and all values are within the writer's limits.
     pieces: Iterable[np.ndarray]
-    n_events: int
+    #: `None`, as is `last_us`, if only going through the pieces tells.
+    n_events: int | None
     #: The earliest and the latest time.
     first_us: int
-    last_us: int
+    last_us: int | None
     sensor_size: SensorSize | None
     #: The fields to write, with the types that they have in the pieces.
     fields: dict[str, np.dtype]

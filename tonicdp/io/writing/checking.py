@@ -1,0 +1,115 @@
+"""Checking events against what a format can hold, on their way to its writer."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tonicdp._base import checks
+from tonicdp._base.checks import SensorSize
+from tonicdp.errors import EventError, LimitError
+from tonicdp.events import Extent, admit, has_rows
+from tonicdp.io.tables.columns import field_named
+from tonicdp.io.writing.tables import HDF5
+from tonicdp.io.writing.writer import Contents, Writer
+
+_LARGEST_TIME = 2**62 - 1
+
+
+def sorting_note(writer: Writer) -> str:
+    return f"The events were sorted by time, as {writer.title} needs. NPZ and CSV keep any order."
+
+
+def check_times(earliest: int, latest: int, writer: Writer) -> None:
+    if earliest < 0 and not writer.holds_negative_times:
+        raise LimitError(
+            f"An event has t = {earliest:,}, and {writer.title} has no negative times. Shift the times, or write HDF5."
+        )
+    if max(latest, -earliest) >= _LARGEST_TIME:
+        raise LimitError(
+            f"The times reach {max(latest, earliest, key=abs):,} us, past 2**62. Subtract an origin first."
+        )
+
+
+def checked_size(sensor_size: SensorSize, writer: Writer, tell: Callable[[str], None]) -> SensorSize:
+    sensor_size = checks.sensor_size(sensor_size)
+    width, height, _ = sensor_size
+    if not writer.holds_size:
+        tell(f"{writer.title} does not hold the sensor's size, {width} x {height}. Give it when you read.")
+    elif max(width, height) > 2**writer.coordinate_bits:
+        raise LimitError(
+            f"The sensor is {width} x {height}, and {writer.title} holds sides of up to "
+            f"{2**writer.coordinate_bits:,}. Crop the events, or write another format."
+        )
+    return sensor_size
+
+
+def kept_fields(events: np.ndarray, writer: Writer, tell: Callable[[str], None]) -> dict[str, np.dtype]:
+    if not has_rows(events) and not writer.holds_one_dimension:
+        raise EventError(f"These events have no y, which {writer.title} needs. Write NPZ or CSV, or add a y of zeros.")
+
+    def is_kept(name: str) -> bool:
+        """A reader must not take an extra field for one of the four."""
+        is_plain = name.isidentifier() and field_named(name)[0] is None and events.dtype[name].base.kind in "biuf"
+        return name in ("x", "y", "t", "p") or (writer.holds_extra_fields and has_rows(events) and is_plain)
+
+    names = events.dtype.names or ()
+    if lost := [name for name in names if not is_kept(name)]:
+        tell(
+            f"The fields {lost} are left out. HDF5 and NPZ keep extra numbers beside x, y, t and p, under plain names "
+            "that cannot be taken for those."
+        )
+    return {name: events.dtype[name] for name in names if is_kept(name)}
+
+
+def checked_pieces(contents: Contents, writer: Writer, on_written: Callable[[int], object]) -> Iterator[np.ndarray]:
+    """The encoders trust what passes here, also of a user's `Recording` or iterator."""
+    written = 0
+    previous = contents.first_us
+    for piece in contents.pieces:
+        in_order, extent = admit(piece)
+        earliest = in_order["t"].item(0)
+        latest = in_order["t"].item(-1)
+        check_times(earliest, latest, writer)
+        _check_values(extent, writer, contents.sensor_size)
+        written += len(piece)
+        steps_back = earliest < previous and not writer.holds_any_order
+        if contents.n_events is not None and contents.last_us is not None:
+            is_within = contents.first_us <= earliest and latest <= contents.last_us
+            if written > contents.n_events or steps_back or not is_within:
+                raise _not_as_stated(contents.n_events)
+        elif steps_back:
+            raise EventError(
+                f"An array starts at t = {earliest:,}, after one that reached {previous:,}, and {writer.title} needs "
+                "the events in order of time. Give arrays that follow one another, or write NPZ or CSV."
+            )
+        yield piece if writer.holds_any_order else in_order
+        previous = latest
+        on_written(len(piece))
+    if contents.n_events is not None and written != contents.n_events:
+        raise _not_as_stated(contents.n_events)
+
+
+def _not_as_stated(n_events: int) -> EventError:
+    return EventError(
+        f"The recording does not give the {n_events:,} events that it states, in order and within its "
+        "time_range. If it is a DAT file whose times step back, pass index=True."
+    )
+
+
+def _check_values(extent: Extent, writer: Writer, sensor_size: SensorSize | None) -> None:
+    if extent.max_p > 1:
+        raise EventError(f"An event has p = {extent.max_p}, and files hold 0 or 1. Merge the polarities first.")
+    for axis, (name, low, high) in enumerate((("x", *extent[:2]), ("y", *extent[2:4]))):
+        if low < 0:
+            raise EventError(f"An event has {name} = {low}. Drop such events with DropOffSensor(sensor_size).")
+        if sensor_size and high >= sensor_size[axis]:
+            raise EventError(
+                f"An event has {name} = {high}, which is off the sensor of {sensor_size[0]} x {sensor_size[1]}. "
+                "Pass a larger sensor_size=, or drop such events with DropOffSensor."
+            )
+        if high >= 2**writer.coordinate_bits:
+            remedy = "Crop the events" + ", or write HDF5" * (high < 2**HDF5.coordinate_bits)
+            raise LimitError(
+                f"An event has {name} = {high}, and {writer.title} holds up to {2**writer.coordinate_bits - 1:,}. "
+                f"{remedy}."
+            )
