@@ -1,13 +1,17 @@
+import numpy as np
 import pytest
 import torch
 
 import tonicdp
 from fixtures.archives import nmnist_recordings, write, write_nmnist, zip_bytes
 from fixtures.datasets import COPIES
+from fixtures.events import make
 from tonicdp import DataModule
-from tonicdp.datasets import NMNIST, SSC, DVSGesture, SyntheticNMNIST, local
+from tonicdp.datasets import NMNIST, SSC, DVSGesture, EventDataset, SyntheticNMNIST, local
 from tonicdp.errors import LimitError
-from tonicdp.transforms import DropEvent, ToFrame
+from tonicdp.io import open_recording, write_events
+from tonicdp.pipes import Take, Windows
+from tonicdp.transforms import DropEvent, RandomFlipLR, ToFrame, ToPointCloud
 
 FRAMES = ToFrame((34, 34, 2), n_time_bins=3)
 PROTOCOLS = tonicdp.Downloadable, tonicdp.HasClassCounts, tonicdp.InMemory, tonicdp.MovableToLocal
@@ -41,7 +45,67 @@ def test_splits_shapes_and_counts(module):
 
 def test_a_published_validation_split_is_used(tmp_path):
     write(tmp_path / "SSC/ssc_valid.h5", COPIES["SSC"]().extracted["ssc_train.h5"])
-    assert DataModule(SSC, tmp_path, val_fraction=0.1, verify=False).get_num_samples("val") == 3
+    assert DataModule(SSC, tmp_path, verify=False).get_num_samples("val") == 3
+
+
+@pytest.mark.parametrize(("kind", "argument"), [(SSC, "val_fraction"), (NMNIST, "test_fraction")])
+def test_a_share_for_a_published_split_is_refused(tmp_path, kind, argument):
+    with pytest.raises(ValueError, match=f"published .* {argument} would have no effect"):
+        DataModule(kind, tmp_path, download=False, **{argument: 0.1})
+
+
+def test_split_by_needs_a_split_to_make(module):
+    with pytest.raises(ValueError, match="split_by has no effect"):
+        module(split_by="sample")
+
+
+def test_a_made_split_keeps_groups_whole_unless_split_by_says_otherwise(tmp_path):
+    class WithWriters(SyntheticNMNIST):
+        group_by = "writer"
+
+        def build(self):
+            pipe = super().build()
+            pipe.metadata = {"writer": np.arange(len(pipe)) // 10, "day": np.arange(len(pipe)) // 20}
+            return pipe
+
+    def shared(column, **options):
+        data = DataModule(WithWriters, tmp_path, val_fraction=0.25, n_samples=80, **options)
+        train, val = (set(data.get_dataset(split).metadata[column]) for split in ("train", "val"))
+        assert [data.get_num_samples(split) for split in ("train", "val")] == [60, 20]
+        return train & val
+
+    assert not shared("writer")
+    assert not shared("day", split_by="day")
+    assert shared("writer", split_by="sample")
+
+
+def test_windows_with_classes_and_dicts_for_targets_are_cut_in_time(tmp_path):
+    class Drive(EventDataset):
+        sensor_size = (4, 3, 2)
+
+        def build(self):
+            write_events(tmp_path / "drive.npz", make(np.arange(0, 100_000, 10)))
+            return Windows([Take("drive", open_recording(tmp_path / "drive.npz"))], 4_000, 1_000, classes=["car"])
+
+    data = DataModule(Drive, tmp_path, val_fraction=0.2, test_fraction=0.2, transform=ToFrame(n_time_bins=2))
+    train, val, test = (data.get_dataset(split).metadata for split in ("train", "val", "test"))
+    assert train["end_us"].max() <= val["start_us"].min() < val["end_us"].max() <= test["start_us"].min()
+    x, target = next(iter(data.get_dataloader(4, "test")))
+    assert x.shape == data.data_input_shape(4) == (4, 2, 2, 3, 4)
+    assert target["start_us"].tolist() == test["start_us"][:4].tolist()
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+@pytest.mark.parametrize("transform", [DropEvent(0.5), lambda events: events[np.random.randint(2) :]])
+def test_a_transform_that_augments_is_refused(module, transform, split):
+    with pytest.raises(ValueError, match="augment="):
+        module(transform=transform, augment=DropEvent(0.1)).get_dataset(split)
+
+
+def test_sizes_are_filled_in_and_the_draws_of_a_point_cloud_are_no_augmentation(module):
+    data = module(augment=RandomFlipLR(), transform=ToFrame(n_time_bins=3))
+    assert data.data_input_shape(8) == (8, 3, 2, 34, 34)
+    assert len(module(transform=ToPointCloud(n_points=16)).get_dataset("train")[0][0]) == 16
 
 
 @pytest.mark.parametrize("get", [DataModule.get_dataloader, DataModule.get_in_memory_dataloader])

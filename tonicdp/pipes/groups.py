@@ -2,12 +2,14 @@
 
 import collections
 import functools
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from tonicdp._storage.source import is_url
 from tonicdp.transforms.facts import Groups
 
 #: The span of a sample that may hold any of its recording's events.
@@ -27,8 +29,12 @@ def each_alone(dataset: Any) -> Groups:
 def _names_in_files(pipe: Any) -> list[Hashable]:
     """Each sample's file. Further samples from one file are numbered."""
     seen: collections.Counter[str] = collections.Counter()
+    real_folder = functools.cache(os.path.realpath)
     names: list[Hashable] = []
     for name in map(pipe.sample_name, range(len(pipe))):
+        if not is_url(name):  # One folder may be reached by several paths.
+            folder, file = os.path.split(name)
+            name = os.path.join(real_folder(folder), file)
         names.append((name, seen[name]) if seen[name] else name)
         seen[name] += 1
     return names
@@ -46,7 +52,9 @@ def of_plain_dataset(dataset: Any, groups_of: Callable[[Any], Groups]) -> Groups
     return each_alone(dataset)
 
 
-def by_columns(metadata: Mapping[str, np.ndarray], group_by: str | Sequence[str], owner: str, within: Groups) -> Groups:
+def by_columns(
+    metadata: Mapping[str, np.ndarray], group_by: str | Sequence[str], owner: str, within: Groups | None = None
+) -> Groups:
     """The samples that agree in these columns are one group.
 
     `owner` tells one dataset's groups from another's, and `within` are the groups that the samples have otherwise.
@@ -60,7 +68,7 @@ def by_columns(metadata: Mapping[str, np.ndarray], group_by: str | Sequence[str]
     return Groups(
         numbers.reshape(-1),
         lambda number: (owner, *(metadata[name][firsts[number]] for name in names)),
-        recordings=recordings_in(within),
+        recordings=None if within is None else recordings_in(within),
     )
 
 
@@ -80,8 +88,12 @@ def spans_of(recordings: Groups) -> np.ndarray:
     return np.tile(WHOLE, (len(recordings.numbers), 1)) if recordings.spans is None else recordings.spans
 
 
-def of_runs(groups: Groups, firsts: np.ndarray, stops: np.ndarray) -> Groups:
-    """The groups of samples that each join the run `firsts[k]:stops[k]` of one recording's pieces."""
+def of_runs(groups: Groups, sequences: np.ndarray, firsts: np.ndarray, stops: np.ndarray) -> Groups:
+    """The groups of samples that each join the run `firsts[k]:stops[k]` of the pieces of one sequence.
+
+    `sequences` has a number for each piece. Where a sequence's pieces are in several groups, those become one.
+    """
+    groups = _linked(groups, sequences)
     recordings = recordings_in(groups)
     if recordings.spans is None or len(firsts) == 0:
         return groups.at(firsts)
@@ -90,6 +102,17 @@ def of_runs(groups: Groups, firsts: np.ndarray, stops: np.ndarray) -> Groups:
     starts = np.minimum.reduceat(pieces[:, 0], bounds)[::2]
     ends = np.maximum.reduceat(pieces[:, 1], bounds)[::2]
     return with_spans(groups.at(firsts), np.stack([starts, ends], axis=1), recordings.clock)
+
+
+def _linked(groups: Groups, links: np.ndarray) -> Groups:
+    """The groups after merging those that have a value of `links` in common. Each takes its first sample's name."""
+    if groups.recordings is not None:
+        groups = groups._replace(recordings=_linked(groups.recordings, links))
+    numbers = connected(groups.numbers, links)
+    if np.array_equal(numbers, numbered(groups.numbers)):
+        return groups
+    named_after = groups.numbers[np.unique(numbers, return_index=True)[1]]
+    return groups._replace(numbers=named_after[numbers], spans=None)
 
 
 def joined(members: Sequence[Groups]) -> Groups:

@@ -1,10 +1,11 @@
-"""Finding out what a chain's targets are like, from a few samples at most."""
+"""Finding out what a chain's targets are like, and whether they are random, from a few samples at most."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._base.random import watched
 from tonicdp.pipes.augmenting import augmentation_in
 from tonicdp.pipes.caching.fingerprint import describe
@@ -13,6 +14,7 @@ from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.pipe import Pipe, facts_of
 from tonicdp.pipes.plan import sample_of
 from tonicdp.transforms.base import moves_targets
+from tonicdp.transforms.fitting import facts_after_map
 
 _SAMPLES_TRIED = 6
 _READINGS = 4
@@ -39,11 +41,30 @@ def class_labels(pipe: Pipe) -> np.ndarray | None:
     return targets if targets is not None and targets.ndim == 1 and targets.dtype.kind in "biu" else None
 
 
+def may_vary(pipe: Any) -> bool:
+    """Whether samples have to be decoded to rule out an augmentation. A map of the targets is tried without them."""
+    return _may_vary_in_data(pipe) or has_random_targets(pipe)
+
+
+def _may_vary_in_data(pipe: Any) -> bool:
+    if not facts_of(pipe).may_augment:
+        return False
+    if _is_users(pipe):
+        return True
+    if isinstance(pipe, Mapper) and not pipe._maps_targets_only():
+        settled = facts_of(pipe.source).but(may_augment=False)
+        if facts_after_map(pipe.fitted.whole, settled, pipe.input_col).may_augment:
+            return True
+    elif not hasattr(pipe, "datasets") and pipe._through(np.zeros(0, np.int64)) is None:
+        return True  # It does more than choose or join samples, as a cache of several draws does.
+    return any(map(_may_vary_in_data, _sources_of(pipe)))
+
+
 def has_random_targets(pipe: Any) -> bool:
     """Whether a sample's target changes from one read to the next. Steps that leave it alone are not run."""
     if not facts_of(pipe).may_augment:
         return False
-    if not isinstance(pipe, Pipe) or not type(pipe).__getitem__.__module__.startswith("tonicdp."):
+    if _is_users(pipe):
         return "_assigned_targets" not in getattr(pipe, "__dict__", ()) and item_varies(pipe, 1)
     if isinstance(pipe, Mapper) and pipe._maps_targets_only() and isinstance(pipe.source, Pipe):
         targets = pipe.source.targets
@@ -51,8 +72,7 @@ def has_random_targets(pipe: Any) -> bool:
             return True
     elif isinstance(pipe, Mapper) and not _leaves_targets(pipe):
         return item_varies(pipe, 1)
-    sources = getattr(pipe, "datasets", [pipe.source])
-    return any(has_random_targets(source) for source in sources if hasattr(source, "__getitem__"))
+    return any(map(has_random_targets, _sources_of(pipe)))
 
 
 def item_varies(pipe: Any, column: int) -> bool:
@@ -81,6 +101,15 @@ class _TargetsMapped:
 
     def __getitem__(self, index: int) -> Any:
         return self._mapper._call((None, own_copy(self._targets[index])))
+
+
+def _is_users(dataset: Any) -> bool:
+    return not isinstance(dataset, Pipe) or not type(dataset).__getitem__.__module__.startswith("tonicdp.")
+
+
+def _sources_of(pipe: Pipe) -> list[Any]:
+    sources = getattr(pipe, "datasets", [pipe.source])
+    return [source for source in sources if hasattr(source, "__getitem__") and not isinstance(source, IterDataPipe)]
 
 
 def _leaves_targets(mapper: Mapper) -> bool:

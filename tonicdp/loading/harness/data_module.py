@@ -188,6 +188,10 @@ class DataModule:
         if not (split == "train" and self.augment) and is_fixed_array(pipe):
             require_room(pipe, device, max_bytes)
             if (samples := resident(pipe, device, num_workers)) is not None:
+                given = {**self.loader_arguments, **arguments}
+                if isinstance(pipe[0][0], np.ndarray) and "dtype" not in given and given.get("collate_fn") is None:
+                    # The kept frames are tensors, and a loader would leave those of int64 as they are.
+                    arguments["dtype"] = torch.float32
                 return self._loader(samples, batch_size, split, device=device, **arguments)
         require_room(events := self._events(split), torch.device("cpu"), max_bytes, _PACKED_SHARE)
         pipe = self._transformed(events.in_memory(num_workers=num_workers), split)

@@ -16,7 +16,7 @@ from tonicdp.pipes.groups import WHOLE, connected, kept_together, numbered, reco
 from tonicdp.pipes.ops.selection import Selection
 from tonicdp.pipes.ops.sharing_out import allot, cut_in_order, cut_in_time, deal, deal_in_order
 from tonicdp.pipes.pipe import Pipe, groups_of
-from tonicdp.pipes.probing import class_labels
+from tonicdp.pipes.probing import class_labels, may_vary
 
 _BY_SAMPLE = 'To ignore the groups, pass by="sample" (split_by="sample" to DataModule).'
 
@@ -98,12 +98,13 @@ class Split(Selection):
         return np.array(self.fractions) / sum(self.fractions)
 
     def _divide(self) -> _Division:
-        refuse_augmented(
-            self.source,
-            "split",
-            "Every part would be augmented, the test part too. Split first, and then map the augmentation over the "
-            "training part, in place of any transform= that augments.",
-        )
+        if may_vary(self.source):
+            refuse_augmented(
+                self.source,
+                "split",
+                "Every part would be augmented, the test part too. Split first, and then map the augmentation over "
+                "the training part, in place of any transform= that augments.",
+            )
         if self.by == "sample":
             return self._ignoring_groups()
         return self._by_own_groups() if self.by is None else self._by_column(self.by)
