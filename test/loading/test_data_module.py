@@ -65,7 +65,7 @@ def test_a_made_split_keeps_groups_whole_unless_split_by_says_otherwise(tmp_path
 
         def build(self):
             pipe = super().build()
-            pipe.metadata = {"writer": np.arange(len(pipe)) // 10, "day": np.arange(len(pipe)) // 20}
+            pipe.metadata = {"writer": np.arange(len(pipe)) % 8, "day": np.arange(len(pipe)) % 4}
             return pipe
 
     def shared(column, **options):

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torchdata import nodes
 
-from fixtures.functions import Numbers
+from fixtures.functions import Listed, Numbers
 from tonicdp import collate, stacked_batch_loader
 from tonicdp.loading.order.epochs import Shard
 from tonicdp.nodes import Stack
@@ -81,3 +81,13 @@ def test_members_stay_the_same_after_the_ranks_end_and_are_not_told_too_soon(mon
         with pytest.raises(ValueError, match="Pass a seed"):
             list(early)
     assert seen and not seen & set(late.out_of_bag(0).tolist())
+
+
+def test_out_of_bag_leaves_out_every_group_that_the_bag_touches():
+    pipe = Listed([(index, 0) for index in range(40)]).subset(np.arange(120) // 3)
+    bags = stacked_batch_loader(pipe, 2, 5, subset_size=20, seed=0)
+    drawn = bags.member_indices(1)
+    assert drawn.tolist() == stacked_batch_loader(range(120), 2, 5, subset_size=20, seed=0).member_indices(1).tolist()
+    assert bags.out_of_bag(1).tolist() == [index for index in range(120) if index // 3 not in drawn // 3]
+    with pytest.raises(ValueError, match="each of the pipe's 40 group.*subset_size"):
+        stacked_batch_loader(pipe, 2, 5, subset_size=118).out_of_bag(0)

@@ -2,13 +2,14 @@ import collections
 import pickle
 import threading
 
+import numpy as np
 import pytest
 import torch
 
-from fixtures.events import make
+from fixtures.events import make, random_events
 from fixtures.functions import Listed, Numbers, listed
-from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler
-from tonicdp.transforms import CenterCrop, Denoise, Downsample, ToFrame
+from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, io
+from tonicdp.transforms import CenterCrop, Denoise, Downsample, RandomFlipLR, ToFrame
 
 
 def numbered(*labels):
@@ -153,3 +154,48 @@ def test_bad_mixes(multi):
             MultiDatasetSampler(multi, weights)
     with pytest.raises(ValueError, match="adds up to 4.*8"):
         MultiDatasetBatchSampler(multi, 8, (3, 0, 1))
+
+
+def named(classes, *labels):
+    pipe = numbered(*labels)
+    pipe.classes = classes
+    return pipe
+
+
+def test_a_label_stands_for_one_class():
+    monday = named(["clap", "jump", "wave"], 0, 1, 2)
+    tuesday = named(["clap", "wave"], 0, 1)
+    with pytest.raises(ValueError, match="label 1 is 'jump' in dataset 0, and 'wave' in dataset 1.*offset_labels"):
+        MultiDataset(monday, tuesday)
+    with pytest.raises(ValueError, match="'wave' has one label in dataset 0, and another"):
+        MultiDataset(monday.subset([0, 2]), tuesday)
+    assert MultiDataset(monday, tuesday.map({0: 0, 1: 2}.get, input_col=1)).classes == monday.classes
+    assert MultiDataset(named(["clap"], 0), monday, tuesday.subset([0]), numbered(1)).classes == monday.classes
+    assert MultiDataset(monday, tuesday, offset_labels=True).classes == monday.classes + tuesday.classes
+    assert MultiDataset(monday, tuesday, output_strict=False).classes == ["clap", "jump / wave", "wave"]
+
+
+def test_the_kinds_that_the_pipes_agree_on_are_kept():
+    one, other = numbered(0), numbered(1)
+    one.target_kinds = {"gaze": "points", "gt": "flow", "id": None}
+    other.target_kinds = {"gaze": "points", "gt": "map"}
+    assert MultiDataset(one, numbered(), other).target_kinds == {"gaze": "points"}
+
+
+def test_a_filter_over_joined_pipes_reads_the_recording_of_each_window(tmp_path):
+    sensor = (16, 16, 2)
+    recordings = [random_events(seed, 600, sensor, 20_000) for seed in range(3)]
+    for number, events in enumerate(recordings):
+        io.write_events(tmp_path / f"{number}.npz", events)
+    first, second = (io.open_recording(tmp_path / f"{number}.npz").windows(1_000) for number in range(2))
+    mix = MultiDataset(first, Listed([(recordings[2], {})]), numbered(), second.shuffle(), output_strict=False)
+    mix.prefetch(0)
+    denoise = Denoise(2_000)
+    expected = np.sort(np.concatenate([denoise(denoise(events)) for events in recordings]))
+    filtered = mix.map(denoise).map(denoise)
+    for samples in filtered, filtered.__getitems__(range(len(mix))):
+        assert np.array_equal(np.sort(np.concatenate([events for events, _ in samples])), expected)
+    assert 0 < len(expected) < sum(len(events) for events, _ in mix) == 1_800
+    with pytest.raises(ValueError, match="Put it before RandomFlipLR"):
+        MultiDataset(first, second.map(RandomFlipLR(sensor)), output_strict=False).map(denoise)
+    mix.close()

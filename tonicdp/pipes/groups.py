@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import hashlib
 import os
+import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +21,10 @@ WHOLE = (np.iinfo(np.int64).min, np.iinfo(np.int64).max)
 def each_alone(dataset: Any) -> Groups:
     """A group for each sample, which only its own repeats join, and the same sample of the same files."""
     numbers = np.arange(len(dataset))
-    names_files = type(dataset).__module__.startswith("tonicdp.") and hasattr(dataset, "sample_name")
-    if not names_files or len(dataset) == 0 or dataset.sample_name(0) == "sample 0":
+    if not type(dataset).__module__.startswith("tonicdp.") or not hasattr(dataset, "sample_name") or len(dataset) == 0:
         return Groups(numbers, lambda number: (id(dataset), number))
+    if dataset.sample_name(0) == "sample 0":  # It names no file, as it holds its samples in memory.
+        return Groups(numbers, lambda number: (number, hashlib.sha256(pickle.dumps(dataset[number][0])).digest()))
     names = functools.cache(lambda: _names_in_files(dataset))
     return Groups(numbers, lambda number: names()[number])
 
@@ -34,7 +37,7 @@ def _names_in_files(pipe: Any) -> list[Hashable]:
     for name in map(pipe.sample_name, range(len(pipe))):
         if not is_url(name):  # One folder may be reached by several paths.
             folder, file = os.path.split(name)
-            name = os.path.join(real_folder(folder), file)
+            name = real_folder(folder) + os.sep + file
         names.append((name, seen[name]) if seen[name] else name)
         seen[name] += 1
     return names
@@ -52,9 +55,7 @@ def of_plain_dataset(dataset: Any, groups_of: Callable[[Any], Groups]) -> Groups
     return each_alone(dataset)
 
 
-def by_columns(
-    metadata: Mapping[str, np.ndarray], group_by: str | Sequence[str], owner: str, within: Groups | None = None
-) -> Groups:
+def by_columns(metadata: Mapping[str, np.ndarray], group_by: str | Sequence[str], owner: str, within: Groups) -> Groups:
     """The samples that agree in these columns are one group.
 
     `owner` tells one dataset's groups from another's, and `within` are the groups that the samples have otherwise.
@@ -68,7 +69,7 @@ def by_columns(
     return Groups(
         numbers.reshape(-1),
         lambda number: (owner, *(metadata[name][firsts[number]] for name in names)),
-        recordings=None if within is None else recordings_in(within),
+        recordings=recordings_in(within),
     )
 
 
@@ -88,12 +89,8 @@ def spans_of(recordings: Groups) -> np.ndarray:
     return np.tile(WHOLE, (len(recordings.numbers), 1)) if recordings.spans is None else recordings.spans
 
 
-def of_runs(groups: Groups, sequences: np.ndarray, firsts: np.ndarray, stops: np.ndarray) -> Groups:
-    """The groups of samples that each join the run `firsts[k]:stops[k]` of the pieces of one sequence.
-
-    `sequences` has a number for each piece. Where a sequence's pieces are in several groups, those become one.
-    """
-    groups = _linked(groups, sequences)
+def of_runs(groups: Groups, firsts: np.ndarray, stops: np.ndarray) -> Groups:
+    """The groups of samples that each join the run `firsts[k]:stops[k]` of one recording's pieces."""
     recordings = recordings_in(groups)
     if recordings.spans is None or len(firsts) == 0:
         return groups.at(firsts)
@@ -102,17 +99,6 @@ def of_runs(groups: Groups, sequences: np.ndarray, firsts: np.ndarray, stops: np
     starts = np.minimum.reduceat(pieces[:, 0], bounds)[::2]
     ends = np.maximum.reduceat(pieces[:, 1], bounds)[::2]
     return with_spans(groups.at(firsts), np.stack([starts, ends], axis=1), recordings.clock)
-
-
-def _linked(groups: Groups, links: np.ndarray) -> Groups:
-    """The groups after merging those that have a value of `links` in common. Each takes its first sample's name."""
-    if groups.recordings is not None:
-        groups = groups._replace(recordings=_linked(groups.recordings, links))
-    numbers = connected(groups.numbers, links)
-    if np.array_equal(numbers, numbered(groups.numbers)):
-        return groups
-    named_after = groups.numbers[np.unique(numbers, return_index=True)[1]]
-    return groups._replace(numbers=named_after[numbers], spans=None)
 
 
 def joined(members: Sequence[Groups]) -> Groups:

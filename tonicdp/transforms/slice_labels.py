@@ -10,7 +10,7 @@ from tonicdp.batch import Events
 from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 from tonicdp.transforms.slicers import WindowSlicer, streams_in
-from tonicdp.transforms.targets import Kinds
+from tonicdp.transforms.targets import Kinds, as_array
 
 _WINDOW_TIMES = ("start_us", "end_us")
 _DOCUMENTED_NAMES = ("boxes", "depth", "disparity", "image", "mask", "pose", "rectify_map")
@@ -104,7 +104,7 @@ def _why_uncuttable(part: Any, place: _Place, item: Any, kinds: Kinds) -> str | 
     if kind == "flow" or (key is None and name.startswith("flow")):
         return "is the motion during the whole recording"
     is_known = key is not None or is_boxes(part) or any(name.startswith(_DOCUMENTED_NAMES) for name in place.names)
-    if not is_known and len(getattr(part, "shape", ())) > 1:
+    if not is_known and len(getattr(as_array(part), "shape", ())) > 1:
         return "is of no known kind, and may have a row for each step of time"
     return None
 
@@ -166,9 +166,7 @@ def _map_parts(function: Callable[[Any, _Place], Any], item: Any, column: int, k
 
 
 def _is_list_of_numbers(part: Any) -> bool:
-    while isinstance(part, list) and part and isinstance(part[0], list | tuple):
-        part = list(part[0])
-    return isinstance(part, list) and len(part) > 0 and all(isinstance(each, int | float) for each in part)
+    return isinstance(part, list) and as_array(part) is not None
 
 
 def _is_timed(part: Any) -> bool:
