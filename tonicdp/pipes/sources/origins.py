@@ -17,7 +17,7 @@ from tonicdp.transforms.facts import Groups
 def origin_of_file(path: Location | str) -> str:
     """A name that a file has in any pipe, however its path is spelled."""
     is_remote = isinstance(path, RemotePath) or is_url(path)
-    return str(path) if is_remote else os.path.realpath(path)
+    return str(path) if is_remote else os.path.realpath(str(path))
 
 
 def origin_of(recording: Recording) -> str:

@@ -27,7 +27,7 @@ from tonicdp.transforms.targets import checked_kinds
 
 USUAL_WINDOW_US = 50_000
 
-_OWN_PARTS = dict.fromkeys(("sequence", "start_us", "end_us", "labelled"))
+_OWN_PARTS = "sequence", "start_us", "end_us", "labelled"
 # An IMU's axes are the camera's. Frames have no kind, as no transform can move the pixels within their records.
 _STREAM_KINDS = {"imu": "pose", "triggers": None}
 
@@ -382,7 +382,7 @@ def _kinds_of(takes: Sequence[Take]) -> dict[str | int, Any]:
     for take in takes:
         if take.labels is not None and not take.truths and not take.constants:
             continue  # The labels are the whole target.
-        own: dict[str | int, Any] = {**_OWN_PARTS}
+        own: dict[str | int, Any] = dict.fromkeys(_OWN_PARTS)
         for name, truth in take.truths.items():
             own |= truth._kinds(name)
         disputed |= {name for name, kind in own.items() if repr(kinds.setdefault(name, kind)) != repr(kind)}
