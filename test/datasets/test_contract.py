@@ -1,24 +1,12 @@
 """What every dataset in the registry has to do."""
 
-import functools
-
 import pytest
 
-from fixtures.dataset_contract import Case, DatasetContract
-from fixtures.datasets import COPIES, cifar10dvs, upright
-from fixtures.long_datasets import LONG_COPIES
-from fixtures.more_datasets import MORE_COPIES
-from tonicdp import datasets
-from tonicdp.datasets.registry import find
+from fixtures.built_in import BUILT_IN, COPIES, GENERATED, case_of
+from fixtures.dataset_contract import DatasetContract
 from tonicdp.errors import CorruptFileError
 
-COPIES = COPIES | LONG_COPIES | MORE_COPIES | {"CIFAR10DVS": lambda: upright(cifar10dvs())}
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 21625\n"
-
-
-@functools.cache
-def case_of(key):
-    return Case(find(key.split()[0]), COPIES[key]())
 
 
 class TestOurDatasets(DatasetContract):
@@ -31,8 +19,7 @@ class TestOurDatasets(DatasetContract):
 
 
 def test_every_dataset_has_a_fixture():
-    ours = {name for name in datasets.names() if find(name).__module__.startswith("tonicdp.")}
-    assert {key.split()[0] for key in COPIES} == ours - {"SyntheticNMNIST", "YinYang", "Randman"}
+    assert {key.split()[0] for key in [*COPIES, *GENERATED]} == set(BUILT_IN)
 
 
 @pytest.mark.parametrize("key", ["ASLDVS", "CIFAR10DVS", "DAVISDATA", "DSEC", "DVSGesture", "Gen4Mini", "SHD"])

@@ -49,12 +49,11 @@ def test_another_layout_gives_the_same(kind, make_copy, which, tmp_path):
     case.check(case.open(tmp_path))
 
 
-def test_a_listed_clip_that_is_missing_is_left_out_with_a_warning(tmp_path):
+def test_a_listed_clip_that_is_missing_is_left_out_of_an_unverified_copy(tmp_path):
     case = placed(datasets.HARDVS, more_datasets.hardvs(), tmp_path)
     listing = tmp_path / "HARDVS/train_label.txt"
     listing.write_bytes(b"\xef\xbb\xbf" + listing.read_bytes() + b"\naction_006/gone 4 5")
-    with pytest.warns(UserWarning, match="1 of the 4 files.*action_006/gone"):
-        case.check(case.open(tmp_path))
+    case.check(case.open(tmp_path))
     listing.write_text("action_301/a 1 300")
     with pytest.raises(CorruptFileError, match=r"train_label\.txt.*Line 1"):
         case.open(tmp_path)
@@ -78,16 +77,6 @@ def test_class_names_come_from_the_authors_table_also_in_a_local_copy(name, file
     write(tmp_path / name / file, line(0).encode())
     with pytest.warns(UserWarning, match="has no name for class"):
         assert len(case.open(tmp_path).classes) == count
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [("UCF101DVS", "5 samples.*13,300"), ("DailyDVS200", "2 samples.*14,773"), ("NOmniglot", "2 alphabets.*30")],
-)
-def test_far_less_than_is_reported_gives_a_warning(name, text, tmp_path):
-    case = placed(getattr(datasets, name), more_datasets.MORE_COPIES[name](), tmp_path, "extracted")
-    with pytest.warns(UserWarning, match=text):
-        case.check(case.open(tmp_path, verify=True))
 
 
 def test_dailydvs_splits_go_by_person(tmp_path):
@@ -118,7 +107,7 @@ def test_mini_is_the_first_hundred_classes_of_a_variant(tmp_path):
     assert len(datasets.NImageNet(tmp_path, variant="mode_1", **LOCAL)) == 3
     mini = datasets.NImageNet(tmp_path, variant="mode_1", mini=True, **LOCAL)
     assert (mini.classes, mini.targets.tolist()) == (["n01440764", "n01855672"], [0, 1])
-    with pytest.warns(UserWarning, match="3 classes.*1,000 are reported"):
+    with pytest.raises(CorruptFileError, match="3 classes.*not the published 1,000"):
         datasets.NImageNet(tmp_path, variant="mode_1", download=False)
     for read, _ in mini:
         assert_same(read, events)
@@ -159,9 +148,6 @@ def test_dsecs_detection_sequences_come_only_with_boxes(tmp_path):
     assert [count(split, targets="semantic") for split in ("train", "test")] == [8, 3]
     with pytest.raises(ValueError, match="distorted"):
         datasets.DSEC(tmp_path, targets="boxes", rectify=True, **LOCAL)
-    placed(datasets.DSEC, more_datasets.dsec_semantic(), tmp_path)
-    with pytest.warns(UserWarning, match="^DSEC's flow and disparity are on rectified pixels, and these events"):
-        datasets.DSEC(tmp_path, targets="semantic", **LOCAL)
     nineteen = placed(datasets.DSEC, more_datasets.dsec_semantic(), tmp_path).open(tmp_path, semantic_classes=19)
     assert nineteen.classes[nineteen[0][1]["semantic"][0, 0]] == "bicycle"
 

@@ -70,7 +70,7 @@ def test_ready_truths_give_what_holds_at_each_windows_end(root, tmp_path):
         times = [100_000, 50_000]
         truths = {
             "speed": ArrayTruth("speed", times, speeds),
-            "turn": ArrayTruth("turn", times, [[1, 2], [3, 4]], starts=[60_000, 0]),
+            "turn": ArrayTruth("turn", times, [[1, 2], [3, 4]], starts=[60_000, 0], holds_throughout=True),
             "mask": PngTruth("mask", times, pictures, (48, 64)),
             "boxes": BoxTruth(np.array([(50_000, 1, 2, 3, 4, 5)], [(name, "i8") for name in [*"txywh", "class_id"]])),
         }

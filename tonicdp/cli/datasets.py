@@ -16,7 +16,7 @@ from tonicdp._storage.download.resources import checksum_of, readers_of, summary
 from tonicdp._storage.remote import Location
 from tonicdp.cli.checking import report_samples
 from tonicdp.datasets import EventDataset, load, names
-from tonicdp.datasets.files import name_in, needed, offered_splits, published_length, variant_in
+from tonicdp.datasets.files import name_in, needed, offered_splits, published_length, shortfalls, variant_in
 from tonicdp.datasets.local import LocalCopy
 from tonicdp.datasets.registry import find
 from tonicdp.datasets.sequences.prophesee import MovedResource
@@ -158,7 +158,9 @@ def _read_through(opened: Callable[[], EventDataset], workers: int) -> int:
     against = f"{'NOT as' if is_wrong else 'as'} published" if published else "against"
     expected = f"{against}: {_count_text(published, reported)}"
     print(f"{type(dataset).__name__} {dataset.split_name}: {len(dataset):,} samples, {expected}")
-    return is_wrong + report_samples(dataset, workers)
+    for shortfall in shortfalls(dataset):
+        print(shortfall)
+    return is_wrong + len(shortfalls(dataset)) + report_samples(dataset, workers)
 
 
 def _count_text(published: int | None, reported: int | None) -> str:

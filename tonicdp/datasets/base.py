@@ -22,6 +22,8 @@ from tonicdp.pipes.ops.mapper import map_data
 from tonicdp.pipes.pipe import declare, facts_of, function_text
 from tonicdp.transforms.targets import checked_kinds
 
+_REPORTS_DIFFER_BY = 0.05
+
 
 def _taking_save_to(constructor: Callable[..., None]) -> Any:
     """Tonic's programs call the root `save_to`."""
@@ -57,6 +59,8 @@ class EventDataset(Pipe):
     splits: ClassVar[Mapping[str, int | None]] = {"all": None}
     #: Numbers of samples that are reported but unconfirmed. Far fewer give a warning, and never an error.
     reported_counts: ClassVar[Mapping[str, int]] = {}
+    #: Each split's published number of classes that have samples. A copy with another number is refused.
+    published_classes: ClassVar[Mapping[str, int]] = {}
     #: The class names, if they are known without the files.
     known_classes: ClassVar[Sequence[str]] = ()
     #: Its group in `tonicdp list`: "objects", "actions", "speech", "scenes", "neural", or a heading of your own.
@@ -69,6 +73,9 @@ class EventDataset(Pipe):
     sensor_size: Any = DeclaredSensor(None)
     #: What the parts of the target are, as a transform's `kinds`. Labels and other numbers need no entry.
     target_kinds: Any = {}
+    #: A column of `metadata`, or several. Samples that agree in it stay in one part of a split. Name it if samples
+    #: share source material, or if the published protocol keeps people apart. With `None`, each sample is by itself.
+    group_by: Any = None
     citation: ClassVar[str] = ""
     licence: ClassVar[str] = ""
     #: Whether the ZIP archives hold further ones, or files that need random access. Like a compressed tar
@@ -110,9 +117,10 @@ class EventDataset(Pipe):
         self.split_name = self._choose_split(split, train) or self._splits_in(self.directory)[0]
         self._download, self._verify = download, verify
         self._is_hashed = False
+        self._shortfalls: list[str] = []
 
         chain = self.build()
-        self._check_length(len(chain))
+        self._check_complete(chain)
         chain.sensor_size = self.sensor_size
         if self.target_kinds:
             declare(chain, target_kinds={**facts_of(chain).target_kinds, **(checked_kinds(self.target_kinds) or {})})
@@ -237,30 +245,55 @@ class EventDataset(Pipe):
     def _published_length(self) -> int | None:
         return self.splits[self.split_name]
 
-    def _check_length(self, length: int) -> None:
-        published = None if self._is_hashed else self._published_length()
+    def _published_class_count(self) -> int | None:
+        return self.published_classes.get(self.split_name)
+
+    def _check_complete(self, chain: Pipe) -> None:
+        length = len(chain)
         if length == 0:
             raise CorruptFileError(
                 f"The files in {self.directory} hold no sample of the {self.split_name!r} split. "
                 "Check that they are this dataset's, in its published layout."
             )
-        if self._verify and published is not None and length != published:
+        if self._is_hashed:
+            return
+        published = self._published_length()
+        if published is None or length == published:
+            self._check_classes(chain)
+        elif self._verify:
             raise CorruptFileError(
                 f"{self.directory} holds {length:,} samples of the {self.split_name!r} split, not the published "
                 f"{published:,}. Move the incomplete files away or, to use a subset, pass verify=False."
             )
-        if not self._is_hashed:  # Reports differ by a few in a hundred.
-            self._warn_of_fewer(length, self.reported_counts.get(self.split_name, 0), "samples", tolerance=0.05)
-
-    def _warn_of_fewer(self, found: int, reported: int, things: str, tolerance: float = 0) -> None:
-        """An unconfirmed number is no reason to refuse the files, but a missing archive must not go unnoticed."""
-        if self._verify and 0 < found < reported * (1 - tolerance):
+        # An unconfirmed number is no reason to refuse the files, but a missing archive must not go unnoticed.
+        reported = self.reported_counts.get(self.split_name, 0)
+        if self._verify and length < reported * (1 - _REPORTS_DIFFER_BY):
             warnings.warn(
-                f"{self.directory} holds {found:,} {things} of the {self.split_name!r} split, but {reported:,} are "
+                f"{self.directory} holds {length:,} samples of the {self.split_name!r} split, but {reported:,} are "
                 "reported for this dataset. Check that every archive is there, and that all were extracted to the "
                 "same depth. To use a subset, pass verify=False.",
                 stacklevel=2,
             )
+
+    def _check_classes(self, chain: Pipe) -> None:
+        published = self._published_class_count()
+        if published is None:
+            return
+        found = len(np.unique(chain.targets))
+        if found != published:
+            self._refuse_incomplete(
+                f"{self.directory} holds {found:,} classes of the {self.split_name!r} split, not the published "
+                f"{published:,}."
+            )
+
+    def _refuse_incomplete(self, shortfall: str) -> None:
+        """With `verify=False` a part is what the user asked for, and only `tonicdp verify` reports what it lacks."""
+        if self._verify:
+            raise CorruptFileError(
+                f"{shortfall} Check that every archive is there, and that all were extracted to the same depth. "
+                "To use a part of the dataset, pass verify=False."
+            )
+        self._shortfalls.append(shortfall)
 
     def _through(self, indices: np.ndarray) -> tuple[np.ndarray, None]:
         return indices, None

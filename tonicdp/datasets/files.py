@@ -42,6 +42,11 @@ def published_length(dataset: "EventDataset") -> int | None:
     return dataset._published_length()
 
 
+def shortfalls(dataset: "EventDataset") -> list[str]:
+    """The classes and listed files that a copy lacks, which `verify=True` would have refused."""
+    return dataset._shortfalls
+
+
 def locate_all(
     dataset: type["EventDataset"], resources: Sequence[Resource], directory: Location, download: bool, verify: bool
 ) -> list[Location]:

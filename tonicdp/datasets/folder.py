@@ -13,16 +13,19 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.heads import heads_of
 from tonicdp._storage.archives.names import composed
+from tonicdp._storage.byte_sources import HeldSource
 from tonicdp._storage.remote import RemotePath, located
 from tonicdp._storage.source import PathLike
 from tonicdp.batch import Blobs, Rows
+from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.events import admit
 from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in, key_of
+from tonicdp.io.recordings.stated_size import can_state_size, size_in
 from tonicdp.io.records import reading, warn_of_cut
 from tonicdp.io.registry import known, suffix_of
 from tonicdp.io.whole import all_options
-from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Pipe, ZipArchiveLoader
+from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Member, Pipe, ZipArchiveLoader
 from tonicdp.pipes.plan import Request, ahead, may_draw, read
 
 _NOT_NOTES = r"(?!(?:readme|licen[cs]e|notes?|labels?)(?:\.\w+)?$)"
@@ -53,8 +56,8 @@ class EventFolder(Pipe):
 
     Args:
         path: A local path, or any URL that fsspec knows.
-        sensor_size: (width, height, polarities). It is not read from the files, so pass it. An event off the sensor is
-            then an error that names its file.
+        sensor_size: (width, height, polarities). By default it is the size that the files state, and a file that
+            states another is refused. An event off the sensor is an error that names its file.
         allow_truncated: Take the whole events of a recording that ends in mid-record, with a warning.
         format: The format of every file, whatever its suffix. See `io.read_events`.
         time_unit: For the files that are text or arrays.
@@ -62,6 +65,10 @@ class EventFolder(Pipe):
         storage_options: For a URL: what fsspec needs to reach the store, such as credentials.
         options: For the files whose format has them. One that none has is a `ValueError`.
     """
+
+    sensor_size: Any = GivenOrStated()
+    #: What the files state, unless a size was given.
+    _stated_size: FolderSize | None = None
 
     def __init__(
         self,
@@ -99,6 +106,19 @@ class EventFolder(Pipe):
                 f"{self.path}: the folders {unread} hold no recording, so they do not count as classes.", stacklevel=2
             )
         self.source = FileReader(index)
+        if sensor_size is None:
+            self._stated_size = size_of_folder(names, lambda position: self._size_of_member(index[position][0]))
+
+    def _size_of_member(self, member: Member) -> SensorSize | None:
+        """Only a file whose format can state a size is read beyond its first bytes."""
+        for name, head in heads_of([member], SNIFFED_BYTES):
+            format = self._formats.of(head, name, self.format)
+            if can_state_size(format):
+                return self._size_in(head if len(head) == member.size else member.read(), name, format)
+        return None
+
+    def _size_in(self, data: Any, name: str, format: Format) -> SensorSize | None:
+        return size_in(HeldSource(name, bytes(data)), data, format, self._options)
 
     def _suffixes_in(self, listing: Any) -> tuple[str, ...]:
         others = self._formats.suffixes.keys() - {*_FIRST_SUFFIXES, "zip"}  # An archive here is rarely one recording.
@@ -137,7 +157,12 @@ class EventFolder(Pipe):
                     raise TruncatedFileError(f"{error} Or pass allow_truncated=True.") from None
                 warn_of_cut(name, error)
                 events = error.events
-            return admit(events, self.sensor_size)[0], label
+            stated = held_to(self)
+            if stated is None:
+                return admit(events, self.sensor_size)[0], label
+            own_size = self._size_in(data, name, format) if can_state_size(format) else None
+        stated.check_stated(own_size, name)
+        return stated.admit(events, name), label
 
     def _may_draw(self) -> bool:
         return may_draw(self.source)
@@ -150,6 +175,8 @@ class EventFolder(Pipe):
         names = [self.sample_name(index) for index in request.indices.tolist()]
         expected = self._formats.named(self.format) or self._formats.by_suffix(names[0])
         decode_many = expected and is_built_in(expected) and getattr(expected.decode, "on_many", None)
+        if decode_many and held_to(self) and can_state_size(expected):
+            decode_many = None  # Each file's header has to be seen.
         if not (decode_many or isinstance(self.path, RemotePath)) or self._may_draw():
             return None
         with contextlib.suppress(TonicDPError, ValueError):

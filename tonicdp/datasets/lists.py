@@ -38,13 +38,20 @@ def lines_like(member: Member, pattern: str, example: str) -> list[tuple[str, ..
     return rows
 
 
+def names_in(path: Location, pattern: str) -> list[tuple[str, str]]:
+    """Each key and name that `pattern` finds in the authors' table of classes. There are none if that is missing."""
+    if not path.is_file():
+        return []
+    with naming(path):
+        matches = filter(None, (re.search(pattern, line) for line in text_lines(path.read_bytes())))
+        return [(match[1], match[2].strip(' "')) for match in matches]
+
+
 def class_names(directory: Location, filename: str, pattern: str, keys: Sequence[str]) -> list[str]:
     """The names in the authors' table if it is there, and otherwise the keys. `pattern` finds a key and a name."""
     if not (path := directory / filename).is_file():
         return list(keys)
-    with naming(path):
-        matches = filter(None, (re.search(pattern, line) for line in text_lines(path.read_bytes())))
-        names = {match[1].lstrip("0"): match[2].strip(' "') for match in matches}
+    names = {key.lstrip("0"): name for key, name in names_in(path, pattern)}
     if missing := [key for key in keys if key.lstrip("0") not in names]:
         warnings.warn(f"{path} has no name for class {missing[0]}, so it is not used. Get a fresh copy.", stacklevel=2)
         return list(keys)
@@ -75,15 +82,19 @@ class Files:
     def member(self, key: str, suffix: str) -> Member:
         return self.index[self.position(key, suffix)][0]
 
-    def listed(self, rows: list[Any], suffix: str, listing: Member) -> tuple[list[int], list[Any]]:
-        """The position of each row's file, whose key is its first cell, and those rows. A missing one is skipped."""
+    def listed(
+        self, rows: list[Any], suffix: str, listing: Member, on_missing: Callable[[str], None]
+    ) -> tuple[list[int], list[Any]]:
+        """The position of each row's file, whose key is its first cell, and those rows.
+
+        If files are missing, `on_missing` is told so. Unless it raises, their rows are left out.
+        """
         known = self._positions.get(suffix, {})
         found = sorted((row for row in rows if row[0] in known), key=lambda row: known[row[0]])
         if missing := [row[0] for row in rows if row[0] not in known]:
-            warnings.warn(
+            on_missing(
                 f"{len(missing):,} of the {len(rows):,} files that {listing.path} names are missing, such as "
-                f"{missing[0]}. They are left out.",
-                stacklevel=2,
+                f"{missing[0]}."
             )
         return [known[row[0]] for row in found], found
 

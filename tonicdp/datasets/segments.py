@@ -17,12 +17,14 @@ from tonicdp._storage.archives.names import composed
 from tonicdp._storage.byte_sources import open_source
 from tonicdp._storage.remote import Location, located
 from tonicdp._storage.source import PathLike, file_states, is_url
+from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.datasets.lab_files import FileFinder, files_of_recording, matching
 from tonicdp.errors import CorruptFileError, MissingFileError, naming
 from tonicdp.io import Recording, open_recording
 from tonicdp.io.recordings.filtering import has_users_code
 from tonicdp.io.recordings.loaded import LoadedRecording
 from tonicdp.io.recordings.recording import FilteredRecording
+from tonicdp.io.recordings.stated_size import stated_size
 from tonicdp.io.registry import known
 from tonicdp.io.tables.columns import check_time_unit
 from tonicdp.io.tables.segment_table import segment_table
@@ -310,19 +312,24 @@ class Segments(_Stretches):
 class Recordings(_Stretches):
     """Each of a folder's recordings as one sample. `windows` cuts them up.
 
-    A file is opened when it is first read. The target is its label, if `pattern` gives one, and otherwise its name.
+    A file's events are first read with its sample. The target is its label, if `pattern` gives one, or else its name.
     `metadata` has `file`, and the other named groups of `pattern`.
 
     Args:
         folder: Where the recordings are: a path or a URL.
         pattern: Which files to take, at any depth: a pattern such as `"*.raw"`, or a regular expression with named
             groups, such as `r"(?P<person>\\w+)_(?P<label>\\w+)\\.raw"`. By default, all with a known suffix.
-        sensor_size: (width, height, polarities). Without it, `windows` takes the size that all the files state.
+        sensor_size: (width, height, polarities). By default it is the size that the files state, and a file that
+            states another is refused.
         classes: The labels in order. By default those found, sorted.
         from_zero: Count each sample's times from its start. Otherwise they stay on the file's clock.
         storage_options: For a URL. They go to fsspec.
         reader_options: For `io.open_recording`, such as `{"columns": "xypt"}`.
     """
+
+    sensor_size: Any = GivenOrStated()
+    #: What the files state, unless a size was given.
+    _stated_size: FolderSize | None = None
 
     def __init__(
         self,
@@ -357,6 +364,23 @@ class Recordings(_Stretches):
         else:
             self.targets = names
         self.metadata = {group: as_column(values) for group, values in groups.items()} | {"file": np.array(names)}
+        if options["sensor_size"] is None:
+            self._stated_size = size_of_folder(names, lambda number: stated_size(shelf.path(number), options))
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, Any]:
+        position = self._position(index)
+        events, target = super().__getitem__(position)
+        stated = held_to(self)
+        if stated is not None and self._outline(position).sensor_size is None:
+            events = stated.admit(events, self.sample_name(position))
+        return events, target
+
+    def _outline(self, position: int) -> _Outline:
+        outline = super()._outline(position)
+        stated = held_to(self)
+        if stated is not None:
+            stated.check_stated(outline.sensor_size, str(self.shelf.path(self._file_numbers.item(position))))
+        return outline
 
 
 def _refuse_lookalikes(classes: Sequence[str]) -> None:

@@ -62,6 +62,8 @@ def stem_of(pipe: Pipe, index: int) -> str:
 class _InItsOwnFolder(EventDataset):
     """The root is the dataset's folder. Its name on a mirror stays that of the dataset which it is mixed with."""
 
+    group_by = None  # SpikingJelly's programs split by sample.
+
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
         cls._published_name = cls.__bases__[-1].__name__
@@ -104,7 +106,7 @@ class Digits(_Camera, NMNIST):
 
 
 class Objects(_Camera, NCALTECH101):
-    pass
+    known_classes = ()  # SpikingJelly numbers the folders that it finds.
 
 
 class Pictures(_Camera, CIFAR10DVS):

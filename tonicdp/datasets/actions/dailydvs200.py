@@ -31,9 +31,11 @@ class DailyDVS200(EventDataset):
     task = "actions"
     splits = {"train": None, "val": None, "test": None}
     reported_counts = {"train": 14_773, "val": 3_735, "test": 4_093}
+    published_classes = dict.fromkeys(splits, 200)
     resources = {split: [_CLIPS] for split in splits}
     _optional_files = (_NAMES,)
     sensor_size = (320, 240, 2)
+    group_by = "person"
     citation = (
         "Wang, Xu, Lin, Ye, Li, Zhu, Shah, Bennamoun and Zhang (2024), DailyDVS-200: A Comprehensive Benchmark Dataset "
         "for Event-Based Action Recognition"

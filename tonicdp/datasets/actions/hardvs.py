@@ -34,7 +34,7 @@ class HARDVS(EventDataset):
     """300 actions by five people, in over 100,000 clips from a DAVIS346.
 
     It takes the archive of clips (245 GB), or `MINI_HARDVS_files.zip` with an archive for each action. Some copies lack
-    clips that the lists name, and those are left out with a warning. The stored origin of time is unconfirmed, so
+    clips that the lists name, and `verify=False` leaves those out. The stored origin of time is unconfirmed, so
     times count from the first event. With the authors' `HARDVS_300_class.txt` in the folder, `classes` has its names.
     """
 
@@ -64,7 +64,8 @@ class HARDVS(EventDataset):
         files = Files(Index(self.members(), r"[^/]+\.(?:npz|txt)", listed_from=self.files()), _action_and_clip)
         listing = files.member(f"{self.split_name}_label", "txt")
         line = r"(action_(00[1-9]|0[1-9]\d|[12]\d\d|300)/\S+)(?:\s.*)?"
-        positions, rows = files.listed(lines_like(listing, line, "action_001/a_clip 4 0"), "npz", listing)
+        rows = lines_like(listing, line, "action_001/a_clip 4 0")
+        positions, rows = files.listed(rows, "npz", listing, self._refuse_incomplete)
         keys = [f"{number:03}" for number in range(1, 301)]
         names = class_names(self.directory, _NAMES, r"Action(\d{3})[\W_]*(.+)", keys)
         clips = FileReader(files.index).map(read, input_col=0)

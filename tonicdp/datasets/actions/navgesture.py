@@ -33,11 +33,13 @@ class NavGesture(EventDataset):
 
     task = "actions"
     splits = {"all": None}
+    published_classes = {"all": len(GESTURES)}
     resources = {"all": _archive("navgesture-sit", "1571753ace4d9e0946e6503313712c22")}
     _walking = _archive("navgesture-walk", "5d305266f13005401959e819abe206f0")
     needs_unpacking = True
     known_classes = tuple(GESTURES.values())
     sensor_size = (304, 240, 2)
+    group_by = "user"
     citation = (
         "Maro, Ieng and Benosman (2020), Event-Based Gesture Recognition With Dynamic Background Suppression Using "
         "Smartphone Computational Capabilities"

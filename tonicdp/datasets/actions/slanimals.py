@@ -30,6 +30,7 @@ class SLAnimalsDVS(EventDataset):
     task = "actions"
     splits = {"all": None}
     reported_counts = {"all": 1_121}
+    published_classes = {"all": 19}
     resources = {
         "all": [
             ManualResource(_HOW, "allusers_aedat", extracted="**/user[0-9]*_*.aedat"),
@@ -38,6 +39,7 @@ class SLAnimalsDVS(EventDataset):
     }
     known_classes = tuple(_SIGNS.split())
     sensor_size = (128, 128, 2)
+    group_by = "user"
     citation = (
         "Vasudevan, Negri, Linares-Barranco and Serrano-Gotarredona (2020), Introduction and Analysis of an "
         "Event-Based Sign Language Dataset"

@@ -30,7 +30,7 @@ class THUEACT50CHL(EventDataset):
     """50 actions by 18 people in hard light, recorded by a DAVIS346.
 
     The two splits have 2,330 clips together. That the authors' lists number the classes in the order of `classes` is
-    unconfirmed.
+    unconfirmed. So is how a file's name tells its person, and `split` therefore goes by sample.
     """
 
     task = "actions"
@@ -45,7 +45,7 @@ class THUEACT50CHL(EventDataset):
         files = Files(Index(self.members(), r"[^/]+\.(?:npy|txt)"))
         listing = files.member(self.split_name, "txt")
         rows = lines_like(listing, r"(?:.*[/\\])?(.+)\.npy[\s,]+([0-4]?\d)", "folder/clip.npy 49")
-        positions, rows = files.listed(rows, "npy", listing)
+        positions, rows = files.listed(rows, "npy", listing, self._refuse_incomplete)
         clips = FileReader(files.index).map(read_table, input_col=0)
         return Picked(clips, positions, [int(label) for _, label in rows], classes=self.known_classes)
 

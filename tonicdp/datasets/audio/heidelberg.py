@@ -41,7 +41,7 @@ class _Heidelberg(EventDataset):
 class SHD(_Heidelberg):
     """Spiking Heidelberg Digits: English and German digits through a model of the cochlea.
 
-    `metadata` has each sample's `speaker`.
+    `metadata` has each sample's `speaker`. Most speakers are in both published splits, so `split` goes by sample too.
     """
 
     splits = {"train": None, "test": None}  # The authors have given both 8,156 / 2,264 and 8,332 / 2,088.

@@ -35,6 +35,7 @@ class NTIDIGITS18(EventDataset):
     resources = {"train": [_FILE], "test": [_FILE]}
     task = "speech"
     sensor_size = (64, 1, 1)
+    group_by = ("gender", "speaker")  # TIDIGITS tests on speakers that it does not train on.
     citation = "Anumula, Neil, Delbruck and Liu (2018), Feature Representations for Neuromorphic Audio Spike Streams"
     licence = "Unconfirmed"
 

@@ -40,6 +40,7 @@ class PrimateReaching(EventDataset):
     splits = {"train": None, "val": None, "test": None}
     resources = {split: list(_FILES.values()) for split in splits}
     sensor_size = (96, 1, 1)
+    target_kinds = {1: "series"}
     citation = (
         "O'Doherty, Cardoso, Makin and Sabes (2017), Nonhuman Primate Reaching with Multichannel Sensorimotor Cortex "
         "Electrophysiology"

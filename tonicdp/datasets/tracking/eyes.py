@@ -51,7 +51,9 @@ class ThreeET(EventDataset):
     def build(self) -> Pipe:
         files = Files(Index(self.members(), r"(?:data/[^/]+\.h5|labels/[^/]+\.txt|[a-z]+_files\.txt)"))
         listing = files.member(f"{self.split_name}_files", "txt")
-        stems = [stem for stem, *_ in files.listed(lines_like(listing, r"([\w-]+)", "subj_1_vid_9"), "h5", listing)[1]]
+        rows = lines_like(listing, r"([\w-]+)", "subj_1_vid_9")
+        _, rows = files.listed(rows, "h5", listing, self._refuse_incomplete)
+        stems = [stem for stem, *_ in rows]
         return Paired(files, stems, {"h5": read_eye, "txt": read_centres}, recording=stems)
 
 

@@ -53,6 +53,7 @@ class DVSGesture(EventDataset):
     task = "actions"
     known_classes = GESTURES
     sensor_size = (128, 128, 2)
+    group_by = "user"
     citation = "Amir et al. (2017), A Low Power, Fully Event-Based Gesture Recognition System"
     licence = "CC BY 4.0"
 

@@ -45,7 +45,7 @@ class ESImageNet(EventDataset):
         files = Files(Index(self.members(), r"[^/]+\.(?:npz|txt)", listed_from=self.files()))
         listing = files.member(f"{self.split_name}label", "txt")
         rows = lines_like(listing, r"(?:\S*/)?(\S+)\.npz\s+(\d{1,3})\s+(\d{1,3})\s+(\d{1,3})", "a.npz 349 194 254")
-        positions, rows = files.listed(rows, "npz", listing)
+        positions, rows = files.listed(rows, "npz", listing, self._refuse_incomplete)
         table = np.array([row[1:] for row in rows], np.int64).reshape(-1, 3)
         names = class_names(self.directory, _NAMES, r"(\d+)\t[^\t]*\t([^\t]+)", list(map(str, range(1_000))))
         return Picked(FileReader(files.index), positions, table[:, 0].tolist(), cut, table[:, 1:], classes=names)

@@ -36,7 +36,8 @@ class MNISTDVS(EventDataset):
     """10,000 MNIST digits at three scales, moved on a monitor before a DVS128.
 
     Which way is up, and which polarity is ON, are unconfirmed. The events are as `read_events` gives them for any
-    DVS128. `metadata` has each sample's `scale` and `number`.
+    DVS128. `metadata` has each sample's `scale`, its `number` within its class, and the `image` that it shows, such
+    as "7_0001". `split` keeps the scales of an image together.
 
     Args:
         scale: 4, 8 or 16; by default all three.
@@ -47,6 +48,7 @@ class MNISTDVS(EventDataset):
     resources = {"all": [_archive(f"grabbed_data{digit}", *facts) for digit, facts in enumerate(_ARCHIVES)]}
     known_classes = tuple(DIGITS.values())
     sensor_size = (128, 128, 2)
+    group_by = "image"
     citation = (
         "Serrano-Gotarredona and Linares-Barranco (2015), Poker-DVS and MNIST-DVS. Their History, How They Were Made, "
         "and Other Details"
@@ -61,7 +63,10 @@ class MNISTDVS(EventDataset):
     def build(self) -> Pipe:
         scale = r"\d\d" if self.scale is None else f"{int(self.scale):02}"
         pattern = rf"mnist_(?P<label>\d)_scale(?P<scale>{scale})_(?P<number>\d+)\.aedat"
-        return FileReader(Index(self.members(), pattern, DIGITS)).map(read_digit, input_col=0)
+        index = Index(self.members(), pattern, DIGITS)
+        images = [f"{digit}_{number:04}" for digit, number in zip(index.targets, index.metadata["number"], strict=True)]
+        index.metadata = {**index.metadata, "image": np.array(images, str)}
+        return FileReader(index).map(read_digit, input_col=0)
 
     def _published_length(self) -> int | None:
         return 10_000 if self.scale else 30_000

@@ -1,17 +1,31 @@
 """N-Caltech101."""
 
 from tonicdp.datasets.base import EventDataset
+from tonicdp.datasets.published_labels import with_published_labels
 from tonicdp.datasets.shared import read_atis
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
+
+_OBJECTS = """
+BACKGROUND_Google Faces_easy Leopards Motorbikes accordion airplanes anchor ant barrel bass beaver binocular bonsai
+brain brontosaurus buddha butterfly camera cannon car_side ceiling_fan cellphone chair chandelier cougar_body
+cougar_face crab crayfish crocodile crocodile_head cup dalmatian dollar_bill dolphin dragonfly electric_guitar elephant
+emu euphonium ewer ferry flamingo flamingo_head garfield gerenuk gramophone grand_piano hawksbill headphone hedgehog
+helicopter ibis inline_skate joshua_tree kangaroo ketch lamp laptop llama lobster lotus mandolin mayfly menorah
+metronome minaret nautilus octopus okapi pagoda panda pigeon pizza platypus pyramid revolver rhino rooster saxophone
+schooner scissors scorpion sea_horse snoopy soccer_ball stapler starfish stegosaurus stop_sign strawberry sunflower tick
+trilobite umbrella watch water_lilly wheelchair wild_cat windsor_chair wrench yin_yang
+"""
 
 
 class NCALTECH101(EventDataset):
     """Caltech101 pictures on a monitor, recorded by an ATIS camera that makes three saccades.
 
-    Recordings vary in extent within `sensor_size`. Labels number the folders, capitals first.
+    Recordings vary in extent within `sensor_size`. Labels number the folders, capitals first. A copy that
+    lacks some of them keeps the published labels.
     """
 
     splits = {"all": 8_709}
+    published_classes = {"all": 101}
     resources = {
         "all": [
             HttpResource(
@@ -26,6 +40,7 @@ class NCALTECH101(EventDataset):
         ]
     }
     task = "objects"
+    known_classes = tuple(_OBJECTS.split())
     sensor_size = (240, 180, 2)
     citation = (
         "Orchard, Jayawant, Cohen and Thakor (2015), Converting Static Image Datasets to Spiking "
@@ -34,4 +49,5 @@ class NCALTECH101(EventDataset):
     licence = "Reported as CC BY 4.0; see https://www.garrickorchard.com/datasets/n-caltech101"
 
     def build(self) -> Pipe:
-        return FileReader(Index(self.members(), r"Caltech101/[^/]+/[^/]+\.bin")).map(read_atis, input_col=0)
+        index = Index(self.members(), r"Caltech101/[^/]+/[^/]+\.bin")
+        return FileReader(with_published_labels(index, self.known_classes)).map(read_atis, input_col=0)

@@ -11,7 +11,8 @@ from tonicdp._base.jit import kernel
 from tonicdp._base.memory import scratch
 from tonicdp._storage.source import PathLike
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import class_names
+from tonicdp.datasets.lists import class_names, names_in
+from tonicdp.datasets.published_labels import with_published_labels
 from tonicdp.datasets.shared import in_order
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import reads
@@ -38,6 +39,9 @@ _MINI_FILES = {
 }
 _PACKED = np.dtype([("x", "<u2"), ("y", "<u2"), ("t", "<u2"), ("p", "?")])
 _LAST_OF_MINI = "n01855672"
+_CLASSES = 1_000
+_CLASSES_OF_MINI = 100
+_ID_AND_NAME = r"\t(n\d{8})\t([^\t]+)"
 
 
 def _archive(folder: str, stem: str, extracted: str, **facts: Any) -> HttpResource:
@@ -57,7 +61,8 @@ class NImageNet(EventDataset):
     The whole set is 440 GB, and Mini is 46 GB. Mini's training archives hold compressed ones, which are unpacked once
     and then take twice as much again. Its addresses follow Zenodo's usual form, and are unconfirmed, as is the layout
     within the other training and variant archives. A label is the place of a WordNet ID among those found. With the
-    ES-ImageNet authors' `ENlabel.txt` in the folder, `classes` has English names in place of those IDs.
+    ES-ImageNet authors' `ENlabel.txt` in the folder, `classes` has English names in place of those IDs, and a copy that
+    lacks classes keeps the published labels.
 
     Args:
         mini: Only the first 100 classes.
@@ -105,14 +110,25 @@ class NImageNet(EventDataset):
 
     def build(self) -> Pipe:
         index = Index(WithInnerTars(self.members()), r"n\d{8}/[^/]+\.npz", listed_from=self.files())
-        kept = [name for name in index.classes if not self.variant["mini"] or name <= _LAST_OF_MINI]
-        if self.variant["variant"]:  # No count is checked, and a missing class shifts the later labels.
-            self._warn_of_fewer(len(kept), 100 if self.variant["mini"] else 1_000, "classes")
+        if len(self._kept(index)) < self._published_class_count():
+            index = with_published_labels(index, self._all_ids(), listed_from=self.files())
+        kept = self._kept(index)
         pipe = FileReader(index).map(read_sample, input_col=0)
         if len(kept) < len(index.classes):
             pipe = pipe.subset(np.flatnonzero(index.targets < len(kept)))
-        pipe.classes = class_names(self.directory, _NAMES, r"\t(n\d{8})\t([^\t]+)", kept)
+        pipe.classes = class_names(self.directory, _NAMES, _ID_AND_NAME, kept)
         return pipe
+
+    def _kept(self, index: Index) -> list[str]:
+        return [name for name in index.classes if not self.variant["mini"] or name <= _LAST_OF_MINI]
+
+    def _all_ids(self) -> list[str]:
+        """The WordNet IDs in label order, if the table of names is there and has them all."""
+        ids = sorted(key for key, _ in names_in(self.directory / _NAMES, _ID_AND_NAME))
+        return ids if len(ids) == _CLASSES else []
+
+    def _published_class_count(self) -> int:
+        return _CLASSES_OF_MINI if self.variant["mini"] else _CLASSES
 
     def _published_length(self) -> int | None:
         if self.variant["variant"]:

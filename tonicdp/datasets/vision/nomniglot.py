@@ -34,6 +34,7 @@ class NOmniglot(EventDataset):
 
     task = "objects"
     splits = {"train": None, "test": None}
+    published_classes = {"train": 964, "test": 659}
     resources = {
         "train": _folder("dvs_background", "dvs_background_1.rar and dvs_background_2.rar"),
         "test": _folder("dvs_evaluation", "dvs_evaluation.rar"),
@@ -49,8 +50,6 @@ class NOmniglot(EventDataset):
         index = Index(self.members(), r"[^/]+/character\d+/\d+\.(?:aedat4|csv)")
         files = Files(index, lambda member: "/".join(member.name.split("/")[-3:-1]))
         characters = sorted(files.keys("aedat4"), key=lambda key: key.split("/"))
-        alphabets = {key.partition("/")[0] for key in characters}
-        self._warn_of_fewer(len(alphabets), 30 if self.split_name == "train" else 20, "alphabets")
         rows = [
             (files.position(key, "aedat4"), label, row, *span)
             for label, key in enumerate(characters)
