@@ -27,6 +27,7 @@ from tonicdp.transforms.mixing import CutMix, EventMix, MixUp
 from tonicdp.transforms.noise import Decimation, Denoise, RefractoryPeriod, UniformNoise
 from tonicdp.transforms.rectifying import NormalizeNonzero, Rectify
 from tonicdp.transforms.representation import Representation
+from tonicdp.transforms.reversal import RandomTimeReversal
 from tonicdp.transforms.slicers import (
     SliceAtIndices,
     SliceAtTimePoints,
@@ -38,15 +39,7 @@ from tonicdp.transforms.slicers import (
 )
 from tonicdp.transforms.spatial import SpatialTransform
 from tonicdp.transforms.surfaces import ToAveragedTimesurface, ToTimesurface, ToVoxelGrid
-from tonicdp.transforms.timing import (
-    CropTime,
-    MergePolarities,
-    RandomFlipPolarity,
-    RandomTimeReversal,
-    TimeAlignment,
-    TimeJitter,
-    TimeSkew,
-)
+from tonicdp.transforms.timing import CropTime, MergePolarities, RandomFlipPolarity, TimeAlignment, TimeJitter, TimeSkew
 from tonicdp.transforms.tokens import ToTokens
 
 __all__ = [

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from tonicdp.transforms.arguments import (
     drawn,
 )
 from tonicdp.transforms.base import purpose_of
-from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.resampling import plane_of, with_planes
 from tonicdp.transforms.spatial import SpatialTransform, scaling, shifts, sources_along
 from tonicdp.transforms.targets import BOX_KINDS, Kinds, kinds_field, last_boxes
@@ -37,9 +37,10 @@ class Resize(SpatialTransform):
     event instead, but prints a grid on the frames unless the sizes divide.
 
     Args:
-        sensor_size: (width, height, polarities) before.
+        sensor_size: (width, height, polarities) before. By default it is the pipe's.
         target_size: The new (width, height), or one number for both.
-        mode: `"nearest"`, for events or frames, or `"bilinear"`, which takes frames and gives floats.
+        mode: `"nearest"`, for events or frames, or `"bilinear"`, which takes frames and gives floats. The default is
+            `"nearest"`, but to shrink events you have to name it, as that drops some.
         align_corners: For `"bilinear"`: put the corner pixels' middles on each other.
         kinds: What the parts of a target are. See `SpatialTransform`.
 
@@ -49,7 +50,7 @@ class Resize(SpatialTransform):
 
     sensor_size: SensorSize = FROM_PIPE
     target_size: int | Sequence[int] = REQUIRED
-    mode: str = "nearest"
+    mode: str | None = None
     _: KW_ONLY
     align_corners: bool = False
     kinds: Kinds | None = kinds_field()
@@ -57,8 +58,11 @@ class Resize(SpatialTransform):
     cuts_boxes = False
     _checks = {"sensor_size": Sensor, "target_size": Size, "mode": Interpolation, "align_corners": bool}
     _is_random = False
+    _is_mode_named = True
 
     def __post_init__(self) -> None:
+        if self.mode is None:
+            self._set(mode="nearest", _is_mode_named=False)
         super().__post_init__()
         if self.align_corners and self.mode != "bilinear":
             raise ValueError('align_corners goes with mode="bilinear".')
@@ -70,7 +74,23 @@ class Resize(SpatialTransform):
     def draw(self, draws: Draws) -> Any:
         return scaling(*(new / old for old, new in self._sides))
 
+    def _fitted_to(self, facts: Facts) -> Self:
+        fitted = super()._fitted_to(facts)
+        is_on_events = facts.windows is not None and facts.windows.cut_off_by is None  # Only filters have had them.
+        if is_on_events and fitted.sensor_size is not FROM_PIPE:
+            fitted._require_mode_to_shrink()
+        return fitted
+
+    def _require_mode_to_shrink(self) -> None:
+        if not self._is_mode_named and any(new < old for old, new in self._sides):
+            raise EventError(
+                f"Resize from {self.sensor_size[:2]} to {self.sensor_after(None)[:2]} would drop the events of the "
+                'pixels that it leaves out. Pass mode="nearest" to accept that, use Downsample to keep every event, or '
+                "put Resize after ToFrame."
+            )
+
     def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
+        self._require_mode_to_shrink()
         if events.subpixels():
             return super().on_events(events, matrices, draws)
         if self.mode != "nearest":
@@ -113,7 +133,7 @@ class RandomShift(SpatialTransform):
     """Move by whole pixels along each axis. It is also the papers' padded crop and, with `wrap`, their roll.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         max_shift: The greatest shift either way, in pixels: one number, or (x, y). Every shift is equally likely.
         wrap: What leaves at one edge comes back at the other. Otherwise it is lost.
         deviation: Draw from a normal distribution of this many pixels instead, rounded and held to `max_shift`.
@@ -129,11 +149,12 @@ class RandomShift(SpatialTransform):
     _: KW_ONLY
     deviation: float | None = None
     kinds: Kinds | None = kinds_field()
+    version = 2
     _checks = {"sensor_size": Sensor, "max_shift": NaturalPair, "wrap": bool, "deviation": OptionalPositive}
 
     @property
     def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (*BOX_KINDS, "points", "pose", "rectify_map") if self.wrap else ()
+        return (*BOX_KINDS, "points", "track", "pose", "rectify_map") if self.wrap else ()
 
     def draw(self, draws: Draws) -> np.ndarray:
         most = np.array(self._arguments["max_shift"]) * (1, self.sensor_size[1] > 1)
@@ -160,6 +181,8 @@ class RandomShift(SpatialTransform):
 class _AboutCentre(SpatialTransform):
     """A subclass gives the 2 × 2 part of each matrix, row by row."""
 
+    version = 2
+
     def _linear(self, draws: Draws) -> tuple[Any, ...]:
         raise NotImplementedError
 
@@ -176,7 +199,7 @@ class RandomRotation(_AboutCentre):
     """Turn about the middle of the sensor. Frames take the nearest pixel, and what leaves the sensor is lost.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         degrees: The greatest angle either way, or a range (low, high). A positive angle is anticlockwise.
         kinds: What the parts of a target are. See `SpatialTransform`.
 
@@ -199,7 +222,7 @@ class RandomShear(_AboutCentre):
     """Slide each row sideways, by `tan(angle)` pixels for each row that it is from the middle.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         degrees: The greatest angle either way, below 90, or a range (low, high). A positive one moves the top right.
         kinds: What the parts of a target are. See `SpatialTransform`.
 
@@ -226,7 +249,7 @@ class RandomZoom(_AboutCentre):
     """Scale the picture, while the sensor keeps its size. Zooming in on events leaves empty rows and columns.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         factors: A range (low, high) to draw from, or one number. Above 1 zooms in.
         anywhere: Zoom at a random place and to whole pixels, as RVT does, rather than about the middle. If the target
             has structured boxes, zooming in keeps one of them in view, and does nothing if there is none.

@@ -27,12 +27,13 @@ from tonicdp.transforms.arguments import (
     Size,
     for_each,
 )
+from tonicdp.transforms.clocks import CountsFromSpan, Span, retimed
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import overflow_error
 from tonicdp.transforms.resampling import plane_of, with_planes
-from tonicdp.transforms.spatial import SpatialTransform, scaling, sources_along
-from tonicdp.transforms.targets import ChangesView, Kinds, kinds_field
-from tonicdp.transforms.timing import scale_times
+from tonicdp.transforms.spatial import SpatialTransform, keep_one_row, scaling, sources_along
+from tonicdp.transforms.targets import KINDS, STEP_KINDS, UNKNOWN, Kinds, Part, kinds_field
+from tonicdp.transforms.timing import scale_times, shift_times
 from tonicdp.transforms.windows import TimeWindows
 
 
@@ -41,10 +42,11 @@ class Downsample(SpatialTransform):
     """Scale times and coordinates, cutting toward zero. No event is dropped or merged, so in frames counts add up.
 
     Args:
-        time_factor: Multiplies t; 0.001 gives milliseconds.
+        time_factor: Multiplies t, in the target too; 0.001 gives milliseconds.
         spatial_factor: Multiplies x and y: one number, or one for each.
-        sensor_size: Needed with `target_size`.
+        sensor_size: The size before, which `target_size` needs. By default it is the pipe's.
         target_size: The new (width, height), in place of `spatial_factor` and in exact arithmetic.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -57,7 +59,7 @@ class Downsample(SpatialTransform):
     sensor_size: SensorSize | None = FROM_PIPE
     target_size: Sequence[int] | None = None
     kinds: Kinds | None = kinds_field()
-    refuses = ()
+    version = 2
     cuts_boxes = False
     _checks = {
         "time_factor": Positive,
@@ -73,6 +75,29 @@ class Downsample(SpatialTransform):
         super().__post_init__()
         if self.target_size is not None and self.sensor_size is None:
             raise ValueError("target_size needs sensor_size.")
+
+    @property
+    def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The kinds of target that cannot follow."""
+        return STEP_KINDS if self._scales_target_times else ()
+
+    @property
+    def _scales_target_times(self) -> bool:
+        return self.time_factor != 1 and not self._follows_tonic
+
+    def _moves(self, part: Part) -> bool:
+        return super()._moves(part) or (part.has_times and self._scales_target_times)
+
+    def _moved_part(self, part: Part, matrices: np.ndarray, row: int) -> Any:
+        if super()._moves(part):
+            part = part._replace(value=super()._moved_part(part, matrices, row))
+        if part.has_times and self._scales_target_times:
+            return retimed(part, lambda times: times * self._arguments["time_factor"])
+        return part.value
+
+    def _is_in_doubt(self, part: Part) -> bool:
+        changes_time_alone = all(scale == 1 for scale in self._scales)
+        return super()._is_in_doubt(part) and not (part.has_times and changes_time_alone)
 
     @property
     def _scales(self) -> tuple[float | Fraction, ...]:
@@ -145,13 +170,14 @@ def _scaled_side(side: int, scale: float | Fraction) -> int:
 
 
 @dataclass(frozen=True)
-class EventDownsampling(ChangesView):
+class EventDownsampling(CountsFromSpan):
     """Reduce the resolution and the number of events together (Ghosh, Nowotny and Knight, 2023).
 
-    The result is new events, with no extra fields, whose time starts at 0.
+    The result is new events, with no extra fields, whose time starts at 0. The last `dt` counts even if it is not
+    complete. Parts of a target that lie on the sensor are refused, and the times of others follow the events.
 
     Args:
-        sensor_size: The size before.
+        sensor_size: The size before. By default it is the pipe's.
         target_size: The (width, height) after.
         downsampling_method: With `"integrator"`, each new pixel sums ON minus OFF, and fires when that reaches
             the threshold. `"differentiator"` fires where the integrator's rate rises. `"naive"` only rescales.
@@ -173,22 +199,54 @@ class EventDownsampling(ChangesView):
     noise_threshold: float | None = None
     differentiator_time_bins: int | None = None
     kinds: Kinds | None = kinds_field()
+    version = 2
     _checks = {"sensor_size": Sensor, "target_size": Size, "downsampling_method": Method, "dt": OptionalPositive}
     _checks |= {"noise_threshold": OptionalNotNegative, "differentiator_time_bins": OptionalCount}
     _is_random = False
     _is_geometric = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        keep_one_row(self)
+
+    @property
+    def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The kinds of target that cannot follow."""
+        if self._follows_tonic:
+            return ()
+        return tuple(kind for kind in KINDS if kind != "series" or self._restarts_clock)
+
     @property
     def _restarts_clock(self) -> bool:  # type: ignore[override]
         return self.downsampling_method != "naive"
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        _, (width, height), method, dt, threshold, parts = self._arguments.values()
+    @property
+    def _step_us(self) -> float:
+        return 1000 * (self._arguments["dt"] or 1)
+
+    def _is_in_doubt(self, part: Part) -> bool:
+        """Rows with times may lie on the sensor too."""
+        return part.kind == UNKNOWN and not self._follows_tonic
+
+    def _moves(self, part: Part) -> bool:
+        return part.has_times and self._restarts_clock and not self._follows_tonic
+
+    def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
+        return (times - span.first) // self._step_us * self._step_us
+
+    def on_events(self, events: Events, span: Span | None, draws: Draws) -> Events:
+        _, (width, height), method, _, threshold, parts = self._arguments.values()
         _resize(events, self.sensor_size, (width, height))
         if method == "naive":
             return events
-        step_us, parts = 1000 * (dt or 1), (parts or 2) if method == "differentiator" else 1
-        bounds, windows = TimeWindows(step_us / parts).bounds(events)
+        step_us = self._step_us
+        parts = (parts or 2) if method == "differentiator" else 1
+        if span is not None:
+            shift_times(events, for_each(len(events), -span.first))
+        cuts = TimeWindows(
+            step_us / parts, include_incomplete=not self._follows_tonic, start_time=None if span is None else 0
+        )
+        bounds, windows = cuts.bounds(events)
         steps, pixels, on = filters.fire(
             events.buffer, bounds, windows, width, height, max(math.ceil(threshold or 0), 1)
         )

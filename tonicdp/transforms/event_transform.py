@@ -68,7 +68,7 @@ class EventTransform(Checked, Generic[Params]):
 
     def _on_batch(self, batch: Any, batch_first: bool) -> Any:
         """As a loader's `batch_transform`, it still draws for each sample."""
-        if self._may_change_labels() or (self._may_move_targets() and getattr(batch[1], "ndim", 3) > 2):
+        if self._may_change_labels():
             raise EventError(f"{type(self).__name__} cannot change a batch's targets. Map it over the pipe instead.")
         x, draws = (
             batch[0] if batch_first else batch[0].transpose(0, 1),
@@ -84,7 +84,8 @@ class EventTransform(Checked, Generic[Params]):
         if rows.rest is None or not self._takes(rows.data):
             return super()._on_rows(rows, draws)
         params, rest = self._drawn(draws, rows.rest), rows.rest
-        if any(reached := list(map(self._reaches, rest)) if self._may_move_targets() else ()):
+        reached = self._reached(rest)
+        if any(reached):
 
             def changed(row: int, sample: Any) -> Any:
                 return self._on_rest(sample, params, row) if reached[row] else sample
@@ -101,6 +102,10 @@ class EventTransform(Checked, Generic[Params]):
     def _reaches(self, sample: Any) -> bool:
         """Whether anything but the data may change."""
         return self._may_move_targets()
+
+    def _reached(self, samples: list[Any]) -> list[bool]:
+        """`_reaches` for each sample, or an empty list if that is false for all."""
+        return list(map(self._reaches, samples)) if self._may_move_targets() else []
 
     def _on_rest(self, sample: Any, params: Params, row: int) -> Any:
         return with_item(sample, 1, self.on_target(sample[1], params, row))

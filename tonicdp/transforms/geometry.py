@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import moving
 from tonicdp.batch import Draws, Events
+from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import NotNegative, Number, Sensor, Share, Size, happens
 from tonicdp.transforms.downsampling import Downsample, EventDownsampling  # noqa: F401 (0.1.0's pickles look here)
 from tonicdp.transforms.dropping import on_sensor
@@ -29,11 +29,16 @@ class _Crop(SpatialTransform):
         return self._arguments.get("size") or self._arguments["target_size"]
 
     def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
-        if not events.sorted().is_known_within(self.sensor_size):
+        may_stray = not self._follows_tonic and not events.subpixels()  # Rectified events may leave the sensor.
+        if may_stray and not events.sorted().is_known_within(self.sensor_size):
             lengths = events.lengths
             strays = lengths - on_sensor(events, self.sensor_size).lengths
             if (strays > np.maximum(20, lengths / 20)).any():
-                warnings.warn(f"Many events are off sensor_size {self.sensor_size}. Check the size.", stacklevel=1)
+                raise EventError(
+                    f"{strays.max():,} events of one sample are off the sensor_size {self.sensor_size} of "
+                    f"{self._name}. Pass the size that they are on, or leave it out to take the pipe's. If they really "
+                    "are strays, put DropOffSensor first."
+                )
         return super().on_events(events, matrices, draws)
 
 
@@ -42,8 +47,10 @@ class CenterCrop(_Crop):
     """Keep the middle `size` of the sensor: one number, or (width, height). A larger size centres it on a canvas.
 
     Args:
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         size: The side of the result in pixels, or its (width, height).
         min_box_side: Drop the boxes that the cut leaves narrower or lower than this, in pixels.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -55,6 +62,7 @@ class CenterCrop(_Crop):
     size: int | Sequence[int] = REQUIRED
     min_box_side: float = field(default=0, kw_only=True, repr=False)
     kinds: Kinds | None = kinds_field()
+    version = 2
     _checks = {"sensor_size": Sensor, "size": Size}
     _is_random = False
 
@@ -68,8 +76,10 @@ class RandomCrop(_Crop):
     """Keep a random box of `target_size`, (width, height), and move its corner to (0, 0).
 
     Args:
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         target_size: The (width, height) of the result, in pixels.
         min_box_side: Drop the boxes that the cut leaves narrower or lower than this, in pixels.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> RandomCrop((4, 4, 2), (3, 2))(np.ones((5, 2, 4, 4))).shape
     (5, 2, 2, 3)
@@ -85,7 +95,7 @@ class RandomCrop(_Crop):
         super().__post_init__()
         if self.sensor_size is FROM_PIPE:
             return
-        # One number stands for a square, which on a sensor of one row is its width alone.
+        # A sensor of one row has no rows to cut, whatever the height.
         if self._size[0] > self.sensor_size[0] or self._size[1] > self.sensor_size[1] > 1:
             raise ValueError(f"target_size {self._size} must fit inside sensor_size {self.sensor_size}.")
 
@@ -100,7 +110,9 @@ class RandomFlipLR(SpatialTransform):
     """With probability `p`, mirror left and right.
 
     Args:
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         p: The chance of a flip, from 0 to 1.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -124,7 +136,9 @@ class RandomFlipUD(SpatialTransform):
     """With probability `p`, mirror top and bottom.
 
     Args:
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         p: The chance of a flip, from 0 to 1.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -157,7 +171,7 @@ class SpatialJitter(EventTransform):
     """Move each event by a normal draw, rounded to the nearest pixel.
 
     Args:
-        sensor_size: The sensor that events stay on.
+        sensor_size: The sensor that events stay on. By default it is the pipe's.
         var_x: The variance in x.
         var_y: The variance in y.
         sigma_xy: Their covariance.

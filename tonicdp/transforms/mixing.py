@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from tonicdp.batch.layout import Layout, batch_layout
 from tonicdp.events import sorted_by_time
 from tonicdp.transforms.arguments import Along, Count, Positive, Share
 from tonicdp.transforms.base import Checked
+from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.targets import Kinds, described, parts_of
 
 
 class _Mixed(NamedTuple):
@@ -31,6 +33,8 @@ class _Mixing(Checked):
     batch_first: bool | None
     _checks = {"n_classes": Count, "alpha": Positive, "p": Share, "smoothing": Share}
     _is_random = True
+    #: The `target_kinds` of the pipe that it is fitted to.
+    _pipe_kinds: Kinds = {}
 
     def _mixed(self, x: Any) -> _Mixed | None:
         """`x` has its samples along the first axis, and stays as it is. `None` if they are not mixed this time."""
@@ -45,6 +49,9 @@ class _Mixing(Checked):
         x, y, layout = batch[0], batch[1], batch_layout.get()
         if not isinstance(y, torch.Tensor) or y.ndim == 0:
             self.apply(x)
+        for part in parts_of((x, None, *batch[2:]), self._pipe_kinds, is_batch=True):
+            if part.kind is not None:
+                raise self._cannot_mix(part.key)
         if layout is not None and self.batch_first not in (None, layout.batch_first):
             raise ValueError(
                 f"{type(self).__name__} and its loader disagree on batch_first. Set it on the loader alone."
@@ -59,6 +66,18 @@ class _Mixing(Checked):
             if (at := layout.lengths_at) is not None:
                 batch = with_item(batch, at, _lengths(mixed, batch[at], partners, shares))
         return with_item(with_item(batch, 0, rows.movedim(0, axis).contiguous() if axis else rows), 1, labels)
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        for key, kind in facts.target_kinds.items():
+            if kind is not None:
+                raise self._cannot_mix(key)
+        return self._but(_pipe_kinds=facts.target_kinds) if facts.target_kinds else self
+
+    def _cannot_mix(self, key: str | int) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} mixes the labels of classes, and cannot mix {described(key)} to match the data. "
+            f"Leave that out of the sample or, if it stays as it is, declare the pipe's target_kinds={{{key!r}: None}}."
+        )
 
     def _may_change_labels(self) -> bool:
         return True

@@ -14,15 +14,16 @@ from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 from tonicdp.transforms.arguments import sensor
 from tonicdp.transforms.facts import FROM_PIPE
+from tonicdp.transforms.following import ChangesView
 from tonicdp.transforms.resampling import plane_of, resampled
-from tonicdp.transforms.targets import BOX_KINDS, MAP_KINDS, ChangesView, Kinds, as_array, checked_kinds
+from tonicdp.transforms.targets import BOX_KINDS, MAP_KINDS, UNKNOWN, Kinds, Part, as_array, checked_kinds, described
 
 _FORMS = dict.fromkeys(MAP_KINDS, "ends in the sensor's height and width, {}") | {
     "image_hwc": "ends in (H, W, C), for a sensor of {}",
     "flow": "ends in (2, H, W), for a sensor of {}",
     "rectify_map": "is (H, W, 2), for a sensor of {}",
     "boxes": "has the fields x, y, w and h",
-    "points": "is (N, 2 or more) with x and y first, or has those fields",
+    **dict.fromkeys(("points", "track"), "is (N, 2 or more) with x and y first, or has those fields"),
     **dict.fromkeys(BOX_KINDS[1:], "is (N, 4 or more), with a box's four numbers first"),
 }
 
@@ -37,6 +38,8 @@ class SpatialTransform(ChangesView):
     Args:
         sensor_size: (width, height, polarities) before the move. By default it is the pipe's.
         kinds: What the parts of a target are, such as `{"gt": "flow", "joints": "points", "calibration": None}`.
+            It adds to the pipe's `target_kinds`, and wins over them. An array that neither accounts for is an error,
+            unless it has a box's fields or a documented name, or is the whole target and has one axis.
 
     >>> from tonicdp import as_events
     >>> class Transpose(SpatialTransform):
@@ -68,6 +71,7 @@ class SpatialTransform(ChangesView):
         super().__post_init__()
         if self.sensor_size is not FROM_PIPE:
             self._set(sensor_size=self._before)
+        keep_one_row(self)
         checks.number("min_box_side", self.min_box_side, minimum=0)
 
     def draw(self, draws: Draws) -> Any:
@@ -108,9 +112,6 @@ class SpatialTransform(ChangesView):
         signs = np.where(matrix.diagonal() < 0, -1, 1).astype(points.dtype)
         return (_times(matrix[:, :2], points) * signs - (0 - matrix[:, 2] * signs).astype(points.dtype)) * signs
 
-    def on_target(self, target: Any, matrices: np.ndarray, row: int) -> Any:
-        return self._on_item_beside(target, 1, matrices[row])
-
     @property
     def _before(self) -> Any:
         size = self.sensor_size
@@ -129,31 +130,29 @@ class SpatialTransform(ChangesView):
             )
         return matrices if matrices.ndim == 3 else matrices[None].repeat(len(draws), 0)
 
-    def _on_rest(self, sample: Any, matrices: np.ndarray, row: int) -> Any:
-        others = [self._on_item_beside(sample[column], column, matrices[row]) for column in range(2, len(sample))]
-        return tree.like(sample, [sample[0], self.on_target(sample[1], matrices, row), *others])
+    def _moves(self, part: Part) -> bool:
+        return part.kind not in (None, UNKNOWN, "pose", "series")
 
-    def _on_item_beside(self, item: Any, column: int, matrix: np.ndarray) -> Any:
-        def moved(part: Any, kind: str | None, name: str, doubt: str) -> Any:
-            if kind in (None, "pose"):
-                return part
-            array = part.numpy(force=True) if isinstance(part, torch.Tensor) else as_array(part)
-            if not isinstance(array, np.ndarray) or (result := self._moved(array, kind, matrix)) is None:
-                raise EventError(
-                    f"The target's {name}, of shape {tuple(getattr(array, 'shape', ()))}, cannot be moved with the "
-                    f"events as {kind}. That takes an array that {_FORMS[kind].format(self._before)}. If it is "
-                    f"something else, say what with kinds={{{name}: ...}}."
-                )
-            if isinstance(part, torch.Tensor):
-                return torch.from_numpy(result).to(part.device)
-            return result if isinstance(part, np.ndarray) else tree.like(part, result.tolist())
+    def _moved_part(self, part: Part, matrices: np.ndarray, row: int) -> Any:
+        value = part.value
+        array = value.numpy(force=True) if isinstance(value, torch.Tensor) else as_array(value)
+        moved = self._moved(array, part, matrices[row]) if isinstance(array, np.ndarray) else None
+        if moved is None:
+            form = _FORMS[str(part.kind)].format(self._before)
+            raise EventError(
+                f"{self._name} cannot move {described(part.key)}, of shape {tuple(getattr(array, 'shape', ()))}, as "
+                f"{part.kind}. That takes an array that {form}. If it is something else, say what with "
+                f"kinds={{{part.key!r}: ...}}."
+            )
+        if isinstance(value, torch.Tensor):
+            return torch.from_numpy(moved).to(value.device)
+        return moved if isinstance(value, np.ndarray) else tree.like(value, moved.tolist())
 
-        return self._each_part(moved, item, column)
-
-    def _moved(self, array: np.ndarray, kind: Any, matrix: np.ndarray) -> np.ndarray | None:
-        """`None` if it does not have the form of its kind."""
-        if kind in MAP_KINDS:
-            return self._moved_map(array, kind, matrix)
+    def _moved(self, array: np.ndarray, part: Part, matrix: np.ndarray) -> np.ndarray | None:
+        """`None` if the array does not have the form of its kind."""
+        if part.kind in MAP_KINDS:
+            return self._moved_map(array, part, matrix)
+        kind = "points" if part.kind == "track" else part.kind
         names, moved = array.dtype.names, array.copy() if array.dtype.names else _as_floats(array)
         if kind == "points" and names and {"x", "y"} <= set(names):
             points = self.on_points(np.stack([array["x"], array["y"]], -1).astype(float), matrix)
@@ -190,8 +189,9 @@ class SpatialTransform(ChangesView):
         low, high = (edge.clip(0, self._size_after(size)) for edge in (low, high))
         return low, high - low
 
-    def _moved_map(self, array: np.ndarray, kind: str, matrix: np.ndarray) -> np.ndarray | None:
+    def _moved_map(self, array: np.ndarray, part: Part, matrix: np.ndarray) -> np.ndarray | None:
         """Each new pixel takes one old value, so that no invalid value is blended into a valid one."""
+        kind = part.kind
         is_channels_last, is_vector = kind in ("image_hwc", "rectify_map"), kind in ("flow", "rectify_map")
         if array.ndim < 2 + (is_channels_last or is_vector) or array.dtype.kind not in "biuf" or array.itemsize > 8:
             return None
@@ -200,16 +200,43 @@ class SpatialTransform(ChangesView):
         if images.shape[-2:] != before[1::-1] or (is_vector and images.shape[-3] != 2):
             return None
         whole = Drawing.of(np.ascontiguousarray(images), [len(images)])
-        moved = resampled(whole, images.shape[-2:], self.sources(matrix[None], before)).joined()
+        sources = self.sources(matrix[None], before)
+        moved = resampled(whole, images.shape[-2:], sources).joined()
         if is_vector:  # Places in a rectify map, and steps in flow.
             vectors = np.moveaxis(moved.astype(np.result_type(moved, np.float32)), -3, -1)
             vectors = self.on_points(vectors, matrix) if is_channels_last else _times(matrix[:, :2], vectors)
             moved = np.moveaxis(vectors, -1, -3)
         elif kind == "disparity":
             if matrix[1, 0]:
-                raise EventError(f"{type(self).__name__} turns the rows, and a disparity cannot follow. Leave it out.")
+                raise EventError(f"{self._name} turns the rows, and a disparity cannot follow. Leave it out.")
             moved = moved if abs(matrix[0, 0]) == 1 else moved * np.float32(abs(matrix[0, 0]))
+        if part.fill != 0:
+            moved = _with_edge_filled(moved, sources[0] < 0, part)
         return np.ascontiguousarray(np.moveaxis(moved, -3, -1) if is_channels_last else moved)
+
+
+def _with_edge_filled(images: np.ndarray, is_empty: np.ndarray, part: Part) -> np.ndarray:
+    if not is_empty.any():
+        return images
+    with np.errstate(invalid="ignore"):
+        fill = np.array(part.fill).astype(images.dtype)
+    if images.dtype.kind != "f" and fill != part.fill:
+        raise EventError(
+            f"The empty edge of {described(part.key)} is to be {part.fill}, which {images.dtype} cannot hold. Give "
+            f"another value with kinds={{{part.key!r}: ({part.kind!r}, ...)}}."
+        )
+    return np.where(is_empty, fill, images)
+
+
+def keep_one_row(step: ChangesView) -> None:
+    """One number as a new size stands for a square but, on a sensor of one row, for the width alone."""
+    arguments = step._arguments
+    size = arguments.get("sensor_size")
+    if size is None or size is FROM_PIPE or size[1] > 1 or step._follows_tonic:
+        return
+    for name in ("size", "target_size"):
+        if arguments.get(name) and np.ndim(getattr(step, name)) == 0:
+            arguments[name] = arguments[name][0], 1
 
 
 def shifts(steps: np.ndarray) -> np.ndarray:

@@ -1,40 +1,46 @@
-"""Which parts of a target lie on the sensor, and so have to follow the events."""
+"""What each part of a target is: by a declaration, a box's fields or a documented name, and never by its shape."""
 
 import dataclasses
 import enum
 import numbers
 import os
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tonicdp._base import checks, tree
-from tonicdp._base.checks import SensorSize
-from tonicdp.batch.layout import Clip
-from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
-from tonicdp.transforms.event_transform import EventTransform
 
 Kind = str | tuple[str, float] | None
 Kinds = Mapping[str | int, Kind]
 
 BOX_KINDS = ("boxes", "xyxy", "xywh", "cxcywh")
 MAP_KINDS = ("map", "mask", "depth", "image", "image_hwc", "flow", "disparity", "rectify_map")
-KINDS = (*BOX_KINDS, *MAP_KINDS, "points", "track", "series", "pose")
+#: These have a row for each step of time, and no times to move or cut the rows by.
+STEP_KINDS = ("track", "series")
+KINDS = (*BOX_KINDS, *MAP_KINDS, "points", *STEP_KINDS, "pose")
+#: The kind of a part that nothing accounts for.
+UNKNOWN = "unknown"
 
-# Names that start so are those of our datasets' maps, and need no declaring.
-_MAP_NAMES = ("depth", "disparity", "flow", "image", "mask", "rectify_map")
+_NAMED_KINDS = {"boxes": "boxes", "pose": "pose", "imu": "pose", "triggers": None}
+#: A name that starts with one of these is that of a map.
+_MAP_NAMES = ("depth", "disparity", "flow", "image", "mask", "rectify_map", "semantic")
+_NO_CLASS = 255
+#: Where a window lies in its recording. They are on the recording's clock, whichever clock the events are on.
+_WINDOW_EDGES = {"start_us", "end_us"}
+_CLIP_FLAGS = {"labelled", "padded"}
 _PLAIN = (numbers.Number, np.generic, str, bytes, type(None), os.PathLike, enum.Enum)
 _LABELS = {int, float, str, type(None)}
 
 
 def kinds_field() -> Any:
+    """The `kinds` argument of a transform that is a dataclass."""
     return dataclasses.field(default=None, kw_only=True, repr=False, hash=False)
 
 
 def checked_kinds(kinds: Any) -> dict[str | int, Kind] | None:
+    """A checked copy of a transform's `kinds` or a dataset's `target_kinds`."""
     if kinds is None:
         return None
     if not isinstance(kinds, Mapping) or not all(isinstance(key, str | int) for key in kinds):
@@ -54,86 +60,162 @@ def _checked_kind(key: str | int, kind: Any) -> Kind:
     return kind[0], kind[1]
 
 
-class ChangesView(EventTransform[Any]):
-    """Changes what lies where, so that each part of the target has to follow, be declared fixed or be reported."""
+def without_fill(kind: Kind) -> str | None:
+    """The name of a kind, which may be a pair."""
+    return kind[0] if isinstance(kind, tuple) else kind
 
-    #: What the parts of a target are, by their names. A number is a position in the sample, and `None` is fixed.
-    kinds: Kinds | None = None
-    #: The kinds of target that cannot follow. "stereo disparity" is a disparity where the data has several streams.
-    refuses: ClassVar[tuple[str, ...]] = KINDS
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(kinds=checked_kinds(self.kinds))
+class Part(NamedTuple):
+    """One array or other value in a target, and what is known of it."""
 
-    def _may_move_targets(self) -> bool:
+    value: Any
+    #: The key of `kinds` that says what it is, or that would say so.
+    key: str | int
+    #: One of `KINDS`, `None` if it is fixed in space, or `UNKNOWN`.
+    kind: str | None
+    #: For a map, the value of a pixel that no old pixel moves to.
+    fill: float = 0
+    #: Whether it is itself a time on the events' clock, as a window's `flow_us` is.
+    is_time: bool = False
+
+    @property
+    def has_timed_rows(self) -> bool:
+        """Whether it is a structured array with a field `t`, by which it can be moved and cut."""
+        return "t" in _fields(self.value)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether it changes when the events' clock does."""
+        return self.is_time or self.has_timed_rows
+
+
+def described(key: str | int) -> str:
+    """How a message names the part that a key of `kinds` stands for."""
+    if isinstance(key, str):
+        return f"the target's {key!r}"
+    return "the target" if key == 1 else f"item {key} of the sample"
+
+
+def has_plain_label(sample: Any) -> bool:
+    """Whether a sample has nothing beside its data but a number or a text. It is the quick way past `parts_of`."""
+    return len(sample) == 2 and type(sample[1]) in _LABELS
+
+
+def is_of_clip(target: Any) -> bool:
+    """Whether `clips` made this target, so that its numbers and plain arrays have a first axis for the steps."""
+    return isinstance(target, Mapping) and target.keys() >= _CLIP_FLAGS
+
+
+def parts_of(sample: Any, *declarations: Kinds, is_batch: bool = False) -> list[Part]:
+    """The parts of everything in a sample but its data. The arguments are those of `map_parts`."""
+    parts: list[Part] = []
+
+    def collect(part: Part) -> Any:
+        parts.append(part)
+        return part.value
+
+    for position in range(1, len(sample)):
+        map_parts(collect, sample[position], position, *declarations, is_batch=is_batch)
+    return parts
+
+
+def map_parts(
+    function: Callable[[Part], Any], item: Any, position: int, *declarations: Kinds, is_batch: bool = False
+) -> Any:
+    """One item of a sample, with `function(part)` in place of each of its parts.
+
+    Args:
+        function: From a `Part` to its new value.
+        item: The target, or a later item.
+        position: The item's position in the sample. The target's is 1.
+        declarations: Checked kinds. Where several speak of a part, the first wins.
+        is_batch: Whether the item is collated, so that each part has a first axis for the samples.
+    """
+    is_clip = is_of_clip(item)
+    is_window = isinstance(item, Mapping) and item.keys() >= _WINDOW_EDGES
+    added_axes = int(is_clip) + int(is_batch)
+
+    def visit(value: Any, path: tuple[Any, ...]) -> Any:
+        is_label_of_window = (is_clip or is_window) and path == ("target",)
+        is_whole = position == 1 and (not path or is_label_of_window)
+        names = [key for key in reversed(path) if isinstance(key, str)]
+        part = _identified(value, names, position, declarations, added_axes, is_whole)
+        is_time = is_window and len(path) == 1 and str(path[0]).endswith("_us") and path[0] not in _WINDOW_EDGES
+        return function(Part(value, path[0], None, is_time=True) if is_time else part)
+
+    return tree.map_leaves(visit, item, lambda value: tree.is_nested(value) and bool(value) and as_array(value) is None)
+
+
+def _identified(
+    value: Any, names: list[str], position: int, declarations: Sequence[Kinds], added_axes: int, is_whole: bool
+) -> Part:
+    """`names` are those of the dicts' items that `value` lies in, from its own outward."""
+    own_key = names[0] if names else position
+    array = as_array(value)
+    if _is_plain(value if array is None else array, added_axes):
+        return Part(value, own_key, None)
+    is_vector = array is not None and not _fields(array) and array.ndim - added_axes == 1
+    for kinds in declarations:
+        key = next((key for key in (*names, position) if key in kinds), None)
+        if key is None:
+            continue
+        kind = kinds[key]
+        if kind not in (None, "series", "pose") and is_vector and key != own_key and not is_whole:
+            # Beside the points or boxes that its parent's name stands for, it may be their labels or scores.
+            return Part(value, own_key, UNKNOWN)
+        return Part(value, key, *kind) if isinstance(kind, tuple) else Part(value, key, kind, _fill_of(key, array))
+    if is_boxes(value):
+        return Part(value, own_key, "boxes")
+    if is_whole and is_vector:
+        return Part(value, own_key, None)
+    for name in names if array is not None else ():  # The values for each camera bear their parent's name.
+        if name in _NAMED_KINDS:
+            return Part(value, name, _NAMED_KINDS[name])
+        if name.startswith(_MAP_NAMES) and array.ndim - added_axes >= 2:
+            return Part(value, name, _kind_of_map(name, array), _fill_of(name, array))
+    return Part(value, own_key, UNKNOWN)
+
+
+def _is_plain(value: Any, added_axes: int) -> bool:
+    """Whether it is a number, a text or nothing, or such values of several steps or samples."""
+    if _fields(value):
+        return False
+    if isinstance(value, _PLAIN) or (tree.is_nested(value) and not value):
         return True
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "US"
+    return is_text or getattr(value, "ndim", np.inf) <= added_axes
 
-    def _reaches(self, sample: Any) -> bool:
-        if len(sample) == 2 and type(sample[1]) in _LABELS:
-            return self._may_change_labels()
-        found: list[tuple[str | None, str, str]] = []
-        for column in range(1, len(sample)):
-            self._each_part(lambda _, *facts: found.append(facts), sample[column], column)
-        is_stereo = tree.is_nested(sample[0]) and not isinstance(sample[0], Clip) and len(sample[0]) > 1
-        refuses = {*self.refuses, *["disparity"] * (is_stereo and "stereo disparity" in self.refuses)}
-        if refused := dict.fromkeys(name for kind, name, _ in found if kind in refuses):
-            raise EventError(
-                f"{type(self).__name__} cannot change the target's {', '.join(refused)} to match the events. "
-                "Leave that out of the target or the transform out of the chain, or declare it fixed with "
-                f"kinds={{{next(iter(refused))}: None}}."
-            )
-        used = {name for _, name, _ in found}
-        idle = [repr(key) for key, kind in (self.kinds or {}).items() if kind and repr(key) not in used]
-        found += [
-            (None, name, f"finds no array to move under {name}, so check that name and its form") for name in idle
-        ]
-        for _, name, doubt in found:
-            if doubt:
-                warnings.warn(
-                    f"{type(self).__name__} {doubt}. Say what it is with kinds={{{name}: ...}}: one of "
-                    f"{', '.join(KINDS)}, or None if it does not depend on the view.",
-                    stacklevel=1,
-                )
-        return any(kind for kind, _, _ in found) or self._may_change_labels()
 
-    def _each_part(self, function: Callable[[Any, str | None, str, str], Any], item: Any, column: int) -> Any:
-        """`function(part, kind, name, doubt)` on each part of one item of a sample. A fixed part has no kind."""
-        kinds, sensor_size = checked_kinds(self.kinds) or {}, getattr(self, "sensor_size", None)
+def _is_mask(name: str, array: Any) -> bool:
+    return name.endswith(("valid", "mask")) or "bool" in str(getattr(array, "dtype", ""))
 
-        def visit(part: Any, path: tuple[Any, ...]) -> Any:
-            names, array = [key for key in path if isinstance(key, str)], as_array(part)
-            if part is None or (isinstance(part, list | tuple) and not part):  # This sample has none.
-                return function(part, None, repr(next((key for key in (*names[::-1], column) if key in kinds), "")), "")
-            for key in (*reversed(names), column):
-                if key not in kinds:
-                    continue
-                if (
-                    kinds[key]
-                    and array is not None
-                    and array.ndim < 2
-                    and names[-1:] not in ([key], [])
-                    and not _fields(array)
-                ):
-                    return function(part, None, repr(names[-1]), f"leaves the target's {names[-1]!r} as it is")
-                return function(part, None, "", "") if _is_plain(part) else function(part, kinds[key], repr(key), "")
-            # The values for each camera bear their parent's name.
-            known = [name for name in names if name.startswith(_MAP_NAMES) or name in ("boxes", "pose")]
-            name = (known or names[-1:] or [""])[0]
-            kind, doubt = _undeclared(part if array is None else array, name, sensor_size)
-            # A guess at a plain list, or at a further item that cannot follow, is not worth stopping a run for.
-            if kind and (isinstance(part, tuple | list) or (column > 1 and kind in self.refuses)):
-                kind, doubt = None, "leaves {} as it is"
-            what = f"the target's {name!r}" if name else f"item {column} of the sample"
-            return function(part, kind, repr(name or column), doubt.format(what))
 
-        return tree.map_leaves(visit, item, lambda part: tree.is_nested(part) and bool(part) and as_array(part) is None)
+def _kind_of_map(name: str, array: Any) -> str:
+    if _is_mask(name, array):
+        return "map"
+    return next((kind for kind in ("flow", "disparity", "rectify_map") if name.startswith(kind)), "map")
+
+
+def _fill_of(key: str | int, array: Any) -> float:
+    has_classes = isinstance(key, str) and key.startswith("semantic") and not _is_mask(key, array)
+    return _NO_CLASS if has_classes else 0
+
+
+def keys_in(sample: Any) -> set[str | int]:
+    """Every key that a transform's `kinds` can have for this sample."""
+    keys: set[str | int] = set(range(1, len(sample)))
+
+    def collect(value: Any, path: tuple[Any, ...]) -> Any:
+        keys.update(key for key in path if isinstance(key, str))
+        return value
+
+    tree.map_leaves(collect, list(sample[1:]), lambda value: tree.is_nested(value) and bool(value))
+    return keys
 
 
 def last_boxes(target: Any) -> np.ndarray | None:
     """A target's structured boxes, if it has such an array. Of a clip's, those of the last step that has any."""
-    found: list[np.ndarray] = []
-    tree.map_leaves(lambda part, _: found.extend([part] * is_boxes(part)), target)
+    found = [part.value for part in parts_of((None, target)) if is_boxes(part.value)]
     if not found:
         return None
     boxes = next((each for each in reversed(found) if each.size), found[0]).reshape(-1)
@@ -156,34 +238,3 @@ def as_array(part: Any) -> Any:
 
 def _fields(array: Any) -> tuple[str, ...]:
     return getattr(getattr(array, "dtype", None), "names", None) or ()
-
-
-def _is_plain(part: Any) -> bool:
-    return isinstance(part, _PLAIN) and not _fields(part)
-
-
-def _undeclared(part: Any, name: str, sensor_size: SensorSize | None) -> tuple[str | None, str]:
-    """The kind of a part that `kinds` does not name, and any doubt about it."""
-    if is_boxes(part):
-        return "boxes", ""
-    if _is_plain(part):
-        return None, ""
-    if not hasattr(part, "shape"):
-        return None, f"leaves {{}}, a {type(part).__name__}, as it is"
-    shape = tuple(part.shape)
-    if shape and name in ("boxes", "pose"):
-        return name, ""
-    is_on_sensor = bool(sensor_size and shape[-2:] == tuple(sensor_size[1::-1]))
-    if len(shape) < 2 or not (is_on_sensor or name.startswith(_MAP_NAMES)):
-        may_be_spatial = len(shape) >= 2 or {"x", "y"} <= set(_fields(part)) or "pixels" in _fields(part)
-        return None, f"leaves {{}}, of shape {shape}, as it is" if may_be_spatial else ""
-    if name == "rectify_map":
-        return name, ""
-    if "bool" in str(part.dtype) or name.endswith(("valid", "mask")):
-        return "map", ""
-    for kind in "flow", "disparity":
-        if name.startswith(kind):
-            return kind, ""
-    if shape[-3:-2] != (2,) or name.startswith(_MAP_NAMES):
-        return "map", ""
-    return ("flow", "takes {} for flow") if "flow" in name.lower() else ("map", "moves {} as two maps, not as flow")

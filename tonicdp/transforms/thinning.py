@@ -27,6 +27,10 @@ class Thinning(SpatialTransform):
     kinds: Kinds | None = None
     refuses = ()
 
+    @property
+    def _name(self) -> str:
+        return "ToStackedHistogram"
+
     def sensor_after(self, before: SensorSize | None) -> SensorSize:
         width, height, polarities = self.sensor_size
         return width // self.step, max(height // self.step, 1), polarities

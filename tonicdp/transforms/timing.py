@@ -1,35 +1,42 @@
 """Transforms of time and polarity."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tonicdp._kernels import filters, moving
 from tonicdp.batch import Draws, Events
 from tonicdp.errors import EventError
+from tonicdp.events import is_boxes
 from tonicdp.transforms.arguments import (
-    NotNegative,
-    NumberOrRange,
-    OptionalNumber,
+    Duration,
+    OptionalTime,
     PositiveOrRange,
     Share,
+    TimeOrRange,
     drawn,
     for_each,
     happens,
 )
+from tonicdp.transforms.clocks import ChangesClock, CountsFromSpan, Span
 from tonicdp.transforms.event_transform import EventTransform
-from tonicdp.transforms.targets import ChangesView, Kinds, kinds_field
+from tonicdp.transforms.targets import STEP_KINDS, Kinds, Part, kinds_field
 
 
 @dataclass(frozen=True)
-class CropTime(EventTransform):
+class CropTime(ChangesClock):
     """Keep the events from `min` to `max` microseconds, **both included**. Times are not shifted.
+
+    The rows of a target that have a field `t` are cut in the same way. A window that so loses all its boxes is no
+    longer `labelled`. Flow is refused, as it spans the whole window.
 
     Args:
         min: The earliest time to keep, in microseconds.
         max: The latest time to keep, in microseconds; by default there is none.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -39,7 +46,10 @@ class CropTime(EventTransform):
 
     min: float | None = 0
     max: float | None = None
-    _checks = {"min": OptionalNumber, "max": OptionalNumber}
+    kinds: Kinds | None = kinds_field()
+    version = 2
+    _checks = {"min": OptionalTime, "max": OptionalTime}
+    _tied_to_clock = (*STEP_KINDS, "flow")
     _is_random = False
 
     def __post_init__(self) -> None:
@@ -48,14 +58,45 @@ class CropTime(EventTransform):
             raise ValueError(f"max ({self.max}) must not be before min ({self.min}).")
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
+        return events.keep(filters.between_times, *self._kept_times)
+
+    def on_target(self, target: Any, params: None, row: int) -> Any:
+        cut = super().on_target(target, params, row)
+        if not isinstance(target, Mapping) or "labelled" not in target or not is_boxes(target.get("boxes")):
+            return cut
+        return cut | {"labelled": _still_labelled(target["labelled"], target["boxes"], cut["boxes"])}
+
+    @property
+    def _kept_times(self) -> tuple[int, int]:
         first = -(2**63) if self.min is None else math.ceil(self._arguments["min"])
         last = 2**63 - 1 if self.max is None else math.floor(self._arguments["max"])
-        return events.keep(filters.between_times, first, last)
+        return first, last
+
+    def _moves(self, part: Part) -> bool:
+        return part.has_timed_rows and super()._moves(part)
+
+    def _moved_part(self, part: Part, params: None, row: int) -> Any:
+        first, last = self._kept_times
+        rows = np.atleast_1d(part.value)
+        return rows[(first <= rows["t"]) & (rows["t"] <= last)]
+
+
+def _still_labelled(labelled: Any, before: np.ndarray, after: np.ndarray) -> Any:
+    """A window, or a step of a clip, whose boxes are all cut off would otherwise look like an empty scene."""
+    if "step" not in (before.dtype.names or ()):
+        return False if len(before) and not len(after) else labelled
+    emptied = np.setdiff1d(before["step"], after["step"])
+    return labelled & ~np.isin(np.arange(len(labelled)), emptied)
 
 
 @dataclass(frozen=True)
-class TimeAlignment(EventTransform):
+class TimeAlignment(CountsFromSpan):
     """Shift the recording so that it starts at t = 0.
+
+    All the streams of a stereo pair or a clip, and the times in the target, are shifted by the same amount.
+
+    Args:
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -63,23 +104,31 @@ class TimeAlignment(EventTransform):
     [0, 10]
     """
 
+    kinds: Kinds | None = kinds_field()
+    version = 2
     _is_random = False
     _restarts_clock = True
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        return shift_times(events, -events.spans()[1])
+    def on_events(self, events: Events, span: Span | None, draws: Draws) -> Events:
+        firsts = events.spans()[1] if span is None else for_each(len(events), span.first)
+        return shift_times(events, -firsts)
+
+    def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
+        return times - span.first
 
 
 @dataclass(frozen=True)
-class TimeSkew(EventTransform):
+class TimeSkew(ChangesClock):
     """Make t into `t * coefficient + offset`, cut toward zero.
 
     With whole numbers it is exact. Otherwise it is computed in float64, which holds microseconds for 285 years.
+    The times in a target change in the same way.
 
     Args:
         coefficient: The factor; 2 plays the recording at half its speed. A pair `(low, high)` is drawn from for each
             sample.
         offset: The shift, in microseconds. A pair `(low, high)` is drawn from for each sample.
+        kinds: What the parts of a target are. See `SpatialTransform`.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -89,13 +138,19 @@ class TimeSkew(EventTransform):
 
     coefficient: float | Sequence[float]
     offset: float | Sequence[float] = 0
-    _checks = {"coefficient": PositiveOrRange, "offset": NumberOrRange}
+    kinds: Kinds | None = kinds_field()
+    version = 2
+    _checks = {"coefficient": PositiveOrRange, "offset": TimeOrRange}
 
     def draw(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
         return drawn(self._arguments["coefficient"], draws), drawn(self._arguments["offset"], draws)
 
     def on_events(self, events: Events, params: tuple[np.ndarray, np.ndarray], draws: Draws) -> Events:
         return scale_times(events, *params)
+
+    def _on_times(self, times: np.ndarray, params: tuple[np.ndarray, np.ndarray], row: int) -> np.ndarray:
+        factors, offsets = params
+        return times * factors[row] + offsets[row]
 
 
 @dataclass(frozen=True)
@@ -104,7 +159,7 @@ class TimeJitter(EventTransform):
 
     Args:
         std: The standard deviation, in microseconds.
-        clip_negative: Drop events that end up before t = 0.
+        clip_negative: Drop the events that the jitter takes below t = 0. Those that were there already stay.
         sort_timestamps: Sort the result. Our transforms sort their input anyway.
 
     >>> from tonicdp import as_events
@@ -116,50 +171,23 @@ class TimeJitter(EventTransform):
     std: float
     clip_negative: bool = True
     sort_timestamps: bool = False
-    _checks = {"std": NotNegative, "clip_negative": bool, "sort_timestamps": bool}
+    version = 2
+    _checks = {"std": Duration, "clip_negative": bool, "sort_timestamps": bool}
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        steps = draws.normal(events.lengths), events.offsets, float(self.std)
+        normals = draws.normal(events.lengths)
+        std = float(self.std)
+        drops = bool(self.clip_negative)
         sensor = events.sorted().sensor
-        events.keep(moving.jitter_times, *steps, bool(self.clip_negative), edits=True).assume(sensor=sensor)
+        if drops and not self._follows_tonic and (events.spans()[1] < 0).any():
+            # The kernel would drop every negative time, so the choice is made here.
+            times = events.buffer["t"]
+            is_kept = (times < 0) | (times + np.rint(normals * std) >= 0)
+            events.select(is_kept)
+            normals = normals[is_kept]
+            drops = False
+        events.keep(moving.jitter_times, normals, events.offsets, std, drops, edits=True).assume(sensor=sensor)
         return events.sorted() if self.sort_timestamps else events
-
-
-@dataclass(frozen=True)
-class RandomTimeReversal(ChangesView):
-    """With probability `p`, play events or a raster backwards. Reversed events start at t = 0.
-
-    `flip_polarities` also swaps ON and OFF, as a scene played backwards would. Polarity that came as −1/1 stays so.
-
-    Args:
-        p: The chance of a reversal, from 0 to 1.
-        flip_polarities: Also swap ON and OFF.
-        kinds: What the parts of the target are. See `SpatialTransform`.
-
-    >>> from tonicdp import as_events
-    >>> events = as_events({"x": [0, 0, 0, 0], "y": [0, 0, 0, 0], "t": [0, 10, 20, 90], "p": [1, 1, 1, 1]})
-    >>> RandomTimeReversal(p=1)(events)[["t", "p"]].tolist()
-    [(0, 0), (70, 0), (80, 0), (90, 0)]
-    """
-
-    p: float = 0.5
-    flip_polarities: bool = True
-    kinds: Kinds | None = kinds_field()
-    _checks = {"p": Share, "flip_polarities": bool}
-
-    def draw(self, draws: Draws) -> np.ndarray:
-        return happens(self._arguments["p"], draws)
-
-    def on_events(self, events: Events, reverses: np.ndarray, draws: Draws) -> Events:
-        is_signed = _is_signed(events)
-        events.reverse(reverses).edit(moving.reverse_times, reverses, keeps_order=True, sensor=events.sensor)
-        return _with_polarities(events, reverses & bool(self.flip_polarities), is_signed)
-
-    def _on_raster(self, raster: np.ndarray) -> np.ndarray:
-        # Of three axes, (T, P, W) has at most two polarities where (P, H, W) has its rows.
-        has_time = raster.ndim == 4 or raster.shape[1] <= 2
-        axes = (0,) * has_time + (int(has_time),) * self.flip_polarities
-        return np.flip(raster, axes if self.draw(Draws()).item() else ()).copy()
 
 
 @dataclass(frozen=True)
@@ -182,7 +210,7 @@ class RandomFlipPolarity(EventTransform):
         return happens(self._arguments["p"], draws.of_sequence("polarity"))
 
     def on_events(self, events: Events, flips: np.ndarray, draws: Draws) -> Events:
-        return _with_polarities(events, flips, _is_signed(events))
+        return with_polarities(events, flips, came_signed(events))
 
 
 @dataclass(frozen=True)
@@ -215,12 +243,12 @@ def shift_times(events: Events, offsets: np.ndarray) -> Events:
     return scale_times(events, for_each(len(events), 1), offsets)
 
 
-def _is_signed(events: Events) -> np.ndarray:
+def came_signed(events: Events) -> np.ndarray:
     """For each sample, whether OFF came as −1."""
     return np.zeros(len(events), bool) if events.is_sorted else events.extents()[:-1, 4] < 0
 
 
-def _with_polarities(events: Events, flips: np.ndarray, is_signed: np.ndarray) -> Events:
+def with_polarities(events: Events, flips: np.ndarray, is_signed: np.ndarray) -> Events:
     """A flip answers in the convention that it was given."""
     is_plain, sensor = not is_signed.any(), events.sorted().sensor
     sensor = (*sensor[:2], max(sensor[2], 2)) if sensor and is_plain else None

@@ -40,6 +40,7 @@ from tonicdp.transforms.dropping import (
 )
 from tonicdp.transforms.geometry import CenterCrop, RandomCrop, RandomFlipLR, RandomFlipUD, SpatialJitter
 from tonicdp.transforms.noise import Decimation, Denoise, RefractoryPeriod, UniformNoise
+from tonicdp.transforms.reversal import RandomTimeReversal
 from tonicdp.transforms.slicers import (
     SliceAtIndices,
     SliceAtTimePoints,
@@ -48,15 +49,7 @@ from tonicdp.transforms.slicers import (
     SliceByTime,
     SliceByTimeBins,
 )
-from tonicdp.transforms.timing import (
-    CropTime,
-    MergePolarities,
-    RandomFlipPolarity,
-    RandomTimeReversal,
-    TimeAlignment,
-    TimeJitter,
-    TimeSkew,
-)
+from tonicdp.transforms.timing import CropTime, MergePolarities, RandomFlipPolarity, TimeAlignment, TimeJitter, TimeSkew
 
 
 @checked
