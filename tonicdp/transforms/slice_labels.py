@@ -25,7 +25,8 @@ class _Place(NamedTuple):
 
     def declared_as(self, kinds: Kinds) -> str | int | None:
         """The innermost key of `kinds` that is about this part."""
-        return next((key for key in (*reversed(self.names), self.column) if key in kinds), None)
+        keys: list[str | int] = [*reversed(self.names), self.column]
+        return next((key for key in keys if key in kinds), None)
 
     @property
     def key(self) -> str | int:
