@@ -1,10 +1,12 @@
 """Two nodes for `torchdata.nodes` pipelines."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from torchdata.nodes import BaseNode
 
 from tonicdp._base import checks
+from tonicdp.loading.collation import checked_layout
 from tonicdp.loading.stacking import stack
 
 __all__ = ["Header", "Stack"]
@@ -15,19 +17,27 @@ _STATE_VERSION = 1
 class Stack(BaseNode):
     """Stacks one item from each source along a new first axis, and ends with the shortest source.
 
-    Tensors, arrays and numbers become tensors, with frames zero-padded to the longest. Tuples and dicts keep their
+    Tensors, arrays and numbers become tensors, with frames padded to the longest. Tuples and dicts keep their
     structure, and anything else becomes a list with an entry for each source.
 
     Args:
         sources: Nodes of `torchdata.nodes`.
         strict: Make it an error if the sources do not end together.
+        pad_value: What the data is padded with. Give it the sources' own. See `collate`.
+        target_pad_value: What targets of unequal length are padded with, which are otherwise refused.
 
     >>> from torchdata.nodes import IterableWrapper
     >>> next(Stack(IterableWrapper([{"y": 1}]), IterableWrapper([{"y": 2}])))
     {'y': tensor([1, 2])}
     """
 
-    def __init__(self, *sources: BaseNode, strict: bool = False) -> None:
+    def __init__(
+        self,
+        *sources: BaseNode,
+        strict: bool = False,
+        pad_value: float | Mapping[str, float] = 0,
+        target_pad_value: float | Mapping[str | int, float] | None = None,
+    ) -> None:
         super().__init__()
         if not sources:
             raise ValueError("Stack needs at least one source.")
@@ -35,6 +45,7 @@ class Stack(BaseNode):
             raise ValueError("A node has one consumer, so each source of Stack must be a node of its own.")
         self.sources = tuple(map(_node, sources))
         self.strict = strict
+        self._layout = checked_layout(pad_value=pad_value, target_pad_value=target_pad_value)
         self._ended = False
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
@@ -62,7 +73,7 @@ class Stack(BaseNode):
         if errors:
             raise errors[0]
         if not ended:
-            return stack(items)
+            return stack(items, self._layout)
         self._ended = True
         if self.strict and items:
             raise ValueError(f"Stack is strict, and sources {ended} ended before the others. Give them one length.")

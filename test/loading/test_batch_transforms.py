@@ -178,3 +178,26 @@ def test_steps_for_one_sample_treat_each_of_a_batch_by_itself(batch_first):
     x = x if batch_first else x.transpose(0, 1)
     assert (x.shape, x.dtype, lengths.tolist()) == ((8, 4, 2, 6, 8), torch.float32, [4] * 8)
     assert set(x.sum((1, 2, 3)).argmax(1).tolist()) == {1, 6} and 2 <= x.flatten(2).any(2).sum(1).min() < 4
+
+
+def test_a_batch_transform_takes_the_pipes_size_and_reads_back_as_given(dataset):
+    step = T.ToFrame(n_time_bins=2)
+    expected, _ = next(iter(Loader(dataset.map(step), 3)))
+    given, assigned = Loader(dataset, 3, batch_transform=step), Loader(dataset, 3)
+    assigned.batch_transform = step
+    for loader in given, assigned:
+        assert loader.batch_transform is step
+        assert torch.equal(next(iter(loader))[0], expected)
+    with pytest.raises(ValueError, match="Leave out sensor_size"):
+        assigned.batch_transform = T.RandomFlipLR((5, 5, 2))
+    with pytest.raises(ValueError, match="needs sensor_size"):
+        Loader(dataset, 3, collate_fn=collate, batch_transform=step)
+
+
+def test_after_a_collate_fn_a_mixer_says_where_the_samples_are():
+    def time_first(samples):
+        return collate(samples, batch_first=False)
+
+    mixed = Loader(constant(), 8, seed=0, collate_fn=time_first, batch_transform=T.MixUp(10, batch_first=False))
+    expected = Loader(constant(), 8, seed=0, batch_first=False, batch_transform=T.MixUp(10))
+    torch.testing.assert_close(next(iter(mixed)), next(iter(expected)))

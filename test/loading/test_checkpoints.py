@@ -9,6 +9,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from fixtures.functions import Numbers, listed, position_of
 from tonicdp import Loader, stacked_batch_loader
+from tonicdp.transforms import DropEvent, SliceByEventCount
 
 LOADERS = {
     "plain": lambda data, **more: Loader(data, 4, shuffle=True, **more),
@@ -126,3 +127,17 @@ def test_pipes_resume_under_torchdatas_loader(dataset, workers):
     rest = listed(resumed)
     assert rest == listed(batches)
     assert sorted(time for batch in seen + rest for time in batch) == list(range(23))
+
+
+def test_a_state_of_format_1_is_refused_on_a_split_that_is_now_grouped(dataset):
+    slices = dataset.slice(SliceByEventCount(50))
+
+    def loader(**options):
+        return Loader(slices.split([0.9, 0.1], stratify=True, **options)[0].map(DropEvent(0.1)), 4)
+
+    grouped, by_sample = loader(), loader(by="sample")
+    grouped.load_state_dict(grouped.state_dict())
+    with pytest.raises(ValueError, match='by="sample"'):
+        grouped.load_state_dict(grouped.state_dict() | {"version": 1})
+    by_sample.load_state_dict(by_sample.state_dict() | {"version": 1, "epoch": 3})
+    assert by_sample.epoch == 3

@@ -55,7 +55,7 @@ def check(job, name, reports):
         if name == "trainer":
             assert report["mean"] == pytest.approx(8)
         if name == "accelerate":
-            assert [sorted(each) for each in report["gathered"]] == [list(range(17))] * 8
+            assert [sorted(each) for each in report["gathered"]] == [list(range(17))] * 10
             assert report["synced"] == 2 * [False, False, True, *[False, False, True] * (ranks == 1), True]
 
 

@@ -1,5 +1,6 @@
 """What a loader is asked for is done, refused or warned about, and a run is what it seems."""
 
+import inspect
 import pickle
 import random
 import warnings
@@ -23,35 +24,88 @@ GLOBAL_DRAWS = {"torch": lambda: torch.rand(()).item(), "numpy": lambda: np.rand
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    "argument",
     [
-        {"collate_fn": tonicdp.collate, "batch_first": False},
-        {"collate_fn": tonicdp.collate, "with_lengths": True},
-        {"collate_fn": tonicdp.collate, "dtype": torch.float16},
-        {"batch_sampler": [[0, 1]]},
-        {"multiprocessing_context": "spawn"},
+        {"batch_first": False},
+        {"with_lengths": True},
+        {"dtype": torch.float16},
+        {"dtype": torch.float32},
+        {"pad_value": -1},
+        {"pad_to_multiple": 4},
+        {"target_pad_value": 0},
+        {"step_targets": True},
+    ],
+    ids=str,
+)
+def test_an_argument_that_a_collate_fn_overrides_is_refused(argument):
+    with pytest.raises(ValueError, match=f"{next(iter(argument))} has no effect"):
+        Loader(FRAMES, 2, collate_fn=tonicdp.collate, **argument)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ({"batch_sampler": [[0, 1]], "batch_size": 2}, "batch_size has no effect"),
+        ({"batch_sampler": [[0, 1]], "drop_last": True}, "Leave out drop_last"),
+        ({"batch_sampler": [[0, 1]], "random_rows": 1}, "needs sequential"),
+        ({"sampler": torch.utils.data.DistributedSampler(FRAMES, 3, 0), "exactly_once": True}, "Leave out the sampler"),
     ],
 )
-def test_an_argument_with_no_effect_is_named(arguments):
+def test_an_argument_that_a_sampler_overrides_is_refused(arguments, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        Loader(FRAMES, **arguments)
+
+
+def test_a_context_for_threads_is_warned_about():
     with pytest.warns(UserWarning, match="no effect"):
-        Loader(FRAMES, 2, **arguments)
+        Loader(FRAMES, 2, multiprocessing_context="spawn")
 
 
-@pytest.mark.parametrize("name", ["shuffle", "drop_last", "collate_fn", "batch_sampler", "dtype", "shard"])
-def test_assigning_an_argument_is_refused(name):
-    with pytest.raises(AttributeError, match="new Loader"):
-        setattr(Loader(FRAMES), name, None)
+def test_assigning_an_argument_takes_effect_or_is_refused():
+    class Counting(Loader):
+        def count(self):
+            return len(self)
+
+    take_effect = {"num_workers", "method", "persistent_workers", "device", "batch_transform"}
+    for name in inspect.signature(Loader).parameters.keys() - take_effect:
+        for loader in Loader(FRAMES), Counting(FRAMES):
+            with pytest.raises(AttributeError):
+                setattr(loader, name, None)
 
 
-def test_a_batch_that_keeps_its_integers_says_that_others_may_not():
-    times = [(torch.tensor([0, end]), 0) for end in (10**6, 18 * 10**6 + 1)]
-    with pytest.warns(UserWarning, match="dtype=None"):
-        assert [x.dtype for x, _ in Loader(times)] == [torch.float32, torch.int64]
-    assert [x.dtype for x, _ in Loader(times, dtype=None)] == [torch.int64] * 2
+def test_a_device_can_be_assigned(dataset):
+    loader = Loader(dataset.map(ToFrame(n_time_bins=2)), 2, device="meta")
+    loader.device = None
+    assert next(iter(loader))[0].is_cpu
+    loader.device = "meta"
+    assert next(iter(loader))[0].is_meta
 
 
-def test_an_empty_list_does_not_turn_labels_into_floats():
-    assert tonicdp.collate([(0, [3, 4]), (0, [])])[1].dtype == torch.int64
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "method": "process", "persistent_workers": True}])
+def test_a_loader_follows_a_dataset_that_grows_or_shrinks(workers):
+    pool = torch.utils.data.Subset(range(20), [0, 1, 2])
+    loader = Loader(pool, 4, shuffle=True, seed=0, **workers)
+    for length in 3, 10, 5:
+        pool.indices = list(range(length))
+        assert (len(loader), len(loader.sampler)) == (-(-length // 4), length)
+        assert loader.state_dict()["length"] == length
+        assert sorted(torch.cat(list(loader)).tolist()) == list(range(length))
+    loader.close()
+
+
+def test_an_order_that_rests_on_the_old_length_refuses_a_new_one():
+    windows = Labelled(slow=SLOW)
+    loaders = [Loader(windows, sequential=True), stacked_batch_loader(windows, 2, 2)]
+    resumed = Loader(windows)
+    resumed.load_state_dict(resumed.state_dict() | {"step": 2})
+    windows.samples.append("slow")
+    for loader in loaders:
+        with pytest.raises(ValueError, match="6 samples now.*new loader"):
+            list(loader)
+    with pytest.raises(ValueError, match=r"set_epoch\(1\)"):
+        list(resumed)
+    resumed.set_epoch(1)
+    assert len(list(resumed)) == 6
 
 
 @pytest.mark.parametrize("draw", GLOBAL_DRAWS.values(), ids=GLOBAL_DRAWS)
@@ -83,7 +137,7 @@ def test_ranks_share_out_one_sequence_whichever_generator_a_sampler_uses(draw):
     for rank in range(3):
         for seed in torch.manual_seed, np.random.seed, random.seed:
             seed(rank)
-        loader = Loader(range(50), 4, sampler=Shuffled(draw), shard=(rank, 3), exactly_once=True)
+        loader = Loader(range(50), 4, sampler=Shuffled(draw), seed=0, shard=(rank, 3), exactly_once=True)
         seen += torch.cat(list(loader)).tolist()
         assert np.random.rand() == np.random.RandomState(rank).rand()
     assert sorted(seen) == list(range(50))
@@ -99,7 +153,7 @@ def test_alone_a_sampler_keeps_following_numpys_seed_and_is_warned_about():
 @pytest.mark.parametrize(
     "loader",
     [
-        Loader(range(11), 4, shuffle=True, shard=(1, 2)),
+        Loader(range(11), 4, shuffle=True, seed=0, shard=(1, 2)),
         Loader(range(11), 4, drop_last=True),
         Loader(range(11), 2, sampler=[4, 2, 0]),
         Loader(range(11), batch_sampler=[[1], [5, 3]]),
@@ -209,8 +263,9 @@ def test_a_checkpoint_that_pooled_the_steps_resumes_as_it_ran():
 
 @pytest.mark.parametrize("draw", [lambda: tonicdp.rng().random(), np.random.rand], ids=["own", "global"])
 def test_a_transform_that_draws_for_only_some_samples_is_not_frozen_in_memory(tmp_path, draw):
-    first = len(SyntheticNMNIST(tmp_path, n_samples=10)[0][0])
-    shorten = lambda events: events if len(events) == first else events[: int(draw() * 999)]  # noqa: E731
+    digits = SyntheticNMNIST(tmp_path, n_samples=10)
+    probed = {len(digits[index][0]) for index in (0, 5, 9)}
+    shorten = lambda events: events if len(events) in probed else events[: int(draw() * 999)]  # noqa: E731
     transform = Compose([shorten, ToFrame((34, 34, 2), n_event_bins=1)])
     data = tonicdp.DataModule(SyntheticNMNIST, tmp_path, transform=transform, n_samples=10)
     loader = data.get_in_memory_dataloader(10, shuffle=False, to_device=True)

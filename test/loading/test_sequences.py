@@ -6,7 +6,7 @@ import pytest
 from fixtures.events import make
 from fixtures.functions import Listed
 from tonicdp import Loader
-from tonicdp.transforms import DropEvent, RandomFlipLR, SliceByEventCount
+from tonicdp.transforms import Compose, DropEvent, RandomApply, RandomFlipLR, RandomTimeReversal, SliceByEventCount
 
 LENGTHS = [7, 1, 12, 4, 9]
 
@@ -58,3 +58,24 @@ def test_it_resumes_at_every_step():
 def test_it_needs_sequences():
     with pytest.raises(ValueError, match="windows of recordings"):
         Loader(range(9), 3, sequential=True)
+
+
+@pytest.mark.parametrize("sequential", [True, "whole"])
+def test_unshuffled_ranks_give_each_window_once_or_ask(sequential):
+    def shares(**choice):
+        return [Loader(windows(), 3, sequential=sequential, shard=(rank, 2), **choice) for rank in range(2)]
+
+    choice = {} if sequential is True else {"exactly_once": True}
+    assert sorted(index for share in shares(**choice) for index in share.sampler) == list(range(33))
+    for share in shares() if choice else ():
+        with pytest.raises(ValueError, match="exactly_once="):
+            list(share)
+
+
+def test_time_reversal_is_refused_wherever_it_is():
+    reversal = RandomTimeReversal()
+    for step in reversal, Compose([DropEvent(0), RandomApply(reversal, 0.5)]):
+        with pytest.raises(ValueError, match="RandomTimeReversal.*Remove it"):
+            Loader(windows().map(step).subset(range(9)).map(DropEvent(0)), 3, sequential=True)
+    with pytest.raises(ValueError, match="RandomTimeReversal"):
+        Loader(windows(), 3, sequential=True, batch_transform=reversal)

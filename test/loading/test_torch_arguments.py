@@ -58,7 +58,7 @@ def test_a_generator_decides_the_order():
         return listed(Loader(range(30), 5, True, generator=torch.Generator().manual_seed(seed), **more))
 
     assert order(1) == order(1) != order(2)
-    with pytest.raises(ValueError, match="Pass seed="):
+    with pytest.raises(ValueError, match="Pass the same seed="):
         order(1, shard=(0, 2))
 
 

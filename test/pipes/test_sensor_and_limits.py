@@ -56,8 +56,25 @@ def test_assigning_a_transform_is_refused_unless_a_subclass_uses_it(tmp_path, na
         def __init__(self, transform):
             self.transform = transform
 
-    with pytest.warns(UserWarning, match="does not change"):
+    with pytest.raises(AttributeError, match="put `transform = None` in the body"):
         Storing(len)
+
+    class WithIndex(SyntheticNMNIST):
+        def __getitem__(self, index):
+            return *super().__getitem__(index), index
+
+    with pytest.raises(AttributeError, match="does not change"):
+        setattr(WithIndex(tmp_path, n_samples=10), name, len)
+
+    class Declaring(SyntheticNMNIST):
+        transform = None
+
+        def __getitem__(self, index):
+            return self.transform(super().__getitem__(index))
+
+    digits = Declaring(tmp_path, n_samples=10)
+    digits.transform = len
+    assert digits[0] == 2
 
     class Applying(Listed):
         def __getitem__(self, index):

@@ -1,11 +1,8 @@
 """Checks of arguments. Each returns the value in its plain Python form, or says what was expected."""
 
-import dis
-import inspect
 import math
 import numbers
 import os
-import warnings
 from typing import Any
 
 from tonicdp.errors import LimitError
@@ -14,8 +11,6 @@ SensorSize = tuple[int, int, int]
 
 _LARGEST = 2**62  # Leaves room in int64 to add a time.
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
-_BASES = ("tonicdp", "torch", "typing")
-_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")  # A constant is how `getattr` names it.
 _MOST_WINDOWS = 10_000_000
 # So many windows, each so short, are a slip of the unit: milliseconds or seconds, where microseconds belong.
 _MOST_SHORT_WINDOWS, _SHORT_WINDOW_US = 1_000_000, 100
@@ -104,7 +99,8 @@ def array_shape(shape: tuple[int, ...], item_bytes: int) -> tuple[int, ...]:
 class Unassignable:
     """An argument that has no effect once the object is made, so that assigning it is refused rather than ignored.
 
-    A subclass whose own methods read it may assign it as usual. Any other subclass with methods gets a warning.
+    A subclass that applies it declares it, as in `transform = None`, which takes this guard away. A class that reads
+    its samples all by itself need not: it defines `__getitem__`, and inherits none of ours.
     """
 
     def __init__(self, remedy: str, *default: Any) -> None:
@@ -121,14 +117,15 @@ class Unassignable:
         return self._default[0]
 
     def __set__(self, instance: Any, value: Any) -> None:
-        users = (kind for kind in type(instance).__mro__ if kind.__module__.partition(".")[0] not in _BASES)
-        methods = (inspect.unwrap(getattr(part, "fget", part)) for kind in users for part in vars(kind).values())
-        codes = [method.__code__ for method in methods if inspect.isfunction(method)]
-        steps = (step for code in codes for step in dis.get_instructions(code))
-        if not any(step.argval == self._name and step.opname in _READS for step in steps):
-            message = f"Assigning {self._name} does not change this {type(instance).__name__}. {self._remedy}"
-            if not codes:
-                raise AttributeError(message)
-            if value is not None:
-                warnings.warn(f"{message} If code of your own applies it, ignore this.", stacklevel=2)
+        kind = type(instance)
+        if not _reads_its_own_samples(kind):
+            raise AttributeError(
+                f"Assigning {self._name} does not change this {kind.__name__}. {self._remedy} If a subclass of yours "
+                f"applies it, put `{self._name} = None` in the body of that class."
+            )
         vars(instance)[self._name] = value
+
+
+def _reads_its_own_samples(kind: type) -> bool:
+    readers = [base for base in kind.__mro__ if "__getitem__" in vars(base)]
+    return kind in readers and not any(base.__module__.startswith("tonicdp.") for base in readers)

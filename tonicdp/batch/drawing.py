@@ -14,6 +14,7 @@ from tonicdp._base import checks
 from tonicdp._base.jit import Loop, as_kernel
 from tonicdp._base.memory import scratch
 from tonicdp._kernels import painting
+from tonicdp.batch.casting import fits, torch_dtype
 from tonicdp.batch.events import offsets_of
 
 
@@ -21,11 +22,6 @@ from tonicdp.batch.events import offsets_of
 def kernels_take(dtype: np.dtype) -> bool:
     """Whether a kernel can add in this type: not bool, float16 or long double."""
     return dtype.isnative and dtype.kind in "iuf" and dtype.char not in "eg"
-
-
-def float32_rounds(array: np.ndarray) -> bool:
-    """Whether these are integers that float32 might change."""
-    return array.dtype in (np.int32, np.int64) and array.size > 0 and max(int(array.max()), -int(array.min())) > 2**24
 
 
 class Canvas(NamedTuple):
@@ -67,9 +63,8 @@ class Canvas(NamedTuple):
         return self.flat.dtype.kind == "f" or np.can_cast(dtype, self.flat.dtype)
 
     def holds_values(self, array: np.ndarray) -> bool:
-        """Whether a kernel can copy these into it, with no integer rounded."""
-        may_round = self.flat.dtype == np.float32 and float32_rounds(array)
-        return kernels_take(array.dtype) and self.holds(array.dtype) and not may_round
+        """Whether a kernel can copy these into it, with no large value rounded."""
+        return kernels_take(array.dtype) and self.holds(array.dtype) and fits(array, torch_dtype(self.flat.dtype))
 
 
 #: Draws on a device, given the batch as a flat tensor of zeros and a function that sends an array there. It pickles.

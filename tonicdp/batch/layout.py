@@ -1,6 +1,7 @@
 """How a collated batch is laid out, for the transforms that run on one."""
 
 import contextvars
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,40 +9,102 @@ import numpy as np
 import torch
 
 from tonicdp._base.tree import with_item
-from tonicdp.errors import EventError
+from tonicdp.batch.casting import fits, require_fit, torch_dtype
+from tonicdp.errors import EventError, in_sample
+
+#: The documented names in a dict of data. Each keeps its own type.
+KEEP_THEIR_TYPE = frozenset({"tokens", "steps", "idx", "time"})
+#: What these are padded with, unless `pad_value` names them.
+_OWN_PADDING = {"steps": 0, "idx": -1, "time": math.inf}
+
+#: Where an array is in a sample: the keys and positions that lead to it.
+Path = tuple[Any, ...]
 
 
 class Layout(NamedTuple):
+    """The arguments of `collate` that shape a batch."""
+
     batch_first: bool = True
-    pad_value: float | Mapping[str, float] = 0
+    pad_value: float | Mapping[Any, float] = 0
     pad_to_multiple: int | None = None
     #: The item of the batch that holds the samples' lengths, if one does.
     lengths_at: int | None = None
     dtype: torch.dtype | None = None
+    #: Whether `dtype` was left open, so that tensors of int64 are not converted to it.
+    keeps_int64: bool = False
+    target_pad_value: float | Mapping[Any, float] | None = None
+    step_targets: bool | tuple[Any, ...] = False
 
     def width(self, longest: int) -> int:
         return longest + -longest % (self.pad_to_multiple or 1)
 
-    def padded(self, arrays: Sequence[np.ndarray], path: tuple[Any, ...] = ()) -> torch.Tensor:
-        shape = len(arrays), self.width(max(map(len, arrays))), *arrays[0].shape[1:]
-        batch = np.full(shape, self.padding_of(path), arrays[0].dtype)
-        for row, array in zip(batch, arrays, strict=True):
-            row[: len(array)] = array
-        return torch.from_numpy(batch if self.batch_first else batch.swapaxes(0, 1).copy())
+    def padded(self, arrays: Sequence[np.ndarray], path: Path = ()) -> torch.Tensor:
+        """The arrays that a batch transform has made of the data, as `collate` would join them."""
+        dtype = self.dtype_of(path) or torch_dtype(arrays[0].dtype)
+        batch = torch.zeros((len(arrays), self.width(max(map(len, arrays))), *arrays[0].shape[1:]), dtype=dtype)
+        for position, (row, array) in enumerate(zip(batch, arrays, strict=True)):
+            try:
+                require_fit(array, dtype)
+            except ValueError as error:
+                raise in_sample(error, f"sample {position} of the batch") from None
+            row[: len(array)] = torch.tensor(array)
+        fill_padding(batch, list(map(len, arrays)), self.padding_of(path), "pad_value")
+        return batch if self.batch_first else batch.transpose(0, 1).contiguous()
 
     def with_lengths(self, batch: Any, lengths: Any) -> Any:
         if (at := self.lengths_at) is None:
             return batch
         return with_item(batch, at, torch.as_tensor(lengths, device=batch[at].device))
 
-    def for_tokens(self) -> "Layout":
-        """One number pads the tokens, and leaves the steps to be padded with 0."""
-        return self if isinstance(self.pad_value, Mapping) else self._replace(pad_value={"tokens": self.pad_value})
+    def dtype_of(self, path: Path) -> torch.dtype | None:
+        """The type that the data at `path` is converted to, or `None` if it keeps its own."""
+        return None if path and path[-1] in KEEP_THEIR_TYPE else self.dtype
 
-    def padding_of(self, path: tuple[Any, ...]) -> float:
-        if not isinstance(self.pad_value, Mapping):
-            return self.pad_value
-        return next((self.pad_value[key] for key in reversed(path) if key in self.pad_value), 0)
+    def padding_of(self, path: Path) -> float:
+        """What the data at `path` is padded with."""
+        usual = _OWN_PADDING.get(path[-1]) if path else None
+        if isinstance(self.pad_value, Mapping):
+            return by_name(self.pad_value, path, usual or 0)
+        return self.pad_value if usual is None else usual
+
+    def target_padding_of(self, path: Path) -> float | None:
+        """What the target at `path` is padded with, or `None` if the user has not said."""
+        if isinstance(self.target_pad_value, Mapping):
+            return by_name(self.target_pad_value, target_names(path), None)
+        return self.target_pad_value
+
+    def has_steps(self, path: Path) -> bool:
+        """Whether the target at `path` has a row for each step of the data."""
+        if isinstance(self.step_targets, bool):
+            return self.step_targets
+        return any(name in self.step_targets for name in target_names(path))
+
+
+def by_name(values: Mapping[Any, float], names: Path, default: Any) -> Any:
+    """The value for the innermost of `names` that has one."""
+    return next((values[name] for name in reversed(names) if name in values), default)
+
+
+def target_names(path: Path) -> Path:
+    """What a user may call the target at `path`: its position in the sample, and the names of dicts' items."""
+    return (*path[:1], *(key for key in path[1:] if isinstance(key, str)))
+
+
+def fill_padding(rows: torch.Tensor, lengths: Sequence[int], value: float, argument: str) -> None:
+    """Put `value` in place of the zeros after each sample, in a batch that has the samples along its first axis."""
+    if value == 0 or min(lengths) == rows.shape[1]:
+        return
+    if rows.is_floating_point():
+        is_held = not math.isfinite(value) or abs(value) <= torch.finfo(rows.dtype).max
+    else:
+        is_held = fits(np.array([value]), rows.dtype)
+    if rows.is_sparse or not is_held:
+        raise ValueError(
+            f"{argument}={value} does not fit a {rows.layout} batch of {rows.dtype}. Choose another. For the parts of "
+            f"a dict, {argument} may be a dict by name."
+        )
+    for row, length in zip(rows, lengths, strict=True):
+        row[length:] = value
 
 
 class Clip(list[Any]):
@@ -55,7 +118,7 @@ class Clip(list[Any]):
 
 
 class Tokens(dict[str, Any]):
-    """What `ToTokens` gives. A batch keeps its `tokens` as integers."""
+    """What `ToTokens` gives, and stored caches name. A batch goes by its keys, as it does for any dict."""
 
 
 class Graph(dict[str, Any]):

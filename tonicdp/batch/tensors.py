@@ -9,6 +9,7 @@ import torch
 
 from tonicdp._base.memory import Pool
 from tonicdp._kernels.rows import to_columns
+from tonicdp.batch.casting import fits
 from tonicdp.batch.events import Events
 from tonicdp.errors import EventError
 from tonicdp.events import as_events, check_polarity, with_native_fields
@@ -130,7 +131,13 @@ def sent(tensor: torch.Tensor, device: torch.device, non_blocking: bool = False)
     if non_blocking and device.type == "cuda":
         # The copy reads from pinned memory of torch's own, which torch hands out again only after the copy is done.
         return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
-    return tensor.to(held_as(tensor.dtype, device)).to(device)
+    held = held_as(tensor.dtype, device)
+    if not fits(tensor, held):
+        raise ValueError(
+            f"The device {device} has no float64, and float32 would round this batch's values above 2**24. If these "
+            "are times, give them as whole microseconds, or count them from the start of their sample."
+        )
+    return tensor.to(held).to(device)
 
 
 def _narrowest(column: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from tonicdp.loading.collation import collate
+from tonicdp.batch import Rows
+from tonicdp.batch.layout import Layout
+from tonicdp.loading.collation import Collator
 
 __all__ = ["PadTensors"]
 
@@ -19,9 +21,8 @@ class PadTensors:
     def __call__(self, batch: Sequence[Any]) -> tuple[Any, Any]:
         first = batch[0][0]
         keeps_type = getattr(first, "is_sparse", False) or str(getattr(first, "dtype", "")).endswith("float64")
-        samples, targets = collate(
-            batch, batch_first=self.batch_first, dtype=None if keeps_type else torch.get_default_dtype()
-        )
+        layout = Layout(self.batch_first, dtype=None if keeps_type else torch.get_default_dtype(), target_pad_value=0)
+        samples, targets = Collator(layout, follows_tonic=True)(Rows(list(batch)))
         if isinstance(targets, torch.Tensor) and targets.numel() == len(batch):
             targets = targets.reshape(-1)
         elif isinstance(targets, torch.Tensor) and targets.ndim > 2 and not self.batch_first:

@@ -16,13 +16,12 @@ class SamplerView(torch.utils.data.Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         loader = self._loader
-        return (
-            index for job in loader._order.jobs(loader.seed, loader._shard, loader.epoch, 0) for index in job.indices
-        )
+        jobs = loader._checked_order().jobs(loader.seed, loader._shard, loader.epoch, 0)
+        return (index for job in jobs for index in job.indices)
 
     def __len__(self) -> int:
         loader = self._loader
-        return loader._order.sample_count(loader.seed, loader._shard, loader.epoch)
+        return loader._checked_order().sample_count(loader.seed, loader._shard, loader.epoch)
 
 
 class InOrderView(SamplerView, torch.utils.data.SequentialSampler):

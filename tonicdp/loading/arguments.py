@@ -2,17 +2,24 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
 from tonicdp._base import checks
+from tonicdp._base.datapipes import MapDataPipe
+from tonicdp.batch.layout import Layout
+from tonicdp.graph import list_dps
+from tonicdp.loading.collation import data_arguments, target_arguments
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Order, SamplerOrder, Shard
 from tonicdp.loading.order.sequences import SequentialOrder, WholeOrder
 from tonicdp.pipes.ops.clips import sequence_starts
+from tonicdp.pipes.ops.mapper import Mapper
+from tonicdp.transforms import RandomTimeReversal
 from tonicdp.transforms.base import check_callable
+from tonicdp.transforms.fitting import steps_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +51,16 @@ def order_of(
     sequential: Any,
     random_rows: int,
     in_order: bool,
-    **flags: Any,
+    *,
+    shuffle: bool,
+    drop_last: bool,
+    exactly_once: bool | None,
 ) -> Order:
-    """`flags` are `shuffle`, `drop_last` and `exactly_once`."""
-    facts: dict[str, Any] = {name: bool(flag) for name, flag in flags.items()}
+    """The order that a loader's arguments ask for."""
+    if exactly_once is None:
+        # What goes through the samples in order may be an evaluation, in which none must count twice.
+        exactly_once = sampler is None and batch_sampler is None and not (shuffle or drop_last or random_rows)
+    facts: dict[str, Any] = {"shuffle": shuffle, "drop_last": drop_last, "exactly_once": bool(exactly_once)}
     if facts["shuffle"] + (sampler is not None) + (batch_sampler is not None) > 1:
         raise ValueError("Give at most one of shuffle, sampler and batch_sampler.")
     if sequential and (sampler is not None or batch_sampler is not None):
@@ -59,9 +72,15 @@ def order_of(
             "Batches always come in order, so that a run can be repeated and resumed. Leave out in_order=False. Raise "
             "prefetch_factor if slow batches hold up the others."
         )
+    if random_rows and not sequential:
+        raise ValueError("random_rows needs sequential=True. To make every row random, pass shuffle=True instead.")
+    if exactly_once:
+        _refuse_padding_sampler(getattr(batch_sampler, "sampler", sampler), len(pipe))
     if batch_sampler is not None:
         if batch_size not in (1, None, getattr(batch_sampler, "batch_size", None)):
-            warn("batch_sampler decides the batches, so batch_size has no effect.")
+            raise ValueError("batch_sampler decides the batches, so batch_size has no effect. Leave it out.")
+        if drop_last:
+            raise ValueError("batch_sampler decides the batches, a short last one too. Leave out drop_last.")
         return BatchSamplerOrder(**facts, length=len(pipe), batch_size=1, sampler=batch_sampler)
     if batch_size is None:
         raise ValueError(
@@ -71,9 +90,38 @@ def order_of(
     facts |= {"length": len(pipe), "batch_size": checks.whole("batch_size", batch_size)}
     if sequential:
         return _sequential(pipe, sequential, random_rows, facts)
-    if random_rows:
-        raise ValueError("random_rows needs sequential=True. To make every row random, pass shuffle=True instead.")
     return Order(**facts) if sampler is None else SamplerOrder(**facts, sampler=sampler)
+
+
+def _refuse_padding_sampler(sampler: Any, length: int) -> None:
+    if isinstance(sampler, torch.utils.data.DistributedSampler) and sampler.total_size != length:
+        raise ValueError(
+            "DistributedSampler repeats or drops samples to even out the ranks, so exactly_once has no effect. Leave "
+            "out the sampler: the loader takes this rank's share by itself."
+        )
+
+
+def refuse_beside_collate_fn(layout: Layout, with_lengths: bool) -> None:
+    """A `collate_fn` overrides every argument of `collate`."""
+    given = [argument.name for argument in (*data_arguments(layout), *target_arguments(layout))]
+    if with_lengths:
+        given.append("with_lengths")
+    if layout.dtype == torch.float32 and not layout.keeps_int64:
+        given.append("dtype")
+    if given:
+        raise ValueError(
+            f"The collate_fn makes the batch, so {given[0]} has no effect. Leave it out, or pass it to "
+            "tonicdp.collate inside your function."
+        )
+
+
+def refuse_time_reversal(steps: Iterable[Any]) -> None:
+    """For the functions and transforms that a sequential loader applies."""
+    if any(isinstance(inner, RandomTimeReversal) for step in steps for inner in steps_in(step)):
+        raise ValueError(
+            "RandomTimeReversal would play single windows backwards in a sequence that runs forwards. Remove it, or "
+            "leave out sequential=True."
+        )
 
 
 def worker_options(
@@ -109,12 +157,10 @@ def should_pin(pin_memory: bool, pin_memory_device: str) -> bool:
     return bool(pin_memory)
 
 
-def drawn_seed(seed: int | None, generator: torch.Generator | None) -> int:
+def given_seed(seed: int | None, generator: torch.Generator | None) -> int | None:
     if seed is not None and generator is not None:
         raise ValueError("Give seed or generator, not both: the generator serves only to draw a seed.")
-    if generator is not None:
-        return int(torch.randint(2**62, (), generator=generator, device=generator.device))
-    return int(torch.randint(2**62, ())) if seed is None else 0
+    return None if seed is None else checks.seed(seed)
 
 
 def fixed_shard(shard: Any) -> Shard | None:
@@ -127,6 +173,8 @@ def fixed_shard(shard: Any) -> Shard | None:
 
 def _sequential(pipe: Any, sequential: Any, random_rows: int, facts: dict[str, Any]) -> SequentialOrder:
     checks.one_of("sequential", sequential, (False, True, "whole"))
+    stages = list_dps(pipe) if isinstance(pipe, MapDataPipe) else []
+    refuse_time_reversal(stage.fn for stage in stages if isinstance(stage, Mapper))
     facts = facts | {"starts": sequence_starts(pipe)}
     if checks.whole("random_rows", random_rows, minimum=0):
         candidates = np.flatnonzero(pipe.metadata.get("labelled", np.ones(len(pipe))))

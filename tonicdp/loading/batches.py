@@ -8,15 +8,18 @@ import numpy as np
 import torch
 
 from tonicdp._base.random import drawing_from
-from tonicdp.batch import Drawing, KeyedDraws, Rows
+from tonicdp.batch import EventBatch, KeyedDraws, Rows
 from tonicdp.batch.layout import Layout, batch_layout
 from tonicdp.errors import in_sample
-from tonicdp.loading.collation import Collator
+from tonicdp.loading.collation import Collator, data_arguments, require_applied
 from tonicdp.loading.order.epochs import Job
 from tonicdp.loading.stacking import in_parts, stack
 from tonicdp.pipes.ops.clips import as_padding
-from tonicdp.pipes.pipe import name_of
+from tonicdp.pipes.pipe import facts_of, name_of
 from tonicdp.pipes.plan import Reader, Request, Timing, timing
+from tonicdp.transforms.base import check_callable
+from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.fitting import fitted_to_pipe, steps_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,7 @@ class LoadBatch:
         pipe, members, batches = self.reader.dataset, self.collator.members, []
         with self.reader.naming(request):
             if self.collate_fn is None:
-                return self._collator_of(rows)(rows, lambda position: name_of(pipe, job.indices[position]))
+                return self.collator(rows, lambda position: name_of(pipe, job.indices[position]))
             samples = rows.samples()
         for part, keys in zip(in_parts(samples, members or 1), in_parts(job.keys, members or 1), strict=True):
             try:
@@ -54,20 +57,37 @@ class LoadBatch:
                 raise in_sample(error, f"collate_fn, on the batch of {name_of(pipe, job.indices[0])}") from error
         return stack(batches) if members else batches[0]
 
-    def _collator_of(self, rows: Rows) -> Collator:
-        """Floats are drawn on the host for a batch of integers, as a device could not refuse them without a wait."""
-        dtype, is_float = self.collator.dtype, isinstance(rows.data, Drawing) and rows.data.dtype.kind == "f"
-        may_round = is_float and dtype is not None and not dtype.is_floating_point
-        return dataclasses.replace(self.collator, for_device=False) if may_round else self.collator
 
+@dataclasses.dataclass(frozen=True)
+class BatchTransform:
+    """A loader's `batch_transform`, with what the pipe has filled in, and the layout of the batches that it gets."""
 
-def transformed(step: Any, batch: Any, layout: Layout, key: tuple[int, ...]) -> Any:
-    """A loader's `batch_transform`, with the batch's own generator."""
-    outer = batch_layout.set(layout)
-    try:
-        with drawing_from("batch transform", *key):
-            return step(batch)
-    except StopIteration as error:
-        raise in_sample(error, "batch_transform") from error
-    finally:
-        batch_layout.reset(outer)
+    given: Callable[[Any], Any]
+    fitted: Callable[[Any], Any]
+    layout: Layout
+    #: Whether the loader has arguments for arrays, which are refused if the data is still events afterwards.
+    awaits_arrays: bool = False
+
+    @classmethod
+    def after(cls, work: LoadBatch, step: Callable[[Any], Any]) -> "BatchTransform":
+        check_callable(step)
+        layout = work.collator.layout
+        if work.collate_fn is None:
+            return cls(step, fitted_to_pipe(step, facts_of(work.reader.dataset)), layout, bool(data_arguments(layout)))
+        # Nothing is known of what a user's function has made of the samples, unless the transform says it.
+        is_time_first = any(getattr(inner, "batch_first", None) is False for inner in steps_in(step))
+        return cls(step, fitted_to_pipe(step, Facts()), layout._replace(batch_first=not is_time_first))
+
+    def __call__(self, batch: Any, key: tuple[int, ...]) -> Any:
+        """`key` is that of the batch's own generator."""
+        outer = batch_layout.set(self.layout)
+        try:
+            with drawing_from("batch transform", *key):
+                result = self.fitted(batch)
+        except StopIteration as error:
+            raise in_sample(error, "batch_transform") from error
+        finally:
+            batch_layout.reset(outer)
+        if self.awaits_arrays and isinstance(result[0] if isinstance(result, tuple | list) else result, EventBatch):
+            require_applied(data_arguments(self.layout), (), "data")
+        return result

@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.random import permutation, random_words
 from tonicdp.errors import LimitError
-from tonicdp.loading.checkpoint import read_state
+from tonicdp.loading.checkpoint import seed_in
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.order.epochs import Job, Order, Shard
 from tonicdp.pipes.groups import kept_together
@@ -27,6 +27,13 @@ class _MemberOrder(Order):
     subset_size: int
     replacement: bool
     load_only_first: int | None
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def resized(self, length: int) -> NoReturn:
+        self._refuse_length(length, "the members' samples were drawn from those")
 
     def draw(self, seed: int) -> np.ndarray:
         if self.replacement:
@@ -114,7 +121,7 @@ class StackedLoader(Loader):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not self._has_resumed:
-            self._seeds.require_agreement(self._seeds.named, read_state(state, self._settings())[0])
+            self._seeds.require_agreement(self._seeds.named, seed_in(state))
         super().load_state_dict(state)
         self._has_resumed = True
 

@@ -1,15 +1,35 @@
 """Joining the batches of an ensemble's members along a new first axis."""
 
+import functools
 import numbers
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from tonicdp._base import tree
+from tonicdp.batch import EventBatch
+from tonicdp.batch.layout import Layout, Path, fill_padding
 
 NUMBERS = (numbers.Real, np.bool_)
+
+
+class Members(list[Any]):
+    """One item for each member, where the items cannot be stacked. Any other list is part of a batch's structure."""
+
+
+def number_type(values: Iterable[Any]) -> np.dtype:
+    """The type that holds these numbers, going by their types alone. Python's floats are float64, as in torch."""
+    kinds = set(map(type, values)) or {int}
+    return np.result_type(*map(_numpy_type, kinds))
+
+
+def _numpy_type(kind: type) -> type:
+    if issubclass(kind, np.generic | bool):
+        return kind
+    return np.int64 if issubclass(kind, numbers.Integral) else np.float64
 
 
 def in_parts(items: Sequence[Any], count: int) -> list[Any]:
@@ -28,27 +48,31 @@ def by_member(joined: torch.Tensor, members: int | None, batch_first: bool = Tru
     return joined.unflatten(axis, (members, -1)).movedim(axis, 0)
 
 
-def stack(items: Sequence[Any]) -> Any:
+def stack(items: Sequence[Any], layout: Layout | None = None) -> Any:
     """One item from each source, leaf by leaf. What is not numeric, such as text or events, becomes a list."""
-    return tree.zip_leaves(_stacked, items, _is_branch)
+
+    def stacked(leaves: Sequence[Any], path: Path) -> Any:
+        if not _is_numeric(leaves[0]):
+            return Members(leaves)
+        tensors = [leaf if isinstance(leaf, torch.Tensor) else _tensor(leaf) for leaf in leaves]
+        if len({tensor.shape for tensor in tensors}) == 1:
+            return torch.stack(tensors)
+        axis = _time_axis(tensors, path)
+        return _padded(tensors, axis, *_padding(items[0], path, layout or Layout()))
+
+    return tree.zip_leaves(stacked, items, _is_branch)
 
 
 def unstack(batch: Any, members: int) -> list[Any]:
     """The reverse of `stack`."""
 
     def is_branch(item: Any) -> bool:
-        return isinstance(item, Mapping | tuple) or (item is batch and _is_structure(item))
+        return tree.is_nested(item) and not isinstance(item, Members)
 
     def part(member: int) -> Any:
         return tree.map_leaves(lambda leaf, _: leaf[member], batch, is_branch)
 
     return list(map(part, range(members)))
-
-
-def _stacked(items: Sequence[Any], path: tuple[Any, ...]) -> Any:
-    if not _is_numeric(items[0]):
-        return list(items)
-    return _padded([item if isinstance(item, torch.Tensor) else _tensor(item) for item in items], _text(path))
 
 
 def _is_branch(items: Sequence[Any], path: tuple[Any, ...]) -> bool:
@@ -74,7 +98,7 @@ def _is_numeric(item: Any) -> bool:
 
 def _is_structure(item: Any) -> bool:
     if isinstance(item, list):  # Such as the [x, y] that torch's collation gives, and unlike a batch of names.
-        return any(_is_numeric(value) or isinstance(value, Mapping | tuple) for value in item)
+        return any(_is_numeric(value) or isinstance(value, Mapping | tuple | list | EventBatch) for value in item)
     return isinstance(item, tuple)
 
 
@@ -87,26 +111,51 @@ def _kind(item: Any) -> str:
 
 
 def _tensor(item: Any) -> torch.Tensor:
-    return torch.from_numpy(item.copy()) if isinstance(item, np.ndarray) else torch.tensor(item)
+    if isinstance(item, np.ndarray):
+        return torch.from_numpy(item.copy())
+    return torch.from_numpy(np.array(item, number_type(item if isinstance(item, list) else [item])))
 
 
-def _padded(tensors: list[torch.Tensor], path: str) -> torch.Tensor:
+def _time_axis(tensors: list[torch.Tensor], path: Path) -> int:
+    """The one axis in which the tensors differ. Time is the first of a sample, and the first or second of a batch."""
     shapes = [tuple(tensor.shape) for tensor in tensors]
-    if len(set(shapes)) == 1:
-        return torch.stack(tensors)
-    # Time is the first axis of a sample, and the first or second of a batch. Labels have none, and are never padded.
     ranks = set(map(len, shapes))
     uneven = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
-    is_label = ranks == {1} or (path == "item[1]" and uneven == [0])
-    if len(ranks) > 1 or is_label or uneven not in ([0], [1]):
+    if len(ranks) > 1 or ranks == {1} or uneven not in ([0], [1]):
         raise ValueError(
-            f"The sources give {path} the shapes {shapes}. Only the time axis of frames may differ, so give the "
+            f"The sources give {_text(path)} the shapes {shapes}. Only the time axis of frames may differ, so give the "
             "sources one sensor size and one batch size, with drop_last if their lengths differ."
         )
-    axis = uneven[0]
+    return uneven[0]
+
+
+def _padding(item: Any, path: Path, layout: Layout) -> tuple[float, str]:
+    """What the tensors at `path` of such items are padded with, and the argument that sets it."""
+    parent = functools.reduce(operator.getitem, path[:-1], item)
+    if isinstance(parent, Mapping) and "valid" in parent:  # Columns, such as those of boxes, mark their padding.
+        return 0, "pad_value"
+    if not isinstance(item, tuple | list):
+        return layout.padding_of(path), "pad_value"
+    if path[0] == 0:
+        return layout.padding_of(path[1:]), "pad_value"
+    value = layout.target_padding_of(path)
+    if value is None:
+        raise ValueError(
+            f"The sources give the target {_text(path)} different lengths, and a padding of 0 could pass for a real "
+            "value. Pass target_pad_value=, or have every source pad it to one length. If it is the batches that "
+            "differ in size, give the sources one batch size, with drop_last."
+        )
+    return value, "target_pad_value"
+
+
+def _padded(tensors: list[torch.Tensor], axis: int, value: float, argument: str) -> torch.Tensor:
+    lengths = [tensor.shape[axis] for tensor in tensors]
     padded = []
     for tensor in tensors:
         missing = list(tensor.shape)
-        missing[axis] = max(shape[axis] for shape in shapes) - tensor.shape[axis]
+        missing[axis] = max(lengths) - tensor.shape[axis]
         padded.append(torch.cat([tensor, tensor.new_zeros(missing)], axis))
-    return torch.stack(padded)
+    joined = torch.stack(padded)
+    if value != 0:
+        fill_padding(joined.transpose(1, axis + 1), lengths, value, argument)
+    return joined

@@ -71,14 +71,16 @@ def _write(out: torch.Tensor, places: torch.Tensor, counts: torch.Tensor) -> Non
 
 
 def _largest_in(dtype: torch.dtype) -> float:
-    return math.inf if dtype.is_floating_point else 1 if dtype == torch.bool else torch.iinfo(dtype).max
+    if dtype.is_floating_point:
+        return torch.finfo(dtype).max
+    return 1 if dtype == torch.bool else torch.iinfo(dtype).max
 
 
 def _check_highest(highest: float, dtype: np.dtype, into: torch.dtype) -> None:
     if highest > largest_count(dtype):
         raise overflow_error(dtype)
     if highest > _largest_in(into):
-        raise EventError(f"A count of {highest:,} does not fit the batch's {into}. Pass a wider dtype.")
+        raise EventError(f"A count of {highest:,} does not fit the batch's {into}. Pass a wider dtype, or clip=.")
 
 
 def voxel_strokes(

@@ -44,7 +44,7 @@ class ToTokens(Checked):
         if not isinstance(data, EventBatch):
             return self._on_many(Events.of(data), Draws())[0]
         samples, layout = self._on_many(Events.of(*data.to("cpu")), Draws()), batch_layout.get() or Layout()
-        pad = layout.for_tokens().padded
+        pad = layout.padded
         return {name: pad([sample[name] for sample in samples], (name,)).to(data.device) for name in samples[0]}
 
     def apply_sample(self, sample: Any) -> Any:

@@ -59,6 +59,10 @@ def _prepare_loader(
     if not isinstance(loader := data_loader, Loader):
         return original(accelerator, data_loader, device_placement, *more, **keywords)
     _check_settings(accelerator, loader)
+    if not accelerator.dataloader_config.even_batches:
+        loader._take_exactly_once(loader._order.exactly_once)
+    elif _is_gatherable(loader):
+        loader._take_exactly_once(False)  # `gather_for_metrics` leaves out the repeats.
     is_placed = accelerator.device_placement if device_placement is None else device_placement
     shard = Shard(accelerator.process_index, accelerator.num_processes)
     loader._placed(accelerator.device if is_placed else None, shard)._around_pass = _reporting
@@ -122,14 +126,17 @@ def _gather(original: Wrapper, accelerator: Any, input_data: Any, use_gather_obj
     return tree.map_leaves(gathered, input_data)
 
 
+def _is_gatherable(loader: Loader) -> bool:
+    return not loader._work.collator.members and not isinstance(loader._order, SequentialOrder)
+
+
 def _check_gatherable(loader: Loader) -> None:
-    order, ranks = loader._order, loader._shard.world_size
-    if loader._work.collator.members or isinstance(order, SequentialOrder):
+    if not _is_gatherable(loader):
         raise ValueError(
             "gather_for_metrics cannot pick out the samples of a stacked or sequential loader. Pass exactly_once=True, "
             "add up each rank's results, and call accelerator.reduce after the loop."
         )
-    if order.count(Shard(0, ranks)) != order.count(Shard(ranks - 1, ranks)):
+    if not loader._order.has_equal_steps(loader._shard.world_size):
         raise ValueError(
             "With exactly_once=True these ranks take unequal steps, so gather_for_metrics would hang. Pass "
             "exactly_once=False: gather_for_metrics leaves out the repeats."

@@ -6,7 +6,7 @@ import itertools
 import operator
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import torch
@@ -62,6 +62,29 @@ class Order:
     def settings(self) -> dict[str, Any]:
         """What a checkpoint has to agree with."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed decides the samples of a batch, so that the ranks have to agree on it."""
+        return self.shuffle
+
+    def shards_itself(self) -> bool:
+        """Whether a sampler has already taken this rank's share."""
+        return False
+
+    def resized(self, length: int) -> Self:
+        """The same order over a dataset whose length has changed."""
+        return dataclasses.replace(self, length=length)
+
+    def _refuse_length(self, length: int, reason: str) -> NoReturn:
+        raise ValueError(
+            f"The dataset has {length:,} samples now. It had {self.length:,} when the loader was made, and {reason}. "
+            "Make a new loader."
+        )
+
+    def has_equal_steps(self, world_size: int) -> bool:
+        """Whether all ranks get as many batches. None gets more than the first, or fewer than the last."""
+        return self.count(Shard(0, world_size)) == self.count(Shard(world_size - 1, world_size))
 
     def count(self, shard: Shard) -> int:
         """The number of batches in an epoch."""
@@ -137,16 +160,20 @@ class SamplerOrder(Order):
         own = self.sampler._settings() if isinstance(self.sampler, MixingSampler) else {}
         return super().settings() | {"sampler": type(self.sampler).__name__, "sampler_length": size} | own
 
+    @property
+    def is_random(self) -> bool:
+        return True
+
     def _size(self) -> int:
         return len(self.sampler)
 
     def _positions(self, size: int, shard: Shard) -> range:
-        return range(size) if self._shards_itself() else super()._positions(size, shard)
+        return range(size) if self.shards_itself() else super()._positions(size, shard)
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         for job in self._jobs(seed, shard, epoch, step):
             # Ranks with a sequence each would otherwise share their positions, and so their augmentations.
-            yield job._replace(keys=[(*key, shard.rank) for key in job.keys]) if self._shards_itself() else job
+            yield job._replace(keys=[(*key, shard.rank) for key in job.keys]) if self.shards_itself() else job
 
     def _jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         items = self._drawn(seed, shard, epoch)
@@ -155,12 +182,12 @@ class SamplerOrder(Order):
     def _samplers(self) -> tuple[Any, Any]:
         return self.sampler, getattr(self.sampler, "sampler", None)  # torch's BatchSampler wraps another.
 
-    def _shards_itself(self) -> bool:
+    def shards_itself(self) -> bool:
         return any(getattr(sampler, "num_replicas", 1) > 1 for sampler in self._samplers())
 
     def _drawn(self, seed: int, shard: Shard, epoch: int) -> Any:
         # Ranks that share out one sequence must all draw the same one, whichever global generator it comes from.
-        is_shared = shard.world_size > 1 and not self._shards_itself()
+        is_shared = shard.world_size > 1 and not self.shards_itself()
         with watched("sampler", seed, epoch, globals_too=True) if is_shared else contextlib.nullcontext():
             before = global_states()
             items = self._read(seed, epoch)

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class SequentialOrder(Order):
     def settings(self) -> dict[str, Any]:
         own = super().settings() | {"starts": len(self.starts)}
         return {name: value for name, value in own.items() if name != "candidates" and (value or name != "random_rows")}
+
+    @property
+    def is_random(self) -> bool:
+        return self.shuffle or self.random_rows > 0
+
+    def resized(self, length: int) -> NoReturn:
+        self._refuse_length(length, "the sequences were found among those")
 
     @property
     def _streaming_rows(self) -> int:

@@ -87,11 +87,18 @@ def without_zeros(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 def with_zeros(data: Any, edges: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> Drawing:
     """The arrays whose places and values are the pieces at `edges` in `data`. Their zeros are left to the batch."""
 
+    def wide_values() -> np.ndarray:
+        """The values that are not stored as bytes. Only they can be too large for a batch of floats."""
+        rows = np.flatnonzero(edges[5] - edges[4] == (edges[3] - edges[2]) // 4 * dtype.itemsize)
+        return np.frombuffer(b"".join(data[edges[4, row] : edges[5, row]] for row in rows), dtype)
+
     def paint(canvas: Canvas) -> bool:
-        if canvas.holds(dtype):
-            canvas.paint(
-                records.scatter, np.frombuffer(data, np.uint8), edges, lengths, math.prod(shape), np.empty(0, dtype)
-            )
-        return canvas.holds(dtype)
+        is_surely_held = dtype == canvas.flat.dtype or dtype.itemsize <= 2
+        if not (canvas.holds(dtype) if is_surely_held else canvas.holds_values(wide_values())):
+            return False
+        canvas.paint(
+            records.scatter, np.frombuffer(data, np.uint8), edges, lengths, math.prod(shape), np.empty(0, dtype)
+        )
+        return True
 
     return Drawing(lengths, shape, dtype, paint=paint)

@@ -1,0 +1,311 @@
+"""Joining the data or the targets of a batch's samples, leaf by leaf."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tonicdp._base import tree
+from tonicdp.batch import Drawing, EventBatch, Events
+from tonicdp.batch.layout import Clip, Graph, Layout, Path, target_names
+from tonicdp.batch.tensors import event_batch
+from tonicdp.events import is_boxes, is_events
+from tonicdp.io.recordings.side_streams import is_side_stream
+from tonicdp.loading.padding import Padder, Padding
+from tonicdp.loading.stacking import NUMBERS, Members, by_member, in_parts, number_type
+
+_ARRAYS = (np.ndarray, torch.Tensor)
+#: The dicts whose arrays are the columns of one sequence, and so have one length.
+_SEQUENCES = ({"tokens", "steps"}, {"idx", "time"})
+#: What a clip's own flags say of a step that only pads the batch.
+_CLIP_PADDING = {"padded": True, "labelled": False}
+
+
+class Argument(NamedTuple):
+    """An argument of `collate` or, if it is a dict or a list, its entry for one part of the samples."""
+
+    name: str
+    part: Any = None
+
+
+@dataclasses.dataclass
+class _Join:
+    """The walk over the samples' structure. A subclass says how arrays are padded."""
+
+    padder: Padder
+    layout: Layout
+    #: The arguments that have had an effect on this batch so far.
+    applied: set[Argument]
+    follows_tonic: bool
+
+    def columns(self, items: Sequence[Any]) -> list[Sequence[Any]]:
+        """The items of tuples or lists of one length, place by place."""
+        size = len(items[0])
+        self._require_type(items, (tuple, list), f"{size} items")
+        if len(set(map(len, items))) > 1:
+            remedy = "Tuples and lists are joined item by item. Stack them into an array, or pass a collate_fn."
+            self._require(items, lambda item: len(item) == size, f"{size} items", remedy)
+        return list(zip(*items, strict=True))
+
+    def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
+        """Arrays that differ at most in the length of their first axis."""
+        raise NotImplementedError
+
+    def _table(self, items: Sequence[np.ndarray], path: Path) -> dict[str, Any]:
+        """Boxes or a side stream."""
+        raise NotImplementedError
+
+    def _events(self, items: Sequence[np.ndarray]) -> Any:
+        self._require(items, is_events, "events")
+        return self._each_member(EventBatch.from_events, items)
+
+    def _clips(self, items: Sequence[Clip]) -> list[Any]:
+        return [self._events(step) for step in self.columns(items)]
+
+    def _walk(self, items: Sequence[Any], path: Path) -> Any:
+        return tree.zip_leaves(self._leaf, items, self._is_branch, path)
+
+    def _is_branch(self, items: Sequence[Any], path: Path) -> bool:
+        first = items[0]
+        if isinstance(first, Mapping):
+            keys = first.keys()
+            self._require(items, lambda item: isinstance(item, Mapping) and item.keys() == keys, f"a dict of {[*keys]}")
+            return not isinstance(first, Graph)
+        if isinstance(first, tuple) or (isinstance(first, list) and not _is_clip(first) and _holds_parts(items)):
+            self.columns(items)
+            return True
+        return False
+
+    def _leaf(self, items: Sequence[Any], path: Path) -> Any:
+        first = items[0]
+        if isinstance(first, NUMBERS):
+            self._require_type(items, NUMBERS, "a number")
+            return by_member(torch.from_numpy(np.array(items, self._number_type(items))), self.padder.members)
+        if isinstance(first, Graph):
+            return self._each_member(Graph.joined, items)
+        if _is_clip(first):
+            return self._clips(items)
+        if is_events(first):
+            return self._events(items)
+        if is_boxes(first) or is_side_stream(first):
+            what = "boxes" if is_boxes(first) else "the same side stream"
+            self._require(items, lambda item: isinstance(item, np.ndarray) and item.dtype == first.dtype, what)
+            return self._table(items, path)
+        if _is_numeric_array(first):
+            self._require_type(items, _ARRAYS, "an array")
+            self._require_same_shape(items)
+            if first.ndim == 0:
+                return by_member(torch.stack([torch.as_tensor(item) for item in items]), self.padder.members)
+            return self._arrays(items, path)
+        if all(isinstance(item, list) and all(isinstance(value, NUMBERS) for value in item) for item in items):
+            dtype = self._number_type([value for item in items for value in item])  # An empty list has no type.
+            return self._arrays([np.array(item, dtype) for item in items], path)
+        return self._each_member(list, items)
+
+    def _number_type(self, values: Sequence[Any]) -> np.dtype:
+        if self.follows_tonic and values and type(values[0]) is float:
+            return torch.empty(0).numpy().dtype
+        return number_type(values)
+
+    def _padded_columns(self, items: Sequence[np.ndarray], padding: Padding, padder: Padder) -> dict[str, Any]:
+        """A structured array's fields, each in its own type, and `valid`, which is false where they are padding."""
+        columns = {name: [_signed(item[name]) for item in items] for name in items[0].dtype.names or ()}
+        columns["valid"] = [np.ones(len(item), bool) for item in items]
+        joined = {}
+        for name, column in columns.items():
+            is_numeric = _is_numeric_array(column[0])
+            joined[name] = padder.padded(column, padding) if is_numeric else self._each_member(list, column)
+        return joined
+
+    def _each_member(self, join: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
+        members = self.padder.members
+        return join(items) if members is None else Members(map(join, in_parts(items, members)))
+
+    def _note(self, name: str, parts: Path = ()) -> None:
+        """Record that an argument has had an effect, with any entries that it has for these parts."""
+        self.applied.update(Argument(name, part) for part in (None, *parts))
+
+    def _require_type(self, items: Sequence[Any], kinds: tuple[type, ...], expected: str) -> None:
+        if not all(issubclass(kind, kinds) for kind in set(map(type, items))):
+            self._require(items, lambda item: isinstance(item, kinds), expected)
+
+    def _require_same_shape(self, items: Sequence[Any]) -> None:
+        if len({item.shape for item in items}) > 1:
+            first = tuple(items[0].shape)
+            self._require(items, lambda item: item.ndim == len(first) and item.shape[1:] == first[1:], f"shape {first}")
+
+    def _require(self, items: Sequence[Any], test: Callable[[Any], bool], expected: str, remedy: str = "") -> None:
+        remedy = remedy or (
+            "The samples of a batch may differ only in the length of their first axis. If these are frames, give the "
+            "transform that makes them a sensor_size other than None."
+        )
+        for position, item in enumerate(items):
+            if not test(item):
+                found = f"shape {tuple(item.shape)}" if hasattr(item, "shape") else repr(item)[:80]
+                raise ValueError(
+                    f"{self.padder.name(position)} has {type(item).__name__} ({found}) where {self.padder.name(0)} "
+                    f"has {expected}. {remedy}"
+                )
+
+
+@dataclasses.dataclass
+class DataJoin(_Join):
+    """Joins the first item of the samples."""
+
+    #: Each sample's number of steps, by the first array or clip in the data. `None` until one has been joined.
+    steps: list[int] | None = None
+
+    def __call__(self, items: Any) -> Any:
+        if isinstance(items, Drawing):
+            is_int64 = items.is_tensor and items.dtype == np.int64
+            drawn = self.padder.drawn(items, self._padding(items.lengths.tolist(), (), is_int64))
+            return self._walk(items.items(), ()) if drawn is None else drawn
+        if isinstance(items, Events) and self.padder.members is None:
+            self._note("events")
+            return event_batch(items, self.padder.pool)
+        return self._walk(items.items() if isinstance(items, Events) else items, ())
+
+    def lengths(self, items: Any) -> Any:
+        """Each sample's length before padding, in the structure of the data."""
+        if isinstance(items, Events | Drawing):
+            return by_member(torch.tensor(items.lengths), self.padder.members)
+        return tree.zip_leaves(
+            self._lengths, items, lambda parts, path: not _is_sequence(parts[0]) and self._is_branch(parts, path)
+        )
+
+    def _lengths(self, items: Sequence[Any], path: Path) -> torch.Tensor:
+        if isinstance(items[0], Mapping):
+            items = [next(iter(item.values())) for item in items]
+        if not hasattr(items[0], "__len__") or getattr(items[0], "ndim", 1) == 0:
+            raise ValueError(f"with_lengths needs data that has a length, which {items[0]!r} lacks. Leave it out.")
+        return by_member(torch.tensor(list(map(len, items))), self.padder.members)
+
+    def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
+        is_int64 = all(item.dtype is torch.int64 for item in items)
+        return self.padder.padded(items, self._padding([item.shape[0] for item in items], path, is_int64))
+
+    def _table(self, items: Sequence[np.ndarray], path: Path) -> dict[str, Any]:
+        self._note("batch_first")
+        self._note("pad_to_multiple")
+        width = self.layout.width(max(map(len, items)))
+        return self._padded_columns(items, Padding(None, width, self.layout.batch_first), self.padder)
+
+    def _events(self, items: Sequence[np.ndarray]) -> Any:
+        self._note("events")
+        return super()._events(items)
+
+    def _clips(self, items: Sequence[Clip]) -> list[Any]:
+        self.steps = self.steps or list(map(len, items))
+        return super()._clips(items)
+
+    def _padding(self, lengths: list[int], path: Path, is_int64_tensor: bool) -> Padding:
+        layout = self.layout
+        self.steps = self.steps or lengths
+        dtype = None if is_int64_tensor and layout.keeps_int64 else layout.dtype_of(path)
+        value = layout.padding_of(path)
+        self._note("batch_first")
+        self._note("pad_to_multiple")
+        if dtype is not None:
+            self._note("dtype")
+        if isinstance(layout.pad_value, Mapping) or np.array_equal(value, layout.pad_value, equal_nan=True):
+            self._note("pad_value", path)
+        return Padding(dtype, layout.width(max(lengths)), layout.batch_first, value)
+
+
+@dataclasses.dataclass
+class TargetJoin(_Join):
+    """Joins one further item of the samples."""
+
+    #: Each sample's number of steps in the data, if that has steps.
+    steps: list[int] | None
+    #: The length of the clips that these are the targets of, or 0.
+    clip_length: int = 0
+
+    def __call__(self, items: Sequence[Any], position: int) -> Any:
+        if isinstance(items[0], Mapping) and "padded" in items[0]:
+            self.clip_length = np.size(items[0]["padded"]) or 1
+        return self._walk(items, (position,))
+
+    def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
+        lengths = [item.shape[0] for item in items]
+        self._note("target_pad_value", target_names(path))
+        value = self.layout.target_padding_of(path)
+        if self.clip_length:
+            value = _CLIP_PADDING.get(path[-1], value)
+        padding = self._along_steps(lengths, path) if self._has_steps(path) else Padding(None, max(lengths))
+        if value is None and min(lengths) < padding.width:
+            shortest = self.padder.name(lengths.index(min(lengths)))
+            raise ValueError(
+                f"{_text(path)} has {min(lengths):,} rows in {shortest}, and would be padded to {padding.width:,}. "
+                "A padding of 0 could pass for a real value, so choose one with "
+                "target_pad_value=, as a number or a dict by name. If there is a row for each step of the data, pass "
+                "step_targets=True too."
+            )
+        return self.padder.padded(items, padding._replace(value=value or 0, argument="target_pad_value"))
+
+    def _table(self, items: Sequence[np.ndarray], path: Path) -> dict[str, Any]:
+        if not self.clip_length or "step" not in (items[0].dtype.names or ()):
+            return self._padded_columns(items, Padding(None, max(map(len, items))), self.padder)
+
+        # The boxes of clips become columns of shape (B, L, N).
+        lengths = [self.clip_length] * len(items)
+        along = self._along_steps(lengths, path) if self._has_steps(path) else Padding(None, self.clip_length)
+        steps = [item[item["step"] == step] for item in items for step in range(along.width)]
+        as_one_batch = dataclasses.replace(self.padder, members=None)
+        joined = {}
+        for name, column in self._padded_columns(steps, Padding(None, max(map(len, steps))), as_one_batch).items():
+            clips = column.unflatten(0, (len(items), along.width))
+            clips = clips if along.batch_first else clips.transpose(0, 1).contiguous()
+            joined[name] = by_member(clips, self.padder.members, along.batch_first)
+        return joined
+
+    def _has_steps(self, path: Path) -> bool:
+        # What a clip cannot stack is a list with an item for each step, so the arrays in it are of one step.
+        is_of_one_step = self.clip_length and isinstance(path[-1], int)
+        return self.layout.has_steps(path) and not is_of_one_step
+
+    def _along_steps(self, lengths: list[int], path: Path) -> Padding:
+        if self.steps is None:
+            raise ValueError(
+                "step_targets needs data that has steps. Map a representation such as ToFrame first, or leave it out."
+            )
+        for position, (rows, steps) in enumerate(zip(lengths, self.steps, strict=True)):
+            if rows != steps:
+                raise ValueError(
+                    f"{_text(path)} has {rows:,} rows in {self.padder.name(position)}, whose data has {steps:,} steps. "
+                    "Make one frame for each row, as with ToFrame's start_time and end_time, or cut both to one length "
+                    "in a function of your own. If this part has no steps, list only the others in step_targets."
+                )
+        self._note("step_targets", target_names(path))
+        self._note("batch_first")
+        return Padding(None, self.layout.width(max(lengths)), self.layout.batch_first)
+
+
+def _is_clip(value: Any) -> bool:
+    return isinstance(value, Clip) and is_events(value[0])
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Mapping) and set(value) in _SEQUENCES
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+
+
+def _holds_parts(lists: Sequence[Any]) -> bool:
+    """Whether lists are a structure, as a tuple is. One of numbers stands for an array, and one of text stays."""
+    values = (value for each in lists if isinstance(each, list) for value in each)
+    return any(isinstance(value, _ARRAYS) or tree.is_nested(value) for value in values)
+
+
+def _text(path: Path) -> str:
+    keys = "".join(f"[{key!r}]" for key in path[1:])
+    return f"The target{keys}" if path[0] == 1 else f"The sample[{path[0]}]{keys}"
+
+
+def _signed(column: np.ndarray) -> np.ndarray:
+    """torch can do little with its unsigned types."""
+    return column.astype(np.int64) if column.dtype.kind == "u" else column
