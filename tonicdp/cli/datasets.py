@@ -202,10 +202,10 @@ def check_links(datasets: Annotated[list[str] | None, typer.Argument(help="By de
         for resource in _resources(dataset):
             for reader in readers_of(resource, dataset.__name__):
                 reader.retries = 0
-                ((url, stream),) = reader
+                ((_, stream),) = reader
                 try:
                     next(iter(stream))
-                    print(f"ok      {dataset.__name__} {url}")
+                    print(f"ok      {dataset.__name__} {stream.shown}")
                 except TonicDPError as error:
                     failures += 1
                     print(f"FAILED  {dataset.__name__} {error}")
