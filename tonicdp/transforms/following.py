@@ -18,6 +18,7 @@ from tonicdp.transforms.targets import (
     checked_kinds,
     described,
     has_plain_label,
+    is_absent,
     keys_in,
     map_parts,
     parts_of,
@@ -98,6 +99,7 @@ class ChangesView(EventTransform[Any]):
                 raise self._cannot_follow(part.key, part.kind)
             if self._is_in_doubt(part):
                 raise self._not_known(part)
+        self._require_arrays(parts)
         return any(map(self._moves, parts)) or self._may_change_labels()
 
     def _is_refused(self, part: Part, is_stereo: bool) -> bool:
@@ -120,6 +122,18 @@ class ChangesView(EventTransform[Any]):
                 f"{sorted(present, key=str)}. Correct the name or, where a sample lacks that part, make it None."
             )
 
+    def _require_arrays(self, parts: list[Part]) -> None:
+        """Points given as `{"x": 3, "y": 4}` would otherwise pass for two numbers that are fixed."""
+        declared = {**self._pipe_kinds, **(self.kinds or {})}
+        found = {part.key for part in parts if part.kind or is_absent(part.value)}
+        for part in parts:
+            if declared.get(part.key) and part.key not in found and not self._follows_tonic:
+                raise EventError(
+                    f"{self._name} finds no array in {described(part.key)}, which is declared as "
+                    f"{declared[part.key]!r}. Make it an array or, if it stays as it is, pass "
+                    f"kinds={{{part.key!r}: None}}."
+                )
+
     def _cannot_follow(self, key: str | int, kind: str | None) -> EventError:
         return EventError(
             f"{self._name} cannot change {described(key)}, of the kind {kind!r}, to match the events. Leave that out "
@@ -128,7 +142,7 @@ class ChangesView(EventTransform[Any]):
 
     def _not_known(self, part: Part) -> EventError:
         shape = getattr(part.value, "shape", None)
-        form = f"a {type(part.value).__name__}" if shape is None else f"of shape {tuple(shape)}"
+        form = f"of the type {type(part.value).__name__}" if shape is None else f"of shape {tuple(shape)}"
         return EventError(
             f"{self._name} cannot tell whether {described(part.key)}, {form}, has to change with the events. Say what "
             f"it is with kinds={{{part.key!r}: ...}}, or in the dataset's target_kinds: None if it stays as it is, or "

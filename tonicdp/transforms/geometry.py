@@ -29,11 +29,11 @@ class _Crop(SpatialTransform):
         return self._arguments.get("size") or self._arguments["target_size"]
 
     def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
-        may_stray = not self._follows_tonic and not events.subpixels()  # Rectified events may leave the sensor.
-        if may_stray and not events.sorted().is_known_within(self.sensor_size):
+        if not events.sorted().is_known_within(self.sensor_size):
             lengths = events.lengths
             strays = lengths - on_sensor(events, self.sensor_size).lengths
-            if (strays > np.maximum(20, lengths / 20)).any():
+            may_stray = self._follows_tonic or events.subpixels()  # Rectifying moves events off the sensor.
+            if not may_stray and (strays > np.maximum(20, lengths / 20)).any():
                 raise EventError(
                     f"{strays.max():,} events of one sample are off the sensor_size {self.sensor_size} of "
                     f"{self._name}. Pass the size that they are on, or leave it out to take the pipe's. If they really "

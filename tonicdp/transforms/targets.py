@@ -30,7 +30,7 @@ _NO_CLASS = 255
 #: Where a window lies in its recording. They are on the recording's clock, whichever clock the events are on.
 _WINDOW_EDGES = {"start_us", "end_us"}
 _CLIP_FLAGS = {"labelled", "padded"}
-_PLAIN = (numbers.Number, np.generic, str, bytes, type(None), os.PathLike, enum.Enum)
+_PLAIN = (numbers.Number, np.generic, str, bytes, os.PathLike, enum.Enum)
 _LABELS = {int, float, str, type(None)}
 
 
@@ -152,14 +152,15 @@ def _identified(
     """`names` are those of the dicts' items that `value` lies in, from its own outward."""
     own_key = names[0] if names else position
     array = as_array(value)
+    declared = next(((key, kinds[key]) for kinds in declarations for key in (*names, position) if key in kinds), None)
     if _is_plain(value if array is None else array, added_axes):
-        return Part(value, own_key, None)
+        key, kind = declared or (own_key, None)
+        # A number is fixed unless its own name is declared, as that of a steering angle may be.
+        is_declared = names[:1] == [key] and not is_absent(value) and not isinstance(value, str)
+        return Part(value, key, without_fill(kind) if is_declared else None)
     is_vector = array is not None and not _fields(array) and array.ndim - added_axes == 1
-    for kinds in declarations:
-        key = next((key for key in (*names, position) if key in kinds), None)
-        if key is None:
-            continue
-        kind = kinds[key]
+    if declared:
+        key, kind = declared
         if kind not in (None, "series", "pose") and is_vector and key != own_key and not is_whole:
             # Beside the points or boxes that its parent's name stands for, it may be their labels or scores.
             return Part(value, own_key, UNKNOWN)
@@ -176,11 +177,16 @@ def _identified(
     return Part(value, own_key, UNKNOWN)
 
 
+def is_absent(value: Any) -> bool:
+    """Whether a part's value says that this sample has none."""
+    return value is None or (tree.is_nested(value) and not value)
+
+
 def _is_plain(value: Any, added_axes: int) -> bool:
     """Whether it is a number, a text or nothing, or such values of several steps or samples."""
     if _fields(value):
         return False
-    if isinstance(value, _PLAIN) or (tree.is_nested(value) and not value):
+    if isinstance(value, _PLAIN) or is_absent(value):
         return True
     is_text = isinstance(value, np.ndarray) and value.dtype.kind in "US"
     return is_text or getattr(value, "ndim", np.inf) <= added_axes
