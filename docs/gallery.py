@@ -33,7 +33,7 @@ CALLS = {
         "RandomCrop(sensor_size, (22, 22))",
         "RandomFlipLR(sensor_size, p=1)",
         "RandomFlipUD(sensor_size, p=1)",
-        "Resize(sensor_size, (17, 17))",
+        "Resize(sensor_size, 17, 'nearest')",
         "Downsample(spatial_factor=0.5)",
         "EventDownsampling(sensor_size, (17, 17), dt=10, noise_threshold=2)",
         "RandomShift(sensor_size, 8)",

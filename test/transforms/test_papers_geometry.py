@@ -38,7 +38,12 @@ def test_resizing_is_torchs(size):
 
 @pytest.mark.parametrize(
     "step",
-    [T.Resize(SENSOR, (8, 37)), T.RandomShift(SENSOR, 30, True), T.RandomShift(SENSOR, 4), T.Cutout(SENSOR, 7)],
+    [
+        T.Resize(SENSOR, (8, 37), "nearest"),
+        T.RandomShift(SENSOR, 30, True),
+        T.RandomShift(SENSOR, 4),
+        T.Cutout(SENSOR, 7),
+    ],
     ids=repr,
 )
 def test_events_give_the_frames_that_their_frames_do(step):

@@ -131,20 +131,19 @@ def test_boxes_follow_in_lists_and_beyond_the_target():
     "part", [np.ones((1, 4)), np.ones((8, 12, 3)), [[1.0, 2.0]], torch.ones(3, 3), make([0]), object()], ids=type
 )
 @pytest.mark.parametrize("kind", [T.RandomFlipLR, T.EventDownsampling])
-def test_what_is_not_declared_is_warned_about_until_it_is(kind, part):
+def test_what_is_not_declared_is_refused_until_it_is(kind, part):
     arguments, sample = (SENSOR, 1) if kind is T.RandomFlipLR else (SENSOR, (6, 4)), (make([0]), {"odd": part})
-    with pytest.warns(UserWarning, match=r"leaves the target's 'odd'.*kinds=\{'odd': "):
-        assert kind(*arguments)(sample)[1]["odd"] is part
+    with pytest.raises(EventError, match=r"cannot tell whether the target's 'odd'.*kinds=\{'odd': "):
+        kind(*arguments)(sample)
     with warnings.catch_warnings(action="error"):
         assert kind(*arguments, kinds={"odd": None})(sample)[1]["odd"] is part
 
 
 def test_two_planes_are_not_taken_for_flow_or_for_maps_in_silence():
     flip, ones = T.RandomFlipLR(SENSOR, 1), np.ones((2, 8, 12), "f4")
-    with pytest.warns(UserWarning, match="takes the target's 'gt_flow' for flow"):
-        assert flip((make([0]), {"gt_flow": ones}))[1]["gt_flow"][:, 0, 0].tolist() == [-1, 1]
-    with pytest.warns(UserWarning, match="moves the target's 'gt' as two maps"):
-        assert flip((make([0]), {"gt": ones}))[1]["gt"][:, 0, 0].tolist() == [1, 1]
+    for name in "gt_flow", "gt":
+        with pytest.raises(EventError, match=f"cannot tell whether the target's '{name}'"):
+            flip((make([0]), {name: ones}))
     for mask in ones > 0, ones[0] > 0, ones:
         assert_same(flip((make([0]), {"flow_mask": mask}))[1]["flow_mask"], mask)
 
@@ -174,9 +173,9 @@ def test_an_unknown_kind_fails_in_the_constructor(kinds):
         (None, {"pose": [0, 0, 1.0], "image_sizes": [(8, 12), (8, 12)]}),
     ],
 )
-def test_a_part_that_may_not_be_what_it_seems_is_left_with_a_warning(kinds, target):
-    with pytest.warns(UserWarning, match="RandomFlipLR"):
-        np.testing.assert_equal(T.RandomFlipLR(SENSOR, 1, kinds=kinds)((make([0]), target))[1], target)
+def test_a_part_that_may_not_be_what_it_seems_is_refused(kinds, target):
+    with pytest.raises(EventError, match="RandomFlipLR"):
+        T.RandomFlipLR(SENSOR, 1, kinds=kinds)((make([0]), target))
 
 
 @pytest.mark.parametrize(

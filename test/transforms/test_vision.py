@@ -167,7 +167,7 @@ def plain_grid(u, v, events, size, first, last):
         (T.RandomFlipLR(SENSOR, 1), [[-1, 0, 21], [0, 1, 0]]),
         (T.CenterCrop(SENSOR, 8), [[1, 0, -7], [0, 1, -4]]),
         (T.Downsample(spatial_factor=0.5), [[0.5, 0, 0], [0, 0.5, 0]]),
-        (T.Resize(SENSOR, (11, 32)), [[0.5, 0, -0.25], [0, 2, 0.5]]),
+        (T.Resize(SENSOR, (11, 32), "nearest"), [[0.5, 0, -0.25], [0, 2, 0.5]]),
     ],
     ids=lambda each: type(each).__name__,
 )
