@@ -59,7 +59,7 @@ def labelled(target, **kinds):
 @pytest.mark.parametrize("name", [name for name in transforms.__all__ if name.startswith(("SliceBy", "SliceAt"))])
 def test_every_slicer_cuts_timed_labels_as_it_cuts_the_events(name):
     points = timed(range(1_000, 2_000, 10))
-    recordings = labelled({"points": points, "script": points, "label": 3}, script=None)
+    recordings = labelled({"points": points, "imu": points, "label": 3}, imu=None)
     slicer = getattr(transforms, name)(**SLICERS[name])
     plain = pickle.loads(pickle.dumps(recordings.slice(slicer)))
     with_third = labelled(0).map(lambda sample: (*sample, points)).slice(slicer)
@@ -68,9 +68,9 @@ def test_every_slicer_cuts_timed_labels_as_it_cuts_the_events(name):
     for (events, target), (_, batched), listed, (*_, third) in zip(
         plain, together, plain.targets, with_third, strict=True
     ):
-        for cut in target["points"], batched["points"], listed["points"], third:
+        for cut in target["points"], target["imu"], batched["points"], listed["points"], third:
             assert cut["t"].tolist() == events["t"].tolist()
-        assert (len(target["script"]), target["label"]) == (100, 3)
+        assert target["label"] == 3
 
 
 def test_labels_between_two_slices_by_count_go_to_the_first():
@@ -94,7 +94,6 @@ def test_reset_time_shifts_the_labels_too(is_stereo):
         ({"speed": np.zeros(9)}, {"speed": "series"}, "a row for each step"),
         ({"rows": np.zeros((9, 2))}, {}, "no known kind"),
         ({"rows": [[0, 1], [2, 3]]}, {}, "no known kind"),
-        ({"depth": np.zeros((3, 4)), "depth_us": 1_500}, {}, "one time or interval"),
         ({"flow": np.zeros((2, 3, 4))}, {}, "motion during the whole recording"),
     ],
 )
@@ -104,6 +103,12 @@ def test_ground_truth_that_cannot_be_cut_is_refused_unless_it_is_fixed(target, k
         labelled(target, **kinds).slice(SliceByEventCount(50))
     assert len(labelled(target, **{name: None}).slice(SliceByEventCount(50))) == 6
     assert len(sliced_as_in_tonic(labelled(target, **kinds), SliceByEventCount(50))) == 6
+
+
+@pytest.mark.parametrize("window", [{}, {"start_us": 1_000, "end_us": 2_000}])
+def test_ground_truth_of_one_time_is_refused(window):
+    with pytest.raises(EventError, match="'depth.*about one time or interval"):
+        labelled({"depth": np.zeros((3, 4)), "depth_us": 1_500} | window).slice(SliceByEventCount(50))
 
 
 def test_labels_on_another_clock_are_refused():

@@ -17,6 +17,7 @@ from tonicdp import MultiDataset, io, rng
 from tonicdp._base.tree import map_leaves
 from tonicdp.datasets import EventFolder, Recordings, Segments
 from tonicdp.datasets.registry import find
+from tonicdp.errors import EventError
 from tonicdp.pipes import Split
 from tonicdp.pipes.groups import kept_together
 from tonicdp.pipes.ops.splitting import is_grouped_split
@@ -26,10 +27,12 @@ from tonicdp.transforms import (
     RandomFlipLR,
     SliceByEventCount,
     SliceByTime,
+    SliceByTimeBins,
     TimeAlignment,
     ToGraph,
     ToPointCloud,
 )
+from tonicdp.transforms.targets import parts_of
 
 SENSOR = (4, 3, 2)
 ALL_COPIES = COPIES | LONG_COPIES | MORE_COPIES
@@ -279,3 +282,22 @@ def test_random_targets_are_neither_filtered_nor_split(files, with_random_target
         pipe.filter(lambda target: True, input_col=1)
     with pytest.raises(ValueError, match="The chain before split"):
         pipe.split([0.5, 0.5])
+
+
+@pytest.mark.parametrize("key", ALL_COPIES)
+def test_each_datasets_slices_get_only_their_own_labels_or_are_refused(key, tmp_path):
+    case = Case(find(key.split()[0]), ALL_COPIES[key]())
+    case.place(tmp_path, case.copy.extracted)
+    dataset = case.open(tmp_path)
+    parts = parts_of(dataset[0], dataset.target_kinds)
+    is_window = isinstance(dataset[0][1], dict) and "end_us" in dataset[0][1]
+    if any(part.kind in ("track", "series") or part.is_time or (is_window and part.kind == "boxes") for part in parts):
+        with pytest.raises(EventError, match="Each slice would get all"):
+            dataset.slice(SliceByTimeBins(2))
+        return
+    first, second = (parts_of(sample) for sample in dataset.subset([0]).slice(SliceByTimeBins(2)))
+    for early, late in zip(first, second, strict=True):
+        if early.has_timed_rows:
+            assert not set(early.value["t"]) & set(late.value["t"])
+        else:
+            np.testing.assert_equal(early.value, late.value)

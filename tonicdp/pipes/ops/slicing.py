@@ -31,8 +31,7 @@ _MOST_SLICES = 100_000_000
 class _Plan:
     """Every slice's recording and entry, behind a plain object so that torch does not pickle them to search."""
 
-    def __init__(self, kinds: Kinds) -> None:
-        self.kinds = kinds
+    def __init__(self) -> None:
         self.recordings = np.zeros(0, np.int64)
         self.entries: list[Any] = []
         #: For each recording that has timed labels, the `slice_times` of its slices.
@@ -51,7 +50,7 @@ class _Plan:
         times = self.times.get(self.recordings.item(position))
         if times is None:
             return item
-        return cut_labels(item, column, self.kinds, *times[self.number_of(position)].tolist())
+        return cut_labels(item, column, *times[self.number_of(position)].tolist())
 
     def with_own_labels(self, position: int, sample: Any) -> Any:
         """The sample of a slice's recording, with the slice's own items after the data."""
@@ -112,7 +111,8 @@ class Sliced(Pipe):
                 "The slices are planned once, so one draw would be frozen. Augment after slice or, to freeze a draw "
                 "on purpose, put in_memory(copies=1) before it.",
             )
-        self._plan = plan = _Plan(facts_of(self.source).target_kinds)
+        self._plan = plan = _Plan()
+        kinds = facts_of(self.source).target_kinds
         recordings = []
         count = len(self.source)
         for recording in tqdm(range(count), "Slicing", delay=2, leave=False, disable=None):
@@ -120,7 +120,7 @@ class Sliced(Pipe):
             try:
                 entries = self.slicer.get_slice_metadata(sample[0], sample[1])
                 if not self._follows_tonic and not has_label_only(sample):
-                    self._plan_labels(recording, sample, entries)
+                    self._plan_labels(recording, sample, entries, kinds)
             except Exception as error:
                 raise in_sample(error, self.source.sample_name(recording)) from error
             plan.entries += entries
@@ -128,26 +128,25 @@ class Sliced(Pipe):
             recordings += [recording] * len(entries)
         plan.recordings = np.array(recordings, np.int64)
 
-    def _plan_labels(self, recording: int, sample: Any, entries: list[Any]) -> None:
+    def _plan_labels(self, recording: int, sample: Any, entries: list[Any], kinds: Kinds) -> None:
         """Note where a recording's timed labels are cut, and refuse ground truth that cannot be cut."""
-        kinds = self._plan.kinds
         if not self._cuts_plainly:
             if len(entries):
-                self._require_slicer_to_cut_labels(sample, entries[0])
+                self._require_slicer_to_cut_labels(sample, entries[0], kinds)
             return
         refuse_uncuttable(sample, kinds)
-        if timed_labels(sample, kinds):
-            refuse_other_clock(sample, kinds)
+        if timed_labels(sample):
+            refuse_other_clock(sample)
             self._plan.times[recording] = slice_times(cast(WindowSlicer, self.slicer), sample[0], entries)
 
-    def _require_slicer_to_cut_labels(self, sample: Any, entry: Any) -> None:
+    def _require_slicer_to_cut_labels(self, sample: Any, entry: Any, kinds: Kinds) -> None:
         """Only a user's slicer knows when its slices are. One that gives another target is taken to have cut it."""
         sample = _with_own_target(sample)
         _, target = self.slicer.slice_with_metadata(sample[0], sample[1], [entry])
         if _only_item(target) is not sample[1]:
             return
-        refuse_uncuttable((None, sample[1]), self._plan.kinds)
-        if timed_labels((None, sample[1]), self._plan.kinds):
+        refuse_uncuttable((None, sample[1]), kinds)
+        if timed_labels((None, sample[1])):
             raise EventError(
                 f"{type(self.slicer).__name__} would give each slice all the timed labels of its recording. Have its "
                 "slice_with_metadata cut the target, or use a slicer of tonicdp.transforms, which does."
