@@ -74,12 +74,23 @@ def names_of(pipe):
 
 def test_the_size_is_known_only_if_the_recordings_agree(tmp_path):
     takes = [Take(name, recorded(tmp_path, name)) for name in "ab"]
-    for pipe in Windows(takes), Windows(takes).clips(2), Recordings(tmp_path).windows(50_000):
+    table = {"file": ["a", "b"], "start": [0, 0], "end": [0.05, 0.05], "label": ["x", "y"]}
+    for pipe in Windows(takes), Windows(takes).clips(2), Segments(tmp_path, table), Recordings(tmp_path).windows(9_000):
         assert pipe.sensor_size == SENSOR
     other = recorded(tmp_path, "c", (64, 48, 2))
     stereo = Take("s", {"left": takes[0].cameras, "right": other})
-    for pipe in Windows([*takes, Take("c", other)]), Windows([stereo]), Recordings(tmp_path).windows(50_000):
+    for pipe in Windows([*takes, Take("c", other)]), Windows([stereo]):
         assert pipe.sensor_size is None
+    with pytest.raises(CorruptFileError, match=r"c\.dat states the sensor size.*sensor_size="):
+        Segments(tmp_path, table | {"file": ["a", "c"]})
+
+
+def test_a_dataset_knows_the_kinds_of_just_the_targets_that_were_chosen(tmp_path):
+    mvsec = placed("MVSEC", tmp_path)
+    kinds = facts_of(mvsec(targets=["flow", "pose"])).target_kinds
+    assert {name for name, kind in kinds.items() if kind} == {"flow", "pose"}
+    kinds = facts_of(placed("DSEC", tmp_path)(targets="flow")).target_kinds
+    assert {name for name, kind in kinds.items() if kind} == {"flow", "flow_valid"}
 
 
 def test_every_pipe_over_a_file_names_its_group_alike(tmp_path, monkeypatch):

@@ -42,7 +42,8 @@ def boxes_by_sequence(
     columns["t"] = columns["t"] + start * from_zero if detections is None else np.broadcast_to(end, valid.shape)
     if (valid & ((columns["t"] < start) | (columns["t"] > end))).any():
         raise ValueError(
-            f"Some boxes lie outside their windows. Pass from_zero={not from_zero}, as the dataset has it."
+            f"Some boxes lie outside their windows. Pass from_zero={not from_zero}, as the dataset has it. If a "
+            "transform has changed the times, take the truth from dataset.boxes(name)."
         )
     boxes = np.zeros(valid.shape, BOX_DTYPE)
     for name in columns.keys() & set(BOX_DTYPE.names or ()):

@@ -94,6 +94,9 @@ class _Shelf:
 class _Stretches(Pipe):
     """Each sample is a stretch of one of some files."""
 
+    sensor_size: Any = GivenOrStated()
+    #: What the files state, unless a size was given.
+    _stated_size: FolderSize | None = None
     _reserved_columns = _SEQUENCE_COLUMNS
     #: Where each file's last segment ends, if the table did not state its unit.
     _assumed_ends: Mapping[int, int] = {}
@@ -119,6 +122,9 @@ class _Stretches(Pipe):
         for step in self._filters:
             recording = FilteredRecording(recording, step)
         events = recording.between(start, end)
+        stated = held_to(self)
+        if stated is not None and self._outline(position).sensor_size is None:
+            events = stated.admit(events, self.sample_name(position))
         return cut(events, 0, len(events), start) if self.from_zero else events, self.targets.item(position)
 
     def _origin(self, position: int, time_range: tuple[int, int]) -> int:
@@ -192,19 +198,22 @@ class _Stretches(Pipe):
         return edges[edges[:, 1] > first]
 
     def _outline(self, position: int) -> _Outline:
-        return self.shelf.outline(self._file_numbers.item(position))
+        number = self._file_numbers.item(position)
+        outline = self.shelf.outline(number)
+        stated = held_to(self)
+        if stated is not None:
+            stated.check_stated(outline.sensor_size, str(self.shelf.path(number)))
+        return outline
+
+    def _ask_for_size(self, names: Sequence[str], options: Mapping[str, Any]) -> None:
+        """Take the sensor's size from a few of the files' headers, unless one was given."""
+        if options["sensor_size"] is None:
+            self._stated_size = size_of_folder(names, lambda number: stated_size(self.shelf.path(number), options))
 
     def _stage_facts(self) -> Facts:
         are_whole_files = len(self) > 0 and tuple(self._edges[0]) == _WHOLE_FILE
         windows = None if are_whole_files else Windowing(keeps_clock=not self.from_zero)
-        return Facts(sensor_size=self._common_sensor(), groups=self._groups, windows=windows)
-
-    def _common_sensor(self) -> SensorSize | None:
-        """The size that all the files state, where that is known without opening any."""
-        if not self._is_cut_up:
-            return None
-        sizes = {self.shelf.outline(number).sensor_size for number in range(len(self.shelf))}
-        return sizes.pop() if len(sizes) == 1 else None
+        return Facts(groups=self._groups, windows=windows)
 
     def _groups(self) -> Groups:
         origins = [[origin_of_file(self.shelf.path(number))] for number in range(len(self.shelf))]
@@ -238,7 +247,7 @@ class _Stretches(Pipe):
 class Segments(_Stretches):
     """Labelled stretches of long recordings. Each row of a table is one `(events, label)` sample.
 
-    A file is opened when a sample of it is first read, so `targets`, `classes` and `metadata` decode nothing.
+    A file's events are first read with a sample of it, so `targets`, `classes` and `metadata` decode nothing.
     `metadata` has `file`, `start_us`, `end_us` and the table's other columns. `split` keeps a file's segments together.
 
     Args:
@@ -251,7 +260,8 @@ class Segments(_Stretches):
         time_unit: That of `start` and `end`: "s", "ms", "us" or "ns". By default it is what the columns' names say or
             else, if any time has a fraction, seconds, and otherwise microseconds.
         clock: Whether the table counts from each file's `"first_event"`, or on the `"file"`'s own clock.
-        sensor_size: (width, height, polarities). Without it, `windows` takes the size that all the files state.
+        sensor_size: (width, height, polarities). By default it is the size that the files state, and a file that
+            states another is refused.
         classes: The labels in order. By default those in the table, sorted.
         from_zero: Count each sample's times from its start. Otherwise they stay on the file's clock.
         storage_options: For a URL. They go to fsspec.
@@ -305,6 +315,7 @@ class Segments(_Stretches):
         self._set_labels(found.labels, classes)
         times = {"start_us": found.edges[:, 0], "end_us": found.edges[:, 1]}
         self.metadata = found.others | {file: names[numbers], "file": names[numbers], **times}
+        self._ask_for_size(names.tolist(), options)
         if found.is_unit_assumed:  # Once sorted, each file's latest end is the one that stays.
             self._assumed_ends = dict(sorted(zip(numbers.tolist(), found.edges[:, 1].tolist(), strict=True)))
 
@@ -326,10 +337,6 @@ class Recordings(_Stretches):
         storage_options: For a URL. They go to fsspec.
         reader_options: For `io.open_recording`, such as `{"columns": "xypt"}`.
     """
-
-    sensor_size: Any = GivenOrStated()
-    #: What the files state, unless a size was given.
-    _stated_size: FolderSize | None = None
 
     def __init__(
         self,
@@ -364,23 +371,7 @@ class Recordings(_Stretches):
         else:
             self.targets = names
         self.metadata = {group: as_column(values) for group, values in groups.items()} | {"file": np.array(names)}
-        if options["sensor_size"] is None:
-            self._stated_size = size_of_folder(names, lambda number: stated_size(shelf.path(number), options))
-
-    def __getitem__(self, index: int) -> tuple[np.ndarray, Any]:
-        position = self._position(index)
-        events, target = super().__getitem__(position)
-        stated = held_to(self)
-        if stated is not None and self._outline(position).sensor_size is None:
-            events = stated.admit(events, self.sample_name(position))
-        return events, target
-
-    def _outline(self, position: int) -> _Outline:
-        outline = super()._outline(position)
-        stated = held_to(self)
-        if stated is not None:
-            stated.check_stated(outline.sensor_size, str(self.shelf.path(self._file_numbers.item(position))))
-        return outline
+        self._ask_for_size(names, options)
 
 
 def _refuse_lookalikes(classes: Sequence[str]) -> None:

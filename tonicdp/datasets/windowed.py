@@ -33,8 +33,8 @@ class WindowedDataset(EventDataset):
     a grid, and the target's `labelled` says which have ground truth. Flow needs windows that are its own intervals.
     Only the files that the arguments need are fetched.
 
-    A subclass declares `known_sequences`, and defines `parts` and `take`. These find the names that were chosen
-    in `self.variant["cameras"]` and `self.variant["targets"]`.
+    A subclass declares `known_sequences`, and the `target_kinds` of every part that it can give. It defines `parts`
+    and `take`, which find the names that were chosen in `self.variant["cameras"]` and `self.variant["targets"]`.
 
     Args:
         sequences: A name, several, or "all". By default, those that are on disk. Unless they are named, sequences
@@ -56,6 +56,7 @@ class WindowedDataset(EventDataset):
     needs_unpacking = True
     task = "scenes"
     history = 0
+    _outside_the_key = ("root", "target_kinds")
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         if not isinstance(cls.known_sequences, Mapping):
@@ -87,6 +88,8 @@ class WindowedDataset(EventDataset):
             "cameras": self._cameras(cameras),
             "targets": listed(targets),
         }
+        if self.target_kinds:  # A transform is checked against them, so a pose that was not asked for must not stop it.
+            self.target_kinds = {part: kind for part, kind in self.target_kinds.items() if self._gives(part)}
         if split is None and arguments.get("train") is None:
             split = self._splits_for(self.directory_in(located(root, arguments.get("storage_options"))), self.variant)[
                 0
@@ -236,6 +239,11 @@ class WindowedDataset(EventDataset):
             files = {key: locate(type(self), part, self.directory, False, False) for key, part in parts.items()}
             takes.append(self._take_of(name, files))
         return Windows(takes, self.window_us, self.stride_us, self.from_zero, self._class_names(), history=self.history)
+
+    def _gives(self, part: str | int) -> bool:
+        """False for a part of a target that was not chosen. A part is named after its target, as `flow_valid` is."""
+        owners = [name for name in self.known_targets if f"{part}_".startswith(f"{name}_")]
+        return not owners or max(owners, key=len) in self.variant["targets"]
 
     def _class_names(self) -> Sequence[str]:
         return self.known_classes
