@@ -128,9 +128,9 @@ def test_mixing_in_the_wrong_place_says_where_it_belongs():
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_padding_has_its_value_and_width_and_spares_the_targets(dtype, batch_first):
     pipe = Listed([(make(range(0, 10 * n + 1, 5)), np.ones(n)) for n in (1, 5)]).map(
-        T.ToFrame((1, 1, 1), 10, flatten=True)
+        T.ToFrame((1, 1, 1), 10, include_incomplete=False, flatten=True)
     )
-    options = {"batch_first": batch_first, "dtype": dtype, "pad_value": -1, "pad_to_multiple": 4}
+    options = {"batch_first": batch_first, "dtype": dtype, "pad_value": -1, "pad_to_multiple": 4, "target_pad_value": 0}
     for x, y in *Loader(pipe, 2, **options), collate(list(pipe), **options):
         assert (x if batch_first else x.transpose(0, 1))[..., 0].tolist() == [[2] + [-1] * 7, [2] * 5 + [-1] * 3]
         assert x.dtype == dtype and y.tolist() == [[1, 0, 0, 0, 0], [1] * 5]

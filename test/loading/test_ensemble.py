@@ -77,6 +77,7 @@ def test_members_stay_the_same_after_the_ranks_end_and_are_not_told_too_soon(mon
     early.out_of_bag(0)
     with monkeypatch.context() as patch:
         patch.setattr(Shard, "of_process", lambda: Shard(0, 2))
+        patch.setattr("tonicdp.loading.seeding._store", torch.distributed.HashStore)
         seen = {index for batch in late for index in batch[0].tolist()}
         with pytest.raises(ValueError, match="Pass a seed"):
             list(early)

@@ -45,7 +45,7 @@ def global_draws(index):
 @pytest.mark.parametrize("persistent", [False, True])
 def test_kept_batches_and_views_are_never_overwritten(persistent):
     def loader(**workers):
-        return stacked_batch_loader(STEREO, 2, 2, seed=0, batch_first=False, **workers)
+        return stacked_batch_loader(STEREO, 2, 2, seed=0, batch_first=False, target_pad_value=0, **workers)
 
     helped, expected = loader(**FORKED, persistent_workers=persistent), list(loader())
     kept = list(helped)
@@ -92,7 +92,7 @@ def test_batches_arrive_without_shared_blocks(monkeypatch, lacking):
     monkeypatch.setattr(os, "posix_fallocate", allocate)
     if lacking == "files":
         monkeypatch.delattr(os, "memfd_create")
-    same(list(Loader(STEREO, 8, **FORKED)), list(Loader(STEREO, 8)))
+    same(list(Loader(STEREO, 8, target_pad_value=0, **FORKED)), list(Loader(STEREO, 8, target_pad_value=0)))
 
 
 def test_persistent_workers_draw_as_torchs_fresh_ones_do():
