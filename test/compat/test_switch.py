@@ -107,8 +107,6 @@ def test_transforms_can_be_assigned_and_edited_and_keep_the_order_of_fields(data
         sliced[0][0],
     ):
         assert result.dtype.names == tuple("xypt")
-    with pytest.warns(UserWarning, match="frozen"):
-        compat.SlicedDataset(dataset.map(DropEvent(0.5)), compat.slicers.SliceByEventCount(99))
     digits = compat.datasets.NMNIST(dataset.root, True, False, False, None, str, lambda n, label: (n + 1, label))
     digits.transform = len
     assert digits[0] == (151, "0")

@@ -15,7 +15,9 @@ def cases(*rows):
 
 
 def both(tonic, name, arguments, data):
-    return [getattr(module, name)(*arguments)(data.copy()) for module in (transforms, tonic.transforms)]
+    options = {"include_incomplete": False} if name in ("ToTimesurface", "ToSparseTensor") else {}
+    ours, theirs = getattr(transforms, name)(*arguments, **options), getattr(tonic.transforms, name)(*arguments)
+    return ours(data.copy()), theirs(data.copy())
 
 
 @pytest.fixture
@@ -65,7 +67,7 @@ def test_forms_of_frames(tonic, some):
 
 
 @cases(("Repeat", 3), ("ToOneHotEncoding", 10))
-@pytest.mark.parametrize("target", [3, [1, 2], [[1, 2], [3, -1]]])
+@pytest.mark.parametrize("target", [3, [1, 2], [[1, 2], [3, 9]]])
 def test_targets(tonic, name, arguments, target):
     np.testing.assert_array_equal(*both(tonic, name, arguments, np.array(target)), strict=True)
 

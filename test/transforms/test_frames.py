@@ -16,26 +16,27 @@ def counts(events, **arguments):
 
 # The arguments, the right counts for ELEVEN, and Tonic's where they differ.
 WORKED_EXAMPLES = [
-    ({"time_window": 5}, [5, 5], None),
-    ({"time_window": 4}, [4, 4], None),
-    ({"time_window": 4, "include_incomplete": True}, [4, 4, 3], None),
-    ({"time_window": 4, "overlap": 2}, [4, 4, 4, 4], None),
+    ({"time_window": 5, "include_incomplete": False}, [5, 5], None),
+    ({"time_window": 4, "include_incomplete": False}, [4, 4], None),
+    ({"time_window": 4}, [4, 4, 3], None),
+    ({"time_window": 4, "overlap": 2, "include_incomplete": False}, [4, 4, 4, 4], None),
     ({"time_window": 4, "overlap": 1, "include_incomplete": True}, [4, 4, 4, 2], [4, 4, 4]),
-    ({"time_window": 4, "overlap": -1}, [4, 4], None),
-    ({"time_window": 2.5}, [3, 2, 3, 2], None),
+    ({"time_window": 4, "overlap": -1, "include_incomplete": False}, [4, 4], None),
     ({"time_window": 100}, [11], None),
     ({"time_window": 4, "start_time": -4, "end_time": 16}, [0, 4, 4, 3, 0], None),
-    ({"time_window": 4, "start_time": 2, "end_time": 8}, [4], None),
+    ({"time_window": 4, "start_time": 2, "end_time": 8, "include_incomplete": False}, [4], None),
     ({"time_window": 4, "start_time": 2, "end_time": 8, "include_incomplete": True}, [4, 2], [4, 4]),
     ({"time_window": 4, "start_time": 50}, [0], None),
-    ({"event_count": 4}, [4, 4], None),
-    ({"event_count": 4, "include_incomplete": True}, [4, 4, 3], None),
-    ({"event_count": 4, "overlap": 2}, [4, 4, 4, 4], None),
+    ({"event_count": 4, "include_incomplete": False}, [4, 4], None),
+    ({"event_count": 4}, [4, 4, 3], None),
+    ({"event_count": 4, "overlap": 2, "include_incomplete": False}, [4, 4, 4, 4], None),
     ({"event_count": 4, "overlap": 2, "include_incomplete": True}, [4, 4, 4, 4, 3], None),
     ({"event_count": 40}, [11], None),
     ({"n_time_bins": 1}, [11], [10]),
     ({"n_time_bins": 3}, [4, 4, 3], [3, 3, 3]),
-    ({"n_time_bins": 11}, [1] * 11, [0] * 11),
+    ({"n_time_bins": 11}, [1] * 11, None),
+    ({"n_time_bins": 2, "start_time": 2, "end_time": 7}, [3, 2], None),
+    ({"n_time_bins": 2, "start_time": 3}, [4, 4], [3, 3]),
     ({"n_time_bins": 2, "overlap": 0.5}, [8, 7], None),
     ({"n_event_bins": 2, "overlap": 0.5}, [8, 7], [7, 7]),
     ({"n_time_bins": 6}, [2, 2, 2, 2, 2, 1], [1] * 6),
@@ -50,6 +51,11 @@ WORKED_EXAMPLES = [
 def test_worked_examples(arguments, right, tonics):
     assert counts(ELEVEN, **arguments) == right
     assert counts(ELEVEN, **arguments, legacy=True) == (tonics or right)
+
+
+def test_a_window_may_have_a_fraction():
+    assert counts(make(range(43)), time_window=10.5) == [11, 10, 11, 10, 1]
+    assert counts(make(range(43)), time_window=10.5, include_incomplete=False, legacy=True) == [11, 10, 11, 10]
 
 
 def test_short_recordings_are_counted():
@@ -126,7 +132,7 @@ def test_unsigned_times(t_type, window):
 
 @pytest.mark.parametrize("legacy", [False, True])
 def test_epoch_nanoseconds(legacy):
-    assert counts(make(17 * 10**17 + np.arange(11)), time_window=5.0, overlap=0.0, legacy=legacy) == [5, 5]
+    assert counts(make(17 * 10**17 + np.arange(12)), time_window=5.0, overlap=0.0, legacy=legacy) == [5, 5, 2]
 
 
 @pytest.mark.parametrize(
@@ -154,12 +160,12 @@ def test_bad_arguments_fail_in_the_constructor(arguments):
         ToFrame(**{"sensor_size": SENSOR} | arguments)
 
 
-def test_fixed_windows_drop_the_tail(samples):
+def test_fixed_windows_drop_the_tail_on_request(samples):
     from tonicdp.io import decode_atis
 
     events = decode_atis((samples / "bin40/sample_nmnist.bin").read_bytes())
-    assert ToFrame((34, 34, 2), event_count=3000)(events).sum() == 4325 - 1325
-    assert ToFrame((34, 34, 2), time_window=50_000)(events).sum() == 4325 - 21
+    assert ToFrame((34, 34, 2), event_count=3000, include_incomplete=False)(events).sum() == 4325 - 1325
+    assert ToFrame((34, 34, 2), time_window=50_000, include_incomplete=False)(events).sum() == 4325 - 21
 
 
 def test_the_sensor_can_be_inferred():
@@ -194,12 +200,12 @@ def test_every_mode_equals_a_plain_reference(seed):
         got = functional.to_frame(events, SENSOR, overlap=float(share), **{mode: bins})
         assert_same(got, frames_by_hand(events, keys, windows))
 
-    width = Fraction(int(random.integers(20, 200)), 3)
+    width = Fraction(int(random.integers(30, 200)), 3)
     for mode, keys, size, end in ("time_window", times, width, times[-1]), ("event_count", range(n), 5, n):
         windows = [(keys[0], keys[0] + size)]
         while windows[-1][1] + size - 2 <= end:
             windows.append((windows[-1][0] + size - 2, windows[-1][1] + size - 2))
-        got = functional.to_frame(events, SENSOR, overlap=2, **{mode: float(size)})
+        got = functional.to_frame(events, SENSOR, overlap=2, include_incomplete=False, **{mode: float(size)})
         assert_same(got, frames_by_hand(events, keys, windows))
 
 
@@ -216,6 +222,7 @@ def test_every_mode_equals_a_plain_reference(seed):
     ],
 )
 def test_real_frames_equal_tonics(tonic, real_recordings, arguments, legacy):
+    arguments = {"include_incomplete": False} | arguments
     ours, theirs = ToFrame((34, 34, 2), **arguments, legacy=legacy), tonic.transforms.ToFrame((34, 34, 2), **arguments)
     assert len(real_recordings) == 850
     for events in real_recordings:

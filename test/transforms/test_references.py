@@ -147,8 +147,8 @@ def test_arrays(events, transform, dtype, reference):
     (T.SliceByEventCount(25, 5), lambda r: [r[i : i + 25] for i in range(0, len(r) - 24, 20)]),
     (T.SliceByEventBins(7), lambda r: [[e for i, e in enumerate(r) if i * 7 // len(r) == k] for k in range(7)]),
     (T.SliceAtIndices([0, -9, 30, 1], [5, 999, 20]), lambda r: [r[:5], r[-9:], []]),
-    (T.SliceAtTimePoints([0, 9.5], [310, 900]), lambda r: [
-        [e for e in r if a <= e[2] < b] for a, b in [(0, 310), (9.5, 900)]
+    (T.SliceAtTimePoints([0, 19.5], [310, 900]), lambda r: [
+        [e for e in r if a <= e[2] < b] for a, b in [(0, 310), (19.5, 900)]
     ]),
 ], ids=lambda value: type(value).__name__)  # fmt: skip
 def test_slicers(events, slicer, reference):

@@ -1,6 +1,5 @@
 """A pipe as a dataset of Tonic's kind."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,12 @@ from tonicdp.pipes.pipe import refuse_if_forwarded
 Step = Callable[..., Any] | None
 
 
+class FollowingTonic:
+    """The base of every transform and slicer in `compat`. It switches off the rules that Tonic does not have."""
+
+    _follows_tonic = True
+
+
 def ordered_as(template: Any, result: Any) -> Any:
     """Events, or a list of them, with their fields in the order of the template's. Tonic's `ordering` relies on it."""
     return map_leaves(lambda leaf, _: _one_ordered_as(template, leaf), result, lambda value: isinstance(value, list))
@@ -25,14 +30,6 @@ def _one_ordered_as(template: Any, result: Any) -> Any:
         return result
     names = [name for name in template.dtype.names if name in result.dtype.names]
     return result[names].astype([(name, result.dtype[name]) for name in names])
-
-
-def keeping_order(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(events: Any, *arguments: Any, **keywords: Any) -> Any:
-        return ordered_as(events, function(events, *arguments, **keywords))
-
-    return call
 
 
 def with_mixin(mixin: type, kind: type) -> Any:

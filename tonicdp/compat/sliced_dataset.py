@@ -1,22 +1,79 @@
-"""`Pipe.slice` as Tonic's class."""
+"""Tonic's class for making each slice of a recording a sample."""
 
-import warnings
+import collections
 from typing import Any
 
-from tonicdp._base.random import watched
+from tqdm.auto import tqdm
+
 from tonicdp.compat._adapter import Adapter, Step
 from tonicdp.compat._left_out import explaining
-from tonicdp.pipes.ops.slicing import Sliced, slices_of
-from tonicdp.pipes.pipe import as_pipe
-from tonicdp.pipes.plan import samples_of
+from tonicdp.errors import in_sample
+from tonicdp.pipes.augmenting import augmentation_in
+from tonicdp.pipes.columns import own_copy
+from tonicdp.pipes.pipe import as_pipe, name_of
 from tonicdp.transforms import Slicer
 
 __all__ = ["SlicedDataset"]
 __getattr__ = explaining(__name__)
 
+_RECORDINGS_KEPT = 4  # One for each of a few threads.
+
+
+class _Slices:
+    """Unlike `Pipe.slice`, it takes a dataset that augments, and leaves the targets to the slicer."""
+
+    def __init__(self, dataset: Any, slicer: Slicer) -> None:
+        self.dataset = dataset
+        self.slicer = slicer
+        self._metadata = slice_metadata(dataset, slicer)
+        self._places = [
+            (recording, number) for recording, entries in enumerate(self._metadata) for number in range(len(entries))
+        ]
+        # As in Tonic, each read of a random dataset is a new draw. The recordings of any other can be kept.
+        kept = 0 if augmentation_in(dataset) else _RECORDINGS_KEPT
+        self._recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=kept)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        recording, number = self._places[index]
+        data, target, *_ = self._recording(recording)
+        entry = self._metadata[recording][number]
+        data, target = map(_only_item, self.slicer.slice_with_metadata(data, own_copy(target), [entry]))
+        return own_copy(data), target
+
+    def _recording(self, recording: int) -> Any:
+        sample = dict(self._recent.copy()).get(recording)
+        if sample is None:
+            sample = self.dataset[recording]
+            self._recent.append((recording, sample))
+        return sample
+
+
+def slice_metadata(dataset: Any, slicer: Slicer) -> list[list[Any]]:
+    """For each recording, the slicer's entries."""
+    metadata = []
+    for recording in tqdm(range(len(dataset)), "Slicing", delay=2, leave=False, disable=None):
+        data, target, *_ = dataset[recording]
+        try:
+            metadata.append(list(slicer.get_slice_metadata(data, target)))
+        except Exception as error:
+            raise in_sample(error, name_of(dataset, recording)) from error
+    return metadata
+
+
+def _only_item(value: Any) -> Any:
+    """As in Tonic, a list of one stands for its item."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
 
 class SlicedDataset(Adapter):
-    """The slices are always counted afresh, so `metadata_path` is not used."""
+    """The slices are always counted afresh, so `metadata_path` is not used.
+
+    As in Tonic, a random transform in `dataset` draws anew at each read, but the slices keep the places that they were
+    given on the first.
+    """
 
     metadata_path: Any = None
     _outside_the_key = ("metadata_path",)
@@ -31,20 +88,10 @@ class SlicedDataset(Adapter):
         transforms: Step = None,
     ) -> None:
         self.dataset, self.slicer, self.metadata_path = dataset, slicer, metadata_path
-        with watched("probe", globals_too=True) as draws:
-            samples_of(dataset, range(min(len(dataset), 1)))
-        if draws.own or draws.globally:
-            warnings.warn(
-                "The dataset's random transform is frozen: it gives the same result in every epoch. Pass it as "
-                "SlicedDataset's transform instead.",
-                stacklevel=2,
-            )
-        super().__init__(sliced := Sliced(as_pipe(dataset), slicer), transform, target_transform, transforms)
-        self.metadata: list[list[Any]] = [[] for _ in range(len(dataset))]
-        self.slice_dataset_map = []
-        for recording, entry in slices_of(sliced):
-            self.slice_dataset_map.append((recording, len(self.metadata[recording])))
-            self.metadata[recording].append(entry)
+        slices = _Slices(dataset, slicer)
+        super().__init__(as_pipe(slices), transform, target_transform, transforms)
+        self.metadata = slices._metadata
+        self.slice_dataset_map = slices._places
 
     def generate_metadata(self) -> list[list[Any]]:
-        return SlicedDataset(self.dataset, self.slicer).metadata
+        return slice_metadata(self.dataset, self.slicer)

@@ -3,15 +3,14 @@
 Those that count take any array, and the others any array with a field t.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tonicdp import transforms as ours
 from tonicdp._base.tree import like
-from tonicdp.compat._adapter import ordered_as, with_mixin
+from tonicdp.compat._adapter import FollowingTonic, ordered_as, with_mixin
 from tonicdp.events import as_events
 from tonicdp.transforms import Slicer
 from tonicdp.transforms.slicers import WindowSlicer, streams_in
@@ -54,15 +53,9 @@ def _cut_with(function: Callable[[Any], list[Any]], data: Any, over_time: bool) 
     return parts
 
 
-def _for_any_array(function: Callable[..., Any], over_time: bool) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(events: Any, *arguments: Any, **keywords: Any) -> Any:
-        return _cut_with(lambda data: function(data, *arguments, **keywords), events, over_time)
+class _KeepingOrder(FollowingTonic, WindowSlicer):
+    version = 2
 
-    return call
-
-
-class _KeepingOrder(WindowSlicer):
     def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
         return super().get_slice_metadata(_stand_in(data, self._windows().over_time), targets)
 
@@ -82,9 +75,35 @@ SliceByEventCount = with_mixin(_KeepingOrder, ours.SliceByEventCount)
 SliceByTime = with_mixin(_KeepingOrder, ours.SliceByTime)
 SliceByTimeBins = with_mixin(_KeepingOrder, ours.SliceByTimeBins)
 
-slice_events_at_indices = _for_any_array(ours.functional.slice_events_at_indices, over_time=False)
-slice_events_at_timepoints = _for_any_array(ours.functional.slice_events_at_timepoints, over_time=True)
-slice_events_by_count = _for_any_array(ours.functional.slice_events_by_count, over_time=False)
-slice_events_by_event_bins = _for_any_array(ours.functional.slice_events_by_event_bins, over_time=False)
-slice_events_by_time = _for_any_array(ours.functional.slice_events_by_time, over_time=True)
-slice_events_by_time_bins = _for_any_array(ours.functional.slice_events_by_time_bins, over_time=True)
+
+def slice_events_at_indices(events: Any, start_indices: Sequence[int], end_indices: Sequence[int]) -> list[Any]:
+    return SliceAtIndices(start_indices, end_indices).slice(events)[0]
+
+
+def slice_events_at_timepoints(events: Any, start_tw: Sequence[float], end_tw: Sequence[float]) -> list[Any]:
+    return SliceAtTimePoints(start_tw, end_tw).slice(events)[0]
+
+
+def slice_events_by_count(
+    events: Any, event_count: int, overlap: int = 0, include_incomplete: bool = False
+) -> list[Any]:
+    return SliceByEventCount(event_count, overlap, include_incomplete).slice(events)[0]
+
+
+def slice_events_by_event_bins(events: Any, bin_count: int, overlap: float = 0) -> list[Any]:
+    return SliceByEventBins(bin_count, overlap).slice(events)[0]
+
+
+def slice_events_by_time(
+    events: Any,
+    time_window: float,
+    overlap: float = 0,
+    include_incomplete: bool = False,
+    start_time: float | None = None,
+    end_time: float | None = None,
+) -> list[Any]:
+    return SliceByTime(time_window, overlap, include_incomplete, start_time, end_time).slice(events)[0]
+
+
+def slice_events_by_time_bins(events: Any, bin_count: int, overlap: float = 0) -> list[Any]:
+    return SliceByTimeBins(bin_count, overlap).slice(events)[0]

@@ -1,4 +1,4 @@
-"""The transforms with `legacy` on. Events keep the order of their fields, on which `ordering` relies."""
+"""The transforms with Tonic's defaults and results. Events keep the order of their fields, which `ordering` needs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,7 @@ import numpy as np
 from tonicdp import transforms as ours
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import rng
-from tonicdp.compat._adapter import ordered_as, with_mixin
-from tonicdp.transforms import (
-    NumpyAsType,
-    Repeat,
-    ToAveragedTimesurface,
-    ToBinaRep,
-    ToImage,
-    ToOneHotEncoding,
-    ToTimesurface,
-)
+from tonicdp.compat._adapter import FollowingTonic, ordered_as, with_mixin
 
 __all__ = [
     "CenterCrop",
@@ -59,9 +50,12 @@ __all__ = [
 ]
 
 
-class _KeepingOrder(ours.Transform):
+class _Plain(FollowingTonic, ours.Transform):
+    """For the transforms that give no events, whose fields would have an order."""
+
+
+class _KeepingOrder(FollowingTonic, ours.Transform):
     _minds_fields = True
-    _follows_tonic = True
 
     def apply(self, data: Any) -> Any:
         return ordered_as(data, super().apply(data))
@@ -86,6 +80,13 @@ SpatialJitter = with_mixin(_KeepingOrder, ours.SpatialJitter)
 TimeAlignment = with_mixin(_KeepingOrder, ours.TimeAlignment)
 TimeJitter = with_mixin(_KeepingOrder, ours.TimeJitter)
 TimeSkew = with_mixin(_KeepingOrder, ours.TimeSkew)
+
+NumpyAsType = with_mixin(_Plain, ours.NumpyAsType)
+Repeat = with_mixin(_Plain, ours.Repeat)
+ToAveragedTimesurface = with_mixin(_Plain, ours.ToAveragedTimesurface)
+ToBinaRep = with_mixin(_Plain, ours.ToBinaRep)
+ToImage = with_mixin(_Plain, ours.ToImage)
+ToOneHotEncoding = with_mixin(_Plain, ours.ToOneHotEncoding)
 
 
 def _one_from(value: Any) -> Any:
@@ -140,21 +141,30 @@ class Denoise(_KeepingOrder, ours.Denoise):
 
 
 @dataclass(frozen=True)
-class ToFrame(ours.ToFrame):
+class ToFrame(_Plain, ours.ToFrame):
+    include_incomplete: bool = False
     legacy: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)
-class ToVoxelGrid(ours.ToVoxelGrid):
+class ToTimesurface(_Plain, ours.ToTimesurface):
+    include_incomplete: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class ToVoxelGrid(_Plain, ours.ToVoxelGrid):
     legacy: bool = field(default=True, kw_only=True)
 
 
-class ToSparseTensor(ours.ToSparseTensor):
+@dataclass(frozen=True)
+class ToSparseTensor(_Plain, ours.ToSparseTensor):
+    include_incomplete: bool = False
+
     def __post_init__(self) -> None:
         self._set(_frames=ToFrame(**self._given()))
 
 
-class Compose(ours.Compose):
+class Compose(_Plain, ours.Compose):
     """Its `transforms` are a list, which may be edited."""
 
     def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:

@@ -22,7 +22,7 @@ from tonicdp.transforms.representation import Representation
 
 @dataclass(frozen=True)
 class NumpyAsType(Checked):
-    """Cast to `dtype`, keeping the order of the rows. An integer that does not fit is an error.
+    """Cast to `dtype`, keeping the order of the rows. A value that does not fit is an error.
 
     Fields become columns, and columns fields, in order; between structured types, fields go by name.
 
@@ -40,26 +40,65 @@ class NumpyAsType(Checked):
     _minds_fields = True
 
     def apply(self, data: Any) -> np.ndarray:
-        return _cast(data, self._arguments["dtype"])
+        return self._cast(data)
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
         dtype = self._arguments["dtype"]
         if isinstance(data, list):
             return None
         if isinstance(data, Events) and dtype.names:
-            return np.split(_cast(data.joined(), dtype), data.offsets[1:-1])
+            return np.split(self._cast(data.joined()), data.offsets[1:-1])
         if not kernels_take(dtype):
             return None
         if isinstance(data, Drawing) and np.can_cast(data.dtype, dtype):
             return dataclasses.replace(data, dtype=dtype, is_tensor=False)
-        return Drawing.of(_cast(data.joined(), dtype), data.lengths)
+        return Drawing.of(self._cast(data.joined()), data.lengths)
+
+    def _cast(self, data: Any) -> np.ndarray:
+        data = np.asarray(data)
+        dtype = self._arguments["dtype"]
+        if dtype.names is not None:
+            return self._as_fields(data, dtype)
+        if data.dtype == EVENT_DTYPE and data.flags.c_contiguous:
+            data = data[..., None].view(np.int64)
+        elif data.dtype.names is not None:
+            return self._as_columns(data, dtype)
+        self._require_fit("The array", data, dtype)
+        return data.astype(dtype, order="C")
+
+    def _as_columns(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Column by column, as a type common to uint64 and signed fields would be a float."""
+        names = data.dtype.names or ()
+        table = np.empty((*data.shape, len(names)), dtype)
+        for position, name in enumerate(names):
+            self._require_fit(f"Field {name!r}", data[name], dtype)
+            table[..., position] = data[name]
+        return table
+
+    def _as_fields(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        names = dtype.names or ()
+        if data.dtype.names is None and data.shape[-1:] != (len(names),):
+            raise EventError(f"An array of shape {data.shape} has no column for each of the fields {names}.")
+        if missing := set(names) - set(data.dtype.names or names):
+            raise EventError(f"The events lack the fields {sorted(missing)}.")
+        result = np.empty(data.shape if data.dtype.names else data.shape[:-1], dtype)
+        for position, name in enumerate(names):
+            column = data[name] if data.dtype.names else data[..., position]
+            self._require_fit(f"Field {name!r}", column, dtype[name].base)
+            result[name] = column > 0 if name == "p" and dtype[name].kind == "b" else column
+        return result
+
+    def _require_fit(self, what: str, values: np.ndarray, dtype: np.dtype) -> None:
+        if not self._follows_tonic and dtype.kind in "iuf" and not np.can_cast(values.dtype, dtype):
+            _require_range(what, values, np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype))
 
 
 @dataclass(frozen=True)
 class ToTensor(Checked):
     """Make an array a tensor of `dtype` (`None` keeps its own), so that torchvision's transforms can follow.
 
-    Unlike torchvision's, it neither moves axes nor scales values. Events become int64 rows of x, y, t, p.
+    Unlike torchvision's, it neither moves axes nor scales values. A value that does not fit is an error. Events
+    become int64 rows of x, y, t, p.
 
     Args:
         dtype: The tensor's type, or `None` to keep the array's.
@@ -75,9 +114,22 @@ class ToTensor(Checked):
         if is_events(data):
             return self._on_many(Events.of(data), Draws()).items()[0]
         if isinstance(data, torch.Tensor):
+            self._require_fit(data)
             return data.to(self.dtype or data.dtype, copy=True)
         array = np.asarray(data)
-        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")).to(self.dtype)
+        tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+        self._require_fit(tensor)
+        return tensor.to(self.dtype)
+
+    def _require_fit(self, tensor: torch.Tensor) -> None:
+        if (limits := _limits_of(self.dtype)) is None or (own := _limits_of(tensor.dtype)) is None:
+            return
+        if limits.min <= own.min and own.max <= limits.max:
+            return
+        values = tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy lacks most of these types.
+            values = values.float()
+        _require_range("The array", values.numpy(force=True), limits)
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if isinstance(data, Events):
@@ -89,7 +141,11 @@ class ToTensor(Checked):
         ):
             return None
         dtype = data.dtype if self.dtype is None else np.dtype(f"f{self.dtype.itemsize}")
-        data = data if np.can_cast(data.dtype, dtype) else Drawing.of(data.joined().astype(dtype), data.lengths)
+        if not np.can_cast(data.dtype, dtype):
+            whole = data.joined()
+            if whole.dtype.kind == "f":  # Every integer is within a float32's range.
+                _require_range("The array", whole, np.finfo(dtype))
+            data = Drawing.of(whole.astype(dtype), data.lengths)
         return dataclasses.replace(data, dtype=dtype, is_tensor=True)
 
 
@@ -100,7 +156,7 @@ class ToPointCloud(Checked, Representation):
     A shorter recording gives all its events, and repeats some. `normalize` scales x, y and t to run from 0 to 1.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         n_points: The number of rows in the result.
         normalize: Scale x, y and t to run from 0 to 1.
 
@@ -207,7 +263,7 @@ class Repeat(Checked):
 
 @dataclass(frozen=True)
 class ToOneHotEncoding(Checked):
-    """For targets: a label becomes a float64 vector of `n_classes`.
+    """For targets: a label becomes a float64 vector of `n_classes`. A negative label is an error.
 
     Args:
         n_classes: The length of the vector.
@@ -222,13 +278,17 @@ class ToOneHotEncoding(Checked):
 
     def apply(self, data: Any) -> np.ndarray:
         n_classes = self._arguments["n_classes"]
-        if type(data) is int and -n_classes <= data < n_classes:  # Nearly always, and several times as fast.
+        lowest = -n_classes if self._follows_tonic else 0
+        if type(data) is int and lowest <= data < n_classes:  # Nearly always, and several times as fast.
             vector = np.zeros(n_classes)
             vector[data] = 1
             return vector
         labels = np.asarray(data)
-        if labels.dtype.kind not in "iu" or ((labels >= n_classes) | (labels.astype(np.int64) < -n_classes)).any():
-            raise ValueError(f"With n_classes={n_classes}, a label is an integer below {n_classes}, not {data!r}.")
+        if labels.dtype.kind not in "iu" or ((labels >= n_classes) | (labels.astype(np.int64) < lowest)).any():
+            raise ValueError(
+                f"With n_classes={n_classes}, a label is an integer from 0 to below {n_classes}, not {data!r}. "
+                "Filter out any samples that have no label."
+            )
         vectors = np.zeros((labels.size, n_classes))
         vectors[np.arange(labels.size), labels.ravel()] = 1
         return vectors.reshape(*labels.shape, n_classes)
@@ -248,34 +308,26 @@ def _table(events: Events) -> np.ndarray:
     return table.astype(np.int64, copy=events.is_shared) if events.has_rows else table.take((0, 2, 3), axis=1)
 
 
-def _cast(data: Any, dtype: np.dtype) -> np.ndarray:
-    data = np.asarray(data)
-    if dtype.names is None:
-        if data.dtype == EVENT_DTYPE and data.flags.c_contiguous:
-            data = data[..., None].view(np.int64)
-        elif data.dtype.names is not None:
-            # Column by column, as a type common to uint64 and signed fields would be a float.
-            table = np.empty((*data.shape, len(data.dtype.names)), dtype)
-            for position, name in enumerate(data.dtype.names):
-                _require_fit(f"Field {name!r}", data[name], dtype)
-                table[..., position] = data[name]
-            return table
-        _require_fit("The array", data, dtype)
-        return data.astype(dtype, order="C")
-    if data.dtype.names is None and data.shape[-1:] != (len(dtype.names),):
-        raise EventError(f"An array of shape {data.shape} has no column for each of the fields {dtype.names}.")
-    if missing := set(dtype.names) - set(data.dtype.names or dtype.names):
-        raise EventError(f"The events lack the fields {sorted(missing)}.")
-    result = np.empty(data.shape if data.dtype.names else data.shape[:-1], dtype)
-    for position, name in enumerate(dtype.names):
-        column = data[name] if data.dtype.names else data[..., position]
-        _require_fit(f"Field {name!r}", column, dtype[name])
-        result[name] = column > 0 if name == "p" and dtype[name].kind == "b" else column
-    return result
+def _limits_of(dtype: torch.dtype | None) -> Any:
+    """The range of a type of real numbers, and `None` for any other."""
+    if dtype is None or dtype == torch.bool or dtype.is_complex:
+        return None
+    return torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
 
 
-def _require_fit(what: str, values: np.ndarray, dtype: np.dtype) -> None:
-    if dtype.kind in "iu" and values.size and not np.can_cast(values.dtype, dtype):
-        low, high, limits = values.min(), values.max(), np.iinfo(dtype)
-        if not limits.min <= low.item() <= high.item() <= limits.max:
-            raise EventError(f"{what} holds values from {low} to {high}, which do not fit {dtype}. Use a wider type.")
+def _require_range(what: str, values: np.ndarray, limits: Any) -> None:
+    """Refuse what a cast would wrap around or make infinite. `limits` is an `iinfo` or `finfo` of NumPy or torch."""
+    if values.dtype.kind not in "iuf" or not values.size:
+        return
+    is_float = isinstance(limits, np.finfo | torch.finfo)
+    least, greatest = (float(limits.min), float(limits.max)) if is_float else (limits.min, limits.max)
+    low, high = values.min().item(), values.max().item()
+    if least <= low and high <= greatest:
+        return
+    if is_float and not (finite := np.isfinite(values)).all():  # A float keeps a NaN or an infinity as it is.
+        _require_range(what, values[finite], limits)
+        return
+    raise EventError(
+        f"{what} holds values from {low} to {high}, which do not fit {limits.dtype}. Use a wider type or, for counts, "
+        "pass clip= to the transform that makes the frames."
+    )

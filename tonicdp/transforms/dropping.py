@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import rng
 from tonicdp._kernels import filters
 from tonicdp.batch import Draws, Events, offsets_of
+from tonicdp.errors import EventError
 from tonicdp.events import Extent, sensor_around
 from tonicdp.transforms.arguments import (
     DropStyle,
@@ -24,7 +25,7 @@ from tonicdp.transforms.arguments import (
     for_each,
 )
 from tonicdp.transforms.event_transform import EventTransform
-from tonicdp.transforms.facts import FROM_PIPE
+from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.pixels import checked_extents, grid_around
 
 
@@ -80,7 +81,8 @@ class DropEventByArea(EventTransform):
     """Drop a random box. `area_ratio` scales each **side** of the sensor.
 
     Args:
-        sensor_size: (width, height, polarities), or `None` for the smallest that holds each recording.
+        sensor_size: (width, height, polarities). By default it is the pipe's. `None` is the smallest that holds each
+            recording.
         area_ratio: The box's sides as a share of the sensor's, from 0 to 1. A pair `(low, high)` is drawn from for each
             sample.
 
@@ -107,7 +109,7 @@ class DropOffSensor(EventTransform):
     """Drop the events whose pixel is not on the sensor, such as the few strays in a published recording.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [3, 4], "y": [0, 0], "t": [0, 1], "p": [1, 1]})
@@ -132,7 +134,8 @@ class EventDrop(EventTransform):
     """With equal chances do nothing, or drop by time, by area or at random (Gu, Sng, Hu and Yu, 2021).
 
     Args:
-        sensor_size: (width, height, polarities), or `None` for the smallest that holds each recording.
+        sensor_size: (width, height, polarities). By default it is the pipe's. `None` is the smallest that holds each
+            recording.
         style: `"tonic"` drops a box, and a stretch within the recording. `"authors"` follows the authors' code, which
             is stronger by area and weaker by time: it drops the box's whole columns and rows, and lets the stretch
             start anywhere from time 0 on and run past the end. It never drops everything.
@@ -176,8 +179,9 @@ class DropPixel(EventTransform):
     """Drop pixels from events, or zero them in a raster.
 
     Args:
-        coordinates: The (x, y) of each pixel to drop.
-        hot_pixel_frequency: Also drop pixels that fire more often than this, in Hz. For a raster it is a count.
+        coordinates: The (x, y) of each pixel to drop, such as `recording.hot_pixels()`. It may be empty.
+        hot_pixel_frequency: Also drop pixels that fire more often than this, in Hz. For a raster it is a count. A
+            sample so short that a single event exceeds this rate is refused.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -189,6 +193,8 @@ class DropPixel(EventTransform):
     hot_pixel_frequency: float | None = None
     _checks = {"coordinates": OptionalPixels, "hot_pixel_frequency": OptionalPositive}
     _is_random = False
+    #: Whether the pipe says that the sensor has one row.
+    _is_on_line = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -202,12 +208,19 @@ class DropPixel(EventTransform):
 
     def on_events(self, events: Events, params: None, draws: Draws) -> Events:
         hertz = float(self.hot_pixel_frequency or math.inf)
+        if self.hot_pixel_frequency and not self._follows_tonic:
+            _require_rates(events, hertz)
         return events.keep(filters.sound_pixels, checked_extents(events), self._listed(), hertz)
 
+    def _fitted_to(self, facts: Facts) -> Self:
+        return self._but(_is_on_line=True) if _is_line(facts.sensor_size) and not self._follows_tonic else self
+
     def _on_raster(self, raster: np.ndarray) -> np.ndarray:
-        dropped, listed = np.zeros(raster.shape[-2:], bool), self._listed()
+        plane = _plane_of(raster, self._is_on_line)
+        dropped = np.zeros(plane, bool)
         if self.hot_pixel_frequency:
-            dropped = raster.sum(axis=tuple(range(raster.ndim - 2))) > self.hot_pixel_frequency
+            dropped = raster.reshape(-1, *plane).sum(axis=0) > self.hot_pixel_frequency
+        listed = self._listed()
         x, y = listed[(listed < dropped.shape[::-1]).all(axis=1)].T
         dropped[y, x] = True
         return _without_pixels(raster, dropped)
@@ -222,7 +235,8 @@ class RandomDropPixel(EventTransform):
 
     Args:
         p: The chance that a pixel is dropped, from 0 to 1.
-        sensor_size: (width, height, polarities), or `None` for the smallest that holds each recording.
+        sensor_size: (width, height, polarities). By default it is the pipe's. `None` is the smallest that holds each
+            recording.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -250,7 +264,8 @@ class RandomDropPixel(EventTransform):
         return events.keep(filters.lucky_pixels, grids, draws.random(pixels), offsets_of(pixels), float(self.p))
 
     def _on_raster(self, raster: np.ndarray) -> np.ndarray:
-        return _without_pixels(raster, rng().random(raster.shape[-2:]) < self._arguments["p"])
+        plane = _plane_of(raster, _is_line(self.sensor_size) and not self._follows_tonic)
+        return _without_pixels(raster, rng().random(plane) < self._arguments["p"])
 
 
 def on_sensor(events: Events, sensor_size: SensorSize) -> Events:
@@ -288,7 +303,29 @@ def _boxes(
     return boxes
 
 
+def _require_rates(events: Events, hertz: float) -> None:
+    """Refuse a sample in which every pixel that fires would count as hot. One with no duration has no rates at all."""
+    _, first, last = events.spans()
+    durations = last - first
+    too_short = durations[(durations > 0) & (hertz * durations * 1e-6 < 1)]
+    if len(too_short):
+        raise EventError(
+            f"A sample lasts {too_short[0]:,} µs, so a single event exceeds hot_pixel_frequency={hertz:g} Hz, and all "
+            "its events would be dropped. Find the hot pixels once in a whole recording, and pass them: "
+            "DropPixel(recording.hot_pixels()). Otherwise raise hot_pixel_frequency."
+        )
+
+
+def _is_line(sensor_size: SensorSize | None) -> bool:
+    return sensor_size is not None and sensor_size[1] == 1
+
+
+def _plane_of(raster: np.ndarray, is_line: bool) -> tuple[int, ...]:
+    """The height and width. The frames of a sensor with one row have their polarities where others have rows."""
+    return (1, raster.shape[-1]) if is_line else raster.shape[-2:]
+
+
 def _without_pixels(raster: np.ndarray, dropped: np.ndarray) -> np.ndarray:
     result = raster.copy()
-    result[..., dropped] = 0
+    result[..., np.broadcast_to(dropped, raster.shape[-2:])] = 0
     return result

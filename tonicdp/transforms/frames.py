@@ -18,8 +18,10 @@ from tonicdp.transforms.base import Transform, missing_argument
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import check_counts, largest_count, locate, overflow_error
 from tonicdp.transforms.representation import Representation
+from tonicdp.transforms.subpixels import without_off_sensor
 from tonicdp.transforms.targets import Kinds, kinds_field
 from tonicdp.transforms.thinning import Thinning, kept_pixels
+from tonicdp.transforms.times import refuse_narrow_bins, refuse_seconds
 from tonicdp.transforms.windows import SpanBins, Windows, choose_windows
 
 
@@ -68,22 +70,24 @@ class _Counting(Representation):
 class ToFrame(_Counting):
     """Count events into frames of shape (T, P, H, W), or (T, P, W) without a `y` field.
 
-    Give exactly one of the four modes. The two with a fixed window **drop the incomplete tail** unless
-    `include_incomplete` is set; the two with bins count every event.
+    Give exactly one of the four modes. Each counts every event, so with `time_window` or `event_count` the last frame
+    may be shorter than the others.
 
     Args:
-        sensor_size: (width, height, polarities), or `None` for the smallest that holds each recording.
+        sensor_size: (width, height, polarities). By default it is the pipe's. `None` is the smallest that holds each
+            recording.
         time_window: The duration of a frame, in microseconds.
         event_count: The number of events in a frame.
         n_time_bins: The number of frames, of equal duration.
         n_event_bins: The number of frames, with equal shares of the events.
         overlap: What neighbouring frames share: microseconds, events or, with bins, a fraction of a bin.
-        include_incomplete: Keep a last window that the recording does not fill.
+        include_incomplete: Keep a last frame that the recording does not fill. `False` drops its events.
         start_time: Where the first frame starts, in place of the first event.
         end_time: Where the frames end. Events at or after it are not counted.
         dtype: The type of the frames. A count that does not fit is an error.
         clip: The largest count; 1 gives binary spikes.
-        legacy: Use the bin edges of Tonic 1.7.0, which lose events, to compare with published numbers.
+        legacy: Use the bin edges of Tonic 1.7.0, which lose events, to compare with published numbers. Tonic's own
+            default is also `include_incomplete=False`.
         remainder: With bins: `"spread"` shares out what does not divide. `"last"` rounds the bins' size down and gives
             the rest to the last one, as SpikingJelly does.
         flatten: Give the shape (T, P * H * W), which for audio is (T, channels).
@@ -100,7 +104,7 @@ class ToFrame(_Counting):
     n_time_bins: int | None = None
     n_event_bins: int | None = None
     overlap: float = 0
-    include_incomplete: bool = False
+    include_incomplete: bool = True
     start_time: float | None = None
     end_time: float | None = None
     _: KW_ONLY
@@ -111,6 +115,9 @@ class ToFrame(_Counting):
     flatten: bool = False
 
     def __post_init__(self) -> None:
+        refuse_seconds(self, "time_window", "start_time", "end_time")
+        if self.time_window is not None:
+            refuse_seconds(self, "overlap")
         windows = choose_windows(
             self.time_window,
             self.event_count,
@@ -123,7 +130,14 @@ class ToFrame(_Counting):
             self.legacy,
             self.remainder,
         )
+        refuse_narrow_bins(self)
         self._prepare(windows, self.dtype, self.clip)
+
+    def cache_key(self) -> Any:
+        """A version for the modes whose frames have changed. Raising `version` would rebuild the caches of all."""
+        if self.n_time_bins is not None:
+            return 2 if self.legacy else None
+        return 2 if self.n_event_bins is None and self.include_incomplete and not self._follows_tonic else None
 
 
 @dataclass(frozen=True)
@@ -131,7 +145,8 @@ class ToImage(_Counting):
     """Count all events into one frame of shape (P, H, W), or (P, W) without `y`.
 
     Args:
-        sensor_size: (width, height, polarities), or `None` for the smallest that holds each recording.
+        sensor_size: (width, height, polarities). By default it is the pipe's. `None` is the smallest that holds each
+            recording.
         dtype: The type of the counts. One that does not fit is an error.
         clip: The highest count; 1 gives a binary picture.
 
@@ -156,7 +171,8 @@ class ToStackedHistogram(_Counting):
     """Count events into uint8 channels of shape (K * P, H, W), as detectors take them.
 
     Args:
-        sensor_size: (width, height, polarities). A larger size pads the channels on the right and below.
+        sensor_size: (width, height, polarities). By default it is the pipe's. A larger size pads the channels on the
+            right and below.
         n_time_bins: K, the number of bins of equal duration.
         clip: Counts stop at this.
         start_time: Where the first bin starts, in place of the first event.
@@ -188,7 +204,9 @@ class ToStackedHistogram(_Counting):
         if self.n_time_bins is REQUIRED:
             raise missing_argument(self, "n_time_bins")
         checks.one_of("style", self.style, (None, "rvt"))
+        refuse_seconds(self, "start_time", "end_time")
         windows = choose_windows(n_time_bins=self.n_time_bins, start_time=self.start_time, end_time=self.end_time)
+        refuse_narrow_bins(self)
         windows = SpanBins(int(self.n_time_bins), self.start_time, self.end_time) if self.style else windows
         self._prepare(windows, np.uint8, self.clip)
         if checks.whole("pixel_step", self.pixel_step) > 1 and self.sensor_size is not FROM_PIPE:
@@ -250,13 +268,13 @@ class ToSparseTensor(Transform):
     """The frames of `ToFrame` as a sparse COO tensor of int16. The dense frames are never made.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         time_window: The length of a frame, in microseconds. Give one of these four.
         event_count: The number of events in a frame.
         n_time_bins: The number of frames, of equal duration.
         n_event_bins: The number of frames, with equal numbers of events.
         overlap: How much neighbouring frames share, in the unit of the mode, or in fractions of a bin.
-        include_incomplete: Keep a last frame that is not full.
+        include_incomplete: Keep a last frame that is not full. `False` drops its events.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
@@ -270,13 +288,16 @@ class ToSparseTensor(Transform):
     n_time_bins: int | None = None
     n_event_bins: int | None = None
     overlap: float = 0
-    include_incomplete: bool = False
+    include_incomplete: bool = True
     _frames: ToFrame = field(init=False, repr=False, compare=False)
     _is_random = False
 
     def __post_init__(self) -> None:
         frames = ToFrame(**self._given())
         self._set(sensor_size=frames.sensor_size, _frames=frames)
+
+    def cache_key(self) -> Any:
+        return self._frames.cache_key()
 
     def _given(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(ToSparseTensor) if each.init}
@@ -292,6 +313,8 @@ class ToSparseTensor(Transform):
 
 
 def sparse_frames(frames: ToFrame, events: Events) -> list[torch.Tensor]:
+    if frames._leaves_out_off_sensor():
+        events = without_off_sensor(events, frames.sensor_size)
     cells, bounds, windows, shape = locate(events, frames.sensor_size, frames._windows)
     sizes, size = bounds[:, 1] - bounds[:, 0], math.prod(shape)
     places = cells[run_indices(bounds[:, 0], sizes)] + np.repeat(np.arange(len(bounds)) * size, sizes)

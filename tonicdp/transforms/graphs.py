@@ -15,6 +15,7 @@ from tonicdp.transforms.arguments import Count, NotNegative, OptionalCount, Posi
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.dropping import choose
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
+from tonicdp.transforms.subpixels import without_off_sensor
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class ToGraph(Checked):
     so `torch_geometric.data.Data(**x)` takes it. Of neighbours equally near, the earlier counts.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         radius: How far a neighbour may be, in the units of `pos`.
         max_neighbours: The most edges that lead to one node.
         time_scale: What a microsecond is in `pos`.
@@ -59,7 +60,7 @@ class ToGraph(Checked):
         if not isinstance(data, Events):
             return None
         sensor, radius, most, scale, causal, count = self._arguments.values()
-        data.within(sensor)
+        without_off_sensor(data, sensor).within(sensor)
         if count:
             with drawing_input():
                 choose(data, for_each(len(data), count), draws, None)

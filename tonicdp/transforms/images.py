@@ -12,10 +12,20 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import grids
 from tonicdp._kernels.grids import BOTH, MAX, MEAN, MIN, ONE, SIGN, SUM, TIME, VARIANCE
 from tonicdp.batch import Drawing, Events
-from tonicdp.transforms.arguments import Count, ImageKind, NotNegative, OptionalWhole, Positive, Sensor, for_each
+from tonicdp.transforms.arguments import (
+    Count,
+    Duration,
+    ImageKind,
+    OptionalWhole,
+    Positive,
+    PositiveDuration,
+    Sensor,
+    for_each,
+)
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.representation import Representation
+from tonicdp.transforms.times import refuse_seconds
 
 _ON, _OFF = 1, 0
 # Each is the run of events, the polarity, the value and the reduction.
@@ -57,7 +67,7 @@ class ToTimestampImage(_Channels):
     The kinds are those of N-ImageNet (Kim and others, 2021). Below, L is that image, which is 0 where nothing fired.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         kind: `"timestamp"` is L. `"surface"` is `exp(-(1 - L) / tau)`. `"event_image"` has four channels: the ON
             count over its greatest, ON's L, and the same for OFF. `"dist"` is the discounted, sorted L of DiST.
         tau: The decay of a `"surface"`, as a share of the recording's duration.
@@ -109,7 +119,7 @@ class ToERGO12(_Channels):
     detector multiplies them by 255.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
 
     >>> from tonicdp import as_events
     >>> ToERGO12((4, 3, 2))(as_events({"x": [1], "y": [2], "t": [0], "p": [1]})).shape
@@ -130,7 +140,7 @@ class ToMixedDensityStack(_Channels):
     The last channel has all the events, the one before it those of the earlier half of the time, and so on.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         n_time_bins: K.
         clip: The sums are held to this, either way. At most 127.
 
@@ -163,7 +173,7 @@ class ToTORE(_Channels):
     the next, so to match it a window has to reach back by `max_age`.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         k: The number of events for each pixel and polarity.
         min_age: In microseconds.
         max_age: In microseconds.
@@ -182,10 +192,14 @@ class ToTORE(_Channels):
     _checks = {
         "sensor_size": Sensor,
         "k": Count,
-        "min_age": NotNegative,
-        "max_age": Positive,
+        "min_age": Duration,
+        "max_age": PositiveDuration,
         "end_time": OptionalWhole,
     }
+
+    def __post_init__(self) -> None:
+        refuse_seconds(self, "end_time")  # Before it is refused as a fraction, which would not say why.
+        super().__post_init__()
 
     def prepare(self, events: Events) -> Drawing:
         _, depth, youngest, oldest, end = self._arguments.values()

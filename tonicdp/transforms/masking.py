@@ -33,7 +33,7 @@ class Cutout(EventTransform):
     """Empty a random square, in events or in every frame. Give `length` or `area`.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         length: The square's side, in pixels, rounded down to an even number. Its middle is any pixel, so the edge of
             the sensor may cut it (DeVries and Taylor, 2017).
         area: The square's share of the sensor, or a range to draw that from. It lies wholly inside, as in the papers'

@@ -10,7 +10,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import filters
 from tonicdp.batch import Draws, Events, offsets_of
 from tonicdp.events import EVENT_DTYPE
-from tonicdp.transforms.arguments import Count, NaturalOrRange, NotNegativeOrRange, Positive, Sensor, drawn
+from tonicdp.transforms.arguments import Count, DurationOrRange, NaturalOrRange, PositiveDuration, Sensor, drawn
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import checked_extents, clock_for
@@ -36,7 +36,7 @@ class Denoise(EventTransform):
     filter_time: float
     _: KW_ONLY
     legacy: bool = False
-    _checks = {"filter_time": Positive, "legacy": bool}
+    _checks = {"filter_time": PositiveDuration, "legacy": bool}
     _is_random = False
 
     @property
@@ -67,7 +67,7 @@ class RefractoryPeriod(EventTransform):
     """
 
     delta: float | Sequence[float]
-    _checks = {"delta": NotNegativeOrRange}
+    _checks = {"delta": DurationOrRange}
 
     @property
     def look_back_us(self) -> float:
@@ -111,7 +111,7 @@ class UniformNoise(EventTransform):
     On a sensor with one polarity the noise takes the recording's. Its extra fields are zero.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         n: The number of events to add. A pair `(low, high)` is drawn from for each sample.
 
     >>> from tonicdp import as_events

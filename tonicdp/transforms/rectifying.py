@@ -24,7 +24,8 @@ class Rectify(EventTransform):
 
     `x` and `y` become the nearest pixel on the sensor, and the float32 fields `x_subpixel` and `y_subpixel` say how far
     the true place is from it. Geometric transforms move the true place, and `ToVoxelGrid` spreads the event over the
-    pixels around it. Before any other representation, use `DropOffSensor`. The target is left as it is.
+    pixels around it. The other representations leave out an event whose true place is off the sensor. The target is
+    left as it is.
 
     Args:
         rectify_map: Of shape (H, W, 2): the new x and y of each pixel, as DSEC gives it.
@@ -35,6 +36,7 @@ class Rectify(EventTransform):
     """
 
     rectify_map: Any
+    version = 2
     _is_random = False
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """The base of the transforms from events to arrays."""
 
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -13,13 +13,16 @@ from tonicdp.batch.layout import Clip, batch_layout
 from tonicdp.errors import EventError
 from tonicdp.events import is_events
 from tonicdp.transforms.base import Transform, a_batch_of_one, takes
+from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.subpixels import batch_without_off_sensor, without_off_sensor
+from tonicdp.transforms.times import refuse_fixed_times
 
 
 class Representation(Transform):
     """From events to an array, for many samples at once. The arrays are first sized, and later drawn into the batch.
 
     A subclass defines `prepare`. If its `sensor_size` is `None`, it is handed one sample at a time, as each may then
-    have a size of its own.
+    have a size of its own. It is not handed the rectified events whose true place is off the sensor.
 
     >>> import numpy as np
     >>> from tonicdp import as_events
@@ -34,6 +37,8 @@ class Representation(Transform):
 
     sensor_size: Any
     _is_random = False
+    #: Whether it draws a rectified event at its true place, and so takes those beyond the border too.
+    _uses_subpixels: ClassVar[bool] = False
 
     def prepare(self, events: Events) -> Drawing:
         """The size of each sample's array, and how to draw it. A random one also takes a parameter `draws`."""
@@ -48,6 +53,8 @@ class Representation(Transform):
     @a_batch_of_one
     def apply(self, data: Any) -> Any:
         if isinstance(data, EventBatch):
+            if self._leaves_out_off_sensor():
+                data = batch_without_off_sensor(data, getattr(self, "sensor_size", None))
             return self.on_device(data, None)
         return self._prepared(Events.of(data), Draws()).items()[0]
 
@@ -60,6 +67,13 @@ class Representation(Transform):
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         return getattr(self, "sensor_size", None)
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        refuse_fixed_times(self, facts)
+        return super()._fitted_to(facts)
+
+    def _leaves_out_off_sensor(self) -> bool:
+        return not self._uses_subpixels and not self._follows_tonic
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not getattr(self, "sensor_size", True) or isinstance(data, Drawing):
@@ -87,6 +101,8 @@ class Representation(Transform):
         return takes(type(self).prepare, "draws")
 
     def _prepared(self, events: Events, draws: Draws) -> Drawing:
+        if events.extra is not None and self._leaves_out_off_sensor():
+            events = without_off_sensor(events, getattr(self, "sensor_size", None))
         if self._may_draw():
             with drawing_input():
                 drawing = self.prepare(events, draws=draws)  # type: ignore[call-arg]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tonicdp._base.tree import is_nested, keys_of, like
 from tonicdp.batch import Events
 from tonicdp.errors import EventError
 from tonicdp.events import copied, is_events
+from tonicdp.transforms.times import refuse_seconds
 from tonicdp.transforms.windows import AtIndices, AtTimes, CountBins, CountWindows, TimeBins, TimeWindows, Windows
 
 
@@ -34,10 +35,16 @@ class WindowSlicer:
     A tuple or dict of streams is cut at the same times, and its entry has one such range for each stream.
     """
 
+    #: As `Transform._follows_tonic`.
+    _follows_tonic: ClassVar[bool] = False
+    #: The arguments that are in microseconds.
+    _times: ClassVar[tuple[str, ...]] = ()
+
     def _windows(self) -> Windows:
         raise NotImplementedError
 
     def __post_init__(self) -> None:
+        refuse_seconds(self, *self._times)
         self._windows()
         self.__dict__.update({name: tuple(value) for name, value in vars(self).items() if np.ndim(value)})
 
@@ -103,7 +110,7 @@ def cut(events: np.ndarray, start: int, stop: int, origin: int | None = None) ->
 
 @dataclass(frozen=True)
 class SliceByTime(WindowSlicer):
-    """The windows of `ToFrame(time_window=...)`. `reset_time` times each slice from its window's start.
+    """Slices of one duration. What is left at the end is dropped, but a shorter recording still gives one slice.
 
     Args:
         time_window: The length of a slice, in microseconds.
@@ -125,9 +132,12 @@ class SliceByTime(WindowSlicer):
     start_time: float | None = None
     end_time: float | None = None
     reset_time: bool = False
+    _times = "time_window", "overlap", "start_time", "end_time"
 
     def _windows(self) -> Windows:
-        return TimeWindows(self.time_window, self.overlap, self.include_incomplete, self.start_time, self.end_time)
+        return TimeWindows(
+            self.time_window, self.overlap, self.include_incomplete, self.start_time, self.end_time, self._follows_tonic
+        )
 
     def entries_of(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
         entries, windows = super().entries_of(events)
@@ -155,12 +165,12 @@ class SliceByTimeBins(WindowSlicer):
     overlap: float = 0
 
     def _windows(self) -> Windows:
-        return TimeBins(checks.whole("bin_count", self.bin_count), self.overlap)
+        return TimeBins(checks.whole("bin_count", self.bin_count), self.overlap, legacy=self._follows_tonic)
 
 
 @dataclass(frozen=True)
 class SliceByEventCount(WindowSlicer):
-    """The windows of `ToFrame(event_count=...)`.
+    """Slices of one number of events. What is left at the end is dropped, but a shorter recording still gives one.
 
     Args:
         event_count: The number of events in a slice.
@@ -199,7 +209,7 @@ class SliceByEventBins(WindowSlicer):
     overlap: float = 0
 
     def _windows(self) -> Windows:
-        return CountBins(checks.whole("bin_count", self.bin_count), self.overlap)
+        return CountBins(checks.whole("bin_count", self.bin_count), self.overlap, legacy=self._follows_tonic)
 
 
 @dataclass(frozen=True)
@@ -239,6 +249,7 @@ class SliceAtTimePoints(WindowSlicer):
 
     start_tw: Sequence[float]
     end_tw: Sequence[float]
+    _times = "start_tw", "end_tw"
 
     def _windows(self) -> Windows:
         return AtTimes(self.start_tw, self.end_tw)

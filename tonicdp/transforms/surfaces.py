@@ -15,11 +15,12 @@ from tonicdp._kernels import grids, painting
 from tonicdp.batch import Canvas, Drawing, EventBatch, Events
 from tonicdp.batch.events import SUBPIXELS
 from tonicdp.transforms import devices
-from tonicdp.transforms.arguments import Count, Decay, FloatType, NotNegative, Positive, Sensor, for_each
+from tonicdp.transforms.arguments import Count, Decay, Duration, FloatType, PositiveDuration, Sensor, for_each
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import locate
 from tonicdp.transforms.representation import Representation
+from tonicdp.transforms.times import refuse_narrow_bins, refuse_seconds
 from tonicdp.transforms.windows import TimeWindows
 
 
@@ -31,7 +32,7 @@ class ToVoxelGrid(Checked, Representation):
     Chaney and Daniilidis, 2019). After `Rectify`, it is also shared among the four nearest pixels.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         n_time_bins: K.
         dtype: `np.float64` or, for speed on large sensors, `np.float32`.
         legacy: Use the weights of Tonic 1.7.0, which lose part of the last events.
@@ -57,14 +58,17 @@ class ToVoxelGrid(Checked, Representation):
     squeeze: bool = False
     style: str | None = None
     _checks = {"sensor_size": Sensor, "n_time_bins": Count, "dtype": FloatType, "legacy": bool}
+    _uses_subpixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.one_of("style", self.style, (None, "eraft"))
+        refuse_seconds(self, "start_time", "end_time")
         given = {"start_time": self.start_time, "end_time": self.end_time}
         times = [checks.whole(name, time, minimum=-math.inf) for name, time in given.items() if time is not None]
         if len(times) == 2 and times[1] <= times[0]:
             raise ValueError(f"end_time ({self.end_time}) must be after start_time ({self.start_time}).")
+        refuse_narrow_bins(self)
 
     def prepare(self, events: Events) -> Drawing:
         (width, height, _), bins, dtype, legacy = self._arguments.values()
@@ -104,26 +108,31 @@ class ToVoxelGrid(Checked, Representation):
 class ToTimesurface(Checked, Representation):
     """Every `dt` microseconds, `exp(-age / tau)` of each pixel's latest event: float64, (K, P, H, W).
 
-    A last incomplete `dt` is dropped (Lagorce, Orchard, Galluppi, Shi and Benosman, 2017).
+    This is the time surface of Lagorce, Orchard, Galluppi, Shi and Benosman (2017).
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         dt: The time from one surface to the next, in microseconds.
         tau: The time constant of the decay, in microseconds.
+        include_incomplete: Give a surface for a last `dt` that the recording does not fill. `False` drops its events.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
     >>> ToTimesurface((4, 4, 2), dt=10, tau=100)(events).shape
-    (3, 2, 4, 4)
+    (4, 2, 4, 4)
     """
 
     sensor_size: SensorSize = FROM_PIPE
     dt: float = REQUIRED
     tau: float = REQUIRED
-    _checks = {"sensor_size": Sensor, "dt": Positive, "tau": Positive}
+    _: KW_ONLY
+    include_incomplete: bool = True
+    version = 2
+    _checks = {"sensor_size": Sensor, "dt": PositiveDuration, "tau": PositiveDuration}
 
     def prepare(self, events: Events) -> Drawing:
-        cells, bounds, windows, shape = locate(events, self.sensor_size, TimeWindows(self._arguments["dt"]))
+        steps = TimeWindows(self._arguments["dt"], include_incomplete=self.include_incomplete)
+        cells, bounds, windows, shape = locate(events, self.sensor_size, steps)
         lengths, dtype = windows[1:] - windows[:-1], np.dtype(np.float64)
         arguments = events.buffer, cells, bounds, windows, math.prod(shape), float(self.dt), float(self.tau)
         return Drawing(
@@ -136,11 +145,11 @@ class ToAveragedTimesurface(Checked, Representation):
     """The HATS descriptor (Sironi and others, 2018): float32, (cells, P, S, S).
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
         surface_size: S, the odd side of the patch around each event.
         cell_size: The side of the cells that tile the sensor. Each gives the mean of its events' patches.
         time_window: How far back a patch looks, in microseconds.
-        tau: The time constant of the decay.
+        tau: The time constant of the decay, in microseconds.
         decay: `"exp"`, or `"lin"` for a line that reaches 0 at 3 `tau` and stays there.
 
     >>> from tonicdp import as_events
@@ -155,8 +164,8 @@ class ToAveragedTimesurface(Checked, Representation):
     time_window: float = 1000.0
     tau: float = 100
     decay: str = "exp"
-    _checks = {"sensor_size": Sensor, "surface_size": Count, "cell_size": Count, "time_window": NotNegative}
-    _checks |= {"tau": Positive, "decay": Decay}
+    _checks = {"sensor_size": Sensor, "surface_size": Count, "cell_size": Count, "time_window": Duration}
+    _checks |= {"tau": PositiveDuration, "decay": Decay}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,12 +8,14 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.jit import kernel
+from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws, EventBatch, Events
 from tonicdp.batch.layout import Layout, Tokens, batch_layout
 from tonicdp.errors import LimitError
 from tonicdp.transforms.arguments import Sensor
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.facts import FROM_PIPE
+from tonicdp.transforms.subpixels import batch_without_off_sensor, without_off_sensor
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class ToTokens(Checked):
     integers; pad them with `Loader(pad_value=-1)`. It also takes an `EventBatch`, as in a `batch_transform`.
 
     Args:
-        sensor_size: (width, height, polarities).
+        sensor_size: (width, height, polarities). By default it is the pipe's.
 
     >>> from tonicdp import as_events
     >>> ToTokens((700, 1, 1))(as_events({"x": [5, 9, 2], "t": [0, 500, 2500], "p": [1, 1, 1]}))
@@ -49,12 +51,14 @@ class ToTokens(Checked):
 
     def apply_sample(self, sample: Any) -> Any:
         if isinstance(sample[0], EventBatch) and (layout := batch_layout.get()):
-            sample = layout.with_lengths(sample, (sample[0].lengths - 1).clamp(min=0))
+            batch = batch_without_off_sensor(sample[0], self.sensor_size)
+            sample = layout.with_lengths(with_item(sample, 0, batch), (batch.lengths - 1).clamp(min=0))
         return super().apply_sample(sample)
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Events):
             return None
+        data = without_off_sensor(data, self.sensor_size)
         width, height, polarities = self.sensor_size
         tokens, steps = (np.empty(data.within(self.sensor_size).offsets[-1], kind) for kind in (np.int32, np.float32))
         plane = width * (height if data.has_rows else 1) * (polarities > 1)

@@ -110,9 +110,21 @@ class TimeBins(_TimeRange):
         self.count, self.overlap = count, _share(overlap)
 
     def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        if not self.legacy:
-            origin, scale, start, end = self._range(first, last + 1)
-            return _covering_edges(self.count, origin, scale, start, (end - start) * (end > start), self.overlap)
+        if not self.legacy or self.end is not None:  # Tonic has no bins that stop at an end.
+            return self._covering(first, last)
+        origin = first if self.start is None else first * 0 + math.ceil(self.start)
+        edges, windows = self._tonics(origin, last)
+        has_no_width = last - origin < self.count
+        if np.any(has_no_width):  # Tonic's bins would count nothing.
+            rows = np.repeat(has_no_width, self.count)
+            edges[rows] = self._covering(first, last)[0][rows]
+        return edges, windows
+
+    def _covering(self, first: Any, last: Any) -> Edges:
+        origin, scale, start, end = self._range(first, last + 1)
+        return _covering_edges(self.count, origin, scale, start, (end - start) * (end > start), self.overlap)
+
+    def _tonics(self, first: Any, last: Any) -> Edges:
         width = (last - first) // self.count * (1 + self.overlap)
         if self.overlap:
             return _rounded_edges(first * 0 + self.count, first, width * (1 - self.overlap), width)

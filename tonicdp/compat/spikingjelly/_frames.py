@@ -8,6 +8,7 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp.batch import Drawing, Events
+from tonicdp.compat._adapter import FollowingTonic
 from tonicdp.errors import EventError
 from tonicdp.transforms import ToFrame
 from tonicdp.transforms.windows import Edges, TimeBins, TimeWindows
@@ -92,7 +93,7 @@ class _ClosedWindows(TimeWindows):
 
 
 @dataclass(frozen=True)
-class FramesByDuration(ToFrame):
+class FramesByDuration(FollowingTonic, ToFrame):
     """SpikingJelly's `duration=`, given as `time_window`."""
 
     def __post_init__(self) -> None:
@@ -106,12 +107,13 @@ class FramesByDuration(ToFrame):
 
 
 @dataclass(frozen=True)
-class FramesByTime(ToFrame):
+class FramesByTime(FollowingTonic, ToFrame):
     """SpikingJelly's `split_by="time"`, given as `n_time_bins` with `remainder="last"`."""
 
     def prepare(self, events: Events) -> Drawing:
         count = self.n_time_bins or 0
         bounds, _ = TimeBins(count, legacy=True).bounds(events.sorted())
-        if (bounds[:, 0] >= bounds[:, 1]).any():
+        _, first, last = events.spans()
+        if (last - first < count).any() or (bounds[:, 0] >= bounds[:, 1]).any():
             raise silent(count)
         return super().prepare(events)

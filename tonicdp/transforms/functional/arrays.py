@@ -64,7 +64,7 @@ def to_frame(
     n_time_bins: int | None = None,
     n_event_bins: int | None = None,
     overlap: float = 0,
-    include_incomplete: bool = False,
+    include_incomplete: bool = True,
     start_time: float | None = None,
     end_time: float | None = None,
     *,
@@ -137,9 +137,11 @@ def to_tensor(data: Any, dtype: TorchType = torch.float32) -> torch.Tensor:
 
 
 @checked
-def to_timesurface(events: np.ndarray, sensor_size: Sensor, dt: Positive, tau: Positive) -> np.ndarray:
+def to_timesurface(
+    events: np.ndarray, sensor_size: Sensor, dt: Positive, tau: Positive, *, include_incomplete: bool = True
+) -> np.ndarray:
     """Every `dt`, how recently each pixel fired. See `ToTimesurface`."""
-    return ToTimesurface(sensor_size, dt, tau).apply(events)
+    return ToTimesurface(sensor_size, dt, tau, include_incomplete=include_incomplete).apply(events)
 
 
 @checked
@@ -153,3 +155,8 @@ def to_voxel_grid(
 ) -> np.ndarray:
     """Share each event's sign between its two nearest time bins. See `ToVoxelGrid`."""
     return ToVoxelGrid(sensor_size, n_time_bins, dtype=dtype, legacy=legacy).apply(events)
+
+
+# As a class's `version`, for the caches of users' functions that call these.
+for _function in to_frame, to_sparse_tensor, to_timesurface:
+    vars(_function)["version"] = 2

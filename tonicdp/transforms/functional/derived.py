@@ -42,6 +42,7 @@ to_timestamp_image = _function_of(ToTimestampImage)
 to_graph = _function_of(ToGraph)
 normalize_nonzero = _function_of(NormalizeNonzero)
 rectify = _function_of(Rectify)
+vars(rectify)["version"] = Rectify.version
 
 
 def explain_arguments(function: Callable[..., Any], classes: Mapping[str, Any]) -> None:
