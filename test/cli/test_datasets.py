@@ -86,18 +86,17 @@ def test_a_remote_root_is_verified_and_copied_but_never_written(command, publish
     assert "is a URL" in command("cache", "list", memory)[0]
 
 
-def test_the_advice_to_rectify_can_be_followed(command, tmp_path):
+def test_show_rectifies_for_flow_unless_an_option_says_otherwise(command, tmp_path):
     for name, data in long_datasets.dsec(authors_layout=True).extracted.items():
         write(tmp_path / "DSEC/train" / name, data)
     show = "show", "DSEC", "--root", tmp_path, "--target", "flow", "-o", tmp_path / "a.png"
     with warnings.catch_warnings(action="always"):
-        assert command(*show)[0] is None
-        assert "Pass --option rectify=true" in command.said
         assert command(*show, "--option", "rectfy=true")[0] is None and "ignored: rectfy." in command.said
-        error, output = command(*show, "--option", "rectify=true")
-    events, _ = datasets.DSEC(tmp_path, targets="flow", rectify=True, download=False)[0]
-    assert (error, command.said) == (None, "")
-    assert output.startswith(f"Drew {len(events):,} events")
+        for flags, rectify in ([], True), (["--option", "rectify=false"], False):
+            error, output = command(*show, *flags)
+            events, _ = datasets.DSEC(tmp_path, targets="flow", rectify=rectify, download=False)[0]
+            assert (error, command.said) == (None, "")
+            assert output.startswith(f"Drew {len(events):,} events")
 
 
 def test_help_and_usage_errors(command):

@@ -11,7 +11,7 @@ from tonicdp.errors import TonicDPError
 
 _PHRASES = {
     "verify=False": "verify=False (--no-verify, to the commands that read it)",
-    'rectify=True or "subpixel"': "--option rectify=true",
+    "rectify=False": "--option rectify=false",
     "sequences=": "--sequence=",
     "overwrite=True": "--overwrite",
     "index=True": "--full-index",

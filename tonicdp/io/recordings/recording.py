@@ -227,7 +227,7 @@ class Recording(abc.ABC):
             event_count: The number of events in a window. Alone, it cuts the recording by position and drops the
                 rest, but a recording with fewer events still gives one window. Events count before any `map`.
             stride_events: From one such window's start to the next; by default `event_count`.
-            include_incomplete: Keep a last window with fewer than `event_count` events.
+            include_incomplete: Keep the rest too, as a last window with fewer than `event_count` events.
             include_end: Let a window hold the events at its end time too.
             targets: One for each window, which becomes its target. With `with_streams`, it is under `"target"`.
             with_streams: Names from `streams`. The target then has what they hold during the window.
@@ -289,9 +289,11 @@ class FilteredRecording(Recording):
     """What `Recording.map` returns."""
 
     def __init__(self, recording: Recording, step: Filter) -> None:
-        is_filtered = isinstance(recording, FilteredRecording)
-        self.unfiltered = recording.unfiltered if is_filtered else recording
-        self.filters: tuple[Filter, ...] = (*recording.filters, step) if is_filtered else (step,)
+        self.unfiltered = recording
+        self.filters: tuple[Filter, ...] = (step,)
+        if isinstance(recording, FilteredRecording):
+            self.unfiltered = recording.unfiltered
+            self.filters = (*recording.filters, step)
         self.path = recording.path
         self.sensor_size = recording.sensor_size
         self.time_range = recording.time_range
