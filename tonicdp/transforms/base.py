@@ -248,12 +248,12 @@ class Checked(Transform):
             if value is FROM_PIPE:
                 arguments[name] = value
                 continue
-            arguments[name] = self._checked(name, value, kind)
+            arguments[name] = self._checked_argument(name, value, kind)
             if np.iterable(value) and not isinstance(value, str):  # As a tuple: hashable, and safe from edits.
                 self._set(**{name: arguments[name]})
         self._set(_arguments=arguments)
 
-    def _checked(self, name: str, value: Any, kind: Any) -> Any:
+    def _checked_argument(self, name: str, value: Any, kind: Any) -> Any:
         """An annotated kind holds a check, and then any rules that Tonic does not have."""
         if not hasattr(kind, "__metadata__"):
             return value

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from tonicdp.batch import Canvas, Drawing, Draws, EventBatch, Events, Rows, run_
 from tonicdp.events import Extent, sensor_around
 from tonicdp.transforms import devices
 from tonicdp.transforms.base import Transform, missing_argument
-from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.pixels import check_counts, largest_count, locate, overflow_error
 from tonicdp.transforms.representation import Representation
 from tonicdp.transforms.subpixels import without_off_sensor
@@ -213,6 +213,12 @@ class ToStackedHistogram(_Counting):
             if self.sensor_size is None or self.pixel_step > self.sensor_size[0]:
                 raise ValueError("pixel_step needs a sensor_size, of at least that width.")
             self._set(_thinning=Thinning(self.sensor_size, int(self.pixel_step), self.kinds))
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        fitted = super()._fitted_to(facts)
+        if fitted.pixel_step == 1 or fitted.sensor_size is FROM_PIPE:
+            return fitted
+        return fitted._but(_thinning=fitted._thinning._with_kinds(facts.target_kinds))
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         return self._thinning.sensor_after(before) if self.pixel_step > 1 else self.sensor_size

@@ -179,9 +179,11 @@ def random_flip_ud(events: np.ndarray, sensor_size: Sensor, p: Share = 0.5) -> n
 
 
 @checked
-def random_time_reversal(data: np.ndarray, p: Share = 0.5, flip_polarities: bool = True) -> np.ndarray:
+def random_time_reversal(
+    data: np.ndarray, p: Share = 0.5, flip_polarities: bool = True, *, layout: str | None = None
+) -> np.ndarray:
     """With probability `p`, play events or a raster backwards. See `RandomTimeReversal`."""
-    return RandomTimeReversal(p, flip_polarities).apply(data)
+    return RandomTimeReversal(p, flip_polarities, layout=layout).apply(data)
 
 
 @checked
