@@ -58,7 +58,7 @@ class _Mixing(Checked):
             )
         layout = layout or Layout(self.batch_first is not False)
         axis = 0 if layout.batch_first or not isinstance(x, torch.Tensor) else 1
-        rows, labels = self._checked(x.movedim(axis, 0) if axis else x, len(y)), self._soft(y)
+        rows, labels = self._admitted(x.movedim(axis, 0) if axis else x, len(y)), self._soft(y)
         if (mixed := self._mixed(rows)) is not None:
             partners = torch.as_tensor(mixed.partners, device=y.device)
             shares = torch.as_tensor(mixed.shares, dtype=torch.float32, device=y.device).expand(len(y))
@@ -82,7 +82,7 @@ class _Mixing(Checked):
     def _may_change_labels(self) -> bool:
         return True
 
-    def _checked(self, x: Any, count: int) -> Any:
+    def _admitted(self, x: Any, count: int) -> Any:
         if not isinstance(x, torch.Tensor):
             remedy = 'Map ToFrame over the pipe, or use CutMix(along="events").'
             raise TypeError(f"{type(self).__name__} mixes a tensor of frames, not {type(x).__name__}. {remedy}")
@@ -136,8 +136,8 @@ class MixUp(_Mixing):
     _: KW_ONLY
     batch_first: bool | None = None
 
-    def _checked(self, x: Any, count: int) -> Any:
-        return x if super()._checked(x, count).is_floating_point() else x.float()
+    def _admitted(self, x: Any, count: int) -> Any:
+        return x if super()._admitted(x, count).is_floating_point() else x.float()
 
     def _mixed(self, x: torch.Tensor) -> _Mixed | None:
         if not (random := rng()).random() < self.p:
@@ -183,12 +183,12 @@ class CutMix(_Mixing):
     batch_first: bool | None = None
     _checks = _Mixing._checks | {"along": Along}
 
-    def _checked(self, x: Any, count: int) -> Any:
+    def _admitted(self, x: Any, count: int) -> Any:
         if self.along == "events":
             if not isinstance(x, EventBatch):
                 raise TypeError('CutMix(along="events") takes raw events. Make the representation after it.')
             return x
-        super()._checked(x, count)
+        super()._admitted(x, count)
         if self.along == "space" and (x.ndim < 4 or x.shape[-2] == 1):
             raise ValueError(f'Frames of shape {tuple(x.shape[1:])} have no rows to cut a box from. Pass along="time".')
         return x
@@ -260,8 +260,8 @@ class EventMix(_Mixing):
     _: KW_ONLY
     batch_first: bool | None = None
 
-    def _checked(self, x: Any, count: int) -> Any:
-        if super()._checked(x, count).ndim != 5:
+    def _admitted(self, x: Any, count: int) -> Any:
+        if super()._admitted(x, count).ndim != 5:
             raise ValueError(f"EventMix takes frames of shape (T, P, H, W), not {tuple(x.shape[1:])}.")
         return x
 
