@@ -88,7 +88,7 @@ def test_a_misspelt_name_is_an_error_but_a_pipe_may_declare_more_than_it_gives(n
     sample = timed_events(), {"label": 3}
     with pytest.raises(EventError, match="name 'lable', which this sample does not have.*'label'"):
         through(name, arguments, sample, kinds={"lable": kind})[0]
-    assert through(name, arguments, sample, {"other": None, "boxes": "boxes"})[0][1] == {"label": 3}
+    assert through(name, arguments, sample, {"other": None})[0][1] == {"label": 3}
 
 
 @pytest.mark.parametrize(("name", "arguments"), IN_SPACE.items())
@@ -226,11 +226,12 @@ def test_an_array_that_could_be_several_things_is_not_reversed(representation):
         T.Compose([representation, T.RandomTimeReversal(1)])(timed_events())
 
 
-def test_one_window_of_a_sequence_is_not_reversed(tmp_path):
-    io.write_events(tmp_path / "a.h5", timed_events(), sensor_size=SENSOR)
-    windows = io.open_recording(tmp_path / "a.h5").windows(2_000).map(T.RandomTimeReversal())
-    with pytest.raises(EventError, match="middle of a sequence"):
-        next(iter(Loader(windows, batch_size=1, sequential=True)))
+@pytest.mark.parametrize("name", ["RandomFlipLR", "RandomFlipUD", "RandomRotation", "RandomShear"])
+def test_a_declared_pose_is_refused_when_the_chain_is_built(name):
+    sample = timed_events(), {"camera": np.eye(4)}
+    with pytest.raises(EventError, match="kinds={'camera': None}"):
+        through(name, IN_SPACE[name], sample, {"camera": "pose"})
+    assert through(name, IN_SPACE[name], sample, {"camera": "pose"}, kinds={"camera": None})[0][1] is sample[1]
 
 
 def test_a_batch_transform_leaves_only_what_is_fixed():

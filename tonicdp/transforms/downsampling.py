@@ -229,7 +229,7 @@ class EventDownsampling(CountsFromSpan):
         return part.kind == UNKNOWN and not self._follows_tonic
 
     def _moves(self, part: Part) -> bool:
-        return part.has_times and self._restarts_clock and not self._follows_tonic
+        return self._restarts_clock and super()._moves(part)
 
     def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
         return (times - span.first) // self._step_us * self._step_us

@@ -11,7 +11,6 @@ from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import (
     KINDS,
-    STEP_KINDS,
     UNKNOWN,
     Kinds,
     Part,
@@ -74,9 +73,7 @@ class ChangesView(EventTransform[Any]):
         for key, declared in pipe_kinds.items():
             kind = without_fill(declared)
             is_overruled = key in own or (isinstance(key, str) and 1 in own)
-            # A dataset may name parts that it gives only on request.
-            is_there = isinstance(key, int) or kind in STEP_KINDS
-            if is_there and kind in self.refuses and kind not in self._follows_if_timed and not is_overruled:
+            if kind in self.refuses and kind not in self._follows_if_timed and not is_overruled:
                 raise self._cannot_follow(key, kind)
         return self._but(_pipe_kinds=dict(pipe_kinds))
 

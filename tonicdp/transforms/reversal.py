@@ -54,12 +54,6 @@ class RandomTimeReversal(CountsFromSpan):
     _pipe_sensor = None
 
     def draw(self, draws: Draws) -> np.ndarray:
-        is_in_sequence = draws.of_sequence("reversal") is not draws
-        if is_in_sequence and self.p > 0 and not self._follows_tonic:
-            raise EventError(
-                "RandomTimeReversal would turn one window in the middle of a sequence. Leave it out with "
-                "sequential=True, or reverse whole clips with a loader that is not sequential."
-            )
         return happens(self._arguments["p"], draws)
 
     def on_events(self, events: Events, params: np.ndarray | Span, draws: Draws) -> Events:
