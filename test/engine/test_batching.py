@@ -24,7 +24,7 @@ ARGUMENTS = TRANSFORMS | {"DropOffSensor": [args(S), args((9, 5, 2))]}
 ARGUMENTS |= {"Cutout": [args(S, 4), args(S, area=(0.1, 0.4))], "KeepFrames": [args(3)], "RandomMask": [args(4, -1)]}
 ARGUMENTS |= {"DropEventRun": [args(0.4)], "RandomEventRun": [args(70)], "ToTokens": [args(S)]}
 ARGUMENTS |= {"RandomRotation": [args(S, 40)], "RandomShear": [args(S, 40)], "RandomZoom": [args(S, (0.5, 2))]}
-ARGUMENTS |= {"RandomShift": [args(S, 3), args(S, 3, True, deviation=2)], "Resize": [args(S, (30, 4))]}
+ARGUMENTS |= {"RandomShift": [args(S, 3), args(S, 3, True, deviation=2)], "Resize": [args(S, (30, 4), mode="nearest")]}
 ARGUMENTS |= {"RandomChoice": [args([FLIP, None, T.Compose([DROP, T.RandomApply(FLIP)])])], "RandomApply": [args(DROP)]}
 ARGUMENTS |= {"EventDrop": [*TRANSFORMS["EventDrop"], args(S, style="authors")]}
 ARGUMENTS |= {"ToERGO12": [args(S)], "ToMixedDensityStack": [args(S, 4)], "ToTORE": [args(S, 2)]}
@@ -156,7 +156,8 @@ def test_a_wrapper_or_subclass_is_not_bypassed(dataset):
         def __getitem__(self, index):
             return -index
 
-    for own in Wrapper(), Subclass(dataset, FLIP), Subset(Subclass(dataset, FLIP), range(3)):
+    flip = T.RandomFlipLR()
+    for own in Wrapper(), Subclass(dataset, flip), Subset(Subclass(dataset, flip), range(3)):
         for loader in DataLoader, Loader:
             assert next(iter(loader(own, 3))).tolist() == [0, -1, -2]
 

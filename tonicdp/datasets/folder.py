@@ -175,7 +175,7 @@ class EventFolder(Pipe):
         names = [self.sample_name(index) for index in request.indices.tolist()]
         expected = self._formats.named(self.format) or self._formats.by_suffix(names[0])
         decode_many = expected and is_built_in(expected) and getattr(expected.decode, "on_many", None)
-        if decode_many and held_to(self) and can_state_size(expected):
+        if expected and held_to(self) and can_state_size(expected):
             decode_many = None  # Each file's header has to be seen.
         if not (decode_many or isinstance(self.path, RemotePath)) or self._may_draw():
             return None
