@@ -80,7 +80,11 @@ def test_a_transform_is_batched_even_beside_a_function(name):
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_transform_gives_the_same_for_any_batch_and_leaves_its_input(name):
     def fresh():
-        return [(recording(n, count)[::way], n % 4) for n, (count, way) in enumerate(shapes)]
+        # Even two events last long enough for a rate of firing to mean something.
+        return [
+            (recording(n, count, step=90 if count > 2 else 20_000)[::way], n % 4)
+            for n, (count, way) in enumerate(shapes)
+        ]
 
     shapes = (80, 1), (0, 1), (200, -1), (1, 1), (150, 1), (2, 1), (0, 1)
     source = Listed(fresh())
