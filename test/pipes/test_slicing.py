@@ -8,7 +8,6 @@ from fixtures.events import random_events
 from fixtures.functions import Listed
 from tonicdp import Loader, transforms
 from tonicdp.errors import EventError
-from tonicdp.pipes.ops.slicing import sliced_as_in_tonic
 from tonicdp.transforms import Denoise, SliceByEventCount, SliceByTime, ToFrame
 
 
@@ -102,7 +101,6 @@ def test_ground_truth_that_cannot_be_cut_is_refused_unless_it_is_fixed(target, k
     with pytest.raises(EventError, match=f"'{name}', which .*{reason}.*target_kinds = {{'{name}': None}}"):
         labelled(target, **kinds).slice(SliceByEventCount(50))
     assert len(labelled(target, **{name: None}).slice(SliceByEventCount(50))) == 6
-    assert len(sliced_as_in_tonic(labelled(target, **kinds), SliceByEventCount(50))) == 6
 
 
 @pytest.mark.parametrize("window", [{}, {"start_us": 1_000, "end_us": 2_000}])

@@ -17,6 +17,7 @@ from tonicdp.pipes.columns import as_targets, assignable, own_copy, plain, read_
 from tonicdp.pipes.groups import recordings_in, spans_of, with_spans
 from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
 from tonicdp.pipes.plan import Request, read
+from tonicdp.pipes.probing import may_vary
 from tonicdp.transforms.base import has_label_only
 from tonicdp.transforms.facts import Facts, Groups, Windowing
 from tonicdp.transforms.slice_labels import cut_labels, refuse_other_clock, refuse_uncuttable, slice_times, timed_labels
@@ -93,9 +94,6 @@ class Sliced(Pipe):
         slicer: Says where to cut, as `SliceByTime` does.
     """
 
-    #: See `sliced_as_in_tonic`.
-    _follows_tonic = False
-
     def __init__(self, source: Pipe, slicer: Slicer) -> None:
         has_methods = hasattr(slicer, "get_slice_metadata") and hasattr(slicer, "slice_with_metadata")
         if not has_methods or isinstance(slicer, type):
@@ -104,7 +102,7 @@ class Sliced(Pipe):
         self._rebuild()
 
     def _rebuild(self) -> None:
-        if not self._follows_tonic:
+        if may_vary(self.source):
             refuse_augmented(
                 self.source,
                 "slice",
@@ -119,7 +117,7 @@ class Sliced(Pipe):
             sample = self._recording(recording)
             try:
                 entries = self.slicer.get_slice_metadata(sample[0], sample[1])
-                if not self._follows_tonic and not has_label_only(sample):
+                if not has_label_only(sample):
                     self._plan_labels(recording, sample, entries, kinds)
             except Exception as error:
                 raise in_sample(error, self.source.sample_name(recording)) from error
@@ -248,7 +246,7 @@ class Sliced(Pipe):
         return facts.but(
             groups=self._groups,
             may_augment=facts.may_augment or not self._cuts_plainly,
-            windows=None if self._follows_tonic else self._windowing(facts.windows),
+            windows=self._windowing(facts.windows),
         )
 
     def _windowing(self, before: Windowing | None) -> Windowing:
@@ -276,16 +274,3 @@ class Sliced(Pipe):
 
     def _describe(self) -> str:
         return f"Sliced({self.slicer!r})"
-
-
-def sliced_as_in_tonic(source: Pipe, slicer: Slicer) -> Sliced:
-    """Slices as Tonic gives them: nothing is refused, and the target is whatever the slicer leaves of it."""
-    sliced = Sliced.__new__(Sliced)
-    sliced._follows_tonic = True
-    Sliced.__init__(sliced, source, slicer)
-    return sliced
-
-
-def slices_of(pipe: Sliced) -> list[tuple[int, Any]]:
-    """Each sample's recording, and the slicer's entry for it."""
-    return list(zip(pipe._plan.recordings.tolist(), pipe._plan.entries, strict=True))
