@@ -82,7 +82,7 @@ def test_a_transform_gives_the_same_for_any_batch_and_leaves_its_input(name):
     def fresh():
         # Even two events last long enough for a rate of firing to mean something.
         return [
-            (recording(n, count, step=90 if count > 2 else 20_000)[::way], n % 4)
+            (recording(n, count, step=90 if count > 2 else 200_000)[::way], n % 4)
             for n, (count, way) in enumerate(shapes)
         ]
 
