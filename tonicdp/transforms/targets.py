@@ -52,12 +52,12 @@ def _checked_kind(key: str | int, kind: Any) -> Kind:
     if not isinstance(kind, tuple | list):
         checks.one_of(f"The kind of {key!r}", kind, (*KINDS, None))
         return kind
-    if len(kind) != 2 or kind[0] not in MAP_KINDS or not isinstance(kind[1], numbers.Real):
+    if len(kind) != 2 or kind[0] not in MAP_KINDS or not isinstance(kind[1], int | float | np.integer | np.floating):
         raise ValueError(
             f"As a pair, the kind of {key!r} is a kind of map and the number that fills its empty edge, such as "
             f"('map', 255), not {kind!r}."
         )
-    return kind[0], kind[1]
+    return kind[0], np.asarray(kind[1]).item()
 
 
 def without_fill(kind: Kind) -> str | None:
@@ -150,9 +150,10 @@ def _identified(
     value: Any, names: list[str], position: int, declarations: Sequence[Kinds], added_axes: int, is_whole: bool
 ) -> Part:
     """`names` are those of the dicts' items that `value` lies in, from its own outward."""
-    own_key = names[0] if names else position
+    own_key: str | int = names[0] if names else position
     array = as_array(value)
-    declared = next(((key, kinds[key]) for kinds in declarations for key in (*names, position) if key in kinds), None)
+    keys: list[str | int] = [*names, position]
+    declared = next(((key, kinds[key]) for kinds in declarations for key in keys if key in kinds), None)
     if _is_plain(value if array is None else array, added_axes):
         key, kind = declared or (own_key, None)
         # A number is fixed unless its own name is declared, as that of a steering angle may be.
