@@ -37,17 +37,18 @@ def require_fit(values: Any, into: torch.dtype) -> None:
     if fits(values, into):
         return
     own = str(torch_dtype(values.dtype)).removeprefix("torch.")
+    new = str(into).removeprefix("torch.")
     if into == torch.float16:
         raise ValueError(
-            f"Its {own} values above {_LIMITS[into]:,} would become inf in the batch's {into}. Pass a wider dtype, or "
+            f"Its {own} values above {_LIMITS[into]:,} would become inf in the batch's {new}. Pass a wider dtype, or "
             "limit the counts with ToFrame's clip=."
         )
     if into.is_floating_point:
         raise ValueError(
-            f"Its {own} values above {_LIMITS[into]:,} would be rounded in the batch's {into}. Pass dtype=None to keep "
+            f"Its {own} values above {_LIMITS[into]:,} would be rounded in the batch's {new}. Pass dtype=None to keep "
             "the type, or convert the samples yourself. If these are times, TimeAlignment makes them start at 0."
         )
-    raise ValueError(f"Its {own} values do not fit the batch's {into}. Pass a wider dtype.")
+    raise ValueError(f"Its {own} values do not fit the batch's {new}. Pass a wider dtype.")
 
 
 @functools.cache
