@@ -226,6 +226,34 @@ def test_a_step_that_leaves_nothing_to_chance_does_not_augment(pipe, step):
     assert augmentation_in(pipe.map(step)) is None
 
 
+def test_one_augmented_member_among_many_is_found(pipe):
+    joined = tonicdp.MultiDataset(pipe, pipe.subset([0]).map(T.DropEvent(0.5)), pipe, pipe)
+    with pytest.raises(ValueError, match="draws random numbers"):
+        joined.split([0.5, 0.5])
+
+
+def test_the_targets_of_a_pipe_are_those_that_its_samples_hold(pipe):
+    pupils = pipe.map(lambda _: np.array([1.0, 2.0]), input_col=1)
+    pupils.target_kinds = {1: "points"}
+    assert pupils.map(T.RandomFlipLR(p=1)).targets.tolist() == [[10, 2]] * 4
+
+
+def test_a_step_that_is_given_the_data_alone_is_not_refused_for_the_target(pipe):
+    pipe.target_kinds = {1: "track"}
+    with pytest.raises(ValueError, match="TimeSkew"):
+        pipe.map(T.TimeSkew(2))
+    assert pipe.map(T.TimeSkew(2), input_col=0)[0][0]["t"].tolist() == (2 * pipe[0][0]["t"]).tolist()
+
+
+def test_aligning_a_clip_does_not_start_each_of_its_windows_at_zero(tmp_path):
+    path = tonicdp.io.write_events(tmp_path / "a.npz", random_events(0, sensor=SENSOR))
+    windows = tonicdp.io.open_recording(path).windows(100)
+    frames = T.ToFrame(SENSOR, n_time_bins=2, start_time=0, end_time=100)
+    with pytest.raises(ValueError, match="from_zero"):
+        windows.clips(2).map(T.TimeAlignment()).map(frames)
+    assert windows.map(T.TimeAlignment()).clips(2).map(frames)[1][0].sum() == len(windows[2][0]) + len(windows[3][0])
+
+
 def test_a_chain_with_no_size_typed_learns_real_digits(samples):
     def frames(events):
         return events.map(T.ToFrame(n_time_bins=10))

@@ -85,13 +85,6 @@ def test_assigning_a_transform_is_refused_unless_a_subclass_uses_it(tmp_path, na
     assert pipe[0] == 3
 
 
-def test_events_in_the_targets_place_are_warned_about():
-    pairs = Listed([(random_events(0), random_events(1))])
-    with pytest.warns(UserWarning, match="input_col=0"):
-        assert list(map(len, pairs.map(T.DropEvent(0.5))[0])) == [100, 100]
-    assert list(map(len, pairs.map(T.DropEvent(0.5), input_col=0)[0])) == [100, 200]
-
-
 @pytest.mark.parametrize(
     ("transform", "shift"),
     [(T.DropOffSensor((4, 4, 2)), 0), (T.RandomCrop((4, 4, 2), 4), 0), (T.CenterCrop((4, 4, 2), 8), 2)],

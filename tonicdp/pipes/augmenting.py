@@ -8,7 +8,7 @@ import torch
 
 from tonicdp._base.random import watched
 from tonicdp._base.tree import map_leaves
-from tonicdp.pipes.pipe import chain_text, facts_of
+from tonicdp.pipes.pipe import Pipe, chain_text, facts_of
 from tonicdp.pipes.plan import sample_of
 
 
@@ -19,10 +19,10 @@ def refuse_augmented(pipe: Any, what: str, remedy: str) -> None:
 
 
 def augmentation_in(pipe: Any) -> str | None:
-    """What shows that `pipe` augments, or `None`. As for a cache, its first, middle and last samples are tried."""
+    """What shows that `pipe` augments, or `None`. A few of its samples are read to find out."""
     if not facts_of(pipe).may_augment or len(pipe) == 0:
         return None
-    for index in sorted({0, len(pipe) // 2, len(pipe) - 1}):
+    for index in _probes(pipe):
         readings = []
         for _ in range(2):  # A generator of the user's own shows only in the values.
             with watched("probe", index, globals_too=True) as drawn:
@@ -32,6 +32,13 @@ def augmentation_in(pipe: Any) -> str | None:
         if readings[0] != readings[1]:
             return "gives other values each time it is read"
     return None
+
+
+def _probes(pipe: Any) -> list[int]:
+    """The first, middle and last sample, as for a cache, and the first from each member of a `MultiDataset`."""
+    members = pipe.metadata.get("dataset_index", ()) if isinstance(pipe, Pipe) else ()
+    firsts = np.unique(members, return_index=True)[1].tolist()
+    return sorted({0, len(pipe) // 2, len(pipe) - 1, *firsts})
 
 
 def _values(sample: Any) -> list[bytes]:

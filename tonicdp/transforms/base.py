@@ -194,7 +194,7 @@ class Transform:
             return facts.but(sensor_size=sensor_after(self, facts.sensor_size) or facts.sensor_size)
         if is_users or facts.windows is None:
             facts = facts.but(windows=None)
-        elif self._restarts_clock:
+        elif self._restarts_clock and not facts.windows.are_clips:  # Only a clip's first window would start at 0.
             facts = facts.but(windows=facts.windows._replace(keeps_clock=False))
         return facts.cut_off(type(self).__name__).but(sensor_size=sensor_after(self, facts.sensor_size))
 

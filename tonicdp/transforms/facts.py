@@ -37,6 +37,8 @@ class Windowing(NamedTuple):
     keeps_clock: bool
     #: The first stage after which a filter can no longer read the recording, such as "RandomFlipLR".
     cut_off_by: str | None = None
+    #: Whether a sample is several windows in a row.
+    are_clips: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,8 @@ def fitted_to_pipe(step: Function, facts: Facts, column: Column = None) -> Funct
     """`step` as it runs on item `column` of samples with these facts. No `sensor_size` in it is left open."""
     if _is_beside_data(column):
         facts = Facts()  # They describe the data, which this step is not given.
+    elif column == 0:
+        facts = facts.but(target_kinds={})  # It never sees the target.
     step = fitted(step, facts)
     for inner in steps_in(step):
         if isinstance(inner, Transform) and getattr(inner, "sensor_size", None) is FROM_PIPE:

@@ -137,7 +137,8 @@ class Clips(Pipe):
         # A clip has no items beyond its target.
         kinds = {key: kind for key, kind in facts.target_kinds.items() if isinstance(key, str) or key == 1}
         fixed = dict.fromkeys([*self._fixed_parts, "labelled", "padded"])
-        return facts.but(target_kinds={**fixed, **kinds}, groups=self._groups)
+        windows = facts.windows and facts.windows._replace(are_clips=True)
+        return facts.but(target_kinds={**fixed, **kinds}, groups=self._groups, windows=windows)
 
     @functools.cached_property
     def _fixed_parts(self) -> list[str]:

@@ -162,8 +162,8 @@ class Mapper(Pipe):
         if not self._keeps_targets():
             return self._mapped_targets
         targets = super().targets
-        may_be_spatial = targets.dtype == object or targets.ndim > 2
-        is_moved = may_be_spatial and self.input_col is None and moves_targets(self.fitted.whole)
+        are_plain = targets.ndim == 1 and targets.dtype.kind in "biufU"  # One number or text for each sample.
+        is_moved = not are_plain and self.input_col is None and moves_targets(self.fitted.whole)
         return self._mapped_targets if is_moved else targets
 
     @assignable

@@ -358,4 +358,5 @@ def _joined_windowing(members: Sequence[Windowing]) -> Windowing | None:
     if not members:
         return None
     cut_off_by = next((windows.cut_off_by for windows in members if windows.cut_off_by), None)
-    return Windowing(any(windows.keeps_clock for windows in members), cut_off_by)
+    keeps_clock = any(windows.keeps_clock for windows in members)
+    return Windowing(keeps_clock, cut_off_by, are_clips=any(windows.are_clips for windows in members))

@@ -342,7 +342,7 @@ class Windows(Pipe):
             sensor_size=common_sensor(recording for take in self.takes.items for recording in take.recordings),
             target_kinds=self._target_kinds,
             groups=self._groups,
-            windows=Windowing(keeps_clock=not self.from_zero),
+            windows=Windowing(keeps_clock=not self.from_zero, are_clips=self.history > 0),
         )
 
     def _groups(self) -> Groups:
