@@ -9,6 +9,7 @@ import torch
 
 from fixtures.events import make, random_events
 from tonicdp import compat, io, transforms
+from tonicdp.pipes.pipe import as_pipe
 
 SENSOR = (8, 6, 2)
 EVENTS = random_events(0, 203, SENSOR, start=1)
@@ -162,16 +163,13 @@ def test_the_two_departures(tonic):
 def test_slices_of_a_random_dataset_are_drawn_anew_and_keep_the_whole_target(tonic):
     labels = np.array([(5, 1), (900, 2)], [("t", "i8"), ("x", "i8")])
 
-    class Shaken:
-        def __len__(self):
-            return 1
+    def shaken(times):
+        return make(times, x=np.random.randint(0, 1000, len(times))), labels
 
-        def __getitem__(self, index):
-            return make(range(100), x=np.random.randint(0, 1000, 100)), labels
-
+    dataset = as_pipe([range(100)]).map(shaken)
     results = []
     for module in compat, tonic:
-        sliced = module.SlicedDataset(Shaken(), module.slicers.SliceByEventCount(40))
+        sliced = module.SlicedDataset(dataset, module.slicers.SliceByEventCount(40))
         np.random.seed(0)
         results.append([(events.tolist(), target.tolist()) for events, target in (sliced[0], sliced[0], sliced[1])])
     assert results[0] == results[1] and results[0][0] != results[0][1]

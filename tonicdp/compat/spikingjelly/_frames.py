@@ -28,7 +28,7 @@ def silent(count: int) -> FramingError:
 def instant() -> FramingError:
     return FramingError(
         "The events span no time, so SpikingJelly has no frames of a fixed duration for this recording. Use a fixed "
-        "number of frames, or ToFrame(time_window=, include_incomplete=True)."
+        "number of frames, or ToFrame(time_window=)."
     )
 
 
