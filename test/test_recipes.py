@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
     for label, name in enumerate(copies.CIFAR):
         members = {
             f"{name}/cifar10_{name}_{n}.aedat": formats.aedat2(random_events(10 * label + n, 400, (128, 128, 2), 10**6))
-            for n in (2, 10, 950)[: 3 if label < 2 else 1]
+            for n in {0: (*range(9), 950), 1: (2, 10, 950)}.get(label, (2,))  # Ten, so that a tenth can be tested on.
         }
         write(folder / f"data/CIFAR10DVS/{name}.zip", zip_bytes(members))
     trains = copies.spike_trains([2000] * 9, 700, "f2")

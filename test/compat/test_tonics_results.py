@@ -32,8 +32,8 @@ TRANSFORMS = {
     "Denoise": [{"filter_time": 9.5}],
     "Downsample": [{"time_factor": 0.5, "spatial_factor": 0.5}],
     "DropEvent": [{"p": 0}],
-    "DropEventByArea": [SIZED | {"area_ratio": 0}],
-    "DropEventByTime": [{"duration_ratio": 0}],
+    "DropEventByArea": [SIZED | {"area_ratio": 0.0}],
+    "DropEventByTime": [{"duration_ratio": 0.0}],
     "DropPixel": [{"hot_pixel_frequency": 100}, {"coordinates": [(1, 1)]}],
     "EventDownsampling": [
         SIZED | {"target_size": (4, 3), "downsampling_method": "integrator", "dt": 0.3, "noise_threshold": 2}
@@ -106,6 +106,25 @@ def test_a_transform(tonic, name, arguments):
     data = INPUTS.get(name, EVENTS)
     ours, theirs = (getattr(each.transforms, name)(**arguments)(np.copy(data)) for each in (compat, tonic))
     assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "data"),
+    [
+        ("TimeJitter", {"std": 0, "clip_negative": True}, make([-5, 0, 5])),
+        ("RandomTimeReversal", {"p": 1}, FRAMES.astype(float)),
+        ("ToImage", SIZED, transforms.Rectify(np.full((6, 8, 2), -3))(EVENTS)),
+    ],
+)
+def test_a_transform_on_other_data(tonic, name, arguments, data):
+    assert_equal(*(getattr(each.transforms, name)(**arguments)(data.copy()) for each in (compat, tonic)))
+
+
+@pytest.mark.parametrize("name", sorted({*TRANSFORMS, *RANDOM} - {*INPUTS}))
+def test_a_target_of_no_known_kind_is_left_as_it_is(name):
+    arguments = {"EventDrop": [SIZED], "RandomCrop": [SIZED | {"target_size": (4, 4)}], **TRANSFORMS}[name][0]
+    _, target = getattr(compat.transforms, name)(**arguments)((EVENTS, {"pupil": np.ones((3, 2))}))
+    assert target["pupil"].tolist() == [[1, 1]] * 3
 
 
 @pytest.mark.parametrize(

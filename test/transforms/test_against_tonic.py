@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 import pytest
 
-from tonicdp import transforms
+from tonicdp import compat, transforms
 
 SIZE = (34, 34, 2)
 
@@ -16,7 +16,8 @@ def cases(*rows):
 
 def both(tonic, name, arguments, data):
     options = {"include_incomplete": False} if name in ("ToTimesurface", "ToSparseTensor") else {}
-    ours, theirs = getattr(transforms, name)(*arguments, **options), getattr(tonic.transforms, name)(*arguments)
+    module = compat.transforms if name == "EventDownsampling" else transforms  # Ours always keeps the last dt.
+    ours, theirs = getattr(module, name)(*arguments, **options), getattr(tonic.transforms, name)(*arguments)
     return ours(data.copy()), theirs(data.copy())
 
 
@@ -30,7 +31,7 @@ def some(real_recordings):
     ("CenterCrop", SIZE, (20, 15)), ("CenterCrop", SIZE, 41), ("CropTime", 5000, 90_000), ("Decimation", 3),
     ("DropPixel", [(17, 17), (10, 20)]), ("DropPixel", None, 40), ("Downsample", 0.001, (0.5, 0.3)),
     ("Downsample", 1, 1, SIZE, (17, 17)), ("MergePolarities",), ("RefractoryPeriod", 5000), ("TimeAlignment",),
-    ("TimeSkew", 1.1, -7.5), ("RandomFlipLR", SIZE, 1), ("RandomFlipUD", SIZE, 1), ("RandomFlipPolarity", 1),
+    ("TimeSkew", 1.1, -17.5), ("RandomFlipLR", SIZE, 1), ("RandomFlipUD", SIZE, 1), ("RandomFlipPolarity", 1),
     ("RandomTimeReversal", 1), ("EventDownsampling", SIZE, (17, 17), "integrator", 10, 2),
     ("EventDownsampling", SIZE, (17, 17), "differentiator", 10, 2, 2),
 )  # fmt: skip

@@ -32,7 +32,7 @@ EXAMPLES = {
     "RandomShear": (SENSOR, 30),
     "RandomShift": (SENSOR, 2, True),
     "RandomZoom": (SENSOR, (0.7, 1.2)),
-    "Resize": (SENSOR, (11, 4)),
+    "Resize": (SENSOR, (11, 4), "nearest"),
     "ToTokens": (SENSOR,),
     "NormalizeNonzero": (1,),
     "Rectify": (np.moveaxis(np.indices((6, 8))[::-1], 0, 2) * 1.1 - 0.6,),
@@ -120,7 +120,6 @@ def plain(result):
     return (result.to_dense() if isinstance(result, torch.Tensor) else result).tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*Check the size")
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("Slice")])
 def test_two_maps_give_what_two_calls_give(name):
     def outcome(read):
@@ -135,7 +134,14 @@ def test_two_maps_give_what_two_calls_give(name):
 
     first = getattr(transforms, name)(*EXAMPLES[name])
     for second in (getattr(transforms, each)(*EXAMPLES[each]) for each in NAMES if not each.startswith("Slice")):
-        pipe = Listed([(EVENTS, 3)]).map(first).map(second)
+        pipe = Listed([(EVENTS, 3)]).map(first)
+        if pipe.sensor_size not in (None, SENSOR):
+            try:
+                pipe.map(second)
+            except ValueError as error:  # Unlike a call, a pipe knows that `first` has changed the size.
+                assert str(pipe.sensor_size) in str(error)
+                continue
+        pipe = pipe.map(second)
         assert outcome(lambda: pipe[0]) == outcome(lambda: second(first((EVENTS, 3)))), second  # noqa: B023
 
 
@@ -167,7 +173,8 @@ def test_epoch_sized_times(transform):
     late["t"] += epoch + 1000
     if name in ("CropTime", "SliceAtTimePoints"):  # Their arguments are times on the clock.
         early = EVENTS
-        moved = {key: np.add(value, epoch + 1000).tolist() for key, value in dataclasses.asdict(transform).items()}
+        times = {key: value for key, value in dataclasses.asdict(transform).items() if key != "kinds"}
+        moved = {key: np.add(value, epoch + 1000).tolist() for key, value in times.items()}
         results = run(transform, early), run(dataclasses.replace(transform, **moved), late)
     else:
         results = run(transform, early), run(transform, late)

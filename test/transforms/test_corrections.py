@@ -63,10 +63,15 @@ def sliced(data, slicer):
         one_event_is_not_hot=(T.DropPixel(hot_pixel_frequency=2), make([5]), "t", [5]),
         exact_scale_from_180=(T.Downsample(sensor_size=(180, 3, 2), target_size=(126, 3)), make([0], 90), "x", [63]),
         exact_scale_from_98=(T.Downsample(sensor_size=(98, 3, 2), target_size=(2, 3)), make([0], 49), "x", [1]),
-        downsampling_defaults=(T.EventDownsampling(SENSOR, (2, 1)), make([0, 1, 1000], 3), "x", [1]),
+        downsampling_defaults=(T.EventDownsampling(SENSOR, (2, 1)), make([0, 1, 1000], 3), "x", [1, 1]),
         naive_downsampling=(T.EventDownsampling(SENSOR, (2, 1), "naive"), make([0, 1], [0, 3]), "x", [0, 1]),
         nothing_fires=(T.EventDownsampling(SENSOR, (2, 1), "integrator", 1, 9), make([0, 3000]), "x", []),
-        silence_does_not_fire=(T.EventDownsampling(SENSOR, (2, 1), "integrator", 1, 0), make([0, 3000]), "p", [1]),
+        silence_does_not_fire=(
+            T.EventDownsampling(SENSOR, (2, 1), "integrator", 1, 0),
+            make([0, 3000]),
+            "t",
+            [0, 3000],
+        ),
         one_hot_in_compose=(T.Compose([T.ToOneHotEncoding(3)]), 1, ..., [0, 1, 0]),
         crop_of_unsigned=(T.CenterCrop((4, 4, 2), 8), make([0], x_type=np.uint16), "x", [2]),
         decimation_of_bytes=(T.Decimation(2), make([0, 1], 255, x_type=np.uint8), "x", [255]),
@@ -139,10 +144,12 @@ def test_unsigned_times_are_clipped():
     assert 0 <= times.min() <= times.max() < 600
 
 
-@pytest.mark.parametrize(("shape", "step"), [((5, 2, 3, 4), -1), ((5, 2, 4), -1), ((2, 3, 4), 1)])
-def test_only_time_is_reversed(shape, step):
+@pytest.mark.parametrize(
+    ("shape", "layout", "step"), [((5, 2, 3, 4), None, -1), ((5, 2, 4), None, -1), ((2, 3, 4), "image", 1)]
+)
+def test_only_time_is_reversed(shape, layout, step):
     raster = np.random.random(shape)
-    assert_same(T.RandomTimeReversal(1, flip_polarities=False)(raster), raster[::step])
+    assert_same(T.RandomTimeReversal(1, flip_polarities=False, layout=layout)(raster), raster[::step])
 
 
 def test_all_flip_or_none():

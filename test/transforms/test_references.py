@@ -39,9 +39,13 @@ def windows(rows, width, stride):
     return [[e for e in rows if start <= e[2] < start + width] for start in starts]
 
 
+def windows_to_the_end(rows, width):
+    return [[e for e in rows if start <= e[2] < start + width] for start in range(rows[0][2], rows[-1][2] + 1, width)]
+
+
 def integrate(rows, step):
     potential, fired = Counter(), []
-    for k, window in enumerate(windows(rows, step, step)):
+    for k, window in enumerate(windows_to_the_end(rows, step)):
         for x, y, _, p in window:
             potential[y * 2 // H, x * 3 // W] += 2 * p - 1
         for p in 1, 0:
@@ -65,7 +69,7 @@ def voxels(rows):
 
 
 def surfaces(rows):
-    result = np.zeros((len(windows(rows, 200, 200)), 2, H, W))
+    result = np.zeros((len(windows_to_the_end(rows, 200)), 2, H, W))
     for k, surface in enumerate(result):
         end = rows[0][2] + (k + 1) * 200
         for x, y, t, p in rows:
@@ -100,7 +104,6 @@ def histogram(rows, bins, clip=math.inf):
     (T.Decimation(3), lambda r: by_history(r, lambda t, old: len(old) % 3 == 2)),
     (T.RefractoryPeriod(9), lambda r: by_history(r, lambda t, old: not old or t - old[-1] > 9)),
     (T.DropPixel([(1, 2), (8, 0), (50, 1)]), lambda r: [e for e in r if e[:2] not in [(1, 2), (8, 0)]]),
-    (T.DropPixel(hot_pixel_frequency=700), lambda r: without_hot(r, 700)),
     (T.Downsample(0.1, (0.5, 0.3)), lambda r: [(x // 2, int(y * 0.3), int(t * 0.1), p) for x, y, t, p in r]),
     (T.Downsample(1, 1, SIZE, (4, 5)), lambda r: [(x * 4 // W, y * 5 // H, t, p) for x, y, t, p in r]),
     (T.EventDownsampling(SIZE, (3, 2), "integrator", 1, 2), lambda r: integrate(r, 1000)),
@@ -117,6 +120,13 @@ def histogram(rows, bins, clip=math.inf):
 ], ids=lambda value: type(value).__name__)  # fmt: skip
 def test_events(events, transform, reference):
     assert transform(events).tolist() == reference(events.tolist())
+
+
+def test_hot_pixels(events):
+    rows = events.tolist()
+    hertz = 2.5e6 / (rows[-1][2] - rows[0][2])  # Three events make a pixel hot.
+    kept = T.DropPixel(hot_pixel_frequency=hertz)(events).tolist()
+    assert kept == without_hot(rows, hertz) and 0 < len(kept) < len(rows)
 
 
 @pytest.mark.parametrize("pixel", [(0, 0), (4, 5), (5, 4), (5, 5), (7, 7)])
@@ -165,7 +175,7 @@ def test_forms_of_frames(events):
 
 
 def test_targets():
-    assert T.Repeat(2)(T.ToOneHotEncoding(3)(-1)).tolist() == [[0, 0, 1]] * 2
+    assert T.Repeat(2)(T.ToOneHotEncoding(3)(2)).tolist() == [[0, 0, 1]] * 2
     assert [T.Repeat(2)(target).shape for target in (1, np.ones((3, 4)))] == [(2, 1), (1, 6, 4)]
 
 
