@@ -35,6 +35,15 @@ def keys_of(branch: Any) -> Sequence[Any]:
     return list(branch) if isinstance(branch, Mapping) else range(len(branch))
 
 
+def named_path(value: Any, path: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A path into `value`, with the name of a named tuple's field in place of its position."""
+    named = []
+    for key in path:
+        named.append(value._fields[key] if hasattr(value, "_fields") else key)
+        value = value[key]
+    return tuple(named)
+
+
 def zip_leaves(
     function: Callable[[Sequence[Any], tuple[Any, ...]], Any],
     values: Sequence[Any],

@@ -99,9 +99,10 @@ def fill_padding(rows: torch.Tensor, lengths: Sequence[int], value: float, argum
     else:
         is_held = fits(np.array([value]), rows.dtype)
     if rows.is_sparse or not is_held:
+        batch = "sparse batch" if rows.is_sparse else "batch"
         raise ValueError(
-            f"{argument}={value} does not fit a {rows.layout} batch of {rows.dtype}. Choose another. For the parts of "
-            f"a dict, {argument} may be a dict by name."
+            f"{argument}={value} does not fit a {batch} of {rows.dtype}. Choose another. For the parts of a dict, "
+            f"{argument} may be a dict by name."
         )
     for row, length in zip(rows, lengths, strict=True):
         row[length:] = value

@@ -80,6 +80,7 @@ class _Join:
 
     def _leaf(self, items: Sequence[Any], path: Path) -> Any:
         first = items[0]
+        self._refuse_gaps(items)
         if isinstance(first, NUMBERS):
             self._require_type(items, NUMBERS, "a number")
             return by_member(torch.from_numpy(np.array(items, self._number_type(items))), self.padder.members)
@@ -112,7 +113,10 @@ class _Join:
     def _padded_columns(self, items: Sequence[np.ndarray], padding: Padding, padder: Padder) -> dict[str, Any]:
         """A structured array's fields, each in its own type, and `valid`, which is false where they are padding."""
         columns = {name: [_signed(item[name]) for item in items] for name in items[0].dtype.names or ()}
-        columns["valid"] = [np.ones(len(item), bool) for item in items]
+        if "valid" in columns:  # A row that the samples themselves mark as not valid stays so.
+            columns["valid"] = [column.astype(bool) for column in columns["valid"]]
+        else:
+            columns["valid"] = [np.ones(len(item), bool) for item in items]
         joined = {}
         for name, column in columns.items():
             is_numeric = _is_numeric_array(column[0])
@@ -126,6 +130,16 @@ class _Join:
     def _note(self, name: str, parts: Path = ()) -> None:
         """Record that an argument has had an effect, with any entries that it has for these parts."""
         self.applied.update(Argument(name, part) for part in (None, *parts))
+
+    def _refuse_gaps(self, items: Sequence[Any]) -> None:
+        """A `None` among numbers would make a list of what is a tensor in other batches."""
+        if type(None) not in set(map(type, items)) or not any(map(_becomes_tensors, items)):
+            return
+        is_none = [item is None for item in items]
+        raise ValueError(
+            f"{self.padder.name(is_none.index(True))} has None where {self.padder.name(is_none.index(False))} has "
+            "numbers. Give it a value of the same kind, such as -1 or an empty array, or pass a collate_fn."
+        )
 
     def _require_type(self, items: Sequence[Any], kinds: tuple[type, ...], expected: str) -> None:
         if not all(issubclass(kind, kinds) for kind in set(map(type, items))):
@@ -154,8 +168,8 @@ class _Join:
 class DataJoin(_Join):
     """Joins the first item of the samples."""
 
-    #: Each sample's number of steps, by the first array or clip in the data. `None` until one has been joined.
-    steps: list[int] | None = None
+    #: For each array or clip in the data that has been joined, each sample's number of steps.
+    steps: list[list[int]] = dataclasses.field(default_factory=list)
 
     def __call__(self, items: Any) -> Any:
         if isinstance(items, Drawing):
@@ -197,12 +211,12 @@ class DataJoin(_Join):
         return super()._events(items)
 
     def _clips(self, items: Sequence[Clip]) -> list[Any]:
-        self.steps = self.steps or list(map(len, items))
+        self.steps.append(list(map(len, items)))
         return super()._clips(items)
 
     def _padding(self, lengths: list[int], path: Path, is_int64_tensor: bool) -> Padding:
         layout = self.layout
-        self.steps = self.steps or lengths
+        self.steps.append(lengths)
         dtype = None if is_int64_tensor and layout.keeps_int64 else layout.dtype_of(path)
         value = layout.padding_of(path)
         self._note("batch_first")
@@ -218,15 +232,19 @@ class DataJoin(_Join):
 class TargetJoin(_Join):
     """Joins one further item of the samples."""
 
-    #: Each sample's number of steps in the data, if that has steps.
-    steps: list[int] | None
+    #: For each array or clip in the data, each sample's number of steps.
+    steps: list[list[int]]
     #: The length of the clips that these are the targets of, or 0.
     clip_length: int = 0
 
     def __call__(self, items: Sequence[Any], position: int) -> Any:
         if isinstance(items[0], Mapping) and "padded" in items[0]:
             self.clip_length = np.size(items[0]["padded"]) or 1
-        return self._walk(items, (position,))
+
+        def joined(leaves: Sequence[Any], path: Path) -> Any:
+            return self._leaf(leaves, (position, *tree.named_path(items[0], path[1:])))
+
+        return tree.zip_leaves(joined, items, self._is_branch, (position,))
 
     def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
         lengths = [item.shape[0] for item in items]
@@ -267,11 +285,12 @@ class TargetJoin(_Join):
         return self.layout.has_steps(path) and not is_of_one_step
 
     def _along_steps(self, lengths: list[int], path: Path) -> Padding:
-        if self.steps is None:
+        if not self.steps:
             raise ValueError(
                 "step_targets needs data that has steps. Map a representation such as ToFrame first, or leave it out."
             )
-        for position, (rows, steps) in enumerate(zip(lengths, self.steps, strict=True)):
+        data_steps = lengths if lengths in self.steps else self.steps[0]
+        for position, (rows, steps) in enumerate(zip(lengths, data_steps, strict=True)):
             if rows != steps:
                 raise ValueError(
                     f"{_text(path)} has {rows:,} rows in {self.padder.name(position)}, whose data has {steps:,} steps. "
@@ -295,10 +314,15 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
+def _becomes_tensors(value: Any) -> bool:
+    return isinstance(value, NUMBERS) or _is_numeric_array(value) or is_events(value) or is_boxes(value)
+
+
 def _holds_parts(lists: Sequence[Any]) -> bool:
     """Whether lists are a structure, as a tuple is. One of numbers stands for an array, and one of text stays."""
-    values = (value for each in lists if isinstance(each, list) for value in each)
-    return any(isinstance(value, _ARRAYS) or tree.is_nested(value) for value in values)
+    kinds = {type(value) for each in lists if isinstance(each, list) for value in each}
+    is_mixed = any(issubclass(kind, str) for kind in kinds) and any(issubclass(kind, NUMBERS) for kind in kinds)
+    return is_mixed or any(issubclass(kind, (*_ARRAYS, tuple, list, Mapping)) for kind in kinds)
 
 
 def _text(path: Path) -> str:

@@ -138,7 +138,7 @@ def _padding(item: Any, path: Path, layout: Layout) -> tuple[float, str]:
         return layout.padding_of(path), "pad_value"
     if path[0] == 0:
         return layout.padding_of(path[1:]), "pad_value"
-    value = layout.target_padding_of(path)
+    value = layout.target_padding_of((path[0], *tree.named_path(item[path[0]], path[1:])))
     if value is None:
         raise ValueError(
             f"The sources give the target {_text(path)} different lengths, and a padding of 0 could pass for a real "

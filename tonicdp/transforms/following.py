@@ -10,10 +10,12 @@ from tonicdp.transforms.base import is_overridden
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import (
+    BOX_KINDS,
     KINDS,
     UNKNOWN,
     Kinds,
     Part,
+    as_array,
     checked_kinds,
     described,
     has_plain_label,
@@ -81,12 +83,16 @@ class ChangesView(EventTransform[Any]):
         return True
 
     def _reached(self, samples: list[Any]) -> list[bool]:
-        if all(map(has_plain_label, samples)) and not self._may_change_labels():
+        if all(map(self._has_fixed_label, samples)) and not self._may_change_labels():
             return []
         return super()._reached(samples)
 
+    def _has_fixed_label(self, sample: Any) -> bool:
+        """A number is fixed unless `kinds` says that it is not, as of a steering angle."""
+        return has_plain_label(sample) and not (self.kinds and self.kinds.get(1))
+
     def _reaches(self, sample: Any) -> bool:
-        if has_plain_label(sample):
+        if self._has_fixed_label(sample):
             return self._may_change_labels()
         self._require_own_keys(sample)
         parts = parts_of(sample, *self._declarations)
@@ -97,6 +103,7 @@ class ChangesView(EventTransform[Any]):
             if self._is_in_doubt(part):
                 raise self._not_known(part)
         self._require_arrays(parts)
+        self._require_one_form(parts)
         return any(map(self._moves, parts)) or self._may_change_labels()
 
     def _is_refused(self, part: Part, is_stereo: bool) -> bool:
@@ -113,7 +120,9 @@ class ChangesView(EventTransform[Any]):
         if not self.kinds or self._follows_tonic:
             return
         present = keys_in(sample)
-        if absent := [key for key in self.kinds if key not in present]:
+        absent = [key for key in self.kinds if key not in present]
+        # An empty list of objects has none of the names that its objects would have.
+        if absent and not any(tree.is_nested(part.value) and not part.value for part in parts_of(sample)):
             raise EventError(
                 f"The kinds of {self._name} name {absent[0]!r}, which this sample does not have. It has "
                 f"{sorted(present, key=str)}. Correct the name or, where a sample lacks that part, make it None."
@@ -129,6 +138,21 @@ class ChangesView(EventTransform[Any]):
                     f"{self._name} finds no array in {described(part.key)}, which is declared as "
                     f"{declared[part.key]!r}. Make it an array or, if it stays as it is, pass "
                     f"kinds={{{part.key!r}: None}}."
+                )
+
+    def _require_one_form(self, parts: list[Part]) -> None:
+        """In `(boxes, labels)` one key speaks of both, and four labels would pass for one more box."""
+        axes: dict[str | int, int] = {}
+        for part in parts:
+            if part.kind not in (*BOX_KINDS, "points", "track") or not self._moves(part):
+                continue
+            array = as_array(part.value)
+            if array is None or 0 in array.shape or getattr(array.dtype, "names", None):
+                continue
+            if axes.setdefault(part.key, array.ndim) != array.ndim:
+                raise EventError(
+                    f"{self._name} finds arrays with different numbers of axes in {described(part.key)}, which cannot "
+                    f"all be of the kind {part.kind!r}. Put them in a dict or a named tuple, and declare each by name."
                 )
 
     def _cannot_follow(self, key: str | int, kind: str | None) -> EventError:

@@ -135,6 +135,8 @@ class SpatialTransform(ChangesView):
 
     def _moved_part(self, part: Part, matrices: np.ndarray, row: int) -> Any:
         value = part.value
+        if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:  # NumPy has no such type.
+            return self._moved_part(part._replace(value=value.float()), matrices, row).to(value.dtype)
         array = value.numpy(force=True) if isinstance(value, torch.Tensor) else as_array(value)
         moved = self._moved(array, part, matrices[row]) if isinstance(array, np.ndarray) else None
         if moved is None:

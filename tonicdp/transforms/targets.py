@@ -138,7 +138,7 @@ def map_parts(
     def visit(value: Any, path: tuple[Any, ...]) -> Any:
         is_label_of_window = (is_clip or is_window) and path == ("target",)
         is_whole = position == 1 and (not path or is_label_of_window)
-        names = [key for key in reversed(path) if isinstance(key, str)]
+        names = [key for key in reversed(tree.named_path(item, path)) if isinstance(key, str)]
         part = _identified(value, names, position, declarations, added_axes, is_whole)
         is_time = is_window and len(path) == 1 and str(path[0]).endswith("_us") and path[0] not in _WINDOW_EDGES
         return function(Part(value, path[0], None, is_time=True) if is_time else part)
@@ -149,7 +149,7 @@ def map_parts(
 def _identified(
     value: Any, names: list[str], position: int, declarations: Sequence[Kinds], added_axes: int, is_whole: bool
 ) -> Part:
-    """`names` are those of the dicts' items that `value` lies in, from its own outward."""
+    """`names` are those of the dicts' items and named tuples' fields that `value` lies in, from its own outward."""
     own_key: str | int = names[0] if names else position
     array = as_array(value)
     keys: list[str | int] = [*names, position]
@@ -189,8 +189,15 @@ def _is_plain(value: Any, added_axes: int) -> bool:
         return False
     if isinstance(value, _PLAIN) or is_absent(value):
         return True
-    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "US"
-    return is_text or getattr(value, "ndim", np.inf) <= added_axes
+    return _is_text(value) or getattr(value, "ndim", np.inf) <= added_axes
+
+
+def _is_text(value: Any) -> bool:
+    if not isinstance(value, np.ndarray):
+        return False
+    if value.dtype == object:  # A column of pandas, for one.
+        return all(isinstance(item, str) for item in value.flat)
+    return value.dtype.kind in "US"
 
 
 def _is_mask(name: str, array: Any) -> bool:
@@ -211,12 +218,13 @@ def _fill_of(key: str | int, array: Any) -> float:
 def keys_in(sample: Any) -> set[str | int]:
     """Every key that a transform's `kinds` can have for this sample."""
     keys: set[str | int] = set(range(1, len(sample)))
+    beside = list(sample[1:])
 
     def collect(value: Any, path: tuple[Any, ...]) -> Any:
-        keys.update(key for key in path if isinstance(key, str))
+        keys.update(key for key in tree.named_path(beside, path) if isinstance(key, str))
         return value
 
-    tree.map_leaves(collect, list(sample[1:]), lambda value: tree.is_nested(value) and bool(value))
+    tree.map_leaves(collect, beside, lambda value: tree.is_nested(value) and bool(value))
     return keys
 
 
