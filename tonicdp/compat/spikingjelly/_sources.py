@@ -62,7 +62,7 @@ def stem_of(pipe: Pipe, index: int) -> str:
 class _InItsOwnFolder(EventDataset):
     """The root is the dataset's folder. Its name on a mirror stays that of the dataset which it is mixed with."""
 
-    group_by = None  # SpikingJelly's programs split by sample.
+    group_by: Any = None  # SpikingJelly's programs split by sample.
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
