@@ -112,8 +112,9 @@ def test_a_folder_of_every_format(tmp_path, place):
     write(tmp_path / "mine.zip", zip_bytes(members))
     write(tmp_path / "wrapped.zip", zip_bytes({f"mine/{name}": data for name, data in members.items()}))
     (tmp_path / "mine/left/preview.mp4").symlink_to("gone")
-    with pytest.warns(UserWarning, match=r"\['up'\] hold no recording"):
-        folder = EventFolder(tmp_path / place, (100, 100, 2), columns="txyp")
+    with pytest.raises(CorruptFileError, match=r"\['up'\] hold no recording.*classes="):
+        EventFolder(tmp_path / place, (100, 100, 2), columns="txyp")
+    folder = EventFolder(tmp_path / place, (100, 100, 2), classes=["left", "right"], columns="txyp")
     assert (folder.classes, folder.class_counts().tolist()) == (["left", "right"], [5, len(written) - 5])
     for (events, _), original in zip(folder, written, strict=True):
         assert_same(events, original)

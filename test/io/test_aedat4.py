@@ -109,11 +109,11 @@ def test_a_table_that_is_wrong_or_has_no_counts_is_not_used(change, saved, large
     assert_same(recording.between(TIMES[9], TIMES[9] + 500), between(EVENTS, TIMES[9], TIMES[9] + 500))
 
 
-def test_a_step_back_that_the_table_hides_is_reported_with_a_remedy(saved, large):
+def test_a_step_back_that_the_table_hides_is_refused_with_a_remedy(saved, large):
     events = EVENTS.copy()
     events["t"][70] = TIMES[0]
     path = saved(aedat4.davis(events))
-    with pytest.warns(UserWarning, match="index=True"):
+    with pytest.raises(CorruptFileError, match="a.aedat4: .*index=True"):
         open_recording(path).between(*EVERYTHING)
     assert_same(open_recording(path, index=True).between(0, TIMES[0] + 1), between(events, 0, TIMES[0] + 1))
 
@@ -139,8 +139,9 @@ def test_a_camera_of_two_comes_with_its_own_side_streams(saved):
         assert (right.streams, right.time_range) == (("events", "triggers"), (3, 4))
         assert right.triggers(0, 9).tolist() == [(2, 2)]
         assert_same(read_events(path, camera=camera), make([3]))
-    with pytest.warns(UserWarning, match=r"camera=.*0 \('L'\), 1 \('R'\)"):
-        assert open_recording(path).triggers(0, 9).tolist() == [(4, 4)]
+    with pytest.raises(CorruptFileError, match=r"a.aedat4: .*0 \('L'\), 1 \('R'\).*camera=0"):
+        open_recording(path)
+    assert open_recording(path, camera=0).triggers(0, 9).tolist() == [(4, 4)]
     with pytest.raises(ValueError, match="'R'.*not 'right'"):
         open_recording(path, camera="right")
     with pytest.raises(ValueError, match="a.aedat4 has no imu. Its streams are: events, triggers"):

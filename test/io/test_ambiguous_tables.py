@@ -143,8 +143,9 @@ def test_three_decimals_are_read_if_the_file_or_the_caller_shows_what_they_are(r
     assert read(text(later), time_unit="s")["t"].tolist() == [t * 1000 for t in later]
     assert read(text(later, "t (s);x;y;p\n"))["t"].tolist() == [t * 1000 for t in later]
     assert read(text(later), time_unit="ms")["t"].tolist() == list(later)
-    with pytest.warns(UserWarning, match="time_unit='ms'"):
-        assert read(text(later, "t (ms);x;y;p\n"))["t"].tolist() == list(later)
+    with pytest.raises(CorruptFileError, match="thousands.*time_unit='ms'"):
+        read(text(later, "t (ms);x;y;p\n"))
+    assert read(text(later, "t (ms);x;y;p\n"), time_unit="ms")["t"].tolist() == list(later)
     for times in [999, *later], [*later, 1_000_000]:
         assert read(text(times))["t"].tolist() == [t * 1000 for t in times]
 

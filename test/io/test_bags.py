@@ -3,6 +3,7 @@ import contextlib
 import itertools
 import math
 import pickle
+import re
 import sqlite3
 import struct
 
@@ -213,3 +214,17 @@ def test_real_bags(samples, monkeypatch):
         assert recording.sensor_size == (640, 480, 2)
         in_order = events[np.argsort(events["t"], kind="stable")]
         assert_same(np.concatenate([window for window, _ in recording.windows(70_000)]), in_order)
+
+
+def test_a_bag_with_messages_in_its_log_is_refused_until_they_are_moved_in(tmp_path):
+    with bags.writing(tmp_path, "db3") as bag:
+        bag.packet(struct.pack("<3H", 0x8001, 7, 0x2003))
+    with contextlib.closing(sqlite3.connect(bag.file, isolation_level=None)) as recorder:
+        recorder.execute("PRAGMA journal_mode = WAL")
+        recorder.execute(
+            "INSERT INTO messages (topic_id, timestamp, data) SELECT topic_id, timestamp + 1, data FROM messages"
+        )
+        with pytest.raises(CorruptFileError, match=f"{bag.file.name}-wal") as refusal:
+            read_events(bag.file)
+        recorder.execute(re.search("'(PRAGMA.*)'", str(refusal.value))[1])
+        assert read_events(bag.file).tolist() == [(3, 7, 4096, 0)] * 2

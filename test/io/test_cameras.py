@@ -17,6 +17,7 @@ from tonicdp.io import (
     decode_events,
     decode_raw,
     open_recording,
+    read_events,
 )
 
 EVENTS = random_events(0, 100, (128, 128, 2), 10_000)
@@ -139,14 +140,28 @@ def test_an_unnamed_chip_is_a_dvs128_only_if_the_events_span_one(tmp_path):
     path = write(tmp_path / "a.aedat", formats.aedat2(EVENTS, named=False))
     assert open_recording(path).sensor_size == (128, 128, 2)
     write(path, unnamed(np.arange(1024)))
-    with pytest.warns(UserWarning, match="a.aedat: .*names no chip.*cochlea"):
-        assert open_recording(path).sensor_size is None
+    with pytest.raises(CorruptFileError, match="a.aedat: .*names no chip.*cochlea.*format='aedat2-dvs128'"):
+        open_recording(path)
     assert open_recording(path, format="aedat2-dvs128").sensor_size == (128, 128, 2)
 
 
-def test_a_named_camera_that_the_file_contradicts_is_a_warning():
-    with pytest.warns(UserWarning, match="names a .*DVS128.*16 bits"):
-        decode_aedat2(formats.aedat2(EVENTS, "DAVIS240C").replace(b"DAVIS240C", b"DVS128"))
+def test_aedat1_of_part_of_a_sensor_needs_its_camera_named(tmp_path):
+    events = random_events(0, 100, (32, 32, 2), 10_000)
+    path = write(tmp_path / "a.aedat", formats.aedat1(events, b"#!AER-DAT1.0\r\n"))
+    with pytest.raises(CorruptFileError, match="a.aedat: .*cochlea.*format='aedat1-dvs128'"):
+        read_events(path)
+    assert_same(read_events(path, format="aedat1-dvs128"), events)
+
+
+def test_a_chip_that_the_addresses_contradict_is_refused(tmp_path):
+    path = write(tmp_path / "a.aedat", formats.aedat2(EVENTS, "DAVIS240C").replace(b"DAVIS240C", b"DVS128"))
+    for read in read_events, open_recording:
+        with pytest.raises(CorruptFileError, match="a.aedat: .*names a .*DVS128.*16 bits.*format='aedat2-davis'"):
+            read(path)
+    assert_same(read_events(path, format="aedat2-davis"), EVENTS)
+
+
+def test_several_sensors_that_are_read_as_one_on_request_are_warned_of():
     with pytest.warns(UserWarning, match="several cameras"):
         decode_aedat2(formats.aedat2(EVENTS, "MultiDAVIS346"), camera="davis")
 
@@ -162,15 +177,16 @@ def test_aedat3_of_two_cameras_is_read_one_at_a_time():
         decode_aedat3(data, source=3)
 
 
-def test_aedat4_of_two_cameras_says_which_it_gives():
+def test_aedat4_of_two_cameras_is_read_one_at_a_time():
     data = formats.aedat4(EVENTS, EVENTS[:7])
-    with pytest.warns(UserWarning, match=r"several cameras.*\[0, 1\].*stream=1"):
-        assert_same(decode_events(data), EVENTS)
+    with pytest.raises(CorruptFileError, match="several cameras.*camera=0"):
+        decode_events(data)
+    assert_same(decode_events(data, camera=0), EVENTS)
     assert_same(decode_aedat4(data, stream=1), EVENTS[:7])
     with pytest.raises(ValueError, match="not 2"):
         decode_aedat4(data, stream=2)
 
 
-def test_a_dat_polarity_above_one_is_a_warning():
-    with pytest.warns(UserWarning, match="polarity above 1"):
+def test_a_dat_polarity_above_one_is_refused():
+    with pytest.raises(CorruptFileError, match="polarity above 1.*fresh copy"):
         decode_dat(formats.dat(make([1, 2], p=[1, 2])))

@@ -107,9 +107,28 @@ def test_the_size_is_stated_or_shown_or_unknown(save):
         assert open_recording(save(events__width=64, events__height=64)).sensor_size is None
 
 
-def test_a_second_camera_is_a_warning(save):
-    with pytest.warns(UserWarning, match=r"a.h5: .*several cameras.*\['events_right'\]"):
-        read_events(save(**{f"events_right__{field}": EVENTS[field] for field in "xytp"}))
+def test_of_two_cameras_one_has_to_be_chosen(save):
+    path = save(t_offset=5, **{f"events_right__{field}": EVENTS[field][:7] for field in "xytp"})
+    for read in read_events, open_recording:
+        with pytest.raises(CorruptFileError, match=r"a.h5: .*several cameras.*group='events'.*\['events_right'\]"):
+            read(path)
+    assert read_events(path, group="events")["t"].tolist() == (EVENTS["t"] + 5).tolist()
+    assert open_recording(path, group="events_right").n_events == 7
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(2.5, "s"), (2_500, "ms"), (2_500_000, "us"), (2_500_000_000, "ns")])
+def test_an_offset_beside_seconds_needs_its_unit(save, offset, unit):
+    path = save(events__t=EVENTS["t"] / 1e6, t_offset=offset)
+    with pytest.raises(CorruptFileError, match="a.h5: .*t_offset.*offset_unit='s'"):
+        read_events(path)
+    expected = (EVENTS["t"] + 2_500_000).tolist()
+    assert read_events(path, offset_unit=unit)["t"].tolist() == expected
+    assert open_recording(path, offset_unit=unit).between(0, 2**40)["t"].tolist() == expected
+    assert read_events(save(t_offset=offset), offset_unit=unit)["t"].tolist() == expected
+
+
+def test_an_offset_of_zero_needs_no_unit(save):
+    assert_same(read_events(save(events__t=EVENTS["t"] / 1e6, t_offset=0)), EVENTS)
 
 
 def test_a_file_that_cannot_be_locked_is_read(save):

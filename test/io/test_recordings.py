@@ -148,10 +148,12 @@ def test_a_time_origin_in_the_header_is_added(key, tmp_path, tiny_blocks):
     assert_same(joined(open_recording(path).windows(999)), events)
 
 
-def test_a_searched_dat_file_warns_if_time_steps_back_too_far(tmp_path, tiny_blocks):
-    path = write(tmp_path / "a.dat", formats.dat(make([*range(1_000, 1_905), 1_005, *range(1_905, 2_000)])))
-    with pytest.warns(UserWarning, match="a.dat: .*index=True"):
+def test_a_dat_file_whose_time_steps_back_too_far_needs_an_index(tmp_path, tiny_blocks):
+    times = [*range(1_000, 1_905), 1_005, *range(1_905, 2_000)]
+    path = write(tmp_path / "a.dat", formats.dat(make(times)))
+    with pytest.raises(CorruptFileError, match="a.dat: .*index=True"):
         joined(open_recording(path).windows(50))
+    assert joined(open_recording(path, index=True).windows(50))["t"].tolist() == sorted(times)
 
 
 @pytest.mark.parametrize("write_with_size", [formats.dat, formats.evt2, formats.evt3, formats.aedat4])

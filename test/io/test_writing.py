@@ -178,16 +178,21 @@ def test_extra_fields_are_kept_or_named(written, format):
         assert (found["label"].tolist(), found["uv"].tolist()) == ([7], [[0.5, 2]])
 
 
-def test_what_is_lost_or_guessed_is_said(written):
+def test_what_a_format_does_not_hold_is_said(written):
     for format, events, size, said in [
         ("csv", make([1]), SENSOR, "does not hold the sensor's size, 1280 x 720"),
         ("evt3", make([UNIX]), SENSOR, "states as t0"),
         ("dat", make([2**32 - 1, 2**32]), SENSOR, "starts again"),
-        ("aedat4", make([1], [4], [6]), None, "smallest that holds the events, 5 x 7"),
     ]:
         with pytest.warns(UserWarning, match=said):
-            path = written(format, events, sensor_size=size)
-    assert open_recording(path).sensor_size == (5, 7, 2)
+            written(format, events, sensor_size=size)
+
+
+def test_aedat4_needs_the_sensors_size(written, tmp_path):
+    with pytest.raises(ValueError, match="aedat4.aedat4 cannot be written.*sensor_size="):
+        written("aedat4", make([1], [4], [6]), sensor_size=None)
+    assert list(tmp_path.iterdir()) == []
+    assert open_recording(written("aedat4", make([1], [4], [6]))).sensor_size == SENSOR
 
 
 @pytest.mark.parametrize(

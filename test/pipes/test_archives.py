@@ -179,10 +179,15 @@ def test_classes_order_and_labels_do_not_depend_on_how_names_are_stored(tmp_path
     assert Index(source, labels=list(map(decomposed, CLASSES[::-1]))).targets[::2].tolist() == [5, 4, 3, 2, 1, 0]
 
 
-def test_names_in_a_code_page_are_read_as_the_format_says_or_warned_of(tmp_path):
+def test_names_in_a_code_page_are_read_as_the_format_says_and_garbled_classes_are_refused(tmp_path):
     assert Index(as_zip(tmp_path / "a.zip", {Unflagged("écrire/a", "cp437"): b""})).classes == ["écrire"]
     with pytest.warns(UserWarning, match="b.zip does not say how its names are encoded"):
-        Index(as_zip(tmp_path / "b.zip", {Unflagged("挥手/a", "gbk"): b""}))
+        assert Index(as_zip(tmp_path / "b.zip", {Unflagged("数据/wave/挥手", "gbk"): b""})).classes == ["wave"]
+        with pytest.raises(CorruptFileError, match="c.zip does not say .* wrong label.*UTF-8 names"):
+            Index(as_zip(tmp_path / "c.zip", {Unflagged("挥手/a", "gbk"): b""}))
+        with pytest.raises(CorruptFileError, match="d.zip does not say .* wrong label"):
+            Index(as_zip(tmp_path / "d.zip", {Unflagged("all/挥手_1", "gbk"): b""}), r"(?P<label>[^/]+)_\d")
+    assert Index(as_zip(tmp_path / "e.zip", {"挥手/a": b"", "90°/a": b""})).classes == ["90°", "挥手"]
 
 
 def test_only_the_suffix_matches_in_any_case(tmp_path):

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import itertools
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tonicdp._storage.byte_sources import HeldSource
 from tonicdp._storage.remote import RemotePath, located
 from tonicdp._storage.source import PathLike
 from tonicdp.batch import Blobs, Rows
+from tonicdp.datasets.class_folders import folders_beside
 from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.events import admit
@@ -52,12 +52,15 @@ class EventFolder(Pipe):
     """Recordings in any supported format, filed as `<class>/<recording>` in a folder or a ZIP archive.
 
     Classes are in sorted order, and samples in order of name. Files with an unknown suffix are passed over,
-    and so are those called README, LICENSE, notes or labels.
+    and so are those called README, LICENSE, notes or labels. A class's folder with no recording is an error, unless
+    `classes` is given.
 
     Args:
         path: A local path, or any URL that fsspec knows.
         sensor_size: (width, height, polarities). By default it is the size that the files state, and a file that
             states another is refused. An event off the sensor is an error that names its file.
+        classes: The names of the classes' folders, in label order. A class may then have no recording or no folder,
+            so a training and a test folder get the same labels. A recording in any other folder is an error.
         allow_truncated: Take the whole events of a recording that ends in mid-record, with a warning.
         format: The format of every file, whatever its suffix. See `io.read_events`.
         time_unit: For the files that are text or arrays.
@@ -75,6 +78,7 @@ class EventFolder(Pipe):
         path: PathLike | RemotePath,
         sensor_size: SensorSize | None = None,
         *,
+        classes: Sequence[str] | None = None,
         allow_truncated: bool = False,
         format: str | Format | None = None,
         time_unit: str | None = None,
@@ -101,10 +105,10 @@ class EventFolder(Pipe):
             )
         self._check_depth(names := [member.name for member, _ in index])
         self._check_options(options, [named] if named else map(self._formats.by_suffix, names))
-        if unread := sorted(set(Index(listing).classes) - {*index.classes, *composed(index[0][0].name).split("/")}):
-            warnings.warn(
-                f"{self.path}: the folders {unread} hold no recording, so they do not count as classes.", stacklevel=2
-            )
+        if classes is None:
+            self._check_folders(folders_beside(names[0], self.path, listing), index.classes)
+        else:
+            index = Index(listing, index.pattern, self._checked_classes(classes, index.classes))
         self.source = FileReader(index)
         if sensor_size is None:
             self._stated_size = size_of_folder(names, lambda position: self._size_of_member(index[position][0]))
@@ -140,6 +144,27 @@ class EventFolder(Pipe):
                 f"The classes in {self.path} are unclear, as {first} and {second} are not in neighbouring folders. "
                 "File each as <class>/<recording>, or open one of the inner folders."
             )
+
+    def _check_folders(self, folders: set[str], classes: list[str]) -> None:
+        if empty := sorted(folders - set(classes)):
+            raise CorruptFileError(
+                f"In {self.path}, the folders {empty} hold no recording, and the labels depend on whether they are "
+                "classes. Move them out, or pass classes= with the name of every class, in label order."
+            )
+
+    def _checked_classes(self, classes: Sequence[str], found: list[str]) -> list[str]:
+        names = list(classes)
+        if isinstance(classes, str | set | frozenset) or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"classes must be a list of the folders' names, in label order, not {classes!r}.")
+        listed = set(map(composed, names))
+        if len(listed) < len(names):
+            raise ValueError(f"classes must name each class once, and is {names}.")
+        if unlisted := [name for name in found if name not in listed]:
+            raise ValueError(
+                f"In {self.path}, the folders {unlisted} hold recordings, and are not among the classes. Add them to "
+                "classes=, or move them out."
+            )
+        return names
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         return self._decoded(self.source[index], self.sample_name(index))

@@ -88,7 +88,7 @@ def reading(file: object) -> Iterator[None]:
 
 
 def doubt(cause: str) -> None:
-    """Warn that the events may not be what the caller takes them for."""
+    """Warn of something odd about the file being read. Whatever would give wrong events is an error instead."""
     warnings.warn(file_being_read.get() + cause, stacklevel=3)
 
 

@@ -41,7 +41,7 @@ def read_events(
         storage_options: For a URL: what fsspec needs to reach the store, such as credentials.
         options: The format's own, and any other is a `ValueError`. `group` chooses among the groups, structs or
             arrays of an HDF5, MAT or NPZ file, and `member` among the files in a ZIP archive. `extra` names
-            columns to keep beside x, y, t and p.
+            columns to keep beside x, y, t and p. `offset_unit` is the unit of an HDF5 file's `t_offset`.
     """
     options = all_options(time_unit, columns, options)
     if hasattr(path, "read") and not isinstance(path, ByteSource):

@@ -72,6 +72,6 @@ def _chosen(names: list[str], member: str | None) -> str:
     )
 
 
-_OPTIONS = ("member", "time_unit", "columns", "group", "extra", "camera", "topic")
+_OPTIONS = ("member", "time_unit", "columns", "group", "extra", "camera", "topic", "offset_unit")
 # It is registered here, as it reads its member through the registry.
 ZIP = add_ours(Format("zip", _decode, ("zip",), options=_OPTIONS, open=_open, read=_read))

@@ -7,6 +7,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 
+MEND_NAMES = "Extract the archive on the system that made it, or make it again with UTF-8 names."
+
 _UTF8_FLAG = 0x800
 UNICODE_PATH_FIELD = b"\x75\x70"
 _FIELD_HEADER = struct.Struct("<2sH")  # The field's kind and length.
@@ -22,20 +24,30 @@ def with_lower_suffix(name: str) -> str:
     return stem + dot + suffix.lower() if dot and "/" not in suffix else name
 
 
+class GarbledName(str):
+    """A name from a ZIP archive whose encoding is unknown. Its letters beyond ASCII are wrong, and sort wrongly."""
+
+
 def zip_names(archive: object, entries: Sequence[zipfile.ZipInfo]) -> list[str]:
     """The names that the entries had before they were zipped, with forward slashes."""
-    names = [_stated_name(entry) for entry in entries]
-    for entry, name in zip(entries, names, strict=True):
-        # Names in another code page come out as symbols and pieces of boxes.
-        if name is None and not all(each.isascii() or each.isalpha() for each in entry.filename):
-            warnings.warn(
-                f"{archive} does not say how its names are encoded, and they are not UTF-8. They are read as code "
-                f"page 437, which gives names such as {entry.filename!r}. Class names and their order may be wrong. "
-                "Extract the archive on the system that made it, or make it again with UTF-8 names.",
-                stacklevel=2,
-            )
-            break
-    return [(name or entry.filename).replace("\\", "/") for entry, name in zip(entries, names, strict=True)]
+    stated = [_stated_name(entry) for entry in entries]
+    names = [(name or entry.filename).replace("\\", "/") for entry, name in zip(entries, stated, strict=True)]
+    guessed = [position for position, name in enumerate(stated) if name is None]
+    example = next((names[position] for position in guessed if _has_symbols(names[position])), None)
+    if example is not None:
+        warnings.warn(
+            f"{archive} does not say how its names are encoded, and they are not UTF-8. They are read as code "
+            f"page 437, which gives names such as {example!r}. {MEND_NAMES}",
+            stacklevel=2,
+        )
+        for position in guessed:
+            names[position] = GarbledName(names[position])
+    return names
+
+
+def _has_symbols(name: str) -> bool:
+    """Read as code page 437, names in another code page come out as symbols and pieces of boxes."""
+    return not all(each.isascii() or each.isalpha() for each in name)
 
 
 def _stated_name(entry: zipfile.ZipInfo) -> str | None:

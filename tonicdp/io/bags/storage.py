@@ -19,7 +19,7 @@ from tonicdp._base.extras import optional
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, RemoteSource, as_file, open_source
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
 from tonicdp.io.recordings.indexed import read_ahead
-from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion, doubt, unsupported, zstd
+from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion, unsupported, zstd
 
 ROS1, MCAP, SQLITE, FOLDER = b"#ROSBAG V", b"\x89MCAP0\r\n", b"SQLite format 3\0", b"rosbag2_bagfile_information"
 METADATA = "metadata.yaml"
@@ -151,9 +151,9 @@ class _Sqlite(BagFile):
         if isinstance(self.source, LocalSource):
             path, folder = self.source.path, None
             if (log := Path(f"{path}-wal")).is_file() and log.stat().st_size:
-                doubt(
-                    f"Its last messages are still in {log.name}, and are not read. Once its recorder has stopped, "
-                    f"`sqlite3 {path.name} 'PRAGMA wal_checkpoint'` moves them in."
+                raise CorruptFileError(
+                    f"The last messages of {path.name} are still in {log.name}. Once its recorder has stopped, run "
+                    f"`sqlite3 {path.name} 'PRAGMA wal_checkpoint(TRUNCATE)'` to move them in."
                 )
         else:  # SQLite reads only from a path.
             folder = tempfile.TemporaryDirectory()

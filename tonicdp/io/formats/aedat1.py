@@ -8,7 +8,7 @@ from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.format import Format, starts_with
 from tonicdp.io.formats import aedat2
-from tonicdp.io.records import Bytes, cut_short, doubt, not_a, unsupported
+from tonicdp.io.records import Bytes, cut_short, not_a, unsupported
 
 _RECORD_BYTES = 6
 _IF_A_DVS128 = "If its addresses are laid out like a DVS128's, pass format='aedat1-dvs128'."
@@ -51,9 +51,9 @@ def _check_camera(addresses: np.ndarray, chip: str) -> None:
     if misfit := aedat2.misfit_of_dvs128(addresses):
         raise unsupported(f"AEDAT 1.0 whose addresses {misfit}", _IF_A_DVS128)
     if not chip and not aedat2.span_a_dvs128(addresses):
-        doubt(
-            "This AEDAT 1.0 file names no chip. It is read as a DVS128's, but its events cover only part of that "
-            f"sensor, so it may be from another, such as a cochlea. {_IF_A_DVS128}"
+        raise CorruptFileError(
+            "This AEDAT 1.0 file names no chip, and its events cover only part of a DVS128, so it may be from "
+            f"another sensor, such as a cochlea. {_IF_A_DVS128}"
         )
 
 

@@ -33,7 +33,7 @@ def decode_aedat2(data: Bytes, *, camera: str | None = None) -> np.ndarray:
     """The events in the bytes of an AEDAT 2.0 file. A DVS128 stores ON as 0, so its polarity is inverted.
 
     `camera` is "dvs128" or "davis". By default the header says which or, failing that, the addresses do.
-    Addresses that do not bear this out are an error or a warning.
+    Addresses that do not bear this out are an error.
 
     Args:
         data: The file's bytes.
@@ -65,14 +65,13 @@ class Aedat2Stream(RecordStream):
         """Hold the camera that the header named, or that was inferred, against the addresses."""
         misfit = _misfit_of_davis(addresses) if self.camera == "davis" else misfit_of_dvs128(addresses)
         if misfit and chip:
-            doubt(f"The header names a {chip}, but the addresses {misfit}. {_NAME_THE_CAMERA}")
-        elif misfit:
+            raise CorruptFileError(f"The header names a {chip}, but the addresses {misfit}. {_NAME_THE_CAMERA}")
+        if misfit:
             raise CorruptFileError(f"This AEDAT 2.0 file names no chip, and its addresses {misfit}. {_NAME_THE_CAMERA}")
-        elif not chip and self.camera == "dvs128" and not span_a_dvs128(addresses):
-            self.sensor_size = None
-            doubt(
-                "This AEDAT 2.0 file names no chip. It is read as a DVS128's, but its events cover only part of that "
-                "sensor, so it may be from another, such as a cochlea. If it is right, pass format='aedat2-dvs128'."
+        if not chip and self.camera == "dvs128" and not span_a_dvs128(addresses):
+            raise CorruptFileError(
+                "This AEDAT 2.0 file names no chip, and its events cover only part of a DVS128, so it may be from "
+                "another sensor, such as a cochlea. If it is from a DVS128, pass format='aedat2-dvs128'."
             )
 
     def decode(self, records: np.ndarray, state: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from tonicdp.io.records import Bytes, check_expansion, cut_short
 def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str | None = None) -> np.ndarray:
     """The events in the bytes of an AEDAT 4 file. A compressed one needs the `formats` extra.
 
-    Of several cameras it gives the first one's, with a warning, unless one is chosen.
+    Of a file with several cameras, one has to be chosen.
 
     Args:
         data: The file's bytes.

@@ -12,11 +12,11 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.extras import optional
 from tonicdp._storage.byte_sources import ByteSource, as_file
-from tonicdp.errors import TonicDPError
+from tonicdp.errors import CorruptFileError, TonicDPError
 from tonicdp.io.formats.flatbuffer import Table
 from tonicdp.io.recordings.indexed import read_ahead
 from tonicdp.io.recordings.side_streams import AEDAT_TRIGGER_DTYPE, IMU_DTYPE, frame_dtype, in_rgb_order
-from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion, doubt, not_a, unsupported, zstd
+from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion, not_a, unsupported, zstd
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 PACKET_HEADER = struct.Struct("<iI")
@@ -190,9 +190,9 @@ def _chosen(cameras: list[Stream], camera: int | str | None, stream: int | None)
         return cameras[numbers.index(stream)]
     if camera is None:
         if len(cameras) > 1:
-            doubt(
-                f"This AEDAT 4 file holds several cameras or streams of events, {numbers}, and only the first is read. "
-                f"Choose with camera=, which is one of {choices}, or with decode_aedat4(data, stream={numbers[-1]})."
+            raise CorruptFileError(
+                f"This AEDAT 4 file holds several cameras or streams of events: {choices}. Choose one by its number "
+                "or name, as in read_events(path, camera=0)."
             )
         return cameras[0]
     if len(found := [each for place, each in enumerate(cameras) if str(camera) in (str(place), each.source)]) != 1:

@@ -9,7 +9,7 @@ from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import Format
 from tonicdp.io.formats.prophesee import HeadedStream, header_has, origin_facts
-from tonicdp.io.records import Bytes, decode_whole, doubt, not_a, unwrap_clock
+from tonicdp.io.records import Bytes, decode_whole, not_a, unwrap_clock
 
 _COORDINATE_BITS = {1: (9, 8), 2: (14, 14)}
 _TYPES_AND_SIZES = (b"\x00\x08", b"\x0c\x08")
@@ -50,7 +50,10 @@ class DatStream(HeadedStream):
         events = scratch.empty(len(records), EVENT_DTYPE)
         spread, word_bits = _decode(events, records, *_COORDINATE_BITS[self.version])
         if self.version == 2 and word_bits >> 29:
-            doubt("Some events have a polarity above 1, of which the lowest bit is read. The file may be damaged.")
+            raise CorruptFileError(
+                "Some events have a polarity above 1, so this DAT file is damaged or holds other records than pixel "
+                "events. Get a fresh copy."
+            )
         if len(events):
             if state[0] or (spread | state[1]) >= 2**30:
                 unwrap_clock(events, state)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.jit import kernel
 from tonicdp._storage.byte_sources import ByteSource, HeldSource
@@ -13,9 +14,9 @@ from tonicdp.events import EVENT_DTYPE, admit
 from tonicdp.io.format import Format, starts_with
 from tonicdp.io.formats.hdf5_tables import POLARITIES_TO_TELL, Hdf5Recording, TableRecording
 from tonicdp.io.recordings.by_time import first_from
-from tonicdp.io.records import Bytes, doubt, file_being_read
+from tonicdp.io.records import Bytes, file_being_read
 from tonicdp.io.tables import choices
-from tonicdp.io.tables.columns import from_columns, names_of_extra
+from tonicdp.io.tables.columns import MICROSECONDS, from_columns, names_of_extra
 from tonicdp.io.tables.hdf5 import Hdf5File
 from tonicdp.io.tables.hdf5_search import places_of_events, whole_number, width_and_height
 
@@ -51,20 +52,22 @@ def _recording(
     time_unit: str | None = None,
     columns: str | None = None,
     extra: str | Sequence[str] = (),
+    offset_unit: str | None = None,
 ) -> Hdf5Recording:
+    checks.one_of("offset_unit", offset_unit, (None, *MICROSECONDS))
     if camera is not None and group is not None:
         raise ValueError("Pass camera= or group=, not both.")
     is_plain = time_unit in (None, "us") and not extra
     if group is None and "events/t" in file and camera is not None:
         raise ValueError(f"camera is for stereo files such as MVSEC's, and {file.path} holds a single camera.")
-    if group is None and is_plain and _is_like_dsec(file):
+    if group is None and is_plain and offset_unit in (None, "us") and _is_like_dsec(file):
         return DsecRecording(file)
     if group is None and (cameras := [side for side in ("left", "right") if f"davis/{side}/events" in file]):
         if (camera := "left" if camera is None else camera) not in cameras:
             raise CorruptFileError(f"{file.path} has no {camera} camera. Ask for one of {cameras}.")
         if is_plain and columns is None:
             return MvsecRecording(file, camera)
-    return TableRecording(file, _place(file, camera, group), time_unit, columns, names_of_extra(extra))
+    return TableRecording(file, _place(file, camera, group), time_unit, columns, names_of_extra(extra), offset_unit)
 
 
 def _is_like_dsec(file: Hdf5File) -> bool:
@@ -92,7 +95,7 @@ def _place(file: Hdf5File, camera: str | None, group: str | None) -> str:
     return choices.only_one(places)
 
 
-_OPTIONS = ("camera", "group", "time_unit", "columns", "extra")
+_OPTIONS = ("camera", "group", "time_unit", "columns", "extra", "offset_unit")
 HDF5 = Format("hdf5", decode_hdf5, ("h5", "hdf5"), starts_with(b"\x89HDF"), _OPTIONS, _open, read=_read)
 
 
@@ -120,6 +123,10 @@ class DsecRecording(Hdf5Recording):
 
     def __init__(self, file: Hdf5File) -> None:
         super().__init__(file)
+        if others := _other_cameras(file):
+            raise CorruptFileError(
+                f"This HDF5 file holds several cameras or streams. Pass group='events', or one of {others}."
+            )
         self.n_events = _length_of_columns(file)
         self._offset = whole_number(file, "t_offset") or 0
         # A picture's 0/255 is a polarity too, but 255 beside 1 may be a -1 that did not fit its type.
@@ -129,8 +136,6 @@ class DsecRecording(Hdf5Recording):
         self._check_clock(probe["t"])
         self.sensor_size = width_and_height(file, "events") or _size_of_dsec(file, probe)
         self._take_table(probe["t"])
-        if others := _other_cameras(file):
-            doubt(f"It holds several cameras or streams. Only events/ is read; pass group= for one of {others}.")
 
     def _check_clock(self, times: np.ndarray) -> None:
         bits = 8 * self._file.read("events/t", slice(0)).itemsize

@@ -10,7 +10,7 @@ import numpy as np
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.recordings.binary_search import SearchedRecording
 from tonicdp.io.recordings.by_time import first_from
-from tonicdp.io.records import check_expansion, doubt
+from tonicdp.io.records import check_expansion
 from tonicdp.io.tables import columns as table
 from tonicdp.io.tables.choices import counts_from_one
 from tonicdp.io.tables.hdf5 import Hdf5File
@@ -41,7 +41,13 @@ class TableRecording(Hdf5Recording):
     """`group` is the path of the group or the table."""
 
     def __init__(
-        self, file: Hdf5File, group: str, time_unit: str | None, columns: str | None, extra: Sequence[str]
+        self,
+        file: Hdf5File,
+        group: str,
+        time_unit: str | None,
+        columns: str | None,
+        extra: Sequence[str],
+        offset_unit: str | None,
     ) -> None:
         super().__init__(file)
         self.group, self.extra, self._offset, self._on = group, tuple(extra), 0, 1
@@ -55,7 +61,7 @@ class TableRecording(Hdf5Recording):
             self._take_order(columns)
         self.time_unit = table.unit_of(time_unit, stated_unit) or self._unit_by_fractions()
         self._take_polarity()
-        self._take_offset()
+        self._take_offset(offset_unit)
         self.sensor_size, self.time_range = stated_size(file, group), self._find_time_range()
 
     def _take_names(self, names: list[str]) -> str | None:
@@ -132,15 +138,31 @@ class TableRecording(Hdf5Recording):
         values = set(self._stored("p", 0, min(POLARITIES_TO_TELL, self.n_events))["p"].tolist())
         self._on = 255 if values == {0, 255} else 2 if values == {1, 2} and counts_from_one(self.group) else 1
 
-    def _take_offset(self) -> None:
+    def _take_offset(self, unit: str | None) -> None:
         """DSEC's `t_offset`, which lies beside the events or beside their group."""
         for name in (f"{group}t_offset" for group in upwards_from(self.group)[:2]):
             if stored(self._file, name) is not None:
-                if self.time_unit == "us":
-                    self._offset = whole_number(self._file, name) or 0
-                else:
-                    doubt(f"{name} is not added to the times, as they are in {self.time_unit} and its unit is unknown.")
+                self._offset = self._offset_in_microseconds(name, unit)
                 return
+
+    def _offset_in_microseconds(self, name: str, unit: str | None) -> int:
+        if (unit or self.time_unit) == "us":
+            return whole_number(self._file, name) or 0
+        value = np.asarray(stored(self._file, name))
+        if value.size != 1 or value.dtype.kind not in "iuf" or not np.isfinite(value).all():
+            raise CorruptFileError(f"In {self.path}, {name} is {value.tolist()!r}, and not one number. Correct it.")
+        offset = value.item()
+        if offset == 0:
+            return 0
+        if unit is None:
+            raise CorruptFileError(
+                f"The times are in {self.time_unit}, and {name} = {offset} may be in that unit or, as in DSEC, in "
+                f"microseconds. Pass offset_unit={self.time_unit!r} or offset_unit='us'."
+            )
+        microseconds = offset // 1000 if unit == "ns" else offset * table.MICROSECONDS[unit]
+        if abs(microseconds) >= 2**62:
+            raise CorruptFileError(f"{name} = {offset} {unit} is beyond any date. Pass its true offset_unit=.")
+        return round(microseconds)
 
     def _search(self, time: int) -> int:
         scale = table.MICROSECONDS[self.time_unit] or 1e-3

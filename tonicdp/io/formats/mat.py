@@ -31,6 +31,7 @@ def decode_mat(
     columns: str | None = None,
     group: str | None = None,
     extra: str | Sequence[str] = (),
+    offset_unit: str | None = None,
 ) -> np.ndarray:
     """The events in the bytes of a MAT file: variables or struct fields t, x, y and p, a table, or ST-MNIST's.
 
@@ -42,10 +43,13 @@ def decode_mat(
         columns: The order of the columns, such as "xytp", if they have no names.
         group: Which struct or table to read, if there are several.
         extra: The names of other columns to keep.
+        offset_unit: The unit of a `t_offset`, which only a file of version 7.3 has added to its times.
     """
     refuse_stand_in(data)
     if data[_HDF5_START : _HDF5_START + 4] == b"\x89HDF":
-        return decode_hdf5(data, time_unit=time_unit, columns=columns, group=group, extra=extra)
+        return decode_hdf5(
+            data, time_unit=time_unit, columns=columns, group=group, extra=extra, offset_unit=offset_unit
+        )
     if (order := _VERSION_5.get(bytes(data[_HEADER_BYTES - 4 : _HEADER_BYTES]))) is None:
         raise CorruptFileError("This is not a MAT file of version 5 to 7.3. In MATLAB, save it again with '-v7'.")
     try:

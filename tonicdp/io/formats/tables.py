@@ -8,6 +8,6 @@ from tonicdp.io.tables.text import TextStream, decode_text
 _OPTIONS = ("time_unit", "columns", "extra")
 
 TEXT = Format("text", decode_text, ("txt", "csv", "tsv"), options=_OPTIONS, stream=TextStream, version=2)
-MAT = Format("mat", decode_mat, ("mat",), starts_with(b"MATLAB "), (*_OPTIONS, "group"), version=1)
+MAT = Format("mat", decode_mat, ("mat",), starts_with(b"MATLAB "), (*_OPTIONS, "group", "offset_unit"), version=1)
 NPY = Format("npy", decode_npy, ("npy",), starts_with(b"\x93NUMPY"), _OPTIONS, version=1)
 NPZ = Format("npz", decode_npz, ("npz",), options=(*_OPTIONS, "group"), version=1)

@@ -13,7 +13,7 @@ from tonicdp.io.recordings.blocks import COUNT, EARLIEST, LATEST, START, STATE, 
 from tonicdp.io.recordings.by_time import within
 from tonicdp.io.recordings.recording import Recording, checked
 from tonicdp.io.recordings.side_streams import AEDAT_TRIGGER_DTYPE, IMU_DTYPE, during, frame_dtype, joined
-from tonicdp.io.records import check_expansion, cut_short, doubt
+from tonicdp.io.records import check_expansion, cut_short
 
 _STREAM = STATE
 _REQUEST_BYTES, _LONGEST_GAP = 2**23, 2**16
@@ -90,7 +90,7 @@ class Aedat4Recording(Recording):
             if count != row[COUNT]:
                 raise CorruptFileError("It has changed, or its table of packets is wrong. Open it with index=True.")
             if earliest < row[EARLIEST] or latest > row[LATEST]:
-                doubt("Its table of packets has wrong times, so windows may lack events. Pass index=True.")
+                raise CorruptFileError("Its table of packets has wrong times. Open it with index=True.")
             yield items
 
     @checked

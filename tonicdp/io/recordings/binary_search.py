@@ -3,6 +3,7 @@
 import abc
 import bisect
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class SearchedRecording(Recording):
     """Events of one size each, found by binary search. Time may step back over half of `_SEARCH_MARGIN`.
 
     Every read checks that it does no more. The reads of neighbouring windows overlap, so a pass over the file
-    gives every event or reports the disorder.
+    gives every event or raises an error.
     """
 
     _probes = PROBES
@@ -30,7 +31,7 @@ class SearchedRecording(Recording):
         """The first event from `time` on, were the events in order."""
 
     @abc.abstractmethod
-    def _report_disorder(self) -> None: ...
+    def _report_disorder(self) -> NoReturn: ...
 
     def _guess_coarsely(self, time_at: Callable[[int], int], start: int, end: int) -> tuple[int, int]:
         """A search that asks only for the times of events a margin apart, so that there are few to remember."""

@@ -1,15 +1,16 @@
 """A DAT file as a recording that needs no index."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, RemoteSource, path_of, read_ranges
+from tonicdp.errors import CorruptFileError
 from tonicdp.io.formats.dat import DatStream
 from tonicdp.io.recordings.binary_search import SearchedRecording
 from tonicdp.io.recordings.by_time import first_from
-from tonicdp.io.records import cut_short, doubt
+from tonicdp.io.records import cut_short
 
 
 class DatRecording(SearchedRecording):
@@ -49,5 +50,5 @@ class DatRecording(SearchedRecording):
         parts = read_ranges(self.source, [(self._stream.start + 8 * first, 8 * (stop - first)) for first, stop in runs])
         return [self._stream.decode_bytes(data, self._stream.first_state()) for data in parts]
 
-    def _report_disorder(self) -> None:
-        doubt("Its times step back too far to be searched, so windows may lack events. Pass index=True.")
+    def _report_disorder(self) -> NoReturn:
+        raise CorruptFileError("Its times step back too far to be searched. Open it with index=True.")

@@ -1,7 +1,5 @@
 """What no single line of a text shows: whether its marks, its polarities and its order of columns have one reading."""
 
-import warnings
-
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.tables import column_order
 from tonicdp.io.tables.columns import MAX_COORDINATE, MIXED_POLARITIES
@@ -56,9 +54,7 @@ class Survey:
         if self.unit is None:
             raise CorruptFileError(f"{doubt} For decimals, pass time_unit='s' or 'ms'; for thousands, {NO_THOUSANDS}.")
         if self.unit == "ms" and self.given_unit is None:
-            warnings.warn(
-                f"{doubt} It is read as decimals. Pass time_unit='ms' to confirm that, or {NO_THOUSANDS}.", stacklevel=2
-            )
+            raise CorruptFileError(f"{doubt} For decimals, pass time_unit='ms'; for thousands, {NO_THOUSANDS}.")
 
     def _check_coordinates(self, mark: str) -> None:
         """A program that writes 1.000 for pixel 1 writes every pixel so."""

@@ -40,12 +40,12 @@ _DESCRIPTION = """<dv version="2.0">
 def _write(path: Path, contents: Contents) -> None:
     compress = optional("imagecodecs", "codecs", "Writing AEDAT 4").lz4f_encode
     packet = np.empty(_VECTOR_HEAD.size // 8 + 2 * _EVENTS_A_PACKET, np.int64)
-    entries, (width, height, _) = [], contents.sensor_size or (1, 1, 2)
+    assert contents.sensor_size is not None  # See `needs_size`.
+    width, height, _ = contents.sensor_size
+    entries = []
     with path.open("wb") as file:
         position = file.seek(len(_header(0, 0, 0)))
         for piece in map(core, contents.pieces):
-            if contents.sensor_size is None:
-                width, height = max(width, piece["x"].max() + 1), max(height, piece["y"].max() + 1)
             for first in range(0, len(piece), _EVENTS_A_PACKET):
                 events = piece[first : first + _EVENTS_A_PACKET]
                 size = _VECTOR_HEAD.size + 16 * len(events)
@@ -58,11 +58,6 @@ def _write(path: Path, contents: Contents) -> None:
         file.write(compress(_index(np.array(entries, _ENTRY))))
         file.seek(0)
         file.write(_header(width, height, position))
-    if contents.sensor_size is None:
-        contents.tell(
-            f"AEDAT 4 has to state a sensor, so it states the smallest that holds the events, {width} x {height}. "
-            "Pass the true one as sensor_size=."
-        )
 
 
 def _header(width: int, height: int, index_position: int) -> bytes:
@@ -83,7 +78,7 @@ def _index(entries: np.ndarray) -> bytes:
     return _VECTOR_HEAD.pack(_VECTOR_HEAD.size - 4 + len(body), 16, b"FTAB", 6, 8, 4, 6, 4, len(entries)) + body
 
 
-AEDAT4 = Writer("AEDAT 4", _write, ("aedat4",), 15)
+AEDAT4 = Writer("AEDAT 4", _write, ("aedat4",), 15, needs_size=True)
 
 
 @kernel

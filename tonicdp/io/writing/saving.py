@@ -46,6 +46,7 @@ def write_events(
             iterator of such arrays, which follow one another in time.
         format: "hdf5", "npz", "csv", "evt2", "evt3", "dat" or "aedat4". By default the suffix's, with EVT 3 for `.raw`.
         sensor_size: The size for the file to state, which the events have to fit. By default the recording's.
+            AEDAT 4 cannot do without one.
         overwrite: Replace a file of that name, unless it is the one being read. Otherwise that is a `FileExistsError`.
 
     >>> import tempfile
@@ -74,6 +75,11 @@ def save(path: Path, data: Any, writer: Writer, sensor_size: SensorSize | None, 
 
     with watching_reads() as read:
         contents = contents_of(data, writer, sensor_size, notes.setdefault)
+        if writer.needs_size and contents.sensor_size is None:
+            raise ValueError(
+                f"{path.name} cannot be written, as {writer.title} has to state the sensor's size, and that of these "
+                "events is unknown. Pass sensor_size=."
+            )
         bar = tqdm(
             desc=f"Writing {path.name}", total=contents.n_events, unit=" events", unit_scale=True, delay=1, disable=None
         )

@@ -35,3 +35,5 @@ class Writer(NamedTuple):
     holds_any_order: bool = False
     holds_one_dimension: bool = False
     holds_extra_fields: bool = False
+    #: Whether every file of the format states a sensor's size.
+    needs_size: bool = False

@@ -14,7 +14,7 @@ import numpy as np
 from tonicdp._base.collector import collector_paused
 from tonicdp._base.datapipes import items_of
 from tonicdp._storage.archives.members import MAX_MEMBER_BYTES, Member, MemberReader, Storage, files_holding
-from tonicdp._storage.archives.names import composed, with_lower_suffix
+from tonicdp._storage.archives.names import MEND_NAMES, GarbledName, composed, with_lower_suffix
 from tonicdp._storage.archives.places import Address
 from tonicdp._storage.source import file_states, is_url
 from tonicdp.batch import Blobs, Rows
@@ -60,16 +60,19 @@ class _Table:
         """A million members fit, as none of them stays a Python object."""
         containers, spellings, names = _Numbering(), _Numbering(), [np.zeros(0, "S1")]
         groups: dict[str, list[Any]] = {name: [] for name in expression.groupindex if name != "label"}
-        labelled, numbers, labels = "label" in expression.groupindex, array.array("q"), array.array("q")
+        label_of = _label_in_group if "label" in expression.groupindex else _label_in_folder
+        numbers, labels = array.array("q"), array.array("q")
         matches = ((member, match) for member in items_of(members) if (match := _search(expression, member.name)))
         self.has_decomposed_names = False
         while found := list(itertools.islice(matches, _AT_ONCE)):
             in_containers, own, *places = zip(*(member for member, _ in found), strict=True)
             numbers.frombytes(np.array([[containers[each] for each in in_containers], *places], np.int64).T.tobytes())
-            labels.extend(spellings[match["label"] if labelled else _parent(match.string)] for _, match in found)
+            labels.extend(spellings[label_of(match)] for _, match in found)
             for name, column in groups.items():
                 column.extend(match[name] for _, match in found)
             self.has_decomposed_names |= not unicodedata.is_normalized("NFC", joined := "\0".join(own))
+            if not joined.isascii():
+                _refuse_garbled_classes((member, label_of(match)) for member, match in found)
             encoded = joined.encode(errors="surrogatepass").split(b"\0")
             names.append(np.array(encoded, bytes if max(map(len, encoded)) <= _USUAL_NAME_BYTES else object))
         self.names = np.concatenate(names)
@@ -101,6 +104,23 @@ class _Table:
     def member(self, position: int) -> Member:
         container, *place = self.rows[position].tolist()
         return Member(self.containers[container], self.name(position), *place)
+
+
+def _label_in_group(match: re.Match[str]) -> str:
+    return match["label"]
+
+
+def _label_in_folder(match: re.Match[str]) -> str:
+    return _parent(match.string)
+
+
+def _refuse_garbled_classes(labelled: Iterable[tuple[Member, str]]) -> None:
+    for member, label in labelled:
+        if isinstance(member.name, GarbledName) and not label.isascii():
+            raise CorruptFileError(
+                f"{member.container} does not say how its names are encoded, so the class {label!r} has the wrong "
+                f"name and may get the wrong label. {MEND_NAMES}"
+            )
 
 
 def _search(expression: re.Pattern[str], name: str) -> re.Match[str] | None:
