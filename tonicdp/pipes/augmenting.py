@@ -1,11 +1,13 @@
 """Finding out whether a chain augments, for the stages that would freeze one draw or hand it to a test set."""
 
 import numbers
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
 import torch
 
+from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._base.random import watched
 from tonicdp._base.tree import map_leaves
 from tonicdp.pipes.pipe import Pipe, chain_text, facts_of
@@ -35,10 +37,31 @@ def augmentation_in(pipe: Any) -> str | None:
 
 
 def _probes(pipe: Any) -> list[int]:
-    """The first, middle and last sample, as for a cache, and the first from each member of a `MultiDataset`."""
+    """The first, middle and last sample, as for a cache, and the first from each dataset that was joined."""
     members = pipe.metadata.get("dataset_index", ()) if isinstance(pipe, Pipe) else ()
     firsts = np.unique(members, return_index=True)[1].tolist()
+    firsts += np.unique(_branches(pipe), return_index=True)[1].tolist()
     return sorted({0, len(pipe) // 2, len(pipe) - 1, *firsts})
+
+
+def _branches(dataset: Any) -> np.ndarray:
+    """For each sample, a number for the dataset that it comes from, however deeply joins are nested."""
+    if isinstance(dataset, torch.utils.data.Subset):
+        return _branches(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
+    is_ours = isinstance(dataset, Pipe) and type(dataset).__getitem__.__module__.startswith("tonicdp.")
+    if isinstance(dataset, torch.utils.data.ConcatDataset) or (is_ours and hasattr(dataset, "datasets")):
+        parts = []
+        count = 0
+        for member in map(_branches, dataset.datasets):
+            parts.append(member + count)
+            count += member.max(initial=-1) + 1
+        return np.concatenate(parts)
+    if is_ours and isinstance(dataset.source, Sized) and not isinstance(dataset.source, IterDataPipe):
+        if chosen := dataset._through(np.arange(len(dataset))):
+            return _branches(dataset.source)[chosen[0]]
+        if len(dataset.source) == len(dataset):
+            return _branches(dataset.source)
+    return np.zeros(len(dataset), np.int64)
 
 
 def _values(sample: Any) -> list[bytes]:

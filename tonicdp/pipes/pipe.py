@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import torch
 
 from tonicdp._base.checks import SensorSize, Unassignable
 from tonicdp._base.datapipes import IterDataPipe, MapDataPipe, ask_for_batches_of
@@ -18,7 +19,7 @@ from tonicdp._storage.source import PathLike, absolute
 from tonicdp.batch import Rows
 from tonicdp.pipes.columns import are_labels, as_targets, assignable
 from tonicdp.pipes.groups import by_columns, each_alone, of_plain_dataset
-from tonicdp.transforms.facts import Facts, Groups
+from tonicdp.transforms.facts import Facts, Groups, agreed
 from tonicdp.transforms.steps import Step
 from tonicdp.transforms.targets import checked_kinds
 
@@ -346,6 +347,13 @@ class Indexable(Pipe):
     def __getitem__(self, index: int) -> Any:
         return self.source[self._position(index)]
 
+    @assignable
+    def metadata(self) -> Mapping[str, np.ndarray]:
+        """The dataset's own, if it declares `group_by`. In any other dataset that name may mean anything."""
+        if getattr(self.source, "group_by", None) is None:
+            return {}
+        return {name: np.asarray(column) for name, column in getattr(self.source, "metadata", {}).items()}
+
     def _through(self, indices: np.ndarray) -> tuple[np.ndarray, Step | None] | None:
         return indices, None
 
@@ -371,13 +379,24 @@ def facts_of(dataset: Any) -> Facts:
     """The facts of a pipe, or what any other dataset declares."""
     if isinstance(dataset, Pipe):
         return dataset._facts()
+    wrapped = _wrapped_facts(dataset)
     size = getattr(dataset, "sensor_size", None)
-    return Facts(
-        sensor_size=None if size is None else tuple(size),
-        target_kinds=checked_kinds(getattr(dataset, "target_kinds", None)) or {},
+    return wrapped.but(
+        sensor_size=wrapped.sensor_size if size is None else tuple(size),
+        target_kinds=checked_kinds(getattr(dataset, "target_kinds", None)) or wrapped.target_kinds,
         groups=lambda: of_plain_dataset(dataset, groups_of),
         may_augment=True,
     )
+
+
+def _wrapped_facts(dataset: Any) -> Facts:
+    """What torch's `Subset` and `ConcatDataset` hand on. A subclass that reads in its own way may change anything."""
+    reading = getattr(type(dataset), "__getitem__", None)
+    if reading is torch.utils.data.Subset.__getitem__:
+        return facts_of(dataset.dataset).cut_off("torch's Subset")
+    if reading is torch.utils.data.ConcatDataset.__getitem__:
+        return agreed([facts_of(each) for each in dataset.datasets if len(each)]).cut_off("torch's ConcatDataset")
+    return Facts()
 
 
 def groups_of(dataset: Any) -> Groups:

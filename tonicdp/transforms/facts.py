@@ -1,7 +1,7 @@
 """What a pipe knows of its samples. Each stage checks itself against these facts, and hands on those after it."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -70,6 +70,32 @@ class Facts:
         if self.windows is None or self.windows.cut_off_by:
             return self
         return self.but(windows=self.windows._replace(cut_off_by=stage))
+
+
+def agreed(members: Sequence[Facts]) -> Facts:
+    """What holds of several datasets' samples, end to end. Their groups are left to the caller."""
+    sizes = {facts.sensor_size for facts in members}
+    return Facts(
+        sensor_size=sizes.pop() if len(sizes) == 1 else None,
+        target_kinds=_shared_kinds([facts.target_kinds for facts in members]),
+        may_augment=any(facts.may_augment for facts in members),
+        windows=_joined_windowing([facts.windows for facts in members if facts.windows is not None]),
+    )
+
+
+def _shared_kinds(members: Sequence[Mapping[str | int, Any]]) -> dict[str | int, Any]:
+    """The kinds that every pipe declares alike."""
+    first = members[0] if members else {}
+    return {key: kind for key, kind in first.items() if all(key in kinds and kinds[key] == kind for kinds in members)}
+
+
+def _joined_windowing(members: Sequence[Windowing]) -> Windowing | None:
+    """What holds of one pipe of windows limits what may follow them all."""
+    if not members:
+        return None
+    cut_off_by = next((windows.cut_off_by for windows in members if windows.cut_off_by), None)
+    keeps_clock = any(windows.keeps_clock for windows in members)
+    return Windowing(keeps_clock, cut_off_by, are_clips=any(windows.are_clips for windows in members))
 
 
 class _FromPipe:

@@ -20,9 +20,12 @@ from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
 from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.ops.mapper import map_data
+from tonicdp.pipes.pipe import facts_of
 from tonicdp.pipes.plan import Reader, Request
 from tonicdp.pipes.probing import class_targets
 from tonicdp.transforms import Compose
+from tonicdp.transforms.fitting import leading_filters
+from tonicdp.transforms.look_back import stated_look_back
 
 _PUBLISHED_AS = {"train": ("train", "all"), "val": ("val", "valid"), "test": ("test",)}
 _FOR_TRAINING = ("shuffle", "drop_last", "batch_transform", "sampler", "batch_sampler")
@@ -37,7 +40,8 @@ class DataModule:
         dataset_class: Such as `datasets.NMNIST`.
         root: A folder, or a URL.
         transform: Applied to the events of every split, so it must not augment.
-        augment: Applied to the training events only, before `transform`.
+        augment: Applied to the training events only, before `transform`. Over windows, the filters that `transform`
+            begins with come first, as they read the recording.
         val_fraction: Where no validation split is published, the share of the training split to make one from.
             Where one is, it is refused.
         test_fraction: The same for a test split.
@@ -194,7 +198,7 @@ class DataModule:
                     arguments["dtype"] = torch.float32
                 return self._loader(samples, batch_size, split, device=device, **arguments)
         require_room(events := self._events(split), torch.device("cpu"), max_bytes, _PACKED_SHARE)
-        pipe = self._transformed(events.in_memory(num_workers=num_workers), split)
+        pipe = self._transformed(events, split, lambda cleaned: cleaned.in_memory(num_workers=num_workers))
         return self._loader(pipe, batch_size, split, num_workers=num_workers, device=device, **arguments)
 
     def is_on_local(self) -> bool:
@@ -253,16 +257,30 @@ class DataModule:
             self._opened[name] = self.dataset_class(root, name, **self.dataset_arguments)
         return self._opened[name]
 
-    def _transformed(self, pipe: Pipe, split: str) -> Pipe:
+    def _transformed(self, pipe: Pipe, split: str, keep: Callable[[Pipe], Pipe] | None = None) -> Pipe:
+        """`keep` stores the events, ahead of every step that need not read their recording."""
         augment = self.augment if split == "train" else None
+        pipe, transform = _with_filters_ahead(pipe, self.transform)
+        if keep is not None:
+            pipe = keep(pipe)
         # A module that only trains may have a transform that fits the augmented events alone.
         if augment is None or self.has_validation_set() or self.has_test_set():
             refuse_augmented(
-                _mapped(pipe, self.transform),
+                _mapped(pipe, transform),
                 "DataModule's loaders",
                 "Its transform= is applied to the validation and test splits too. Pass the augmentation as augment=.",
             )
-        return _mapped(_mapped(pipe, augment), self.transform)
+        return _mapped(_mapped(pipe, augment), transform)
+
+
+def _with_filters_ahead(pipe: Pipe, transform: Callable[[Any], Any] | None) -> tuple[Pipe, Callable[[Any], Any] | None]:
+    """Over windows, map the filters that `transform` begins with, as they read the recording. Also gives the rest."""
+    if transform is None or facts_of(pipe).windows is None:
+        return pipe, transform
+    filters, rest = leading_filters(transform)
+    if not any(map(stated_look_back, filters)):
+        return pipe, transform
+    return pipe.map(Compose(filters)), rest
 
 
 def _mapped(pipe: Pipe, step: Callable[[Any], Any] | None) -> Pipe:

@@ -14,6 +14,7 @@ from tonicdp.events import is_events
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain
 from tonicdp.pipes.pipe import Pipe, facts_of, function_text, name_of, over_filtered
 from tonicdp.transforms.base import (
+    Compose,
     Transform,
     acts_on_targets,
     after_batched_steps,
@@ -24,6 +25,7 @@ from tonicdp.transforms.base import (
 )
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import facts_after_map, fitted_to_pipe, leading_filters
+from tonicdp.transforms.look_back import stated_look_back
 from tonicdp.transforms.steps import Step, on_column
 
 _AMBIGUOUS_PAIR = (
@@ -80,7 +82,10 @@ class Mapper(Pipe):
 
     def _fit(self) -> Fitted:
         facts = facts_of(self.source)
-        step = fitted_to_pipe(self.fn, facts, self.input_col)
+        # A function that states a look-back takes events, whether the samples are windows or whole recordings.
+        is_bare_filter = not isinstance(self.fn, Transform) and stated_look_back(self.fn) is not None
+        step = Compose([self.fn]) if is_bare_filter and self.input_col is None else self.fn
+        step = fitted_to_pipe(step, facts, self.input_col)
         if facts.windows is None or facts.windows.cut_off_by or self.input_col not in (None, 0):
             return Fitted(step, step)
         filters, rest = leading_filters(step)

@@ -23,7 +23,7 @@ from tonicdp.pipes.groups import joined
 from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, facts_of, groups_of, name_of, over_filtered, sensor_of
 from tonicdp.pipes.plan import Request, ahead, may_draw, read, samples_of
 from tonicdp.pipes.probing import class_labels
-from tonicdp.transforms.facts import Facts, Windowing
+from tonicdp.transforms.facts import Facts, agreed
 
 _MAX_PENDING_READS = 2
 
@@ -145,14 +145,8 @@ class MultiDataset(Pipe):
 
     def _stage_facts(self) -> Facts:
         pipes = [pipe for pipe in self.datasets if len(pipe)]
-        members = [facts_of(pipe) for pipe in pipes]
-        sizes = {facts.sensor_size for facts in members}
-        return Facts(
-            sensor_size=sizes.pop() if len(sizes) == 1 else None,
-            target_kinds=_shared_kinds([facts.target_kinds for facts in members]),
-            groups=lambda: joined([groups_of(pipe) for pipe in pipes]),
-            may_augment=any(facts.may_augment for facts in members),
-            windows=_joined_windowing([facts.windows for facts in members if facts.windows is not None]),
+        return agreed([facts_of(pipe) for pipe in pipes]).but(
+            groups=lambda: joined([groups_of(pipe) for pipe in pipes])
         )
 
     def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
@@ -340,23 +334,8 @@ def _require_same_classes(label_names: Sequence[Mapping[int, str]]) -> None:
                     f"The label {label} is {these[label]!r} in dataset {one}, and {those[label]!r} in dataset {other}. "
                     + remedy
                 )
-        agreed = {name for label, name in these.items() if label in those}
-        for name in sorted({*these.values()} & {*those.values()} - agreed):
+        shared = {name for label, name in these.items() if label in those}
+        for name in sorted({*these.values()} & {*those.values()} - shared):
             raise ValueError(
                 f"The class {name!r} has one label in dataset {one}, and another in dataset {other}. {remedy}"
             )
-
-
-def _shared_kinds(members: Sequence[Mapping[str | int, Any]]) -> dict[str | int, Any]:
-    """The kinds that every pipe declares alike."""
-    first = members[0] if members else {}
-    return {key: kind for key, kind in first.items() if all(key in kinds and kinds[key] == kind for kinds in members)}
-
-
-def _joined_windowing(members: Sequence[Windowing]) -> Windowing | None:
-    """What holds of one pipe of windows limits what may follow them all."""
-    if not members:
-        return None
-    cut_off_by = next((windows.cut_off_by for windows in members if windows.cut_off_by), None)
-    keeps_clock = any(windows.keeps_clock for windows in members)
-    return Windowing(keeps_clock, cut_off_by, are_clips=any(windows.are_clips for windows in members))

@@ -1,12 +1,15 @@
 """The step from random access to torch's iterable pipes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import torch
 
 from tonicdp._base.datapipes import Stage
 from tonicdp._base.random import permutation
+from tonicdp.pipes.pipe import facts_of
+from tonicdp.transforms.base import fitted
+from tonicdp.transforms.fitting import leading_filters
 
 
 class Stream(Stage):
@@ -23,6 +26,13 @@ class Stream(Stage):
         self._shuffle = False
         self._seed: int | None = None
         self._shard: slice | None = None
+
+    def map(self, fn: Callable[[Any], Any], *arguments: Any, **options: Any) -> Any:
+        """torch's own `map`. Over windows it refuses a filter, which could not read their recording from here."""
+        facts = facts_of(self.source).cut_off("stream")
+        for step in leading_filters(fn)[0]:
+            fitted(step, facts)
+        return self.functions["map"](self, fn, *arguments, **options)
 
     def set_shuffle(self, shuffle: bool = True) -> Self:
         self._shuffle = shuffle
