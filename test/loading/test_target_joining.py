@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
-from tonicdp import collate, stacked_batch_loader
+from fixtures.events import make
+from fixtures.functions import Listed
+from tonicdp import Loader, collate, stacked_batch_loader
+from tonicdp.transforms import SliceByTime
 
 FRAMES = np.ones((2, 3))
 
@@ -52,3 +55,12 @@ def test_step_targets_may_go_with_any_array_of_the_data():
     samples = [({"features": np.ones(7), "frames": np.ones((size, 3))}, np.full(size, 5)) for size in (1, 2)]
     _, target = collate(samples, step_targets=True, target_pad_value=-1, batch_first=False)
     assert target.tolist() == [[5, 5], [-1, 5]]
+
+
+def test_a_short_clip_with_timed_points_joins_a_full_one():
+    points = np.array([(5, 1, 1), (15, 2, 2), (25, 3, 3)], [(name, "i8") for name in "txy"])
+    recordings = Listed([(make(list(range(31)), 0, 0), {"eye": points})])
+    recordings.target_kinds = {"eye": "points"}
+    [(_, target)] = Loader(recordings.slice(SliceByTime(10)).clips(2), 2)
+    assert target["padded"].tolist() == [[False, False], [False, True]]
+    assert [[rows["t"].tolist() for rows in step] for step in target["eye"]] == [[[5], [25]], [[15], []]]

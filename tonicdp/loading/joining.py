@@ -15,6 +15,7 @@ from tonicdp.events import is_boxes, is_events
 from tonicdp.io.recordings.side_streams import is_side_stream
 from tonicdp.loading.padding import Padder, Padding
 from tonicdp.loading.stacking import NUMBERS, Members, by_member, in_parts, number_type
+from tonicdp.transforms.targets import is_of_clip
 
 _ARRAYS = (np.ndarray, torch.Tensor)
 #: The dicts whose arrays are the columns of one sequence, and so have one length.
@@ -240,6 +241,9 @@ class TargetJoin(_Join):
     def __call__(self, items: Sequence[Any], position: int) -> Any:
         if isinstance(items[0], Mapping) and "padded" in items[0]:
             self.clip_length = np.size(items[0]["padded"]) or 1
+        if all(map(is_of_clip, items)):
+            longest = max(np.size(item["padded"]) for item in items)
+            items = [_with_every_step(item, longest) for item in items]
 
         def joined(leaves: Sequence[Any], path: Path) -> Any:
             return self._leaf(leaves, (position, *tree.named_path(items[0], path[1:])))
@@ -300,6 +304,15 @@ class TargetJoin(_Join):
         self._note("step_targets", target_names(path))
         self._note("batch_first")
         return Padding(None, self.layout.width(max(lengths)), self.layout.batch_first)
+
+
+def _with_every_step(part: Any, length: int) -> Any:
+    """A clip's target, or a part of it. Its lists have an array for each real step, and gain empty ones for padding."""
+    if isinstance(part, Mapping):
+        return {name: _with_every_step(value, length) for name, value in part.items()}
+    if isinstance(part, list) and part and all(getattr(step, "ndim", 0) for step in part):
+        return part + [part[-1][:0]] * (length - len(part))
+    return part
 
 
 def _is_clip(value: Any) -> bool:
