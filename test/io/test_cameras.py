@@ -8,6 +8,7 @@ import pytest
 from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import assert_same, make, random_events
+from tonicdp.compat.io import read_aedat4
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import (
     decode_aedat2,
@@ -190,3 +191,8 @@ def test_aedat4_of_two_cameras_is_read_one_at_a_time():
 def test_a_dat_polarity_above_one_is_refused():
     with pytest.raises(CorruptFileError, match="polarity above 1.*fresh copy"):
         decode_dat(formats.dat(make([1, 2], p=[1, 2])))
+
+
+def test_compat_reads_the_first_camera_of_aedat4_as_tonic_does(tmp_path):
+    path = write(tmp_path / "a.aedat4", formats.aedat4(EVENTS, EVENTS[:7]))
+    assert read_aedat4(path)["t"].tolist() == EVENTS["t"].tolist()

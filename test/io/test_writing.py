@@ -202,7 +202,7 @@ def test_aedat4_needs_the_sensors_size(written, tmp_path):
         ("evt3", make([1], [0], [2048]), None, "y = 2048"),
         ("evt3", make([1]), (4096, 8, 2), "sides of up to 2,048"),
         ("dat", make([1], [2**14]), None, "up to 16,383"),
-        ("aedat4", make([1], [2**15]), None, "up to 32,767"),
+        ("aedat4", make([1], [2**15]), (2**15 + 1, 8, 2), "up to 32,768"),
         ("npz", make([1], [2**16]), None, "up to 65,535"),
         ("csv", make([1], [-1]), None, "x = -1"),
         ("hdf5", make([1], [0], [0], [2]), None, "p = 2"),

@@ -181,7 +181,7 @@ def test_classes_order_and_labels_do_not_depend_on_how_names_are_stored(tmp_path
 
 def test_names_in_a_code_page_are_read_as_the_format_says_and_garbled_classes_are_refused(tmp_path):
     assert Index(as_zip(tmp_path / "a.zip", {Unflagged("écrire/a", "cp437"): b""})).classes == ["écrire"]
-    with pytest.warns(UserWarning, match="b.zip does not say how its names are encoded"):
+    with pytest.warns(UserWarning, match="zip does not say how its names are encoded"):
         assert Index(as_zip(tmp_path / "b.zip", {Unflagged("数据/wave/挥手", "gbk"): b""})).classes == ["wave"]
         with pytest.raises(CorruptFileError, match="c.zip does not say .* wrong label.*UTF-8 names"):
             Index(as_zip(tmp_path / "c.zip", {Unflagged("挥手/a", "gbk"): b""}))

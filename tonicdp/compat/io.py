@@ -49,8 +49,8 @@ def read_mnist_file(bin_file: Any, dtype: Any, is_stream: bool = False) -> np.nd
 
 
 def read_aedat4(in_file: PathLike) -> np.ndarray:
-    """The events of an AEDAT 4 file, with the fields t, x, y and p."""
-    events = read_events(in_file, format="aedat4")
+    """The events of an AEDAT 4 file, with the fields t, x, y and p. As in Tonic, they are its first camera's."""
+    events = read_events(in_file, format="aedat4", camera=0)
     return make_structured_array(*(events[name] for name in "txyp"), dtype=_AEDAT4)
 
 
