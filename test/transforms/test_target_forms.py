@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from fixtures.events import make
+from fixtures.functions import Listed
 from tonicdp import transforms as T
 from tonicdp.errors import EventError
 
@@ -63,3 +64,13 @@ def test_text_in_an_array_of_objects_is_fixed():
 def test_points_of_bfloat16_move_and_keep_their_type():
     moved = flipped(torch.tensor([[1, 2]], dtype=torch.bfloat16), {1: "points"})
     assert (moved.dtype, moved.tolist()) == (torch.bfloat16, [[10, 2]])
+
+
+@pytest.mark.parametrize("kind", ["track", "series"])
+@pytest.mark.parametrize("step", [T.Compose([T.ToFrame(SENSOR, event_count=1), T.KeepFrames(2)]), T.RandomEventRun(2)])
+def test_keeping_a_part_of_the_time_refuses_a_row_for_each_step(step, kind):
+    pipe = Listed([(make([0, 1, 2], 5, 3), np.ones((3, 2)))])
+    pipe.target_kinds = {1: kind}
+    with pytest.raises(EventError, match="input_col=0"):
+        pipe.map(step)
+    assert list(map(len, pipe.map(step, input_col=0)[0])) == [2, 3]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,8 +24,9 @@ from tonicdp.transforms.arguments import (
     for_each,
 )
 from tonicdp.transforms.event_transform import EventTransform
-from tonicdp.transforms.facts import FROM_PIPE
+from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.resampling import plane_of, resampled
+from tonicdp.transforms.targets import STEP_KINDS, described, without_fill
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,10 @@ class KeepFrames(OnFramesAlone):
     count: int
     _checks = {"count": Count}
 
+    def _fitted_to(self, facts: Facts) -> Self:
+        _refuse_step_targets(self, facts)
+        return super()._fitted_to(facts)
+
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
         kept = self._kept(frames.lengths, draws)
         return Drawing.of(frames.joined()[kept], for_each(len(frames), self._arguments["count"]))
@@ -162,6 +167,10 @@ class RandomEventRun(EventTransform):
     count: int
     _checks = {"count": Count}
 
+    def _fitted_to(self, facts: Facts) -> Self:
+        _refuse_step_targets(self, facts)
+        return super()._fitted_to(facts)
+
     def draw(self, draws: Draws) -> np.ndarray:
         return draws.random()
 
@@ -191,3 +200,14 @@ class DropEventRun(EventTransform):
         most = events.lengths * self.max_share // 1
         counts = np.minimum(1 + params[:, 0] * most // 1, most).astype(np.int64)
         return events.keep(filters.by_run, counts, params[:, 1].copy(), False)
+
+
+def _refuse_step_targets(step: EventTransform[Any], facts: Facts) -> None:
+    """A step that keeps a part of a sample's time would leave a target's rows beside other steps of the data."""
+    for key, kind in facts.target_kinds.items():
+        if without_fill(kind) in STEP_KINDS:
+            raise EventError(
+                f"{type(step).__name__} keeps a part of a sample's time, and cannot cut {described(key)}, of the kind "
+                f"{kind!r}, to match. Cut both in a function of your own or, to leave the target whole, map it with "
+                "input_col=0."
+            )
