@@ -154,7 +154,7 @@ def test_a_clip_is_its_windows_stacked_however_it_is_made(windows, tmp_path, bat
 
 def test_geometry_draws_once_for_a_clip_of_events(windows):
     clips, shift = windows.clips(5, ending_at="labelled"), T.RandomShift(SIZE, 9)
-    whole = T.ToStackedHistogram(SIZE, 1, start_time=0, end_time=10**7)
+    whole = T.ToStackedHistogram(SIZE, 1)
     before, after = (
         next(iter(Loader(pipe, 4, seed=0))) for pipe in (clips.map(shift).map(whole), clips.map(whole).map(shift))
     )
@@ -198,8 +198,10 @@ def test_an_evaluation_sees_the_same_for_any_batch_size_workers_and_ranks(window
 
 @pytest.mark.parametrize("as_clips", [False, True])
 def test_ranks_take_equal_steps_through_whole_sequences(windows, as_clips):
+    padded = {} if as_clips else {"exactly_once": False}  # Clips are padded with empty ones, which repeat nothing.
     loaders = [
-        Loader(windows.clips(4) if as_clips else windows, sequential="whole", shard=(rank, 4)) for rank in range(4)
+        Loader(windows.clips(4) if as_clips else windows, sequential="whole", shard=(rank, 4), **padded)
+        for rank in range(4)
     ]
     assert {len(loader) for loader in loaders} == {len(list(loader)) for loader in loaders} == {8 if as_clips else 31}
 

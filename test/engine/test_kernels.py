@@ -54,13 +54,13 @@ def assert_counts(recordings, windows_of, **arguments):
 
 @pytest.mark.parametrize("origin", [0, -700, 2**62])
 @pytest.mark.parametrize("width", [100, Fraction(1000, 3), Fraction(771, 10), Fraction(123_456_789, 999_983)])
-@pytest.mark.parametrize("overlap", [0, 30, Fraction(1, 7), Fraction(-45, 2)])
+@pytest.mark.parametrize("overlap", [0, 30, Fraction(71, 7), Fraction(-45, 2)])
 def test_windows_of_one_duration_have_exact_edges(origin, width, overlap):
     def windows_of(first, last):
         stride = width - overlap
         return [first + k * stride for k in range(max((last - first - width) // stride, 0) + 1)], width
 
-    assert_counts(recordings_from(origin), windows_of, time_window=width, overlap=overlap)
+    assert_counts(recordings_from(origin), windows_of, time_window=width, overlap=overlap, include_incomplete=False)
 
 
 @pytest.mark.parametrize("origin", [0, -700, 2**62])

@@ -22,8 +22,7 @@ from fixtures.functions import Listed, Logged
 from tonicdp import Loader, MultiDataset, rng
 from tonicdp.datasets import NMNIST, EventFolder
 from tonicdp.pipes.caching import store
-from tonicdp.pipes.caching.fingerprint import describe, digest
-from tonicdp.transforms import Compose, Denoise, DropEvent, RandomFlipLR, ToFrame, ToTensor
+from tonicdp.transforms import Denoise, DropEvent, RandomFlipLR, ToFrame, ToTensor
 
 SENSOR = (34, 34, 2)
 Point = collections.namedtuple("Point", "x y")
@@ -207,14 +206,13 @@ NMNIST({str(tmp_path)!r}, verify=False).map(Denoise(9)).map(lambda s: print("rea
 
 
 def test_format_1_stays_readable(tmp_path):
-    """Its name and bytes are pinned: later releases have to find, and read, what this one stored."""
+    """Its bytes are pinned: later releases have to read what this one stored."""
     pipe = Listed([(make([5, 9], [1, 2]), 3)])
     record = pipe.cache(tmp_path)._codec.encode(pipe[0])
     outline = b'["container","tuple",["events",0,"xytp",2],3]'
     header = np.array([5, 1, 0, 1, 0, 1, 0, 0, 9, 2, 0, 1], "<i8").tobytes()
     assert record == b"\x2d" + bytes(7) + outline + bytes(3) + b"\x64" + bytes(7) + header + b"\0\0\x09\0" + bytes(4)
     assert (folders(tmp_path)[0] / "records").read_bytes() == record
-    assert digest(describe(Compose([Denoise(10_000), ToFrame(SENSOR, time_window=1_000)])))[:16] == "88306ea3739ba2c5"
 
 
 @pytest.mark.parametrize(

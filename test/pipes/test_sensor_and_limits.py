@@ -96,8 +96,8 @@ def test_strays_off_the_sensor_are_dropped(transform, shift):
     assert transform(events).tolist() == [(shift, shift, 0, 1), (3 + shift, 3 + shift, 5, 1)]
 
 
-def test_a_crop_warns_if_so_many_events_are_off_the_sensor_that_its_size_must_be_wrong():
-    with pytest.warns(UserWarning, match="Check the size"):
+def test_a_crop_is_refused_if_so_many_events_are_off_the_sensor_that_its_size_must_be_wrong():
+    with pytest.raises(ValueError, match="Pass the size that they are on"):
         T.CenterCrop((4, 4, 2), 2)(random_events(0, sensor=(30, 20, 2)))
 
 

@@ -74,6 +74,7 @@ SliceByEventBins = with_mixin(_KeepingOrder, ours.SliceByEventBins)
 SliceByEventCount = with_mixin(_KeepingOrder, ours.SliceByEventCount)
 SliceByTime = with_mixin(_KeepingOrder, ours.SliceByTime)
 SliceByTimeBins = with_mixin(_KeepingOrder, ours.SliceByTimeBins)
+SliceByTimeBins.__doc__ = "Slices of equal duration, with Tonic's edges, which leave out the last events."
 
 
 def slice_events_at_indices(events: Any, start_indices: Sequence[int], end_indices: Sequence[int]) -> list[Any]:
