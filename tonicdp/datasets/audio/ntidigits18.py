@@ -18,6 +18,7 @@ _FILE = HttpResource(
     "n-tidigits.hdf5",
     sha256="e74371fa81c8bd4192924681fb165fce147c3205f611412b498983c62f3d1fe3",
     size=441_391_729,
+    public=True,
 )
 
 
