@@ -73,12 +73,22 @@ def naming(file: object) -> Iterator[None]:
 
 def in_sample(error: Exception, name: str) -> Exception:
     """An error like `error` whose message starts with the name of the sample that caused it."""
+    named = _with_name(error, name)
+    vars(named)["sample_name"] = name
+    return named
+
+
+def in_step(error: Exception, name: str) -> Exception:
+    """An error like `error` whose message names the transform that raised it."""
+    return error if name in str(error) else _with_name(error, name, keeps_type=isinstance(error, TonicDPError))
+
+
+def _with_name(error: Exception, name: str, keeps_type: bool = False) -> Exception:
     name_and_cause = f"{name}: {str(error) or type(error).__name__}"
     named: Exception = SampleError(f"{name_and_cause} ({type(error).__name__})")
     # Python's loops take these two for the end of the data, so they never keep their type.
-    if not isinstance(error, IndexError | StopIteration):
+    if keeps_type or not isinstance(error, IndexError | StopIteration):
         with contextlib.suppress(Exception):
             if name in str(same_kind := type(error)(name_and_cause)):
                 named = same_kind
-    vars(named)["sample_name"] = name
     return named

@@ -11,7 +11,7 @@ SensorSize = tuple[int, int, int]
 
 _LARGEST = 2**62  # Leaves room in int64 to add a time.
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
-_MOST_WINDOWS = 10_000_000
+MOST_WINDOWS = 10_000_000
 # So many windows, each so short, are a slip of the unit: milliseconds or seconds, where microseconds belong.
 _MOST_SHORT_WINDOWS, _SHORT_WINDOW_US = 1_000_000, 100
 
@@ -77,7 +77,7 @@ def sensor_size(value: Any) -> SensorSize:
 
 def window_count(count: int, stride_us: float = math.inf) -> int:
     """The number of windows in one recording. Give their stride if each becomes a sample."""
-    limit = _MOST_SHORT_WINDOWS if stride_us < _SHORT_WINDOW_US else _MOST_WINDOWS
+    limit = _MOST_SHORT_WINDOWS if stride_us < _SHORT_WINDOW_US else MOST_WINDOWS
     if count > limit:
         raise LimitError(
             f"That cuts the recording into {count:,} windows, and the limit is {limit:,}. "

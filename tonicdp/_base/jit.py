@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from tonicdp._base.collector import collector_paused
 # `_load_cached` leans on numba's internals, so only the releases that it was tested on use it.
 _LOADS_WITHOUT_COMPILER = {(0, 68)}
 # Held through a kernel's first call, which imports and compiles.
-_first_call = threading.RLock()
+first_call = threading.RLock()
 _newly_run: list["Kernel"] = []
 
 
@@ -35,6 +35,11 @@ meter = _Meter()
 class Kernel:
     """Compiled on first use. It runs without the GIL, and has to check its own bounds."""
 
+    # Never parallel: OpenMP kills forked workers. Threads come from the loader instead.
+    _options: Mapping[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    #: Whether numba keeps its machine code on disk.
+    _is_stored = True
+
     def __init__(self, function: Any, inner: "Kernel | None" = None) -> None:
         self.function, self._inner, self.__doc__ = function, inner, function.__doc__
         self._compiled: Any = None
@@ -43,9 +48,9 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         if not self._has_run:
-            with _first_call:
-                result, self._has_run = self.compiled()(*arguments), True
-                _newly_run.append(self)
+            with first_call:
+                result = self.compiled()(*arguments)
+                self._note_run()
                 return result
         if meter.seconds is None:
             return self._compiled(*arguments)
@@ -53,13 +58,22 @@ class Kernel:
         meter.seconds += time.perf_counter() - started
         return result
 
+    def _note_run(self) -> None:
+        self._has_run = True
+        _newly_run.append(self)
+
     def inside(self, loop: "Kernel") -> "Kernel":
         """`loop`, with this kernel as what it calls `inner`."""
         return self._loops.get(loop) or self._loops.setdefault(loop, Kernel(loop.function, self))
 
+    def load(self, kinds: Any) -> None:
+        """Compile it, or load it from disk, for arguments of these numba types."""
+        self.compiled().compile(kinds)
+        self._has_run = True
+
     def compiled(self) -> Any:
         if self._compiled is None:
-            self._compiled = self._compile(_numba())
+            self._compiled = self._compile(load_numba())
         return self._compiled
 
     def _callees(self) -> dict[str, "Kernel"]:
@@ -70,16 +84,20 @@ class Kernel:
         own = f"{self.function.__qualname__} {_digest_of_file(self.function.__code__.co_filename)}"
         return " ".join([own, *(callee._sources() for callee in self._callees().values())])
 
-    def _compile(self, numba: Any) -> Any:
+    def _with_callees(self) -> Any:
+        """A copy of the function in which the names of our kernels stand for their compiled forms."""
+        own = self.function
         callees = {name: callee.compiled() for name, callee in self._callees().items()}
-        function = types.FunctionType(self.function.__code__, self.function.__globals__ | callees)
+        return types.FunctionType(own.__code__, own.__globals__ | callees, None, own.__defaults__, own.__closure__)
+
+    def _compile(self, numba: Any) -> Any:
+        function = self._with_callees()
         if numba.config.DISABLE_JIT:
             return functools.partial(_interpreted, function)
         # numba names its cache file after this, and by itself would not notice an edit to a callee's file.
-        function.__qualname__ += f"_{hashlib.sha256(self._sources().encode()).hexdigest()[:12]}" if callees else ""
-        # Never parallel: OpenMP kills forked workers. Threads come from the loader instead.
-        compile_with = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-        if isinstance(self._inner, _UsersKernel):
+        function.__qualname__ += f"_{hashlib.sha256(self._sources().encode()).hexdigest()[:12]}" if self._callees() else ""
+        compile_with = functools.partial(numba.njit, **self._options)
+        if not self._is_stored or isinstance(self._inner, _UsersKernel):
             return compile_with()(function)
         try:
             compiled = compile_with(cache=True)(function)
@@ -92,6 +110,17 @@ class Kernel:
 
 def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
+
+
+class _Helper(Kernel):
+    """A kernel that only other kernels call. It becomes a part of them, and so compiles much sooner."""
+
+    _options = {**Kernel._options, "no_cpython_wrapper": True}
+    _is_stored = False
+
+
+def helper(function: Callable[..., Any]) -> Kernel:
+    return _Helper(function)
 
 
 #: A kernel of ours, or a user's function: a plain one, or one from `numba.njit`.
@@ -132,15 +161,14 @@ def newly_loaded() -> list[bytes]:
 
 def load(description: bytes) -> None:
     """Load a kernel without running it, if its module is imported."""
-    with _first_call:
-        _numba()
+    with first_call:
+        load_numba()
         names, kinds = pickle.loads(description)
         parts: list[Any] = [getattr(sys.modules.get(module), name, None) for module, name in names]
         if all(isinstance(part, Kernel | types.FunctionType) or hasattr(part, "py_func") for part in parts):
             parts = list(map(as_kernel, parts))
             found = parts[1].inside(parts[0]) if parts[1:] else parts[0]
-            found.compiled().compile(kinds)
-            found._has_run = True
+            found.load(kinds)
 
 
 def inner(*arguments: Any) -> Any:
@@ -218,7 +246,7 @@ call_c = _Instruction(_call, "int64", _build_call)
 
 
 @functools.cache
-def _numba() -> Any:
+def load_numba() -> Any:
     with collector_paused():
         import numba.extending
     return numba
@@ -251,8 +279,8 @@ _held_at_fork: list[Any] = []
 
 def _before_fork() -> None:
     """Wait for any thread that is loading or compiling a kernel, or the child would wait for it for ever."""
-    _first_call.acquire()
-    _held_at_fork.append(_first_call)
+    first_call.acquire()
+    _held_at_fork.append(first_call)
     if compiler := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
         compiler.acquire()
         _held_at_fork.append(compiler)

@@ -54,9 +54,10 @@ class Pool:
 
 
 class _Scratch(threading.local):
-    """Where this thread's short-lived arrays come from, and the size of the largest so far."""
+    """Where this thread's short-lived arrays come from."""
 
     pool: Pool | None = None
+    #: The most bytes that one step has handed the next, in the part of a batch that is being read.
     largest = 0
 
     def zeros(self, count: int, dtype: Any) -> np.ndarray:
@@ -68,8 +69,8 @@ class _Scratch(threading.local):
     def empty(self, count: int, dtype: Any) -> np.ndarray:
         if self.pool is None:
             return np.empty(count, dtype)
-        size = int(count) * (dtype := np.dtype(dtype)).itemsize
-        self.largest = max(self.largest, size)
+        dtype = np.dtype(dtype)
+        size = int(count) * dtype.itemsize
         return np.empty(count, dtype) if size < _SMALLEST_POOLED_BYTES else self.pool.take((int(count),), dtype)[0]
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -45,32 +45,134 @@ def permutation(length: int, *key: int | str) -> np.ndarray:
     return np.argsort(random_words(length, *key)).astype(np.int64, copy=False)
 
 
+#: The step of SplitMix64 (Steele, Lea and Flood, 2014), the generator that compiled steps draw from.
+GOLDEN = 0x9E3779B97F4A7C15
+#: The columns of `Keys.table`: the key of the sample's next random step; the state of the present step's generator,
+#: and whether that step has drawn yet; and the key of the sample's stretch of a sequence, or 0.
+KEY, STATE, HAS_DRAWN, SEQUENCE = range(4)
+
+
+def word_of(*key: int | str) -> int:
+    """A key as 64 bits."""
+    return int.from_bytes(seed_bytes(key, 8), "little")
+
+
+def words_at(positions: Any, *key: int | str) -> np.ndarray:
+    """The keys of the samples at these positions of an epoch: SplitMix64's numbers at those places."""
+    words = np.asarray(positions, np.int64).view(np.uint64) * np.uint64(GOLDEN) + np.uint64(word_of(*key))
+    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return words ^ words >> np.uint64(31)
+
+
+def global_word() -> int:
+    """One key from NumPy's global generator."""
+    return int(np.random.random() * 2**53)
+
+
+class Keys:
+    """The random state of several samples. Each step that draws takes a sample's next key, and a generator from that.
+
+    So a sample's numbers depend on its first key and on how many steps have drawn before, and on nothing else.
+    """
+
+    __slots__ = ("_fill", "_first", "count", "has_sequences", "made")
+
+    def __init__(self, count: int, fill: Callable[[np.ndarray], None], has_sequences: bool = False) -> None:
+        """`fill` sets the first keys in a table of zeros. It is called only if something is drawn."""
+        self.count = count
+        self.has_sequences = has_sequences
+        self._fill = fill
+        self.made: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, words: Any, sequences: np.ndarray | None = None) -> "Keys":
+        def fill(table: np.ndarray) -> None:
+            table[:, KEY] = words
+            if sequences is not None:
+                table[:, SEQUENCE] = sequences | np.uint64(1)
+
+        return cls(len(words), fill, sequences is not None)
+
+    @classmethod
+    def fresh(cls, count: int) -> "Keys":
+        """Keys that follow from those of the sample being loaded, or else from NumPy's global generator."""
+        outer = current.keys, current.row
+
+        def fill(table: np.ndarray) -> None:
+            if outer[0] is None:
+                table[:, KEY] = np.random.random(count) * 2**53  # As `global_word` for each in turn.
+            else:
+                table[:, KEY] = words_at(np.arange(count), outer[0].take(outer[1]))
+
+        return cls(count, fill)
+
+    @property
+    def table(self) -> np.ndarray:
+        """A row for each sample."""
+        if self.made is None:
+            table = np.zeros((self.count, 4), np.uint64)
+            self._fill(table)
+            self._first = table.copy()
+            self.made = table
+        return self.made
+
+    def afresh(self) -> "Keys":
+        """The same keys before their first draw."""
+        if self.made is None:
+            return Keys(self.count, self._fill, self.has_sequences)
+        return Keys(self.count, lambda table: np.copyto(table, self._first), self.has_sequences)
+
+    def take(self, row: int) -> int:
+        """A sample's next key."""
+        key = self.table.item(row, KEY)
+        self.table[row, KEY] = (key + GOLDEN) % 2**64
+        return key
+
+
 class _Current(threading.local):
-    #: The generator in force, or its key, or a function that gives it. `None` stands for NumPy's global one.
-    source: Any = None
+    #: The keys in force, and the row of the sample being loaded. `None` stands for NumPy's global generator.
+    keys: Keys | None = None
+    row = 0
+    #: What `rng()` has given the function that is running, or `REFUSED`.
+    generator: Any = None
     was_asked = False
     #: Whether it was asked for anything but a model's input.
     has_augmented = False
-    #: The key of the stretch of a sequence that the sample is part of.
-    sequence: Key | None = None
 
 
 current = _Current()
+#: In place of a generator, while a step has many samples at once.
+REFUSED = object()
 
 
-class drawing_from:
-    """Within this context, `rng()` on this thread is the generator of `key`, made only if it is asked for."""
+class drawing_with:
+    """Within this context, whatever this thread draws follows from one row of `keys`."""
 
-    __slots__ = ("_key", "_outer")
+    __slots__ = ("_inner", "_outer")
 
-    def __init__(self, *key: int | str) -> None:
-        self._key = key
+    def __init__(self, keys: Keys | None, row: int = 0, generator: Any = None) -> None:
+        self._inner = keys, row, generator
 
     def __enter__(self) -> None:
-        self._outer, current.source = current.source, self._key
+        self._outer = current.keys, current.row, current.generator
+        current.keys, current.row, current.generator = self._inner
 
     def __exit__(self, *exception: object) -> None:
-        current.source = self._outer
+        current.keys, current.row, current.generator = self._outer
+
+
+def drawing_from(*key: int | str) -> drawing_with:
+    """A context in which whatever this thread draws follows from `key`. The sample stays in its sequence."""
+    outer, row = current.keys, current.row
+    has_sequence = outer is not None and outer.has_sequences
+
+    def fill(table: np.ndarray) -> None:
+        table[0, KEY] = word_of(*key)
+        if outer is not None and has_sequence:
+            table[0, SEQUENCE] = outer.table[row, SEQUENCE]
+
+    return drawing_with(Keys(1, fill, has_sequence))
 
 
 @dataclasses.dataclass
@@ -141,19 +243,24 @@ def rng() -> np.random.Generator:
     >>> np.random.seed(0); first == rng().random()
     True
     """
+    note_draw()
+    if current.generator is REFUSED:
+        raise RuntimeError(
+            "This step is handed many samples at once, so tonicdp.rng() would be none's own. Draw from its `draws`, "
+            "which has each sample's generator. Within draws.each(function, ...), rng() is each of them in turn."
+        )
+    if current.keys is None:
+        return np.random.Generator(_numpy.get_bit_generator())
+    if current.generator is None:
+        current.generator = generator(current.keys.take(current.row))
+    return current.generator
+
+
+def note_draw() -> None:
+    """Tell `watched` that something was drawn."""
     current.was_asked = current.has_augmented = True
-    return _generator_in_force()
 
 
 def fresh_key() -> int:
-    """A draw for `drawing_from`. It makes nothing random until that generator is asked for."""
-    return int(_generator_in_force().integers(2**62))
-
-
-def _generator_in_force() -> np.random.Generator:
-    source = current.source
-    if source is None:
-        return np.random.Generator(_numpy.get_bit_generator())
-    if not isinstance(source, np.random.Generator):
-        source = current.source = source() if callable(source) else generator(*source)
-    return source
+    """A key for `drawing_from`. It makes nothing random until something is drawn from it."""
+    return global_word() if current.keys is None else current.keys.take(current.row)

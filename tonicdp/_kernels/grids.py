@@ -16,60 +16,34 @@ _EVENTS_AHEAD = 16
 
 
 @kernel
-def locate_thinned(
-    events: np.ndarray,
-    row: int,
-    offsets: np.ndarray,
-    bins: np.ndarray,
-    places: tuple[np.ndarray, np.ndarray, int, int],
-    cells: np.ndarray,
-    kept: np.ndarray,
-) -> None:
-    """Find the cell of each event that is kept. `bins[row]` has ranges of events, and `kept[row]` gets one of cells.
-
-    `places` is what each column, each line, a bin and a polarity add to a cell. Far below 0 leaves an event out.
-    """
-    stay_scalar()
-    (columns, lines, between_bins, between_polarities), count = places, np.uint64(offsets[row])
-    for k in range(bins.shape[1]):
-        own = events[bins[row, k, 0] - offsets[row] : bins[row, k, 1] - offsets[row]]
-        for i in range(len(own)):  # With no branch, as the processor could not predict which are left out.
-            pixel = columns[np.uint64(own[i].x)] + lines[np.uint64(own[i].y)]
-            cells[count] = k * between_bins + own[i].p * between_polarities + max(pixel, 0)
-            count += np.uint64(pixel >= 0)
-    kept[row, 0], kept[row, 1] = offsets[row], count
-
-
-@kernel
 def spread_widely(
     out: np.ndarray,
     step: int,
     row: int,
-    events: np.ndarray,
+    spots: np.ndarray,
+    times: np.ndarray,
     offsets: np.ndarray,
-    subpixels: tuple[np.ndarray, np.ndarray],
-    spans: np.ndarray,
     shape: tuple[int, int, int],
     last_bin: int,
     truncates: bool,
 ) -> None:
-    """Share each event's sign among the eight cells around it. `spans` has a row of first times and one of last."""
+    """Share each event's sign among the eight cells around it. See `sinks.to_weights`."""
     stay_scalar()
-    (bins, height, width), (right, down), first, last = shape, subpixels, spans[0, row], spans[1, row]
-    for at in range(offsets[row], offsets[row + 1]):
-        event = events[at]
-        if not first <= event.t <= last:
+    bins, height, width = shape
+    own = spots[offsets[row] : offsets[row + 1]]
+    elapsed = times[offsets[row] + row :]
+    span = elapsed[len(own)]
+    for at in range(len(own)):
+        u = own[at].x + np.float64(own[at].right)
+        v = (own[at].y_and_sign >> 1) + np.float64(own[at].down)
+        w = last_bin * float(elapsed[at]) / span
+        sign = 2 * np.int64(own[at].y_and_sign & 1) - 1
+        if not (-2 < u < width + 1 and -2 < v < height + 1):  # It is far off, or no number.
             continue
-        u, v = (
-            (event.x + np.float64(right[at]), event.y + np.float64(down[at]))
-            if len(right)
-            else (0.0 + event.x, 0.0 + event.y)
-        )
-        w, sign = last_bin * float(event.t - first) / max(last - first, 1), 2 * (event.p > 0) - 1
-        coming = events[min(at + _EVENTS_AHEAD, len(events) - 1)]
+        coming = own[min(at + _EVENTS_AHEAD, len(own) - 1)]
         for later in range(2):  # A large grid is not in the cache, and waiting for it would take most of the time.
             for lower in range(2):
-                cell = (int(w) + later) * step + (coming.y + lower) * width + coming.x
+                cell = (int(w) + later) * step + (np.int64(coming.y_and_sign >> 1) + lower) * width + np.int64(coming.x)
                 prefetch(np.int64(out.ctypes.data) + cell * out.itemsize)
         left, top = (int(u), int(v)) if truncates else (math.floor(u), math.floor(v))
         if 0 <= left < width - 1 and 0 <= top < height - 1 and w + 1 < bins:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.jit import inner, kernel, stay_scalar
-from tonicdp._kernels.edges import to_bounds
 
 _FAINTEST = 1e-300  # Below this, floats turn denormal and arithmetic slows a hundredfold.
 
@@ -69,37 +68,6 @@ def copy(out: np.ndarray, step: int, row: int, values: np.ndarray, offsets: np.n
 
 
 @kernel
-def locate(
-    events: np.ndarray,
-    row: int,
-    offsets: np.ndarray,
-    cells: np.ndarray,
-    sensor: tuple[int, int, int],
-    checks: bool,
-    edges: np.ndarray,
-    windows: np.ndarray,
-    over_time: bool,
-) -> bool:
-    """Find each event's place in a flattened frame and, while it is in the cache, turn `edges` into bounds.
-
-    With `checks`, it returns whether any is out of order or off the sensor.
-    """
-    stay_scalar()
-    (width, height, polarities), steps_back, places = sensor, False, cells[offsets[row] :]
-    max_x = max_y = max_p = np.uint64(0)  # Unsigned, so that a negative value is a huge one.
-    lowest_p, previous = (events[0].p if polarities == 1 else 0, events[0].t) if len(events) else (0, 0)
-    for i in range(len(events)):
-        x, y, p = events[i].x, events[i].y, events[i].p - lowest_p
-        places[i] = (p * height + y) * width + x
-        if checks:
-            max_x, max_y, max_p = max(max_x, np.uint64(x)), max(max_y, np.uint64(y)), max(max_p, np.uint64(p))
-            steps_back |= events[i].t < previous
-            previous = events[i].t
-    to_bounds(events, offsets[row], edges[windows[row] : windows[row + 1]], over_time)
-    return steps_back or max_x >= width or max_y >= height or max_p >= polarities
-
-
-@kernel
 def count(
     out: np.ndarray, step: int, row: int, cells: np.ndarray, bounds: np.ndarray, windows: np.ndarray, ceiling: int
 ) -> bool:
@@ -131,14 +99,25 @@ def highest_count(cells: np.ndarray, bounds: np.ndarray, size: int) -> int:
 
 @kernel
 def spread(
-    out: np.ndarray, step: int, row: int, events: np.ndarray, offsets: np.ndarray, width: int, bins: int, last_bin: int
+    out: np.ndarray,
+    step: int,
+    row: int,
+    codes: np.ndarray,
+    times: np.ndarray,
+    offsets: np.ndarray,
+    bins: int,
+    last_bin: int,
 ) -> bool:
-    """Share each event's sign between its two nearest time bins."""
-    own = events[offsets[row] : offsets[row + 1]]
-    first, span = (own[0].t, max(own[-1].t - own[0].t, 1)) if len(own) else (0, 1)
+    """Share each event's sign between its two nearest time bins. See `sinks.to_weights`."""
+    stay_scalar()
+    own = codes[offsets[row] : offsets[row + 1]]
+    elapsed = times[offsets[row] + row :]
+    span = elapsed[len(own)]
     for i in range(len(own)):
-        place, pixel = last_bin * float(own[i].t - first) / span, own[i].y * width + own[i].x
-        k, sign = int(place), 2 * (own[i].p > 0) - 1
+        place = last_bin * float(elapsed[i]) / span
+        k = int(place)
+        pixel = np.int64(own[i] >> 1)
+        sign = 2 * np.int64(own[i] & 1) - 1
         if k < bins:
             out[np.uint64(k * step + pixel)] += sign * (k + 1 - place)
         if k + 1 < bins:

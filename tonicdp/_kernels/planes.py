@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp._base.jit import kernel, stay_scalar
-from tonicdp._kernels.moving import nearest
+from tonicdp._kernels.steps.geometry import nearest
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import call_c, inner, kernel, stay_scalar
+from tonicdp._base.jit import call_c, helper, kernel, stay_scalar
 
 #: Packed events start with the first time; the least x, y, p and step in time; the bits of x, y and p; the last
 #: time; and the greatest x, y and p. Then comes a word for each event.
@@ -39,67 +39,33 @@ def first_pieces(data: np.ndarray, rows: np.ndarray) -> np.ndarray:
 @kernel
 def unpack(
     data: np.ndarray, starts: np.ndarray, word_bytes: np.ndarray, offsets: np.ndarray, events: np.ndarray
-) -> tuple[bool, int, int, int]:
-    """Returns whether time ever steps back, and the greatest x, y and p, of which a negative one is huge."""
-    steps_back, most = False, (np.uint64(0), np.uint64(0), np.uint64(0))
+) -> None:
+    """The events exactly as they were stored, which the columns of a compiled step might not hold."""
     for row in range(len(starts)):
-        header = data[starts[row] : starts[row] + HEADER_BYTES].view(np.int64)
-        most = _unpack_one(data[starts[row] :], word_bytes[row], events[offsets[row] : offsets[row + 1]], most)
-        steps_back |= header[4] < 0 or header[8] < header[0]
-    return steps_back, most[0], most[1], most[2]
+        own = events[offsets[row] : offsets[row + 1]]
+        header = data[starts[row] :][:HEADER_BYTES].view(np.int64)
+        body = data[starts[row] + HEADER_BYTES :][: len(own) * word_bytes[row]]
+        if word_bytes[row] == 2:
+            _unpack(body.view(np.uint16), header, own)
+        elif word_bytes[row] == 4:
+            _unpack(body.view(np.uint32), header, own)
+        else:
+            _unpack(body.view(np.uint64), header, own)
 
 
-@kernel
-def ask_each(
-    data: np.ndarray, starts: np.ndarray, word_bytes: np.ndarray, offsets: np.ndarray, room: np.ndarray, arguments: Any
-) -> bool:
-    """As `rows.ask_each`. Each recording in turn is unpacked into `room`, which stays in the processor's cache."""
-    said = False
-    for row in range(len(starts)):
-        own = room[: offsets[row + 1] - offsets[row]]
-        _unpack_one(data[starts[row] :], word_bytes[row], own, None)
-        said |= inner(own, row, *arguments)
-    return said
-
-
-@kernel
-def spans(data: np.ndarray, starts: np.ndarray, word_bytes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """As `rows.spans`, from the headers."""
-    table = np.zeros((3, len(starts)), np.int64)
-    for row in range(len(starts)):
-        count = offsets[row + 1] - offsets[row]
-        if count:
-            header = data[starts[row] : starts[row] + HEADER_BYTES].view(np.int64)
-            table[0, row], table[1, row], table[2, row] = count, header[0], header[8]
-    return table
-
-
-@kernel
-def _unpack_one(piece: np.ndarray, size: int, events: np.ndarray, most: Any) -> Any:
-    header, body = piece[:HEADER_BYTES].view(np.int64), piece[HEADER_BYTES : HEADER_BYTES + len(events) * size]
-    if size == 2:
-        return _unpack(body.view(np.uint16), header, events, most)
-    if size == 4:
-        return _unpack(body.view(np.uint32), header, events, most)
-    return _unpack(body.view(np.uint64), header, events, most)
-
-
-@kernel
-def _unpack(words: np.ndarray, header: np.ndarray, events: np.ndarray, most: Any) -> Any:
-    """`most` is the greatest x, y and p so far, or `None` if they are not wanted."""
+@helper
+def _unpack(words: np.ndarray, header: np.ndarray, events: np.ndarray) -> None:
     stay_scalar()
     t, min_x, min_y, min_p, min_step = header[0], header[1], header[2], header[3], header[4]
     y_shift, p_shift, t_shift = header[5], header[5] + header[6], header[5] + header[6] + header[7]
     x_mask, y_mask, p_mask = (1 << header[5]) - 1, (1 << header[6]) - 1, (1 << header[7]) - 1
-    so_far = (np.uint64(0), np.uint64(0), np.uint64(0)) if most is None else most
     for i in range(len(events)):
-        word, event = np.int64(words[i]), events[i]
-        x, y, p = (word & x_mask) + min_x, (word >> y_shift & y_mask) + min_y, (word >> p_shift & p_mask) + min_p
+        word = np.int64(words[i])
         t += (word >> t_shift) + min_step
-        event.x, event.y, event.t, event.p = x, y, t, p
-        if most is not None:
-            so_far = max(so_far[0], np.uint64(x)), max(so_far[1], np.uint64(y)), max(so_far[2], np.uint64(p))
-    return so_far
+        events[i].x = (word & x_mask) + min_x
+        events[i].y = (word >> y_shift & y_mask) + min_y
+        events[i].t = t
+        events[i].p = (word >> p_shift & p_mask) + min_p
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import inner, kernel, stay_scalar
+from tonicdp._base.jit import helper, inner, kernel, stay_scalar
 
 _DIGIT_BITS = 11
 
@@ -13,14 +13,6 @@ _DIGIT_BITS = 11
 def edit_each(events: np.ndarray, offsets: np.ndarray, arguments: Any) -> None:
     for row in range(len(offsets) - 1):
         inner(events[offsets[row] : offsets[row + 1]], row, *arguments)
-
-
-@kernel
-def ask_each(events: np.ndarray, offsets: np.ndarray, arguments: Any) -> bool:
-    said = False
-    for row in range(len(offsets) - 1):
-        said |= inner(events[offsets[row] : offsets[row + 1]], row, *arguments)
-    return said
 
 
 @kernel
@@ -87,44 +79,54 @@ def spans(events: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return table
 
 
+@helper
+def radix_order(values: np.ndarray, offset: int, order: np.ndarray, spare: np.ndarray) -> None:
+    """Fill `order` with the indices that sort int64 values, stably, plus `offset`."""
+    stay_scalar()
+    low = high = values[0] if len(values) else 0
+    is_sorted = True
+    for i in range(len(values)):
+        is_sorted &= values[i] >= high
+        low = min(low, values[i])
+        high = max(high, values[i])
+        order[i] = i
+    digits = 0
+    while not is_sorted and digits * _DIGIT_BITS < 64 and np.uint64(high - low) >> np.uint64(digits * _DIGIT_BITS):
+        digits += 1
+    places = np.empty(1 << _DIGIT_BITS, np.int64)
+    mask = np.uint64(len(places) - 1)
+    source, target = order, spare
+    for digit in range(digits):
+        shift = np.uint64(digit * _DIGIT_BITS)
+        for k in range(len(places)):
+            places[k] = 0
+        for i in range(len(values)):
+            places[np.uint64(values[i] - low) >> shift & mask] += 1
+        total = 0
+        for k in range(len(places)):
+            places[k], total = total, total + places[k]
+        for i in range(len(values)):
+            key = np.uint64(values[np.uint64(source[i])] - low) >> shift & mask
+            target[np.uint64(places[key])] = source[i]
+            places[key] += 1
+        source, target = target, source
+    for i in range(len(values)):
+        order[i] = source[i] + offset
+
+
 @kernel
 def time_order(events: np.ndarray, offsets: np.ndarray, order: np.ndarray, spare: np.ndarray) -> None:
-    """Fill `order` with the indices that sort each recording by time, stably. It is a radix sort."""
-    stay_scalar()
-    places = np.empty(1 << _DIGIT_BITS, np.int64)
+    """Fill `order` with the indices that sort each recording by time, stably."""
     for row in range(len(offsets) - 1):
         start, stop = offsets[row], offsets[row + 1]
-        low = high = events[start].t if stop > start else 0
-        is_sorted = True
-        for i in range(start, stop):
-            is_sorted &= events[i].t >= high
-            low, high, order[i] = min(low, events[i].t), max(high, events[i].t), i
-        source, target, shift, digits = order, spare, 0, 0
-        while not is_sorted and digits * _DIGIT_BITS < 64 and np.uint64(high - low) >> np.uint64(digits * _DIGIT_BITS):
-            digits += 1
-        for _ in range(digits):
-            for digit in range(len(places)):
-                places[digit] = 0
-            for i in range(start, stop):
-                places[np.uint64(events[np.uint64(i)].t - low) >> np.uint64(shift) & np.uint64(len(places) - 1)] += 1
-            total = start
-            for digit in range(len(places)):
-                places[digit], total = total, total + places[digit]
-            for i in range(start, stop):
-                at = source[np.uint64(i)]
-                key = np.uint64(events[np.uint64(at)].t - low) >> np.uint64(shift) & np.uint64(len(places) - 1)
-                target[np.uint64(places[key])] = at
-                places[key] += 1
-            source, target, shift = target, source, shift + _DIGIT_BITS
-        for i in range(start, stop if digits % 2 else start):
-            order[i] = spare[i]
+        radix_order(events["t"][start:stop], start, order[start:stop], spare[start:stop])
 
 
 @kernel
-def reversed_order(offsets: np.ndarray, flags: np.ndarray, order: np.ndarray) -> None:
-    for row in range(len(flags)):
-        for i in range(offsets[row], offsets[row + 1]):
-            order[np.uint64(i)] = offsets[row] + offsets[row + 1] - 1 - i if flags[row] else i
+def unsign_polarities(events: np.ndarray, row: int) -> None:
+    stay_scalar()
+    for i in range(len(events)):
+        events[i].p = max(events[i].p, 0)
 
 
 @kernel

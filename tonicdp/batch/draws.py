@@ -1,176 +1,139 @@
 """The random generators of several samples."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base.memory import scratch
-from tonicdp._base.random import Key, current, generator, rng, seed_bytes
-from tonicdp._kernels import pcg
+from tonicdp._base.random import HAS_DRAWN, REFUSED, SEQUENCE, Keys, current, drawing_with, note_draw, word_of
+from tonicdp._kernels import randomness
 
 
 class Draws:
-    """A random generator for each sample. In a loader it is the sample's own, and elsewhere all share `rng()`.
+    """A random generator for each sample, so that a sample's numbers depend on no other in its batch.
 
+    In a loader the generators follow from its seed, and elsewhere from NumPy's global generator.
     `counts` is how many numbers each sample draws: one number for all, or an array. They come back end to end.
 
     Args:
         count: The number of samples.
     """
 
-    #: Whether the samples share a generator, so that the order in which they draw matters.
-    is_shared = True
+    __slots__ = ("_keys", "_rows")
 
     def __init__(self, count: int = 1) -> None:
-        self._count = count
+        if count == 1 and current.keys is not None:  # It is the sample being loaded, at its next step.
+            self._keys = current.keys
+            self._rows = np.array([current.row])
+            self.begin_step()
+        else:
+            self._keys = Keys.fresh(count)
+            self._rows = np.arange(count)
+
+    @classmethod
+    def of(cls, keys: Keys, rows: np.ndarray | None = None) -> "Draws":
+        """The generators of these rows of `keys`, or of all."""
+        draws = object.__new__(cls)
+        draws._keys = keys
+        draws._rows = np.arange(keys.count) if rows is None else rows
+        return draws
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._rows)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Draws":
         """Some of the samples' generators. Drawing from them moves them here too."""
-        return Draws(len(np.arange(self._count)[rows]))
+        return Draws.of(self._keys, np.ascontiguousarray(self._rows[rows]))
 
     def afresh(self) -> "Draws":
-        """The same generators before their first draw, as far as they can be put back."""
-        return self
+        """The same generators before their first draw."""
+        return Draws.of(self._keys.afresh(), self._rows)
 
     def of_sequence(self, purpose: str) -> "Draws":
         """Generators that are the same for all the windows that a sequential loader's row takes from one sequence."""
-        return self if current.sequence is None else KeyedDraws([("sequence", purpose, *current.sequence)] * len(self))
+        if not self._keys.has_sequences:
+            return self
+        return Draws.of(Keys.of(self._keys.table[self._rows, SEQUENCE] ^ np.uint64(purpose_word(purpose))))
 
     def random(self, counts: np.ndarray | int = 1) -> np.ndarray:
         """Floats from 0 to below 1."""
-        return rng().random(self._count * counts if isinstance(counts, int) else self._each(counts).sum())
-
-    def choose(self, offsets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """A mask over runs that lie end to end, which marks `counts` items of each at random."""
-        mask, unused = np.empty(offsets[-1], bool), np.zeros(self._count, np.int64)
-        pcg.choose(np.zeros((1, 6), np.uint64), unused, rng().random(len(mask)), offsets, counts, mask)
-        return mask
+        return self._floats(counts, are_normal=False)
 
     def uniform(self, low: float = 0, high: float = 1, counts: np.ndarray | int = 1) -> np.ndarray:
         """Floats from `low` to below `high`."""
         return low + (high - low) * self.random(counts)
 
-    def integers(self, sizes: np.ndarray | int, counts: np.ndarray | int = 1) -> np.ndarray:
-        """Whole numbers from 0 to below each sample's size."""
-        pairs = self._each(sizes, 1).tolist(), self._each(counts).tolist()
-        return np.concatenate(self.each(lambda size, count: rng().integers(size, size=count), *pairs))
-
     def normal(self, counts: np.ndarray | int = 1, dtype: Any = np.float64) -> np.ndarray:
         """Floats with a mean of 0 and a deviation of 1."""
+        return self._floats(counts, are_normal=True).astype(dtype, copy=False)
+
+    def integers(self, sizes: np.ndarray | int, counts: np.ndarray | int = 1) -> np.ndarray:
+        """Whole numbers from 0 to below each sample's size."""
         counts = self._each(counts)
-        values, ends = scratch.empty(counts.sum(), dtype), counts.cumsum().tolist()
-        self.each(
-            lambda count, end: rng().standard_normal(None, dtype, values[end - count : end]), counts.tolist(), ends
-        )
-        return values
-
-    def each(self, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-        """`map(function, *columns)`, while `rng()` is each sample's generator in turn."""
-        return [function(*items) for items in zip(*columns, strict=True)]
-
-    def refusing_rng(self) -> contextlib.AbstractContextManager[None]:
-        """While a step has many samples at once, `rng()` is no sample's generator, so it is refused."""
-        return contextlib.nullcontext() if self.is_shared else _without_rng()
-
-    def _each(self, numbers: Any, least: int = 0) -> np.ndarray:
-        """Kernels trust what this has checked."""
-        numbers = np.asarray(numbers)
-        if numbers.dtype.kind not in "biu" or numbers.shape not in ((), (self._count,)) or (numbers < least).any():
-            raise ValueError(
-                f"Expected a whole number from {least}, or one for each of {len(self)} samples: {numbers}."
-            )
-        return np.full(self._count, numbers, np.int64)
-
-
-class KeyedDraws(Draws):
-    """Each sample's generator is that of its key. They are rows of a table, from which kernels draw."""
-
-    is_shared = False
-
-    def __init__(self, keys: Sequence[Key], sequences: Sequence[Key] | None = None) -> None:
-        self._keys, self._sequences, self._rows = keys, sequences, np.arange(len(keys))
-        self._count = len(keys)
-        self._table: list[np.ndarray] = []  # Seeded at the first draw, and shared with every selection.
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "KeyedDraws":
-        chosen = object.__new__(KeyedDraws)
-        vars(chosen).update(vars(self), _rows=(own := np.ascontiguousarray(self._rows[rows])), _count=len(own))
-        return chosen
-
-    def afresh(self) -> "KeyedDraws":
-        rows = self._rows.tolist()
-        return KeyedDraws([self._keys[row] for row in rows], self._sequences and [self._sequences[row] for row in rows])
-
-    def of_sequence(self, purpose: str) -> Draws:
-        if self._sequences is None:
-            return self
-        return KeyedDraws([("sequence", purpose, *self._sequences[row]) for row in self._rows.tolist()])
-
-    def _states(self) -> np.ndarray:
-        current.was_asked = current.has_augmented = True
-        if not self._table:
-            words = np.frombuffer(b"".join([seed_bytes(key, 32) for key in self._keys]), "<u8")
-            self._table.append(pcg.seed(words.reshape(-1, 4)))
-        return self._table[0]
-
-    def random(self, counts: np.ndarray | int = 1) -> np.ndarray:
-        counts = counts if isinstance(counts, int) else self._each(counts)
-        values = np.empty(self._count * counts) if isinstance(counts, int) else scratch.empty(counts.sum(), np.float64)
-        pcg.uniforms(self._states(), self._rows, self._rows[:0] if isinstance(counts, int) else counts, values)
+        values = scratch.empty(counts.sum(), np.int64)
+        randomness.fill_integers(self._table(), self._rows, counts, self._each(sizes, 1), values)
         return values
 
     def choose(self, offsets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        pcg.choose(self._states(), self._rows, None, offsets, counts, mask := np.empty(offsets[-1], bool))
+        """A mask over runs that lie end to end, which marks `counts` items of each at random."""
+        lengths = self._each(np.diff(offsets))
+        mask = np.ones(lengths.sum(), bool)
+        randomness.fill_choices(self._table(), self._rows, lengths, self._each(counts), mask)
         return mask
 
-    def integers(self, sizes: np.ndarray | int, counts: np.ndarray | int = 1) -> np.ndarray:
-        values = scratch.empty((counts := self._each(counts)).sum(), np.int64)
-        pcg.integers(self._states(), self._rows, counts, self._each(sizes, 1), values)
-        return values
-
     def each(self, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-        """A sample's state is lent to a generator of NumPy's only if `rng()` is called."""
-        results, outer = [], (current.source, current.sequence)
-
-        def lend() -> np.random.Generator:
-            high, low, add_high, add_low, has_half, half = self._states()[row].tolist()
-            state = {"state": high << 64 | low, "inc": add_high << 64 | add_low}
-            borrower = generator()
-            borrower.bit_generator.state = _STATE | {"state": state, "has_uint32": has_half, "uinteger": half}
-            return borrower
-
-        try:
+        """`map(function, *columns)`, while `rng()` is each sample's generator in turn."""
+        results = []
+        with drawing_with(self._keys):
             for row, *items in zip(self._rows.tolist(), *columns, strict=True):
-                current.source, current.sequence = lend, self._sequences[row] if self._sequences else None
+                current.row = row
+                current.generator = None
                 results.append(function(*items))
-                if current.source is not lend:
-                    lent, own = current.source.bit_generator.state, self._table[0][row]
-                    own[0], own[1] = divmod(lent["state"]["state"], 2**64)
-                    own[4], own[5] = lent["has_uint32"], lent["uinteger"]
-        finally:
-            current.source, current.sequence = outer
         return results
 
+    def begin_step(self) -> None:
+        """Have the next numbers come from each sample's next key. The engine calls it between the steps of a chain."""
+        if self._keys.made is not None:
+            self._keys.made[self._rows, HAS_DRAWN] = 0
 
-_STATE = {"bit_generator": "PCG64"}
+    def refusing_rng(self) -> drawing_with:
+        """While a step has many samples at once, `rng()` is no sample's generator, so it is refused."""
+        return drawing_with(current.keys, current.row, REFUSED)
+
+    def lend(self) -> np.ndarray:
+        """A copy of the samples' rows of `Keys.table`, for compiled steps to draw from."""
+        return self._keys.table.take(self._rows, axis=0)
+
+    def take_back(self, table: np.ndarray) -> None:
+        self._keys.table[self._rows] = table
+
+    def _table(self) -> np.ndarray:
+        note_draw()
+        return self._keys.table
+
+    def _floats(self, counts: np.ndarray | int, are_normal: bool) -> np.ndarray:
+        counts = self._each(counts)
+        values = scratch.empty(counts.sum(), np.float64)
+        randomness.fill_floats(self._table(), self._rows, counts, are_normal, values)
+        return values
+
+    def _each(self, numbers: Any, least: int = 0) -> np.ndarray:
+        """Kernels trust what this has checked."""
+        if type(numbers) is int and numbers >= least:
+            return np.array([numbers]).repeat(len(self))
+        numbers = np.asarray(numbers)
+        checked = np.full(len(self), numbers, np.int64) if self._are_counts(numbers) else None
+        if checked is None or (checked < least).any():
+            raise ValueError(
+                f"Expected a whole number from {least}, or one for each of {len(self)} samples: {numbers}."
+            )
+        return checked
+
+    def _are_counts(self, numbers: np.ndarray) -> bool:
+        return numbers.dtype.kind in "biu" and numbers.shape in ((), (len(self),))
 
 
-def _refuse() -> None:
-    raise RuntimeError(
-        "This step is handed many samples at once, so tonicdp.rng() would be none's own. Draw from its `draws`, which "
-        "has each sample's generator. Within draws.each(function, ...), rng() is each of them in turn."
-    )
-
-
-@contextlib.contextmanager
-def _without_rng() -> Iterator[None]:
-    outer, current.source = current.source, _refuse
-    try:
-        yield
-    finally:
-        current.source = outer
+def purpose_word(purpose: str) -> int:
+    """What a sequence's key is combined with, so that transforms which differ draw apart. It is never 0."""
+    return word_of("sequence", purpose) >> 1 | 1

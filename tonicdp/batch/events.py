@@ -9,7 +9,9 @@ import numpy as np
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.jit import Loop, as_kernel
 from tonicdp._base.memory import scratch
-from tonicdp._kernels import moving, rows
+from tonicdp._kernels import rows
+from tonicdp._kernels.steps.columns import TIME_LIMIT
+from tonicdp.errors import EventError
 from tonicdp.events import (
     EVENT_DTYPE,
     EVENT_DTYPE_1D,
@@ -39,6 +41,26 @@ def run_indices(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each index of each run, in turn."""
     offsets = offsets_of(counts)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+
+
+def require_limits(events: np.ndarray) -> None:
+    """Refuse events that the columns of a compiled step cannot hold."""
+    limits = {"x": (-(2**31), 2**31 - 1), "y": (-(2**31), 2**31 - 1), "t": (1 - TIME_LIMIT, TIME_LIMIT - 1)}
+    names = (events.dtype.names or ()) if len(events) else ()
+    for name in names:
+        low, high = limits.get(name, (-1, 255))
+        least, greatest = int(events[name].min()), int(events[name].max())
+        if name == "p":
+            check_polarity(least)
+        if least < low or greatest > high:
+            raise EventError(f"An event has {name} = {least if least < low else greatest}, but {_LIMITS[name]}.")
+
+
+_LIMITS = {
+    **dict.fromkeys("xy", "x and y have to fit in 32 bits. Check that they are pixel coordinates"),
+    "t": "times have to lie within ±2**62 µs. A NaN turns into such a time. Drop those events, or subtract an origin",
+    "p": "a polarity is at most 255. Keep other values in an extra field",
+}
 
 
 class Events:
@@ -82,7 +104,7 @@ class Events:
         """From anything that `as_events` takes, all with the same fields."""
         if len(arrays) == 1:
             whole = with_native_fields(arrays[0])
-            offsets, scratch.largest = np.array([0, len(whole)]), max(scratch.largest, whole.nbytes)
+            offsets = np.array([0, len(whole)])
         else:
             native = list(map(with_native_fields, arrays))
             offsets, whole = offsets_of(list(map(len, native))), copied(*native)
@@ -181,7 +203,7 @@ class Events:
 
     def spans(self) -> np.ndarray:
         """Three rows: each sample's number of events, first time and last time."""
-        return self.sorted().raw_spans()
+        return rows.spans(self.sorted().buffer, self.offsets)
 
     def sorted(self) -> Self:
         """Sort each sample by time, stably, and make a polarity of −1 a 0. Every step starts with this."""
@@ -192,7 +214,14 @@ class Events:
                 self.take(time_order(self.buffer, self.offsets)).is_sorted, self._survey = True, survey
             if min_p < 0:
                 check_polarity(min_p)
-                self.edit(moving.unsign_polarities, keeps_order=True)
+                self.edit(rows.unsign_polarities, keeps_order=True)
+        return self
+
+    def within_limits(self) -> Self:
+        """Raise unless the times are within the limit that lets a kernel subtract any two."""
+        _, first, last = self.spans()
+        if first.min() <= -TIME_LIMIT or last.max() >= TIME_LIMIT:
+            require_limits(self.buffer)
         return self
 
     def is_known_within(self, sensor_size: SensorSize | None) -> bool:
@@ -226,14 +255,6 @@ class Events:
         """As `edit`, for a kernel that only reads the events."""
         as_kernel(kernel).inside(rows.edit_each)(self.sorted().buffer, self.offsets, arguments)
 
-    def raw_spans(self) -> np.ndarray:
-        """As `spans`, of the events in the order that they have."""
-        return rows.spans(self.buffer, self.offsets)
-
-    def ask(self, kernel: Loop, *arguments: Any) -> bool:
-        """As `visit`, on the events in the order that they have. Returns whether any call gave True."""
-        return as_kernel(kernel).inside(rows.ask_each)(self.buffer, self.offsets, arguments)
-
     def keep(self, kernel: Loop, *arguments: Any, edits: bool = False, mask: np.ndarray | None = None) -> Self:
         """Call `kernel(events, keep, row, *arguments)` on each sample's sorted events, to clear some of `keep`.
 
@@ -264,11 +285,6 @@ class Events:
         self.buffer, self.offsets, self.is_shared = taken, self.offsets if offsets is None else offsets, False
         self.extra = None if self.extra is None else self.extra.take(order)
         return self.assume(sensor=self.sensor)
-
-    def reverse(self, flags: np.ndarray) -> Self:
-        """Reverse the order of the flagged samples' sorted events. A kernel has to make their times rise again."""
-        rows.reversed_order(self.sorted().offsets, flags, order := scratch.empty(len(self.buffer), np.int64))
-        return self.take(order).assume(True, self.sensor)
 
     def concat(self, other: "Events") -> Self:
         """Add the events of each of `other`'s samples, after any of the same time. Their extra fields are zero."""

@@ -10,6 +10,8 @@ from tonicdp._base.tree import with_item
 from tonicdp.batch.drawing import Drawing, kernels_take
 from tonicdp.batch.events import Events, offsets_of
 from tonicdp.batch.layout import Clip
+from tonicdp.batch.sinks import read_now
+from tonicdp.batch.unread import Unread, merged
 from tonicdp.events import is_events, is_sample
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,19 +36,43 @@ class Blobs(NamedTuple):
         return [self.kind(self.buffer.data[start:stop]) for start, stop in itertools.pairwise(self.offsets.tolist())]
 
 
+class Labels(list[Any]):
+    """`Rows.rest` for samples whose whole target is an integer label, which is then not looked at one by one."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        super().__init__(zip(itertools.repeat(None), labels.tolist()))
+        #: The labels as int64.
+        self.array = labels
+
+
 class Rows(NamedTuple):
     """The samples' data in the cheapest form that it has, and what else each sample holds."""
 
-    data: list[Any] | Blobs | Events | Drawing
+    data: list[Any] | Blobs | Unread | Events | Drawing
     #: Each `(data, target, ...)`, with `None` for its data. `None` if `data` has the whole samples.
     rest: list[Any] | None = None
 
     def items(self) -> list[Any]:
-        return self.data if isinstance(self.data, list) else self.data.items()
+        data: Any = self.read().data
+        return data if isinstance(data, list) else data.items()
+
+    def read(self) -> "Rows":
+        """With the data in memory, if a compiled step was to read it."""
+        return Rows(read_now(self.data), self.rest) if type(self.data) is Unread else self
+
+    def n_bytes(self) -> int:
+        """The memory that the data takes, as far as that is known."""
+        data: Any = self.data
+        if isinstance(data, list):
+            return sum(map(_bytes_in, data))
+        held = data.whole if isinstance(data, Drawing) else getattr(data, "buffer", None)
+        return 0 if held is None else int(held.nbytes)
 
     def samples(self) -> list[Any]:
         if self.rest is None:
             return self.items()
+        if type(self.rest) is Labels:
+            return list(zip(self.items(), self.rest.array.tolist(), strict=True))
         return [with_item(sample, 0, item) for sample, item in zip(self.rest, self.items(), strict=True)]
 
     def split(self) -> "Rows":
@@ -60,6 +86,8 @@ class Rows(NamedTuple):
         """The samples in each of these sets of rows."""
         if len(places) == 1:
             return [self]
+        if type(self.data) is Unread:
+            return self.read().parts(places)
         rests = [self.rest and list(map(self.rest.__getitem__, rows.tolist())) for rows in places]
         if isinstance(data := self.data, Events | Drawing):
             return list(map(Rows, data.parts(places), rests))
@@ -79,6 +107,8 @@ class Rows(NamedTuple):
 
     def together(self) -> Any:
         """The data as a transform may take it all at once: `Events`, a `Drawing`, a list of clips or `None`."""
+        if type(self.data) is Unread:
+            return self.read().together()
         if isinstance(self.data, Events | Drawing) or (isinstance(self.data, list) and isinstance(self.data[0], Clip)):
             return self.data
         return Events.of(*self.items()) if self.are_events() else None
@@ -93,6 +123,9 @@ class Rows(NamedTuple):
         def in_order(lists: Any) -> list[Any]:
             return list(map(list(itertools.chain(*lists)).__getitem__, order))
 
+        if (unread := merged([part.data for part in parts], places)) is not None:
+            return Rows(unread, in_order(part.rest for part in parts))
+        parts = [part.read() for part in parts]
         pieces: list[Any] = [part.data for part in parts]
         is_drawable = isinstance(pieces[0], Drawing) and (
             pieces[0].whole is None or kernels_take(pieces[0].whole.dtype)
@@ -110,6 +143,13 @@ class Rows(NamedTuple):
         return Rows(Events.assembled(lengths, runs), rest)
 
 
+def _bytes_in(item: Any) -> int:
+    """Of an array, or of the arrays in a clip or a stereo pair."""
+    if isinstance(item, list | tuple | dict):
+        return sum(map(_bytes_in, item.values() if isinstance(item, dict) else item))
+    return item.nbytes if isinstance(item, np.ndarray) else len(item) if isinstance(item, bytes | bytearray) else 0
+
+
 def _form(rows: Rows) -> tuple[Any, ...]:
     return (
         isinstance(rows.data, Events),
@@ -124,6 +164,16 @@ def batched_by(on_many: Callable[[Any], Any]) -> Callable[[Function], Function]:
 
     def mark(function: Function) -> Function:
         vars(function).update(on_many=on_many, stands_for=function)
+        return function
+
+    return mark
+
+
+def compiled_as(transform: Any) -> Callable[[Function], Function]:
+    """Say that a function of events does what `transform` does, so that it can run as that one's compiled steps."""
+
+    def mark(function: Function) -> Function:
+        vars(function).update(transform=transform, on_many=lambda data: None, stands_for=function)
         return function
 
     return mark

@@ -1,42 +1,52 @@
-"""Reading many samples: a chain is flattened into a source and steps, which run one at a time over all of them."""
+"""Reading samples: a chain is flattened once into a source and steps, and every way of reading it runs those."""
 
-import collections
 import contextlib
 import functools
 import itertools
 import math
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tonicdp._base.edits import kept
 from tonicdp._base.jit import meter
 from tonicdp._base.memory import Pool, scratch
-from tonicdp._base.random import global_states
+from tonicdp._base.random import Keys, current, drawing_with
 from tonicdp._base.tree import with_item
-from tonicdp.batch import Draws, Events, Rows
+from tonicdp.batch import Draws, Rows
+from tonicdp.batch.program import SourceRefused
 from tonicdp.errors import in_sample
 from tonicdp.events import EVENT_DTYPE, copied
-from tonicdp.pipes.pipe import Pipe, name_of
-from tonicdp.transforms.steps import Step, may_hold_state
+from tonicdp.pipes.pipe import Pipe, Through, name_of
+from tonicdp.transforms.base import editable_lists_in
+from tonicdp.transforms.chain import (
+    AnyStep,
+    CompiledRun,
+    Link,
+    fuse,
+    has_users_code,
+    is_choice,
+    links_of,
+)
 
-# About 250,000 events. Larger parts spill out of the processor's cache, and smaller ones spend longer under the GIL.
+# What the steps of a chain hand each other is kept below this, about 250,000 events, by reading a batch in parts.
 _PART_BYTES = 2**23
-# If fewer samples fit, each is so large that copying them together costs more than it saves.
+# If fewer samples fit, each is so large that holding them together costs more than it saves.
 _SMALLEST_PART = 4
 _BLOCKS_A_THREAD = 8
 _NOT_TIMED = contextlib.nullcontext()
 
 
 class Timing(NamedTuple):
-    #: The stage, function or transform.
+    #: The stage, function or transform, or the name of a compiled run.
     what: Any
     #: Why the step went sample by sample, or `None` if it did not.
     obstacle: str | None
     seconds: float
     kernel_seconds: float
+    is_compiled: bool = False
 
 
 class Request(NamedTuple):
@@ -51,21 +61,242 @@ class Request(NamedTuple):
         return Request(self.indices[rows] if indices is None else indices, self.draws[rows], self.timings)
 
 
-class Plan(NamedTuple):
-    """Read `source` at `indices`, and then apply `steps`."""
+class _Stages(NamedTuple):
+    """Steps in three stretches. From the first function to the last, each sample is finished before the next begins.
 
-    source: Any
-    indices: np.ndarray
-    steps: collections.deque[Step]
+    So functions may share anything, and nothing has to guess whether they do.
+    """
+
+    before: Sequence[AnyStep]
+    one_by_one: Sequence[AnyStep]
+    after: Sequence[AnyStep]
+
+    @classmethod
+    def of(cls, steps: Sequence[AnyStep]) -> "_Stages":
+        functions = [place for place, step in enumerate(steps) if step.obstacle]
+        first, stop = (functions[0], functions[-1] + 1) if functions else (len(steps), len(steps))
+        return cls(steps[:first], steps[first:stop], steps[stop:])
 
 
-def plan(dataset: Any, indices: np.ndarray) -> Plan:
-    """Stages that only choose or map samples are seen through. A chain can be edited, so a plan is not kept."""
-    steps: collections.deque[Step] = collections.deque()
-    while _has_hooks(dataset := _pipe_behind(dataset)) and (through := dataset._through(indices)):
-        (indices, step), dataset = through, dataset._pipe_to_read()
-        steps.extendleft([step] if step else [])
-    return Plan(dataset, indices, steps)
+class Plan:
+    """A chain as a source, the choices of samples on the way to it, and the steps after it."""
+
+    def __init__(self, dataset: Any, through: Through | None = None) -> None:
+        """`through` is what `dataset` does, if it is to be seen through even though a subclass has its own indexing."""
+        self.dataset = source = _pipe_behind(dataset)
+        self.choices: list[np.ndarray] = []
+        self.editable_lists: list[list[Any]] = []
+        links: list[Link] = []
+        while isinstance(source, Pipe) and (through := through or source._through()):
+            if through.indices is not None:
+                self.choices.append(through.indices)
+            if through.fn is not None:
+                links[:0] = links_of(through.fn, through.column, through.call)
+                self.editable_lists += editable_lists_in(through.fn)
+            source = _pipe_behind(source._pipe_to_read())
+            through = None
+        self.source = source
+        self.steps = fuse(links)
+        self._read_together = _Stages.of(self.steps)
+        by_index = Link(source, None, functools.partial(sample_of, source), "read by index")
+        self._read_by_index = _Stages.of([by_index, *self.steps])
+
+        has_functions = bool(self._read_together.one_by_one)
+        source_has_functions = not isinstance(source, Pipe) or source._calls_functions()
+        #: Whether reading a sample calls a function or indexes a dataset, either of which may be a user's.
+        self.calls_functions = has_functions or source_has_functions
+        self.has_users_code = source_has_functions or has_users_code(self.steps)
+        self._asks_source = isinstance(source, Pipe) and not (has_functions and source_has_functions)
+        self._length = len(self.choices[0]) if self.choices else None
+        is_one_run = len(self.steps) == 1 and isinstance(self.steps[0], CompiledRun) and self.steps[0].takes_lone_labels
+        #: If the whole chain is one compiled call, a lone sample takes the shortest way through it.
+        self._only_run: Any = self.steps[0].fused if is_one_run and isinstance(source, Pipe) else None  # type: ignore[union-attr]
+        #: The samples read so far, and the most bytes that their steps have handed each other.
+        self._count = self._bytes = 0
+
+    def in_source(self, indices: np.ndarray) -> np.ndarray:
+        for choice in self.choices:
+            indices = choice.take(indices)
+        return indices
+
+    def sample(self, index: int) -> Any:
+        """`dataset[index]`."""
+        if self._length is not None or not isinstance(self.source, Pipe):
+            is_valid = type(index) is int and self._length is not None and 0 <= index < self._length
+            index = index if is_valid else self.dataset._position(index)
+        position = index
+        for choice in self.choices:
+            position = choice.item(position)
+        if self._only_run is not None and (found := self.source._lone_sample(position)) is not None:
+            try:
+                return self._only_run.one_of(*found[:4]), found[4]
+            except SourceRefused:
+                pass
+            except Exception as error:
+                raise in_sample(error, name_of(self.dataset, index)) from error
+        with drawing_with(Keys.fresh(1)) if current.keys is None else _NOT_TIMED:
+            sample = self.source[position]
+            try:
+                for step in self.steps:
+                    current.generator = None
+                    sample = step.call(sample)
+            except Exception as error:
+                raise in_sample(error, name_of(self.dataset, index)) from error
+        return sample
+
+    def read(self, request: Request) -> Rows:
+        """The samples. An error in a batch step does not yet name one."""
+        indices = self.in_source(request.indices)
+        rows = None
+        if self._asks_source:
+            with timing(request, self.source, None):
+                rows = self.source._read(Request(indices, request.draws, request.timings))
+        stages = self._read_together
+        if rows is None:
+            rows = Rows(indices.tolist())
+            stages = self._read_by_index
+        rows = self._together(stages.before, rows, request)
+        if stages.one_by_one:
+            rows = self._one_by_one(stages.one_by_one, rows, request, is_followed=bool(stages.after))
+        return self._together(stages.after, rows, request)
+
+    def read_in_parts(self, request: Request) -> Rows:
+        """As `read`, in parts that bound the memory. It learns from the first samples how large they may be."""
+        parts: list[Rows] = []
+        edges = [0]
+        outer = scratch.largest
+        while left := len(request.indices) - edges[-1]:
+            edges.append(edges[-1] + self._part_size(left))
+            part = request if edges == [0, left] else request.part(slice(*edges[-2:]))
+            scratch.largest = 0
+            with self.naming(part):
+                parts.append(self.read(part))
+            self._count += len(part.indices)
+            self._bytes += scratch.largest
+        scratch.largest = outer
+        if len(parts) == 1:
+            return parts[0]
+        return Rows.merged(parts, [np.arange(*pair) for pair in itertools.pairwise(edges)])
+
+    def naming(self, request: Request) -> "_Naming":
+        """If a batch step fails on many samples, they are read again one by one, to find the one at fault."""
+        return _Naming(self.dataset, request)
+
+    def _part_size(self, left: int) -> int:
+        if not self._count:
+            return 1
+        # It grows by steps, as the first samples may be small ones.
+        size = min(_PART_BYTES * self._count / max(self._bytes, 1), 64 * self._count)
+        return math.ceil(left / max(round(left / size), 1)) if size >= _SMALLEST_PART else 1
+
+    def _together(self, steps: Sequence[AnyStep], rows: Rows, request: Request) -> Rows:
+        for step in steps:
+            request.draws.begin_step()
+            if isinstance(step, CompiledRun):
+                rows = self._compiled(step, _held(rows), request)
+            elif is_choice(step) and rows.rest is not None:
+                rows = self._branched(step, _held(rows.read()), request)
+            else:
+                with timing(request, step.fn, None):
+                    rows = rows if step.takes_targets or step.decodes else rows.read()
+                    result = step.on_rows(_held(rows), request.draws)
+                declined = step._replace(obstacle="not for samples of this form")
+                rows = result or self._one_by_one([declined], rows, request, is_followed=False)
+        return rows
+
+    def _compiled(self, run: CompiledRun, rows: Rows, request: Request) -> Rows:
+        try:
+            with timing(request, run.fn if request.timings is not None else None, None, is_compiled=True):
+                result = run.on_rows(rows, request.draws)
+        except Exception as error:
+            if (row := vars(error).pop("row", None)) is None:
+                raise
+            raise in_sample(error, name_of(self.dataset, request.indices.item(row))) from error
+        if isinstance(result, Rows):
+            return result
+        if request.timings is not None:
+            request.timings.pop()
+        return self._together(result, rows, request)
+
+    def _branched(self, choice: Link, rows: Rows, request: Request) -> Rows:
+        with timing(request, choice.fn, None):
+            branches = choice.branches(request.draws)
+            places = [chosen for chosen, _ in branches]
+            parts = zip(rows.parts(places), branches, strict=True)
+            results = [self._together(steps, part, request.part(chosen)) for part, (chosen, steps) in parts]
+            return Rows.merged(results, places)
+
+    def _one_by_one(self, steps: Sequence[AnyStep], rows: Rows, request: Request, is_followed: bool) -> Rows:
+        def through_all(row: int, sample: Any) -> Any:
+            for step in steps:
+                current.generator = None
+                try:
+                    with timing(request, step.fn if request.timings is not None else None, step.obstacle or _BETWEEN):
+                        sample = step.call(sample)
+                except Exception as error:
+                    if step.obstacle == "read by index":
+                        raise
+                    raise in_sample(error, name_of(self.dataset, request.indices.item(row))) from error
+            return sample
+
+        numbers = range(len(request.indices))
+        if rows.rest is not None and all(step.takes_targets for step in steps):
+            return rows.with_rest(request.draws.each(through_all, numbers, rows.rest))
+        with timing(request, "arrays for Python", None):
+            rows = _held(rows.read())
+            given = rows.items()
+
+        def with_copy(row: int, sample: Any) -> Any:
+            """A user's code may write the next sample into the same array, before the next step has read this one."""
+            sample = through_all(row, sample)
+            is_whole = isinstance(sample, tuple) and len(sample) > 0
+            data = sample[0] if is_whole else sample
+            if data is given[row] or not isinstance(data, np.ndarray):
+                return sample
+            data = copied(data) if data.dtype == EVENT_DTYPE and data.ndim == 1 else data.copy("K")
+            return with_item(sample, 0, data) if is_whole else data
+
+        may_reuse = is_followed and len(numbers) > 1 and not (len(steps) == 1 and _gives_fresh_arrays(steps[0].fn))
+        samples = request.draws.each(with_copy if may_reuse else through_all, numbers, Rows(given, rows.rest).samples())
+        return Rows(samples).split()
+
+
+_BETWEEN = "between two functions"
+
+
+def _gives_fresh_arrays(source: Any) -> bool:
+    return isinstance(source, Pipe) and source._gives_fresh_arrays
+
+
+def _held(rows: Rows) -> Rows:
+    """Note the size of what one step hands the next."""
+    scratch.largest = max(scratch.largest, rows.n_bytes())
+    return rows
+
+
+class _Naming:
+    __slots__ = ("_dataset", "_request")
+
+    def __init__(self, dataset: Any, request: Request) -> None:
+        self._dataset = dataset
+        self._request = request
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, Exception) and not hasattr(error, "sample_name"):
+            try:
+                read = functools.partial(sample_of, self._dataset)
+                self._request.draws.afresh().each(read, self._request.indices.tolist())
+            except Exception as named:
+                raise named from named.__cause__
+
+
+def plan_of(dataset: Any) -> Plan:
+    """The plan of a dataset, which a pipe keeps until a chain is edited."""
+    dataset = _pipe_behind(dataset)
+    return kept(dataset, "_kept_plan", Plan) if isinstance(dataset, Pipe) else Plan(dataset)
 
 
 def _pipe_behind(dataset: Any) -> Any:
@@ -73,69 +304,25 @@ def _pipe_behind(dataset: Any) -> Any:
     return dataset.__pipe__() if hasattr(type(dataset), "__pipe__") else dataset
 
 
-def _has_hooks(dataset: Any) -> bool:
-    """A subclass that changes how one sample is read must not be bypassed when many are."""
-    for base in type(dataset).__mro__ if isinstance(dataset, Pipe) else ():
-        if (has_hook := "_through" in vars(base) or "_read" in vars(base)) or "__getitem__" in vars(base):
-            return has_hook and base.__module__.startswith("tonicdp.")
-    return False
-
-
 def read(dataset: Any, request: Request) -> Rows:
-    """Run a plan. An error in a step that takes many samples at once does not yet name one."""
-    source, indices, steps = plan(dataset, request.indices)
-    with timing(request, source, None):
-        rows = source._read(request._replace(indices=indices)) if _has_hooks(source) else None
-    if rows is not None:
-        return _run(rows, [], steps, request)
-    by_index = Step(source, None, functools.partial(sample_of, source), None)
-    return _run(Rows(indices.tolist()), [(by_index, "read by index")], steps, request)
+    return plan_of(dataset).read(request)
 
 
-def _run(rows: Rows, waiting: list[tuple[Step, str]], steps: collections.deque[Step], request: Request) -> Rows:
-    """`waiting` has the steps that have to go sample by sample, and why. Neighbours among those run together."""
-    while steps:
-        step = steps.popleft()
-        if obstacle := step.obstacle() or _shared_generator(request, step, bool(waiting), steps):
-            waiting.append((step, obstacle))
-            continue
-        rows, waiting = _one_by_one(rows, waiting, request, is_followed=True), []
-        if (parts := step.parts(rows)) is not None:
-            steps.extendleft(reversed(parts))
-            continue
-        with timing(request, step.fn, None):
-            result = _branched(step, rows, request) or step.on_rows(rows, request.draws)
-        if result is None:
-            _seen.has_declined = True
-            waiting.append((step, "not for samples of this form"))
-        rows = result or rows
-    return _one_by_one(rows, waiting, request)
-
-
-def _branched(step: Step, rows: Rows, request: Request) -> Rows | None:
-    if (branches := step.branches(request.draws)) is None:
-        return None
-    places = [chosen for chosen, _ in branches]
-    parts = zip(rows.parts(places), branches, strict=True)
-    return Rows.merged(
-        [_run(part, [], collections.deque([own]), request.part(chosen)) for part, (chosen, own) in parts], places
-    )
-
-
-def samples_of(dataset: Any, indices: Sequence[int]) -> list[Any]:
+def samples_of(dataset: Any, indices: Sequence[int] | np.ndarray) -> list[Any]:
     """`dataset[i]` for each of some valid indices from 0."""
-    return Reader(dataset).samples(Request(np.array(indices, np.int64), Draws(len(indices))))
+    if len(indices) == 0:
+        return []
+    request = Request(np.asarray(indices, np.int64), Draws(len(indices)))
+    reader = Reader(dataset)
+    rows = reader(request)
+    with reader.naming(request):
+        return rows.samples()
 
 
 def ahead(dataset: Any, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
     """See `Pipe._ahead`. Nothing is fetched until the block is entered."""
-    source, indices, _ = plan(dataset, indices)
-    return source._ahead(indices) if isinstance(source, Pipe) else None
-
-
-def may_draw(dataset: Any) -> bool:
-    source, _, steps = plan(dataset, np.zeros(0, np.int64))
-    return not _has_hooks(source) or source._may_draw() or any(step.may_draw() for step in steps)
+    plan = plan_of(dataset)
+    return plan.source._ahead(plan.in_source(indices)) if isinstance(plan.source, Pipe) else None
 
 
 def sample_of(dataset: Any, index: int) -> Any:
@@ -148,163 +335,58 @@ def sample_of(dataset: Any, index: int) -> Any:
         raise in_sample(error, name) from error
 
 
-def _shared_generator(request: Request, step: Step, follows_python: bool, later: Sequence[Step]) -> str | None:
-    """With one generator for all, each sample has to make all its draws before the next makes any."""
-    if not request.draws.is_shared or len(request.indices) == 1:
-        return None
-    if follows_python:
-        return "it shares a generator" if any(each.may_draw() for each in (step, *later)) else None
-    return "it shares a generator" if step.may_draw() and not step.has_parts() else None
-
-
-def _one_by_one(rows: Rows, steps: list[tuple[Step, str]], request: Request, is_followed: bool = False) -> Rows:
-    if not steps:
-        return rows
-    users_code = [step.fn for step, _ in steps if step.obstacle() and not _is_our_pipe(step.fn)]
-    if _seen.runs is not None:
-        _seen.runs.append(users_code)
-
-    def through_all(row: int, sample: Any) -> Any:
-        for step, obstacle in steps:
-            try:
-                with timing(request, step.fn, obstacle):
-                    sample = step.call(sample)
-            except Exception as error:
-                if step.name_of is None:
-                    raise
-                raise in_sample(error, step.name_of(row)) from error
-        return sample
-
-    numbers = range(len(request.indices))
-    if rows.rest is not None and all(step.takes_targets for step, _ in steps):
-        return rows.with_rest(request.draws.each(through_all, numbers, rows.rest))
-    with timing(request, "arrays for Python", None):
-        given = rows.items()
-
-    def with_copy(row: int, sample: Any) -> Any:
-        """A user's code may write the next sample into the same array, before the next step has read this one."""
-        is_whole = isinstance(sample := through_all(row, sample), tuple) and sample
-        if (data := sample[0] if is_whole else sample) is given[row] or not isinstance(data, np.ndarray):
-            return sample
-        data = copied(data) if data.dtype == EVENT_DTYPE and data.ndim == 1 else data.copy("K")
-        return with_item(sample, 0, data) if is_whole else data
-
-    call = with_copy if is_followed and users_code and len(numbers) > 1 else through_all
-    result = Rows(request.draws.each(call, numbers, Rows(given, rows.rest).samples())).split()
-    if isinstance(rows.data, Events) and _are_still(rows.data, given, result.items()):
-        rows.data.assume().is_shared = True  # There is nothing to copy together.
-        return Rows(rows.data, result.rest)
-    return result
-
-
-def _are_still(events: Events, given: list[np.ndarray], returned: list[Any]) -> bool:
-    """Whether the arrays that were cut from `events` came back with their type and length."""
-    return events.dtype == EVENT_DTYPE and all(
-        new is old and new.dtype == EVENT_DTYPE and new.shape == (length,)
-        for new, old, length in zip(returned, given, events.lengths.tolist(), strict=True)
-    )
-
-
-def _is_our_pipe(stage: Any) -> bool:
-    return isinstance(stage, Pipe) and type(stage).__module__.startswith("tonicdp.")
-
-
-def timing(request: Request, what: Any, obstacle: str | None) -> contextlib.AbstractContextManager[None]:
-    return _NOT_TIMED if request.timings is None else _timed(request.timings, what, obstacle)
+def timing(
+    request: Request, what: Any, obstacle: str | None, is_compiled: bool = False
+) -> contextlib.AbstractContextManager[None]:
+    return _NOT_TIMED if request.timings is None else _timed(request.timings, Timing(what, obstacle, 0, 0, is_compiled))
 
 
 @contextlib.contextmanager
-def _timed(timings: list[Timing], what: Any, obstacle: str | None) -> Iterator[None]:
+def _timed(timings: list[Timing], entry: Timing) -> Iterator[None]:
     """Steps that are timed within it count for themselves alone."""
-    count, outer, meter.seconds, started = len(timings), meter.seconds, 0.0, time.perf_counter()
+    count = len(timings)
+    outer = meter.seconds
+    meter.seconds = 0.0
+    started = time.perf_counter()
     try:
         yield
         seconds = time.perf_counter() - started - sum(inner.seconds for inner in timings[count:])
-        timings.append(Timing(what, obstacle, seconds, meter.seconds))
+        timings.append(entry._replace(seconds=seconds, kernel_seconds=meter.seconds))
     finally:
         meter.seconds = outer
 
 
-class _Seen(threading.local):
-    """What this thread's steps have shown of themselves."""
-
-    #: While a reader's first sample is read: the user's code in each run of steps that went sample by sample.
-    runs: list[list[Any]] | None = None
-    has_declined = False
-
-
-_seen = _Seen()
-
-
 class Reader:
-    """Reads a request in parts, which bounds the memory. It learns from its first samples how large they should be."""
+    """Reads a dataset's requests, into memory that it uses again."""
 
     def __init__(self, dataset: Any, threads: int = 0) -> None:
-        self.dataset, self._pool = dataset, Pool(_BLOCKS_A_THREAD * threads)
-        self._count = self._bytes = 0
-        self._goes_singly, self._keeps_order = False, threads <= 1
+        self.dataset = dataset
+        self._pool = Pool(_BLOCKS_A_THREAD * threads) if threads else _SHARED_POOL
+
+    @property
+    def plan(self) -> Plan:
+        if isinstance(self.dataset, Pipe) or hasattr(type(self.dataset), "__pipe__"):
+            return plan_of(self.dataset)
+        return kept(self, "_kept_plan", lambda reader: Plan(reader.dataset))
 
     def __call__(self, request: Request) -> Rows:
-        if len(request.indices) == 1 or (fetching := ahead(self.dataset, request.indices)) is None:
-            return self._in_parts(request)
-        with contextlib.ExitStack() as held:
-            with timing(request, "waiting for the store", None):
-                held.enter_context(fetching)
-            return self._in_parts(request)
-
-    def _in_parts(self, request: Request) -> Rows:
-        parts, edges, outer = [], [0], (scratch.pool, scratch.largest)
+        plan = self.plan
+        outer = scratch.pool
+        scratch.pool = self._pool
         try:
-            while left := len(request.indices) - edges[-1]:
-                edges.append(edges[-1] + self._part_size(left))
-                scratch.pool, scratch.largest = self._pool, 0
-                part = request if edges == [0, left] else request.part(slice(*edges[-2:]))
-                with self.naming(part):
-                    parts.append(read(self.dataset, part) if self._count else self._first(part))
-                self._count, self._bytes = self._count + len(part.indices), self._bytes + scratch.largest
-            return Rows.merged(parts, [np.arange(*pair) for pair in itertools.pairwise(edges)])
+            is_remote = len(request.indices) > 1 and isinstance(plan.source, Pipe)
+            fetching = plan.source._ahead(plan.in_source(request.indices)) if is_remote else None
+            if fetching is None:
+                return plan.read_in_parts(request).read()
+            with contextlib.ExitStack() as held:
+                with timing(request, "waiting for the store", None):
+                    held.enter_context(fetching)
+                return plan.read_in_parts(request).read()
         finally:
-            scratch.pool, scratch.largest = outer
+            scratch.pool = outer
 
-    def samples(self, request: Request) -> list[Any]:
-        rows = self(request) if len(request.indices) else Rows([])
-        with self.naming(request):
-            return rows.samples()
+    def naming(self, request: Request) -> _Naming:
+        return _Naming(self.dataset, request)
 
-    @contextlib.contextmanager
-    def naming(self, request: Request) -> Iterator[None]:
-        """If many samples fail together, they are read again one by one, to find the one at fault."""
-        try:
-            yield
-        except Exception as error:
-            if not hasattr(error, "sample_name"):
-                try:
-                    request.draws.afresh().each(functools.partial(sample_of, self.dataset), request.indices.tolist())
-                except Exception as named:
-                    raise named from named.__cause__
-            raise
 
-    def _part_size(self, left: int) -> int:
-        if self._goes_singly or not self._count:
-            return 1
-        # It grows by steps, as the first samples may be small ones.
-        size = min(_PART_BYTES * self._count / max(self._bytes, 1), 64 * self._count)
-        return math.ceil(left / max(round(left / size), 1)) if size >= _SMALLEST_PART else 1
-
-    def _first(self, request: Request) -> Rows:
-        """Code that shares a generator or other state needs each sample finished before the next begins."""
-        runs: list[list[Any]] = []
-        before = threading.current_thread() is threading.main_thread() and global_states()
-        outer, _seen.runs, _seen.has_declined = _seen.runs, runs, False
-        try:
-            rows = read(self.dataset, request)
-        finally:
-            _seen.runs = outer
-        # The members of a MultiDataset are read in turn, so even one run changes its order.
-        most = 0 if hasattr(plan(self.dataset, request.indices).source, "datasets") else 1
-        if self._keeps_order and len(runs) > most:
-            stateful = sum(any(map(may_hold_state, run)) for run in runs)
-            self._goes_singly = stateful > most or bool(before and global_states() != before)
-        if request.draws.is_shared:
-            self._goes_singly |= _seen.has_declined  # Even a fixed transform draws once for several streams.
-        return rows
+_SHARED_POOL = Pool(0)

@@ -4,24 +4,28 @@ import copy
 import dataclasses
 import functools
 import inspect
+import itertools
 import operator
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.edits import kept, without_kept
 from tonicdp._base.random import drawing_from, fresh_key
 from tonicdp._base.tree import is_nested, keys_of, like, with_item
 from tonicdp.batch import Draws, EventBatch, Events, Rows
 from tonicdp.batch.layout import Clip
-from tonicdp.events import EVENT_DTYPE, is_events, is_sample
+from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, is_events, is_sample
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
+from tonicdp.batch.sinks import Sink
+from tonicdp.transforms.built_in import is_built_in, is_overridden
+from tonicdp.transforms.fusing import Code, Fused, joined
 from tonicdp.transforms.look_back import require_recording, stated_look_back
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def check_callable(step: Any) -> None:
@@ -54,20 +58,9 @@ def is_plain(step: Any) -> TypeGuard["Transform"]:
     return isinstance(step, Transform) and type(step).__call__ is Transform.__call__
 
 
-def is_overridden(step: "Transform", method: str) -> bool:
-    """Whether a class from outside the package defines it."""
-    return not getattr(type(step), method).__module__.startswith("tonicdp.")
-
-
 def is_batched(step: Any) -> TypeGuard["Transform"]:
     """Whether its form for many samples is sure to do what calling it does."""
     return is_plain(step) and not is_overridden(step, "apply") and not is_overridden(step, "apply_sample")
-
-
-def a_batch_of_one(apply: Method) -> Method:
-    """Marks an `apply` that does nothing but what `_on_many` does."""
-    vars(apply)["is_a_batch_of_one"] = True
-    return apply
 
 
 @functools.lru_cache(maxsize=1024)
@@ -155,6 +148,31 @@ class Transform:
         """`apply_sample` on samples whose data is together."""
         return None if (data := self._on_many(rows.data, draws)) is None else Rows(data, rows.rest)
 
+    def _code(self) -> Code | None:
+        """The compiled form of a transform from events to events, if it has one."""
+        return None
+
+    def _sink(self) -> Sink | None:
+        """The compiled form of a representation, if it has one."""
+        return None
+
+    def _draws_in_python(self) -> bool:
+        """Whether its compiled form has to be given its parameters."""
+        return False
+
+    def _keeps_labels(self) -> bool:
+        """Whether a target that is just a number stays as it is."""
+        inner = (step for step in self._inner_steps() if isinstance(step, Transform))
+        return not self._may_change_labels() and all(step._keeps_labels() for step in inner)
+
+    def _sees_targets_first(self) -> bool:
+        """Whether targets that are no labels keep it from being fused, as `_moved_targets` could not move them."""
+        return self._may_move_targets()
+
+    def _moved_targets(self, samples: list[Any], params: np.ndarray, draws: Draws) -> list[Any]:
+        """`Rows.rest` after its compiled form has run. Each row of `params` starts with what that drew."""
+        return samples
+
     def _inner_steps(self) -> Sequence[Any]:
         """The steps of a container, such as `Compose`."""
         return ()
@@ -184,7 +202,7 @@ class Transform:
 
     def _facts_after(self, facts: Facts) -> Facts:
         """The facts of whole samples after this transform, which has been fitted to them."""
-        is_users = not is_batched(self) or not type(self).__module__.startswith("tonicdp.")
+        is_users = not is_batched(self) or not is_built_in(self)
         facts = facts.but(may_augment=facts.may_augment or is_users or self._may_draw())
         if acts_on_targets(self) or self._may_change_labels():
             facts = facts.but(target_kinds={})
@@ -219,6 +237,7 @@ class Transform:
     def _but(self, **fields: Any) -> Self:
         """A copy with these fields replaced."""
         changed = copy.copy(self)
+        object.__setattr__(changed, "__dict__", without_kept(vars(self)))
         changed._set(**fields)
         return changed
 
@@ -319,22 +338,36 @@ class Compose(Transform):
         return sum(filter(None, parts))
 
     def apply(self, data: Any) -> Any:
-        data, done = after_batched_steps(self._steps, data)
-        for step in self._steps[done:]:
-            data = apply_to_item(step, data)
+        for item in kept(self, "_kept_runs", _Runs).items:
+            if type(item) is Run and item.takes(data):
+                data = item.fused.one(data)
+                continue
+            for step in item.transforms if type(item) is Run else [item]:
+                data = apply_to_item(step, data)
         return data
 
     def _on_item(self, item: Any) -> Any:
         return self.apply(item)
 
+    def _may_move_targets(self) -> bool:
+        return moves_targets(self)
+
     def apply_sample(self, sample: Any) -> Any:
         if type(self).apply is not Compose.apply:
             return super().apply_sample(sample)
-        data, done = after_batched_steps(self._steps, sample[0]) if has_label_only(sample) else (sample[0], 0)
-        sample = with_item(sample, 0, data)
-        for step in self._steps[done:]:
-            sample = apply_to_sample(step, sample)
+        for item in kept(self, "_kept_runs", _Runs).items:
+            steps = item.transforms if type(item) is Run else [item]
+            is_fused = type(item) is Run and has_label_only(sample) and item.takes(sample[0])
+            if is_fused and all(step._keeps_labels() for step in steps):
+                sample = with_item(sample, 0, item.fused.one(sample[0]))
+                continue
+            for step in steps:
+                sample = apply_to_sample(step, sample)
         return sample
+
+    def _code(self) -> Code | None:
+        codes = list(map(inner_code, self._steps))
+        return None if None in codes else joined(filter(None, codes))
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         for step in self._steps:
@@ -369,6 +402,12 @@ class SameDraw(Transform):
     def _inner_steps(self) -> Sequence[Any]:
         return [self.transform]
 
+    def _code(self) -> Code | None:
+        return inner_code(self.transform)
+
+    def _may_move_targets(self) -> bool:
+        return moves_targets(self.transform)
+
     def _fitted_to(self, facts: Facts) -> Self:
         step = fitted(self.transform, facts)
         return self if step is self.transform else self._but(transform=step)
@@ -398,25 +437,95 @@ class SameDraw(Transform):
         return super()._on_item(item)
 
 
-def after_batched_steps(steps: Iterable[Any], data: Any) -> tuple[Any, int]:
-    """The data after the leading steps that are ours, which check and copy it once between them, and their number."""
-    if type(data) is not np.ndarray or data.dtype != EVENT_DTYPE or data.ndim != 1:
-        return data, 0
-    held, done = Events.of(data), 0
+class Run:
+    """Neighbouring transforms that have a compiled form, of which the last may be a representation."""
+
+    def __init__(self, transforms: Sequence[Any], codes: Sequence[Code], sink: Sink | None) -> None:
+        self.transforms = transforms
+        self.fused = Fused(joined(codes), sink, type(transforms[-1]).__name__)
+        #: Where each transform's parameters start among a sample's.
+        self.params_at = [0, *itertools.accumulate(code.n_params for code in codes)][: len(transforms)]
+        #: Whether Python has to draw the first transform's parameters, before the call.
+        self.draws_first = transforms[0]._draws_in_python()
+        self._minds_fields = sink is None and any(each._minds_fields for each in transforms)
+
+    def takes(self, data: Any) -> bool:
+        """Whether `fused.one` does what calling the transforms on `data` would."""
+        if self.draws_first or type(data) is not np.ndarray:
+            return False
+        return data.dtype is EVENT_DTYPE or (is_events(data) and self.takes_fields(data.dtype))
+
+    def takes_fields(self, dtype: np.dtype) -> bool:
+        """Compiled steps give events with our own order and types of fields."""
+        return not self._minds_fields or dtype in (EVENT_DTYPE, EVENT_DTYPE_1D)
+
+
+def compiled_runs(steps: Iterable[Any]) -> list[Any]:
+    """`steps`, with a `Run` in the place of each stretch that has a compiled form."""
+    found: list[Any] = []
+    transforms: list[Any] = []
+    codes: list[Code] = []
+
+    def end_run(sink: Sink | None = None) -> None:
+        if transforms:
+            found.append(Run(transforms.copy(), codes.copy(), sink))
+        transforms.clear()
+        codes.clear()
+
     for step in steps:
-        is_ours = is_batched(step) and hasattr(step.apply, "is_a_batch_of_one") and _needs_no_target(step)
-        if not is_ours or (result := step._on_many(held, Draws())) is None:
-            break
-        held, done = result, done + 1
-    return held.items()[0] if done else data, done
+        code = code_of(step)
+        sink = step._sink() if code is None and is_batched(step) else None
+        if code is not None:
+            if step._draws_in_python():
+                end_run()
+            transforms.append(step)
+            codes.append(code)
+        elif sink is not None:
+            transforms.append(step)
+            end_run(sink)
+        else:
+            end_run()
+            found.append(step)
+    end_run()
+    return found
+
+
+def code_of(step: Any) -> Code | None:
+    return step._code() if is_batched(step) else None
+
+
+def inner_code(step: Any) -> Code | None:
+    """The compiled form of a step within a container, where Python cannot draw for it."""
+    code = code_of(step)
+    return None if code is None or step._draws_in_python() else code
+
+
+def editable_lists_in(step: Any) -> Iterator[list[Any]]:
+    """The lists of steps that may be edited in place, as those of Tonic's `Compose` may."""
+    if isinstance(step, Transform):
+        inner = step._inner_steps()
+        if isinstance(step, Compose) and isinstance(inner, list):
+            yield inner
+        for each in inner:
+            yield from editable_lists_in(each)
+
+
+class _Runs:
+    """A transform, or the steps of a `Compose`, with neighbours fused."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.items = compiled_runs(transform._steps if isinstance(transform, Compose) else [transform])
+        self.editable_lists = list(editable_lists_in(transform))
+
+
+def lone_run(transform: Transform) -> Run | None:
+    """The compiled form of a transform that is called directly, if it has one."""
+    run = kept(transform, "_kept_runs", _Runs).items[0]
+    return run if type(run) is Run else None
 
 
 def has_label_only(sample: Any) -> bool:
     return len(sample) == 2 and type(sample[1]) is int
-
-
-def _needs_no_target(step: Any) -> bool:
-    return not step._may_change_labels() and not (hasattr(step, "draw") and takes(type(step).draw, "targets"))
 
 
 def _steps_within(step: Any) -> Sequence[Any]:

@@ -10,8 +10,10 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.batch import Draws
-from tonicdp.transforms.base import Compose, Transform, keeps_targets, moves_targets, purpose_of
+from tonicdp.transforms.base import Compose, Transform, has_label_only, inner_code, lone_run, keeps_targets, moves_targets, purpose_of
 from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.fusing import Code, branching
+from tonicdp.batch.draws import purpose_word
 
 Function = Callable[[Any], Any]
 
@@ -41,15 +43,27 @@ class Branching(Transform):
         is_users = any(branch._facts_after(facts).windows is None for branch in self._branches)
         return after.but(windows=None) if is_users else after
 
+    def _code(self) -> Code | None:
+        branches = list(map(inner_code, self._branches))
+        if any(code is None or code.retypings for code in branches):  # A batch's events have one type.
+            return None
+        purpose = purpose_word(self._purpose) if self._may_move_targets() else 0
+        return branching(type(self).__name__, list(filter(None, branches)), self._chances.tolist(), purpose)
+
     def _chosen(self, draws: Draws) -> np.ndarray:
         if self._may_move_targets():  # The view must not jump in the middle of a sequence.
             draws = draws.of_sequence(self._purpose)
         return self._chances.searchsorted(draws.random(), "right")
 
     def apply(self, data: Any) -> Any:
+        run = lone_run(self)
+        if run is not None and run.takes(data):
+            return run.fused.one(data)
         return self._branches[self._chosen(Draws()).item()].apply(data)
 
     def apply_sample(self, sample: Any) -> Any:
+        if has_label_only(sample) and self._keeps_labels():
+            return super().apply_sample(sample)
         return self._branches[self._chosen(Draws()).item()].apply_sample(sample)
 
     def _on_item(self, item: Any) -> Any:

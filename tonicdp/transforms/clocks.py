@@ -8,7 +8,9 @@ import numpy as np
 from tonicdp._base.tree import is_nested, with_item
 from tonicdp.batch import Draws, Events, Rows
 from tonicdp.errors import EventError
-from tonicdp.transforms.base import is_overridden, on_each_stream
+from tonicdp.transforms.base import on_each_stream
+from tonicdp.transforms.built_in import is_overridden
+from tonicdp._kernels.steps import timing
 from tonicdp.transforms.following import ChangesView
 from tonicdp.transforms.targets import STEP_KINDS, Part, described
 
@@ -79,6 +81,22 @@ class Span(NamedTuple):
 class CountsFromSpan(ChangesClock):
     """Counts time from a sample's first or last event. With several streams or a timed target, `params` is a `Span`."""
 
+    _n_params = timing.SPAN_PARAMS
+
+    def _params_of(self, table: np.ndarray) -> Any:
+        return table[:, timing.DRAWN] != 0
+
+    def _table_of(self, params: Any) -> np.ndarray:
+        if not isinstance(params, Span):
+            return super()._table_of(params)
+        table = super()._table_of(params.drawn)
+        table[:, timing.HAS_SPAN] = 1
+        table.view(np.int64)[:, timing.SPAN_FIRST :] = params.first, params.last
+        return table
+
+    def _sees_targets_first(self) -> bool:
+        return True
+
     def apply_sample(self, sample: Any) -> Any:
         return self._on_sample(sample) if self._reaches(sample) else with_item(sample, 0, self._on_item(sample[0]))
 
@@ -100,7 +118,7 @@ class CountsFromSpan(ChangesClock):
         return with_item(self._on_rest(sample, span, 0), 0, data)
 
     def _on_streams(self, data: Any, target: Any, span: Span, draws: Draws) -> Any:
-        return on_each_stream(lambda stream: self._on_stream(stream, span, draws), data)
+        return self._on_each_stream(data, span, draws)
 
 
 def is_frames(stream: Any) -> bool:
@@ -113,7 +131,7 @@ def _span_of(data: Any, drawn: Any) -> Span:
 
     def measure(stream: Any) -> Any:
         if not is_frames(stream):
-            spans.append(Events.of(stream).spans()[:, 0].tolist())
+            spans.append(Events.of(stream).within_limits().spans()[:, 0].tolist())
         return stream
 
     on_each_stream(measure, data)

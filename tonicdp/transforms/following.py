@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from tonicdp._base import tree
 from tonicdp.batch.layout import Clip
 from tonicdp.errors import EventError
-from tonicdp.transforms.base import is_overridden
+from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import (
@@ -86,6 +86,9 @@ class ChangesView(EventTransform[Any]):
         if all(map(self._has_fixed_label, samples)) and not self._may_change_labels():
             return []
         return super()._reached(samples)
+
+    def _keeps_labels(self) -> bool:
+        return self._has_fixed_label((None, 0)) and not self._may_change_labels()
 
     def _has_fixed_label(self, sample: Any) -> bool:
         """A number is fixed unless `kinds` says that it is not, as of a steering angle."""

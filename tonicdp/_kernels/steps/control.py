@@ -1,0 +1,89 @@
+"""The steps that stand between those of transforms: checks, sorting, and the choice of a branch."""
+
+import numpy as np
+
+from tonicdp._kernels.randomness import share
+from tonicdp._kernels.steps.columns import (
+    COUNT,
+    REFUSED,
+    SKIP,
+    TIME_LIMIT,
+    WANTED,
+    Columns,
+    arrange,
+    compact,
+    is_on_sensor,
+    order_of,
+    step,
+)
+
+
+@step
+def sort(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Checking costs so little that nothing has to be remembered about the order."""
+    t = events.t
+    later = t[1:]
+    steps_back = False
+    for i in range(n - 1):
+        steps_back |= later[i] < t[i]
+    if steps_back:
+        n = compact(events, n)
+        arrange(events, order_of(t[:n]))
+    return n
+
+
+@step
+def require_sensor(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    return n if is_on_sensor(events, n, ints[0], ints[1], ints[2]) else REFUSED
+
+
+@step
+def refuse(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    return REFUSED
+
+
+@step
+def before_users_step(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """A user's step is given only events that are kept."""
+    n = compact(events, n)
+    events.state[WANTED] = n
+    return n
+
+
+@step
+def after_users_step(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Later steps rely on the number of events, and on the size of their times."""
+    if n > events.state[WANTED]:
+        events.state[COUNT] = 0
+        return REFUSED
+    t = events.t
+    is_beyond = False
+    for i in range(n):
+        is_beyond |= (t[i] >= TIME_LIMIT) | (t[i] <= -TIME_LIMIT)
+    return REFUSED if is_beyond else n
+
+
+@step
+def set_params(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """For a transform whose parameters are the same for every sample."""
+    for k in range(len(floats)):
+        events.params[k] = floats[k]
+    return n
+
+
+@step
+def choose_branch(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the steps to skip for each branch, then the chance of each but the last, or an earlier one."""
+    count = (len(ints) + 1) // 2
+    drawn = share(events.rng)
+    chosen = 0
+    while chosen < count - 1 and floats[count + chosen] <= drawn:
+        chosen += 1
+    events.state[SKIP] = ints[chosen]
+    return n
+
+
+@step
+def skip(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    events.state[SKIP] = ints[0]
+    return n

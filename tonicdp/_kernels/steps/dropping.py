@@ -1,0 +1,225 @@
+"""The steps that drop events by their time, their place or by chance."""
+
+import math
+
+import numpy as np
+
+from tonicdp._base.jit import helper
+from tonicdp._kernels.randomness import GOLDEN, as_share, below, between, clear_exactly, mixed, next_word, share
+from tonicdp._kernels.steps.columns import (
+    HAS_ROWS,
+    HAS_SUBPIXELS,
+    REFUSED,
+    Columns,
+    compact,
+    count_kept,
+    keep_all,
+    kept_range,
+    last_of,
+    range_of,
+    step,
+)
+
+
+@helper
+def _keep_times(events: Columns, n: int, first: int, last: int, keeps_inside: bool) -> None:
+    t = events.t
+    marks = events.keep.view(np.uint8)
+    for i in range(n):
+        marks[i] &= ((first <= t[i]) & (t[i] <= last)) == keeps_inside
+
+
+@step
+def keep_between(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    _keep_times(events, n, ints[0], ints[1], True)
+    return n
+
+
+@helper
+def _drop_share(events: Columns, n: int, ratio: float) -> int:
+    count = count_kept(events.keep, n)
+    if 2 * count < n:
+        n = compact(events, n)
+    clear_exactly(events.rng, events.keep[:n], count, np.int64(ratio * count + 0.5))
+    return n
+
+
+@step
+def drop_share(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Exactly a share from the range in the arguments, rounded to nearest."""
+    if floats[1] > 0:
+        next_word(events.rng)  # It counts as random even on a sample that is too small to lose any.
+    return _drop_share(events, n, between(events.rng, floats[0], floats[1]))
+
+
+@helper
+def _drop_stretch(events: Columns, n: int, ratio: float) -> None:
+    place = share(events.rng)
+    first, stop = kept_range(events.keep, n)
+    span = events.t[stop - 1] - events.t[first] if first < stop else 0
+    start = place * (1 - ratio) * span
+    if ratio * span > 0:
+        origin = events.t[first]
+        end = min(start + ratio * span, 9e18)
+        _keep_times(events, n, origin + math.ceil(min(start, 9e18)), origin + min(math.floor(end), span), False)
+
+
+@step
+def drop_stretch(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """A stretch whose share of the recording is from the range in the arguments."""
+    _drop_stretch(events, n, between(events.rng, floats[0], floats[1]))
+    return n
+
+
+@helper
+def _drop_box(events: Columns, n: int, box: tuple[int, int, int, int], with_arms: bool) -> None:
+    """`box` is its left, top, width and height. Its arms are its whole columns and rows."""
+    x, y = events.x, events.y
+    marks = events.keep.view(np.uint8)
+    left, top, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
+    for i in range(n):
+        in_columns = (left <= x[i]) & (x[i] < right)
+        in_rows = (top <= y[i]) & (y[i] < bottom)
+        marks[i] &= not ((in_columns & in_rows) | (with_arms & (in_columns | in_rows)))
+
+
+@helper
+def _random_box(events: Columns, n: int, width: int, height: int, ratio: float) -> tuple[int, int, int, int]:
+    """Its sides are `ratio` of the sensor's. With a width of 0 the sensor is the smallest around the compact events."""
+    if width == 0:
+        width, height = range_of(events.x, n)[1] + 1, range_of(events.y, n)[1] + 1
+    if not events.state[HAS_ROWS]:
+        height = 1
+    across = np.int64(width * ratio)
+    down = np.int64(height * ratio) if height > 1 else 1
+    return below(events.rng, width - across + 1), below(events.rng, height - down + 1), across, down
+
+
+@step
+def require_corner(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """For a sensor that is as large as the events need: compact them, and refuse a pixel before (0, 0)."""
+    n = compact(events, n)
+    return REFUSED if min(range_of(events.x, n)[0], range_of(events.y, n)[0]) < 0 else n
+
+
+@step
+def drop_area(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the width and height, and a range for the share of each."""
+    ratio = between(events.rng, floats[2], floats[3])
+    _drop_box(events, n, _random_box(events, n, ints[0], ints[1], ratio), False)
+    return n
+
+
+@step
+def event_drop(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the width and height, and whether to follow the authors, who never drop everything."""
+    way = below(events.rng, 4)
+    tenths = (1 + below(events.rng, 9)) / 10
+    follows_authors = ints[2] != 0
+    if follows_authors:
+        n = compact(events, n)
+    if way == 1 and follows_authors:
+        t, keep = events.t, events.keep
+        last = t[n - 1] if n else 0
+        place = share(events.rng)
+        for i in range(n if last else 0):
+            keep[i] = (t[i] < place * last) | (t[i] > (place + tenths) * last)
+    elif way == 1:
+        _drop_stretch(events, n, tenths)
+    elif way == 2:
+        left, top, across, down = _random_box(events, n, ints[0], ints[1], (1 + below(events.rng, 5)) / 20)
+        if follows_authors and not events.state[HAS_ROWS]:
+            down = 0  # The one row of a line is no arm of a cross.
+        _drop_box(events, n, (left, top, across, down), follows_authors)
+    elif way == 3:
+        n = _drop_share(events, n, tenths)
+    if follows_authors and count_kept(events.keep, n) == 0:
+        keep_all(events.keep, n)
+    return n
+
+
+@step
+def draw_square(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Its left, top, width and height. The arguments are the sensor's sides, a length or 0, and a range of areas."""
+    pixels = between(events.rng, floats[3], floats[4]) * floats[0] * floats[1]
+    for axis in range(2):
+        if ints[2]:
+            side = ints[2] // 2 * 2
+            corner = below(events.rng, ints[axis]) - side // 2
+        else:
+            side = np.int64(min(max(np.rint(math.sqrt(pixels) if ints[1] > 1 else pixels), 1.0), floats[axis]))
+            corner = below(events.rng, ints[axis] - side + 1)
+        events.params[axis] = corner
+        events.params[2 + axis] = side
+    return n
+
+
+@step
+def drop_square(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    box = events.params
+    _drop_box(events, n, (np.int64(box[0]), np.int64(box[1]), np.int64(box[2]), np.int64(box[3])), False)
+    return n
+
+
+@helper
+def _keep_run(events: Columns, n: int, count: int, keeps_inside: bool) -> None:
+    keep = events.keep
+    start = below(events.rng, max(n - count, 0) + 1)
+    for i in range(n):
+        keep[i] = ((start <= i) & (i - start < count)) == keeps_inside
+
+
+@step
+def keep_run(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    n = compact(events, n)
+    _keep_run(events, n, ints[0], True)
+    return n
+
+
+@step
+def drop_run(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """From one event up to the share in the argument."""
+    n = compact(events, n)
+    most = np.int64(n * floats[0])
+    _keep_run(events, n, 1 + below(events.rng, most) if most else 0, False)
+    return n
+
+
+@step
+def drop_pixels_by_chance(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """A pixel's number is the generator's at the pixel's own place, so no table of pixels is needed."""
+    x, y = events.x, events.y
+    marks = events.keep.view(np.uint8)
+    key = next_word(events.rng)
+    chance = floats[0]
+    for i in range(n):
+        pixel = np.uint64(np.uint32(y[i])) << np.uint64(32) | np.uint64(np.uint32(x[i]))
+        marks[i] &= as_share(mixed(key + pixel * GOLDEN)) >= chance
+    return n
+
+
+@step
+def drop_off_sensor(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """A rectified event has to be on the sensor by its true place too."""
+    x, y, right, down = events.x, events.y, events.right, events.down
+    marks = events.keep.view(np.uint8)
+    last_x, last_y = last_of(ints[0]), last_of(ints[1])
+    for i in range(n):
+        marks[i] &= (np.uint32(x[i]) <= last_x) & (np.uint32(y[i]) <= last_y)
+    for i in range(n if events.state[HAS_SUBPIXELS] else 0):
+        u = x[i] + np.float64(right[i]) + 0.5
+        v = y[i] + np.float64(down[i]) + 0.5
+        marks[i] &= (u >= 0) & (u < floats[0]) & (v >= 0) & (v < floats[1])
+    return n
+
+
+@step
+def drop_beyond_border(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Before a representation. See `transforms.subpixels`."""
+    x, y, right, down = events.x, events.y, events.right, events.down
+    marks = events.keep.view(np.uint8)
+    last_x, last_y = ints[0] - 1, ints[1] - 1
+    for i in range(n if events.state[HAS_SUBPIXELS] else 0):
+        is_near = (abs(right[i]) <= 0.5) & (abs(down[i]) <= 0.5)
+        marks[i] &= is_near & ((right[i] < 0.5) | (x[i] != last_x)) & ((down[i] < 0.5) | (y[i] != last_y))
+    return n

@@ -1,0 +1,276 @@
+"""The steps that keep something for each pixel, and the one that adds noise."""
+
+import numpy as np
+
+from tonicdp._base.checks import MOST_WINDOWS
+from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._base.linking import array_at
+from tonicdp._kernels.edges import cut
+from tonicdp._kernels.randomness import below, between, next_word
+from tonicdp._kernels.steps.columns import (
+    HAS_PLACES,
+    HAS_ROWS,
+    HAS_SUBPIXELS,
+    MAX_PIXELS,
+    NEEDS_ROOM,
+    REFUSED,
+    TIME_LIMIT,
+    Columns,
+    compact,
+    keep_all,
+    order_of,
+    range_of,
+    step,
+    wants,
+)
+from tonicdp._kernels.steps.timing import span_of
+
+Grid = tuple[int, int, int, int]
+
+
+@helper
+def _grid_around(events: Columns, n: int) -> Grid:
+    """Its left, top, width and height. It takes in pixel (0, 0), and has a margin of one."""
+    left, right = range_of(events.x, n)
+    top, bottom = range_of(events.y, n)
+    return left - 1, top - 1, right - left + 3, bottom - top + 3
+
+
+@helper
+def _is_too_large(grid: Grid) -> bool:
+    return float(grid[2]) * grid[3] > MAX_PIXELS
+
+
+@helper
+def _cell(x: int, y: int, grid: Grid) -> np.uint64:
+    return np.uint64((y - grid[1]) * grid[2] + x - grid[0])
+
+
+@helper
+def _needs_wide_clock(t: np.ndarray, n: int, reach: int) -> bool:
+    """Four bytes for a pixel's time keep twice as much in the cache."""
+    return t[n - 1] - t[0] >= 2**31 - 2 - reach
+
+
+@step
+def denoise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are how long an event supports its neighbours, and whether every pixel fired at time 0."""
+    n = compact(events, n)
+    grid = _grid_around(events, n)
+    if _is_too_large(grid):
+        return REFUSED
+    if n and _needs_wide_clock(events.t, n, ints[0]):
+        _denoise(events, n, grid, np.zeros(grid[2] * grid[3], np.uint64), ints[0], ints[1] != 0)
+    elif n:
+        _denoise(events, n, grid, np.zeros(grid[2] * grid[3], np.uint32), ints[0], ints[1] != 0)
+    return n
+
+
+@helper
+def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, reach: int, fired_at_zero: bool) -> None:
+    """`latest` counts from out of every event's reach, so that 0 is never."""
+    stay_scalar()
+    x, y, t, keep = events.x, events.y, events.t, events.keep
+    first = t[0]
+    lead = np.uint64(reach + 1)
+    if fired_at_zero and first <= reach:
+        zero = np.uint64(min(-first, t[n - 1] - first)) + lead  # No later time is needed to support them all.
+        for row in range(-grid[1], grid[3] - 1):
+            for column in range(-grid[0], grid[2] - 1):
+                latest[row * grid[2] + column] = zero
+    down, one = np.uint64(grid[2]), np.uint64(1)
+    for i in range(n):
+        at = _cell(x[i], y[i], grid)
+        elapsed = np.uint64(t[i] - first)
+        keep[i] = max(max(latest[at - one], latest[at + one]), max(latest[at - down], latest[at + down])) > elapsed + one
+        latest[at] = elapsed + lead
+
+
+@step
+def refractory(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The period is from the range in the arguments."""
+    period = ints[0] if ints[0] == ints[1] else np.int64(between(events.rng, floats[0], floats[1]))
+    n = compact(events, n)
+    grid = _grid_around(events, n)
+    if _is_too_large(grid):
+        return REFUSED
+    if n and _needs_wide_clock(events.t, n, period):
+        _refractory(events, n, grid, np.zeros(grid[2] * grid[3], np.uint64), period)
+    elif n:
+        _refractory(events, n, grid, np.zeros(grid[2] * grid[3], np.uint32), period)
+    return n
+
+
+@helper
+def _refractory(events: Columns, n: int, grid: Grid, ready: np.ndarray, period: int) -> None:
+    """`ready` has the time, since the first event, from which each pixel may fire again."""
+    stay_scalar()
+    x, y, t, keep = events.x, events.y, events.t, events.keep
+    first = t[0]
+    for i in range(n):
+        at = _cell(x[i], y[i], grid)
+        elapsed = np.uint64(t[i] - first)
+        keep[i] = ready[at] <= elapsed
+        ready[at] = elapsed + np.uint64(period + 1)
+
+
+@step
+def decimate(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    n = compact(events, n)
+    grid = _grid_around(events, n)
+    if _is_too_large(grid):
+        return REFUSED
+    x, y, keep = events.x, events.y, events.keep
+    seen = np.zeros(grid[2] * grid[3], np.int32)
+    every = ints[0]
+    for i in range(n):
+        at = _cell(x[i], y[i], grid)
+        count = seen[at] + 1
+        keep[i] = count == every
+        seen[at] = count * (count != every)
+    return n
+
+
+@step
+def drop_pixels(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Those that are listed or hot. A recording with no duration has no rates, and so no hot pixels.
+
+    The arguments are the address and the number of the listed pairs, the highest rate in Hz or 0, and whether to refuse
+    a recording in which one event exceeds that.
+    """
+    n = compact(events, n)
+    grid = _grid_around(events, n)
+    span = events.t[n - 1] - events.t[0] if n else 0
+    most = floats[2] * span * 1e-6 if span and floats[2] else np.inf
+    if _is_too_large(grid) or (most < 1 and ints[3]):
+        return REFUSED
+    x, y, keep = events.x, events.y, events.keep
+    counts = np.zeros(grid[2] * grid[3], np.int32)
+    for i in range(n if most < np.inf else 0):
+        counts[_cell(x[i], y[i], grid)] += 1
+    listed = array_at(ints[0], 2 * ints[1], np.int64)
+    for k in range(ints[1]):
+        if listed[2 * k] - grid[0] < grid[2] and listed[2 * k + 1] - grid[1] < grid[3]:
+            counts[_cell(listed[2 * k], listed[2 * k + 1], grid)] = -1
+    _keep_sound(x[:n], y, keep, counts, grid, most)
+    return n
+
+
+@helper
+def _keep_sound(x: np.ndarray, y: np.ndarray, keep: np.ndarray, counts: np.ndarray, grid: Grid, most: float) -> None:
+    stay_scalar()
+    highest = np.uint32(min(most, 2.0**31))
+    for i in range(len(x)):
+        keep[i] = np.uint32(counts[_cell(x[i], y[i], grid)]) <= highest
+
+
+@step
+def add_noise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the sensor's size, and a range for the number of events. They follow any of the same time."""
+    rng = events.rng
+    next_word(rng)  # It counts as random even on a sample with no events.
+    n = compact(events, n)
+    count = np.int64(between(rng, floats[3], floats[4])) if n else 0
+    if count >= len(events.t) - n:
+        return wants(events.state, NEEDS_ROOM, n + count + 1)
+    x, y, t, p, place, right, down = events.x, events.y, events.t, events.p, events.place, events.right, events.down
+    times = np.empty(count, np.int64)
+    for k in range(count):
+        times[k] = t[0] + below(rng, max(t[n - 1] - t[0], 1))
+    order = order_of(times)
+    own_polarity = p[0]
+    has_riders = events.state[HAS_PLACES] or events.state[HAS_SUBPIXELS]
+    i = n - 1
+    for k in range(count - 1, -1, -1):  # Merged from the end, in place.
+        time = times[order[k]]
+        while i >= 0 and t[i] > time:
+            old, new = np.uint64(i), np.uint64(i + k + 1)
+            x[new], y[new], t[new], p[new] = x[old], y[old], t[old], p[old]
+            if has_riders:
+                place[new], right[new], down[new] = place[old], right[old], down[old]
+            i -= 1
+        at = i + k + 1
+        x[at] = below(rng, min(ints[0], 2**31))
+        y[at] = below(rng, min(ints[1], 2**31)) if events.state[HAS_ROWS] else 0
+        t[at] = time
+        p[at] = own_polarity if ints[2] == 1 else np.uint8(below(rng, min(ints[2], 256)))
+        place[at], right[at], down[at] = -1, 0, 0
+    keep_all(events.keep, n + count)
+    return n + count
+
+
+@step
+def integrate(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Replace compact events on the sensor by what integrating pixels emit, or by the rises in that.
+
+    The arguments are the width and height; the threshold; the windows in a step of time, or 0 for the integrator
+    itself; the length of a step; and a way of cutting.
+    """
+    width, pixels, parts = ints[0], ints[0] * ints[1], ints[3]
+    first, _ = span_of(events, n)
+    last = events.t[n - 1] if n else first
+    n_windows = cut(ints[5:], floats[5:], n, first, last, ints[:0])
+    if n_windows > MOST_WINDOWS or pixels > MAX_PIXELS or last - first >= TIME_LIMIT:
+        return REFUSED
+    edges = np.empty(2 * n_windows, np.int64)
+    cut(ints[5:], floats[5:], n, first, last, edges)
+    codes = _emissions(events, n, edges, width, pixels, ints[2], parts)
+    codes = codes[order_of(codes)]
+    if parts:
+        codes = _rises(codes, 2 * pixels)
+    x, y, t, p = events.x, events.y, events.t, events.p
+    for i in range(len(codes)):
+        moment, cell = divmod(codes[i], 2 * pixels)
+        pixel = cell // 2 if parts else cell % pixels
+        y[i], x[i] = divmod(pixel, width)
+        t[i] = moment * ints[4] if ints[4] == floats[4] else np.int64(moment * floats[4])
+        p[i] = cell % 2 if parts else cell < pixels
+    events.state[HAS_PLACES] = events.state[HAS_SUBPIXELS] = 0
+    return len(codes)
+
+
+@helper
+def _emissions(
+    events: Columns, n: int, edges: np.ndarray, width: int, pixels: int, threshold: int, parts: int
+) -> np.ndarray:
+    """A number for each, which sorts as they are to be ordered. Only a pixel that just had an event can cross."""
+    x, y, t, p = events.x, events.y, events.t, events.p
+    potential = np.zeros(pixels, np.int32)
+    codes = np.empty(n, np.int64)
+    count = stop = 0
+    for window in range(len(edges) // 2):
+        start = stop
+        while stop < n and t[stop] < edges[2 * window + 1]:
+            potential[y[stop] * width + x[stop]] += 1 if p[stop] else -1
+            stop += 1
+        for i in range(start, stop):
+            pixel = y[i] * width + x[i]
+            if abs(potential[pixel]) >= threshold:
+                is_on = potential[pixel] > 0
+                if parts:
+                    codes[count] = window // parts * 2 * pixels + 2 * pixel + is_on
+                else:
+                    codes[count] = window * 2 * pixels + (0 if is_on else pixels) + pixel
+                potential[pixel] = 0
+                count += 1
+    return codes[:count]
+
+
+@helper
+def _rises(codes: np.ndarray, cells: int) -> np.ndarray:
+    """Of sorted codes, those of the cells that fire more often in the next step than in this one."""
+    rises = np.empty(len(codes), np.int64)
+    count = at = behind = 0
+    while at < len(codes):
+        code = codes[at]
+        change = 0
+        while at < len(codes) and codes[at] == code:
+            change += 1
+            at += 1
+        while codes[behind] <= code - cells:
+            change -= codes[behind] == code - cells
+            behind += 1
+        if code >= cells and change > 0:
+            rises[count] = code - cells
+            count += 1
+    return rises[:count]

@@ -1,0 +1,329 @@
+"""The steps that move events in space. A transform draws a 2 × 3 matrix into `params`, and `warp` applies it."""
+
+import math
+
+import numpy as np
+
+from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._base.linking import array_at
+from tonicdp._kernels.randomness import below, between, happens, normal, share
+from tonicdp._kernels.steps.columns import (
+    HAS_PLACES,
+    HAS_ROWS,
+    HAS_SUBPIXELS,
+    NEEDS_ROOM,
+    REFUSED,
+    Columns,
+    compact,
+    count_kept,
+    is_on_sensor,
+    keep_all,
+    last_of,
+    range_of,
+    step,
+    wants,
+)
+
+#: Halves round up, even if arithmetic has left them a little short.
+_HALF = 0.500000001
+#: The parameters of a zoom after its matrix: whether the target has boxes, and the x, y, w and h of one.
+BOXES, BOX = 6, 7
+NO_BOXES, EMPTY_BOXES, ONE_BOX = range(3)
+
+
+@helper
+def nearest(place: float) -> int:
+    return np.int64(np.floor(min(max(place, -(2.0**40)), 2.0**40) + _HALF))
+
+
+@helper
+def _set_matrix(params: np.ndarray, xx: float, xy: float, x0: float, yx: float, yy: float, y0: float) -> None:
+    params[0], params[1], params[2] = xx, xy, x0
+    params[3], params[4], params[5] = yx, yy, y0
+
+
+@helper
+def _about_centre(params: np.ndarray, floats: np.ndarray, xx: float, xy: float, yx: float, yy: float) -> None:
+    """`floats` starts with the sensor's width and height."""
+    x, y = (floats[0] - 1) / 2, (floats[1] - 1) / 2
+    _set_matrix(params, xx, xy, x - (xx * x + xy * y), yx, yy, y - (yx * x + yy * y))
+
+
+@step
+def draw_flip(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the axis, its length and the chance."""
+    _set_matrix(events.params, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+    if happens(events.rng, floats[2]):
+        events.params[4 * ints[0]] = -1
+        events.params[3 * ints[0] + 2] = floats[1] - 1
+    return n
+
+
+@step
+def draw_shift(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Whole pixels. The arguments are the least and the greatest shift in x, those in y, and a deviation or 0."""
+    _set_matrix(events.params, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+    for axis in range(2):
+        low, high = ints[2 * axis], ints[2 * axis + 1]
+        if floats[4]:
+            events.params[3 * axis + 2] = min(max(np.rint(normal(events.rng) * floats[4]), low), high)
+        else:
+            events.params[3 * axis + 2] = low + below(events.rng, high - low + 1)
+    return n
+
+
+@step
+def draw_rotation(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the sensor's width and height, and a range of degrees. So are those of the next two."""
+    angle = math.radians(between(events.rng, floats[2], floats[3]))
+    _about_centre(events.params, floats, math.cos(angle), math.sin(angle), -math.sin(angle), math.cos(angle))
+    return n
+
+
+@step
+def draw_shear(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    angle = math.radians(between(events.rng, floats[2], floats[3]))
+    _about_centre(events.params, floats, 1.0, -math.tan(angle), 0.0, 1.0)
+    return n
+
+
+@step
+def draw_zoom(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    factor = between(events.rng, floats[2], floats[3])
+    _about_centre(events.params, floats, factor, 0.0, 0.0, factor)
+    return n
+
+
+@step
+def draw_zoom_anywhere(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """To whole pixels, at a random place. Zooming in keeps the box in view that `params` was given."""
+    params = events.params
+    factor = between(events.rng, floats[2], floats[3])
+    _set_matrix(params, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+    for axis in range(0 if factor > 1 and params[BOXES] == EMPTY_BOXES else 2):
+        side = floats[axis]
+        part = max(np.floor(side * min(factor, 1 / factor) + 1e-9), 1.0)
+        low, high = 0.0, side - part
+        if factor > 1 and params[BOXES] == ONE_BOX:
+            to_see_end = np.ceil(params[BOX + axis] + params[BOX + 2 + axis]) - part
+            to_see_start = np.floor(params[BOX + axis])
+            low = min(max(min(to_see_end, to_see_start), 0.0), side - part)
+            high = min(max(max(to_see_end, to_see_start), 0.0), side - part)
+        corner = low + np.floor(share(events.rng) * (high - low + 1))
+        scale = side / part if factor > 1 else part / side
+        params[4 * axis] = scale
+        params[3 * axis + 2] = (scale - 1) / 2 + (-corner * scale if factor > 1 else corner)
+    return n
+
+
+@step
+def warp(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Move events that are on the old sensor, and drop those that leave the new one.
+
+    The arguments are the old width and height, the new ones, and whether rectified events are dropped too.
+    """
+    _warp(events, n, ints)
+    return n
+
+
+@helper
+def _warp(events: Columns, n: int, ints: np.ndarray) -> None:
+    xx, xy, x0 = events.params[0], events.params[1], events.params[2]
+    yx, yy, y0 = events.params[3], events.params[4], events.params[5]
+    width, height = min(ints[2], 2**31), min(ints[3], 2**31)
+    if not events.state[HAS_ROWS]:
+        yx, yy, y0, height = 0.0, 1.0, 0.0, 1
+    if events.state[HAS_SUBPIXELS]:
+        _warp_subpixels(events, n, (xx, xy, x0, yx, yy, y0), width, height, ints[4] != 0)
+        return
+    x, y = events.x, events.y
+    marks = events.keep.view(np.uint8)
+    is_small = max(abs(x0), abs(y0), ints[0], ints[1]) < 2**30
+    if xy == yx == 0 and abs(xx) == abs(yy) == 1 and x0 == np.floor(x0) and y0 == np.floor(y0) and is_small:
+        if xx == yy == 1 and x0 == y0 == 0 and ints[0] <= width and (ints[1] <= height or not events.state[HAS_ROWS]):
+            return
+        # Flips, crops and shifts need no floats.
+        sign_x, shift_x, last_x = np.int32(xx), np.int32(x0), last_of(width)
+        sign_y, shift_y, last_y = np.int32(yy), np.int32(y0), last_of(height)
+        for i in range(n):
+            new_x = np.int32(sign_x * x[i] + shift_x)
+            new_y = np.int32(sign_y * y[i] + shift_y)
+            x[i], y[i] = new_x, new_y
+            marks[i] &= (np.uint32(new_x) <= last_x) & (np.uint32(new_y) <= last_y)
+        return
+    for i in range(n):
+        u = xx * x[i] + xy * y[i] + x0 + _HALF
+        v = yx * x[i] + yy * y[i] + y0 + _HALF
+        is_on = (u >= 0) & (u < width) & (v >= 0) & (v < height)
+        x[i] = np.int32(u if is_on else 0.0)
+        y[i] = np.int32(v if is_on else 0.0)
+        marks[i] &= is_on
+
+
+@helper
+def _on_side(place: float, side: int) -> np.int32:
+    """The nearest pixel that is on the sensor."""
+    shifted = place + _HALF
+    return np.int32(min(shifted, side - 1.0) if shifted > 0 else 0.0)
+
+
+@helper
+def _warp_subpixels(events: Columns, n: int, matrix: tuple[float, ...], width: int, height: int, drops: bool) -> None:
+    """An event stays while a voxel grid would give any pixel a share of it."""
+    x, y, right, down, keep = events.x, events.y, events.right, events.down, events.keep
+    for i in range(n):
+        old_u = x[i] + np.float64(right[i])
+        old_v = y[i] + np.float64(down[i])
+        u = matrix[0] * old_u + matrix[1] * old_v + matrix[2]
+        v = matrix[3] * old_u + matrix[4] * old_v + matrix[5]
+        keep[i] &= (not drops) | ((u > -1) & (u < width) & (v > -1) & (v < height))
+        x[i], y[i] = _on_side(u, width), _on_side(v, height)
+        right[i], down[i] = u - x[i], v - y[i]
+
+
+@step
+def drop_strays(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Before a crop: drop a few events that are off the sensor, or with `ints[3]` any number of them."""
+    if is_on_sensor(events, n, ints[0], ints[1], ints[2]):
+        return n
+    x, y, keep = events.x, events.y, events.keep
+    last_x, last_y = last_of(ints[0]), last_of(ints[1])
+    strays = 0
+    for i in range(n):
+        strays += keep[i] & ((np.uint32(x[i]) > last_x) | (np.uint32(y[i]) > last_y))
+    # Rectifying moves events off the sensor.
+    if strays > max(20, count_kept(keep, n) / 20) and not (ints[3] or events.state[HAS_SUBPIXELS]):
+        return REFUSED
+    for i in range(n):
+        keep[i] &= (np.uint32(x[i]) <= last_x) & (np.uint32(y[i]) <= last_y)
+    return n if is_on_sensor(events, n, ints[0], ints[1], ints[2]) else REFUSED
+
+
+@helper
+def _roll(column: np.ndarray, n: int, side: int, shift: float) -> None:
+    size = np.int32(min(side, 2**31 - 1))
+    back = np.int32(size - np.int64(shift) % size)
+    for i in range(n):
+        moved = np.int32(column[i] - back)
+        column[i] = moved + (size if moved < 0 else np.int32(0))
+
+
+@step
+def roll(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Shift by the matrix, and bring what leaves the sensor back at its other edge."""
+    _roll(events.x, n, ints[0], events.params[2])
+    if events.state[HAS_ROWS]:
+        _roll(events.y, n, ints[1], events.params[5])
+    return n
+
+
+@step
+def resample(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """An event comes once for each new pixel that takes its old one. Rectified events are only moved.
+
+    After the arguments of `warp` come two tables, by which old column x becomes those from `columns[x]` to
+    `columns[x + 1]`, and whether to refuse events at whole pixels.
+    """
+    if events.state[HAS_SUBPIXELS]:
+        _warp(events, n, ints)
+        return n
+    if ints[7]:
+        return REFUSED
+    columns = array_at(ints[5], ints[0] + 1, np.int64)
+    rows = array_at(ints[6], ints[1] + 1, np.int64) if events.state[HAS_ROWS] else np.arange(2)
+    x, y, t, p, place = events.x, events.y, events.t, events.p, events.place
+    n = compact(events, n)
+    total = 0
+    for i in range(n):
+        own_x, own_y = np.uint32(x[i]), np.uint32(y[i])
+        copies = (columns[own_x + np.uint32(1)] - columns[own_x]) * (rows[own_y + np.uint32(1)] - rows[own_y])
+        events.keep[i] = copies > 0
+        total = min(total + copies, 2**40)
+    if total >= len(x):
+        return wants(events.state, NEEDS_ROOM, total + 1)
+    at = total
+    has_places = events.state[HAS_PLACES]
+    for i in range(compact(events, n) - 1, -1, -1):  # From the end, so that nothing is overwritten before it is read.
+        old_x, old_y, old_t, old_p, old_place = x[i], y[i], t[i], p[i], place[i]
+        for new_y in range(rows[old_y + 1] - 1, rows[old_y] - 1, -1):
+            for new_x in range(columns[old_x + 1] - 1, columns[old_x] - 1, -1):
+                at -= 1
+                x[at], y[at], t[at], p[at] = new_x, new_y, old_t, old_p
+                if has_places:
+                    place[at] = old_place
+    keep_all(events.keep, total)
+    return total
+
+
+@helper
+def _rescale(column: np.ndarray, subpixels: np.ndarray, n: int, old: int, new: int, factor: float) -> None:
+    """Cut toward zero: exactly by `new / old` if `old` is given, and otherwise by `factor`."""
+    if len(subpixels) == 0 and old:
+        for i in range(n):  # Floats divide sooner. The half keeps a whole result clear of their rounding.
+            column[i] = np.int32((np.float64(column[i]) * new + 0.5) / old)
+    elif len(subpixels) == 0:
+        for i in range(n):
+            column[i] = np.int32(column[i] * factor)
+    else:
+        for i in range(n):
+            place = (column[i] + np.float64(subpixels[i])) * factor
+            column[i] = np.int32(column[i] * new // old if old else np.int64(column[i] * factor))
+            subpixels[i] = place - column[i]
+
+
+@step
+def rescale(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """For x and then y, the arguments are the old side or 0, the new side, and the factor. Then: move subpixels too."""
+    n = compact(events, n)
+    for axis in range(2):
+        least, greatest = range_of(events.x if axis == 0 else events.y, n)
+        if max(-least, greatest) * floats[3 * axis + 2] >= 2**31:
+            return REFUSED
+    used = n if ints[6] and events.state[HAS_SUBPIXELS] else 0
+    _rescale(events.x, events.right[:used], n, ints[0], ints[1], floats[2])
+    _rescale(events.y, events.down[:used], n, ints[3], ints[4], floats[5])
+    return n
+
+
+@step
+def jitter(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the width and height; the weights of x by x, y by x and y by y; and whether to drop."""
+    stay_scalar()
+    n = compact(events, n)
+    x, y, keep, rng = events.x, events.y, events.keep, events.rng
+    last_x, last_y = np.float64(last_of(ints[0])), np.float64(last_of(ints[1]))
+    moves_y = events.state[HAS_ROWS] and ints[1] > 1
+    holds = not ints[5]
+    for i in range(n):
+        along_x = normal(rng)
+        u = x[i] + np.rint(floats[2] * along_x)
+        v = y[i] + (np.rint(floats[3] * along_x + floats[4] * normal(rng)) if moves_y else 0.0)
+        x[i], y[i] = np.int32(min(max(u, 0.0), last_x)), np.int32(min(max(v, 0.0), last_y))
+        keep[i] = holds | (x[i] == u) & (y[i] == v)
+    return n
+
+
+@step
+def rectify(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the width and height, and the address of each pixel's new x and y as float32."""
+    width, height = ints[0], ints[1]
+    if events.state[HAS_SUBPIXELS] or not events.state[HAS_ROWS] or not is_on_sensor(events, n, width, height, 2):
+        return REFUSED
+    n = compact(events, n)
+    x, y, right, down = events.x, events.y, events.right, events.down
+    _look_up(array_at(ints[2], 2 * width * height, np.float32), width, x[:n], y, right, down)
+    for i in range(n):
+        u, v = np.float64(right[i]), np.float64(down[i])
+        x[i], y[i] = _on_side(u, width), _on_side(v, height)
+        right[i], down[i] = u - x[i], v - y[i]
+    events.state[HAS_SUBPIXELS] = 1
+    return n
+
+
+@helper
+def _look_up(places: np.ndarray, width: int, x: np.ndarray, y: np.ndarray, u: np.ndarray, v: np.ndarray) -> None:
+    """A loop of its own, so that many look-ups wait for the memory at once."""
+    stay_scalar()
+    for i in range(len(x)):
+        at = np.uint64(2 * (y[i] * width + x[i]))
+        u[i], v[i] = places[at], places[at + np.uint64(1)]

@@ -1,0 +1,247 @@
+"""The steps that end a program. They write events, or what a second call then draws into the batch."""
+
+import numpy as np
+
+from tonicdp._base.checks import MOST_WINDOWS
+from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._base.linking import array_at
+from tonicdp._kernels.edges import OVER_TIME, cut, find_positions
+from tonicdp._kernels.steps.columns import (
+    HAS_PLACES,
+    HAS_ROWS,
+    HAS_SUBPIXELS,
+    IS_SIGNED,
+    NEEDS_OUT,
+    NEEDS_SIDE,
+    OUT_AT,
+    REFUSED,
+    SIDE_AT,
+    Columns,
+    compact,
+    count_kept,
+    is_on_sensor,
+    kept_range,
+    last_of,
+    least_polarity,
+    step,
+    wants,
+)
+
+#: What `to_records` writes to `side` for each event that has extra fields.
+RIDERS = np.dtype([("place", np.int32), ("right", np.float32), ("down", np.float32)])
+#: What `to_weights` writes to `out` for each event between pixels. `y_and_sign` is 2 * y, plus 1 for ON.
+SPOTS = np.dtype([("x", np.uint32), ("y_and_sign", np.uint32), ("right", np.float32), ("down", np.float32)])
+
+
+@step
+def to_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Write the events as `EVENT_DTYPE`. With `ints[0]`, OFF is -1 again if it came so."""
+    state = events.state
+    has_riders = state[HAS_PLACES] or state[HAS_SUBPIXELS]
+    if has_riders:
+        n = compact(events, n)
+    count = count_kept(events.keep, n)
+    at = state[OUT_AT]
+    if len(events.out) < 32 * (at + count + 1):
+        return wants(state, NEEDS_OUT, 32 * (at + count + 1))
+    out = events.out.view(np.int64)[4 * at :]
+    x, y, t, p = events.x, events.y, events.t, events.p
+    if count == n:
+        for i in range(n):
+            out[4 * i], out[4 * i + 1], out[4 * i + 2], out[4 * i + 3] = x[i], y[i], t[i], p[i]
+    else:
+        _write_kept(events, n, out)
+    for i in range(count if ints[0] and state[IS_SIGNED] else 0):
+        out[4 * i + 3] -= out[4 * i + 3] == 0
+    state[OUT_AT] += count
+    return _write_riders(events, n, at) if has_riders else n
+
+
+@helper
+def _write_kept(events: Columns, n: int, out: np.ndarray) -> None:
+    x, y, t, p = events.x, events.y, events.t, events.p
+    marks = events.keep.view(np.uint8)
+    at = np.uint64(0)
+    for i in range(n):  # Writing each, and moving on past those kept, leaves no branch to mispredict.
+        out[at] = x[i]
+        out[at + np.uint64(1)] = y[i]
+        out[at + np.uint64(2)] = t[i]
+        out[at + np.uint64(3)] = p[i]
+        at += np.uint64(4) * np.uint64(marks[i])
+
+
+@helper
+def _write_riders(events: Columns, n: int, at: int) -> int:
+    if len(events.side) < 12 * (at + n):
+        return wants(events.state, NEEDS_SIDE, 12 * (at + n))
+    places = events.side.view(np.int32)[3 * at :]
+    subpixels = events.side.view(np.float32)[3 * at :]
+    place, right, down = events.place, events.right, events.down
+    for i in range(n):
+        places[3 * i], subpixels[3 * i + 1], subpixels[3 * i + 2] = place[i], right[i], down[i]
+    return n
+
+
+@helper
+def _find_cells(events: Columns, n: int, width: int, height: int, polarities: int, cells: np.ndarray) -> bool:
+    """Each event's place in a flattened frame. Returns whether all that are kept lie on the sensor."""
+    x, y, p = events.x, events.y, events.p
+    marks = events.keep.view(np.uint8)
+    least_p = least_polarity(events, n, polarities)
+    last_x, last_y, last_p = last_of(width), last_of(height), np.uint8(min(polarities, 256) - 1)
+    line, plane = np.uint32(width), np.uint32(width * height)
+    is_off = np.uint8(0)
+    for i in range(n):
+        own_x, own_y, own_p = np.uint32(x[i]), np.uint32(y[i]), np.uint8(p[i] - least_p)
+        cells[i] = np.uint32(own_p * plane) + np.uint32(own_y * line) + own_x
+        is_off = np.uint8(is_off | marks[i] & ((own_x > last_x) | (own_y > last_y) | (own_p > last_p)))
+    return not is_off
+
+
+@helper
+def _cut_kept(events: Columns, n: int, count: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Write the edges of the windows to `side`, with times turned into positions. Returns their number, or a code."""
+    state = events.state
+    first, stop = kept_range(events.keep, n)
+    first_time, last_time = (events.t[first], events.t[stop - 1]) if count else (0, 0)
+    edges = events.side.view(np.int64)[2 * state[SIDE_AT] :]
+    n_windows = cut(ints, floats, count, first_time, last_time, edges)
+    if n_windows > MOST_WINDOWS:
+        return REFUSED
+    if 2 * n_windows > len(edges):
+        return wants(state, NEEDS_SIDE, 16 * (state[SIDE_AT] + n_windows))
+    if ints[OVER_TIME]:
+        find_positions(events.t[:n], edges[: 2 * n_windows], events.down[:64].view(np.uint64))
+    return n_windows
+
+
+@step
+def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Write each event's cell to `out`, and each window's range of those cells to `side`.
+
+    The arguments are the sensor's size, and then a way of cutting.
+    """
+    state = events.state
+    at = state[OUT_AT]
+    if len(events.out) < 4 * (at + n):
+        return wants(state, NEEDS_OUT, 4 * (at + n))
+    cells = events.out.view(np.uint32)[at:]
+    if not _find_cells(events, n, ints[0], ints[1] if state[HAS_ROWS] else 1, ints[2], cells):
+        return REFUSED
+    count = count_kept(events.keep, n)
+    n_windows = _cut_kept(events, n, count, ints[3:], floats[3:])
+    if n_windows < 0:
+        return n_windows
+    bounds = events.side.view(np.int64)[2 * state[SIDE_AT] :][: 2 * n_windows]
+    if count < n:
+        _close_up_cells(cells, events.keep.view(np.uint8), n, events.place)
+        for k in range(len(bounds) if ints[3 + OVER_TIME] else 0):
+            bounds[k] = events.place[bounds[k]]
+    for k in range(len(bounds)):
+        bounds[k] = at + min(max(bounds[k], 0), count)
+    state[OUT_AT] += count
+    state[SIDE_AT] += n_windows
+    return n
+
+
+@helper
+def _close_up_cells(cells: np.ndarray, marks: np.ndarray, n: int, kept_before: np.ndarray) -> None:
+    at = np.uint64(0)
+    for i in range(n):
+        kept_before[i] = at
+        cells[at] = cells[i]
+        at += np.uint64(marks[i])
+    kept_before[n] = at
+
+
+@step
+def to_stacked_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """As `to_cells`, for one window whose cells take in the time bins, and that may leave pixels out.
+
+    The arguments are the sensor's size; the addresses of what each column and each row adds to a cell, where far below
+    0 leaves the event out; the new width and height; the channels from one bin to the next, and from one polarity to
+    the next; and a way of cutting.
+    """
+    state = events.state
+    n = compact(events, n)
+    if not is_on_sensor(events, n, ints[0], ints[1], ints[2]):
+        return REFUSED
+    if len(events.out) < 4 * (state[OUT_AT] + n):
+        return wants(state, NEEDS_OUT, 4 * (state[OUT_AT] + n))
+    n_bins = _cut_kept(events, n, n, ints[9:], floats[9:])
+    if n_bins < 0:
+        return n_bins
+    bounds = events.side.view(np.int64)[2 * state[SIDE_AT] :]
+    columns = array_at(ints[3], ints[0], np.int64)
+    lines = array_at(ints[4], ints[1], np.int64) if state[HAS_ROWS] else np.zeros(1, np.int64)
+    channel = ints[5] * (ints[6] if state[HAS_ROWS] else 1)
+    stop = _stack(events, bounds[: 2 * n_bins], columns, lines, ints[7] * channel, ints[8] * channel)
+    bounds[0], bounds[1] = state[OUT_AT], stop
+    state[OUT_AT] = stop
+    state[SIDE_AT] += 1
+    return n
+
+
+@helper
+def _stack(
+    events: Columns, bins: np.ndarray, columns: np.ndarray, lines: np.ndarray, bin_step: int, polarity_step: int
+) -> int:
+    stay_scalar()
+    x, y, p = events.x, events.y, events.p
+    cells = events.out.view(np.uint32)
+    at = np.uint64(events.state[OUT_AT])
+    for k in range(len(bins) // 2):
+        for i in range(np.uint64(bins[2 * k]), np.uint64(bins[2 * k + 1])):
+            pixel = columns[np.uint32(x[i])] + lines[np.uint32(y[i])]
+            cells[at] = k * bin_step + np.int64(p[i]) * polarity_step + max(pixel, 0)
+            at += np.uint64(pixel >= 0)  # No branch, as the processor could not predict which are left out.
+    return np.int64(at)
+
+
+@step
+def to_weights(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """For a voxel grid. Write each event's time since the first bin to `side`, and then the time of the last bin.
+
+    `out` gets `2 * pixel + sign` for each, or `SPOTS` if they are rectified or the bins have fixed times. The arguments
+    are the sensor's size, and whether there is a start and an end, each followed by its time.
+    """
+    state = events.state
+    n = compact(events, n)
+    if not is_on_sensor(events, n, ints[0], ints[1], ints[2]):
+        return REFUSED
+    x, y, t, p = events.x, events.y, events.t, events.p
+    start = ints[4] if ints[3] else t[0] if n else 0
+    end = ints[6] if ints[5] else t[n - 1] if n else 0
+    first, stop = 0, n
+    while first < stop and t[first] < start:
+        first += 1
+    while stop > first and t[stop - 1] > end:
+        stop -= 1
+    count = stop - first
+    words = 4 if state[HAS_SUBPIXELS] or ints[3] or ints[5] else 1
+    if len(events.out) < 4 * words * (state[OUT_AT] + count):
+        return wants(state, NEEDS_OUT, 4 * words * (state[OUT_AT] + count))
+    if len(events.side) < 8 * (state[SIDE_AT] + count + 1):
+        return wants(state, NEEDS_SIDE, 8 * (state[SIDE_AT] + count + 1))
+
+    x, y, t, p = x[first:], y[first:], t[first:], p[first:]
+    elapsed = events.side.view(np.int64)[state[SIDE_AT] :]
+    for i in range(count):
+        elapsed[i] = t[i] - start
+    elapsed[count] = max(end - start, 1)
+    out = events.out.view(np.uint32)[words * state[OUT_AT] :]
+    if words == 1:
+        width = np.uint32(ints[0])
+        for i in range(count):
+            out[i] = 2 * (np.uint32(y[i]) * width + np.uint32(x[i])) + (p[i] > 0)
+    else:
+        subpixels = out.view(np.float32)
+        right, down, has_subpixels = events.right[first:], events.down[first:], state[HAS_SUBPIXELS]
+        for i in range(count):
+            out[4 * i] = x[i]
+            out[4 * i + 1] = 2 * y[i] + (p[i] > 0)
+            subpixels[4 * i + 2] = right[i] if has_subpixels else np.float32(0)
+            subpixels[4 * i + 3] = down[i] if has_subpixels else np.float32(0)
+    state[OUT_AT] += count
+    state[SIDE_AT] += count + 1
+    return n

@@ -1,0 +1,143 @@
+"""The steps that fill the columns. Each checks once, on the way in, that the values fit them."""
+
+import numpy as np
+
+from tonicdp._base.jit import call_c, helper
+from tonicdp._base.linking import array_at
+from tonicdp._kernels.records import HEADER_BYTES
+from tonicdp._kernels.steps.columns import (
+    HAS_PLACES,
+    HAS_ROWS,
+    HAS_SUBPIXELS,
+    IS_SIGNED,
+    REFUSED,
+    TIME_LIMIT,
+    Columns,
+    keep_all,
+    step,
+)
+
+#: An item of `from_records`: the number of events, their address, and the int64 fields of each, which are four or
+#: three; whether they have a y, and extra fields; and the addresses of their subpixels as float32, or 0.
+RECORDS_AT, FIELDS, RECORDS_HAVE_ROWS, HAS_EXTRA, RIGHT_AT, DOWN_AT = range(1, 7)
+RECORDS_ITEM = 7
+#: An item of `from_cache`: the number of events, the address of their header, and the bytes of each; whether they
+#: have a y; and their record's address, length, and the CRC with what it starts from.
+HEADER_AT, WORD_BYTES, PACKED_HAVE_ROWS, RECORD_AT, RECORD_BYTES, CRC, SALT = range(1, 8)
+CACHE_ITEM = 8
+
+
+@helper
+def set_flags(state: np.ndarray, has_rows: int, is_signed: bool) -> None:
+    state[HAS_ROWS] = has_rows
+    state[IS_SIGNED] = is_signed
+    state[HAS_PLACES] = state[HAS_SUBPIXELS] = 0
+
+
+@step
+def from_nothing(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """For a program that only draws."""
+    set_flags(events.state, 1, False)
+    return 0
+
+
+@helper
+def _beyond_limits(x: int, y: int, t: int, p: int) -> int:
+    """Not 0 if one of these does not fit its column. A polarity of -1 fits."""
+    is_time_beyond = np.uint64(t + (TIME_LIMIT - 1)) > np.uint64(2 * (TIME_LIMIT - 1))
+    return (x + 2**31 | y + 2**31) >> 32 | np.int64(is_time_beyond) | np.int64(np.uint64(p + 1) > np.uint64(256))
+
+
+@step
+def from_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    item = events.item
+    words = array_at(item[RECORDS_AT], item[FIELDS] * n, np.int64)
+    x, y, t, p = events.x, events.y, events.t, events.p
+    beyond = 0
+    signs = 0
+    if item[FIELDS] == 4:
+        for i in range(n):
+            own_x, own_y, own_t, own_p = words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]
+            x[i], y[i], t[i], p[i] = np.int32(own_x), np.int32(own_y), own_t, np.uint8(max(own_p, 0))
+            beyond |= _beyond_limits(own_x, own_y, own_t, own_p)
+            signs |= own_p
+    else:
+        for i in range(n):
+            own_x, own_t, own_p = words[3 * i], words[3 * i + 1], words[3 * i + 2]
+            x[i], y[i], t[i], p[i] = np.int32(own_x), 0, own_t, np.uint8(max(own_p, 0))
+            beyond |= _beyond_limits(own_x, 0, own_t, own_p)
+            signs |= own_p
+    keep_all(events.keep, n)
+    set_flags(events.state, item[RECORDS_HAVE_ROWS], signs < 0)
+    if item[HAS_EXTRA]:
+        _number_events(events, n)
+    return REFUSED if beyond else n
+
+
+@helper
+def _number_events(events: Columns, n: int) -> None:
+    events.state[HAS_PLACES] = 1
+    place = events.place
+    for i in range(n):
+        place[i] = i
+    if events.item[RIGHT_AT]:
+        events.state[HAS_SUBPIXELS] = 1
+        given_right = array_at(events.item[RIGHT_AT], n, np.float32)
+        given_down = array_at(events.item[DOWN_AT], n, np.float32)
+        right, down = events.right, events.down
+        for i in range(n):
+            right[i] = given_right[i]
+            down[i] = given_down[i]
+
+
+@step
+def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Check a cache's record, with the CRC function at `ints[0]`, and unpack its events. See `records`."""
+    item = events.item
+    if call_c(ints[0], (item[SALT], item[RECORD_AT], item[RECORD_BYTES])) & 0xFFFFFFFF != item[CRC]:
+        return REFUSED
+    header = array_at(item[HEADER_AT], HEADER_BYTES // 8, np.int64)
+    first_time, least_x, least_y, least_p, least_step = header[0], header[1], header[2], header[3], header[4]
+    if _beyond_limits(least_x, least_y, first_time, least_p) or least_step <= -TIME_LIMIT:
+        return REFUSED
+    if _beyond_limits(header[9], header[10], header[8], header[11]):
+        return REFUSED
+    at = item[HEADER_AT] + HEADER_BYTES
+    if item[WORD_BYTES] == 4:
+        _unpack(events, array_at(at, n, np.uint32), header, np.uint32(0))
+    elif item[WORD_BYTES] == 2:
+        _unpack(events, array_at(at, n, np.uint16), header, np.uint32(0))
+    else:
+        _unpack(events, array_at(at, n, np.uint64), header, np.uint64(0))
+    set_flags(events.state, item[PACKED_HAVE_ROWS], least_p < 0)
+    if least_step < 0 or item[WORD_BYTES] == 8:  # The first and the last time then say nothing of the others.
+        for i in range(n):
+            if _beyond_limits(0, 0, events.t[i], 0):
+                return REFUSED
+    return n
+
+
+@helper
+def _unpack(events: Columns, words: np.ndarray, header: np.ndarray, zero: np.unsignedinteger) -> None:
+    """`zero` has the type to work in. Casting back to it after each operation lets the loops use narrow vectors."""
+    word_type = type(zero)
+    x, y, t, p, keep = events.x, events.y, events.t, events.p, events.keep
+    least_x, least_y, least_p = np.int32(header[1]), np.int32(header[2]), np.int32(header[3])
+    last_bit = 63 if words.itemsize == 8 else 31  # A field that would start beyond it has no bits.
+    y_shift = word_type(header[5] & last_bit)
+    p_shift = word_type(header[5] + header[6] & last_bit)
+    x_mask = word_type((1 << header[5]) - 1)
+    y_mask = word_type((1 << header[6]) - 1)
+    p_mask = word_type((1 << header[7]) - 1)
+    for i in range(len(words)):
+        x[i] = np.int32(words[i] & x_mask) + least_x
+        y[i] = np.int32(word_type(words[i] >> y_shift) & y_mask) + least_y
+    for i in range(len(words)):
+        p[i] = max(np.int32(np.int32(word_type(words[i] >> p_shift) & p_mask) + least_p), np.int32(0))
+        keep[i] = True
+    time_shift = np.uint64(header[5] + header[6] + header[7])
+    least_step = header[4]
+    now = header[0]
+    for i in range(len(words)):
+        now += np.int64(np.uint64(words[i]) >> time_shift) + least_step
+        t[i] = now

@@ -1,0 +1,150 @@
+"""The steps that change times and polarities."""
+
+import numpy as np
+
+from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._kernels.randomness import between, happens, normal
+from tonicdp._kernels.steps.columns import (
+    HAS_PLACES,
+    HAS_SUBPIXELS,
+    REFUSED,
+    TIME_LIMIT,
+    Columns,
+    compact,
+    kept_range,
+    step,
+)
+
+#: The parameters of a transform that counts from a sample's first or last event: what it drew; and whether it is given
+#: those two times, as it is for several streams, which then follow as int64.
+DRAWN, HAS_SPAN, SPAN_FIRST, SPAN_LAST = range(4)
+SPAN_PARAMS = 4
+
+
+@helper
+def span_of(events: Columns, n: int) -> tuple[int, int]:
+    """The first and the last time, as given or else of the events that are kept."""
+    if events.params[HAS_SPAN]:
+        times = events.params.view(np.int64)
+        return times[SPAN_FIRST], times[SPAN_LAST]
+    first, stop = kept_range(events.keep, n)
+    return (events.t[first], events.t[stop - 1]) if first < stop else (0, 0)
+
+
+@helper
+def _stays_within(t: np.ndarray, n: int, factor: float, offset: float) -> bool:
+    return n == 0 or max(abs(t[0] * factor + offset), abs(t[n - 1] * factor + offset)) < TIME_LIMIT
+
+
+@helper
+def _ready_to_scale(events: Columns, n: int, factor: float, offset: float) -> int:
+    """The number of events, or `REFUSED` if a time would pass the limit."""
+    if not _stays_within(events.t, n, factor, offset):
+        n = compact(events, n)  # Those that were dropped do not count.
+    return n if _stays_within(events.t, n, factor, offset) else REFUSED
+
+
+@helper
+def _scale_exactly(events: Columns, n: int, factor: int, offset: int) -> int:
+    n = _ready_to_scale(events, n, float(factor), float(offset))
+    t = events.t
+    for i in range(n):
+        t[i] = t[i] * factor + offset
+    return n
+
+
+@step
+def draw_numbers(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """One parameter from each range in the arguments."""
+    for k in range(len(floats) // 2):
+        events.params[k] = between(events.rng, floats[2 * k], floats[2 * k + 1])
+    return n
+
+
+@step
+def draw_whether(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    events.params[DRAWN] = happens(events.rng, floats[0])
+    return n
+
+
+@step
+def scale_exactly(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are a whole factor and a whole offset."""
+    return _scale_exactly(events, n, ints[0], ints[1])
+
+
+@step
+def scale(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """By the factor and the offset in the arguments or, if there are none, in `params`. It cuts toward zero."""
+    given = floats if len(floats) else events.params
+    factor, offset = given[0], given[1]
+    n = _ready_to_scale(events, n, factor, offset)
+    t = events.t
+    for i in range(n):
+        t[i] = np.int64(t[i] * factor + offset)
+    return n
+
+
+@step
+def align(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    return _scale_exactly(events, n, 1, -span_of(events, n)[0])
+
+
+@step
+def jitter(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """The arguments are the deviation, whether to drop what it takes below 0, and whether to drop what was there."""
+    stay_scalar()
+    n = compact(events, n)
+    t, keep, rng = events.t, events.keep, events.rng
+    deviation, keeps_all, spares_negative = floats[0], not ints[1], not ints[2]
+    for i in range(n):
+        change = np.rint(normal(rng) * deviation)
+        if max(abs(change), abs(t[i] + change)) >= TIME_LIMIT - 1024:  # Less what a float may be off by.
+            return REFUSED
+        was_negative = t[i] < 0
+        t[i] += np.int64(change)
+        keep[i] = keeps_all | (t[i] >= 0) | (was_negative & spares_negative)
+    return n
+
+
+@helper
+def _turn(column: np.ndarray, n: int) -> None:
+    for i in range(n // 2):
+        other = np.uint64(n - 1 - i)
+        column[i], column[other] = column[other], column[i]
+
+
+@step
+def reverse(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """If it was drawn, count back from the last time."""
+    if not events.params[DRAWN]:
+        return n
+    n = _scale_exactly(events, n, -1, span_of(events, n)[1])
+    _turn(events.x, n)
+    _turn(events.y, n)
+    _turn(events.t, n)
+    _turn(events.p, n)
+    _turn(events.keep.view(np.uint8), n)
+    if events.state[HAS_PLACES]:
+        _turn(events.place, n)
+    if events.state[HAS_SUBPIXELS]:
+        _turn(events.right, n)
+        _turn(events.down, n)
+    return n
+
+
+@step
+def flip_polarities(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """If it was drawn."""
+    p = events.p
+    for i in range(n if events.params[DRAWN] else 0):
+        p[i] = p[i] == 0
+    return n
+
+
+@step
+def merge_polarities(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    p = events.p
+    for i in range(n):
+        p[i] = 0
+    return n

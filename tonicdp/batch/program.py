@@ -1,0 +1,221 @@
+"""A chain of compiled steps as data. Nothing is compiled for a chain: it is a table of addresses and arguments."""
+
+import functools
+import numbers
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tonicdp._base.linking import StepKernel, UsersStepKernel
+from tonicdp._base.memory import scratch
+from tonicdp._base.random import note_draw
+from tonicdp._kernels.steps import columns, runner
+from tonicdp.errors import EventError, LimitError, in_step
+from tonicdp.events import EVENT_DTYPE
+
+#: Raises the error for the events that a step has refused.
+Refusal = Callable[[np.ndarray], Any]
+
+_MOST_EVENTS = 2**31 - 2**20
+#: A thread keeps its columns between calls, unless they have room for more events than this.
+_MOST_ROOM_KEPT = 2**22
+
+
+class Step:
+    """A function that numba compiles, with its arguments. It runs inside the one call that a batch takes.
+
+    The function is `function(events, n, ints, floats)`, for one recording that is sorted by time. `events` has the
+    columns `x`, `y`, `t`, `p` and `keep`, of which the first `n` items count. The function changes them in place, clears
+    `keep` to drop an event, and returns `n`. It draws random numbers with `uniform`.
+
+    Args:
+        function: The function. Define it at the top level of a module, so that it is compiled only once.
+        arguments: Numbers. The function finds each in `ints`, exactly if it is whole, and in `floats`.
+        refusal: For the package's own steps: raises the error for the events that the step has refused.
+
+    >>> from tonicdp import as_events
+    >>> from tonicdp.transforms import EventTransform
+    >>> def delay(events, n, ints, floats):
+    ...     events.t[:n] += ints[0]
+    ...     return n
+    >>> class Delay(EventTransform):
+    ...     def steps(self):
+    ...         return [Step(delay, 500)]
+    >>> Delay()(as_events({"x": [3], "t": [20], "p": [1]}))["t"].tolist()
+    [520]
+    """
+
+    def __init__(self, function: Any, *arguments: Any, refusal: Refusal | None = None) -> None:
+        self.kernel = function if isinstance(function, StepKernel) else _users_kernel(function)
+        #: Our own steps are given an array as its address, so it is held here.
+        self.arguments = arguments
+        self.refusal = refusal
+        for argument in arguments if self.is_users else ():
+            if not isinstance(argument, numbers.Real | np.bool_):
+                raise TypeError(f"The arguments of a Step are numbers, not {argument!r}.")
+
+    @property
+    def is_users(self) -> bool:
+        return isinstance(self.kernel, UsersStepKernel)
+
+
+@functools.lru_cache(maxsize=256)
+def _users_kernel(function: Any) -> UsersStepKernel:
+    return UsersStepKernel(function, columns.example)
+
+
+class Line(NamedTuple):
+    """A step in its place in a program."""
+
+    step: Step
+    #: The transform or the source that it is of, for errors.
+    owner: str = ""
+    #: Where its transform's parameters start among a sample's.
+    params_at: int = 0
+    #: Whether it begins a transform, which draws from a generator of its own.
+    begins: bool = False
+    #: What the transform draws for along a sequence, as `purpose_word` gives it, or 0.
+    purpose: int = 0
+
+
+class SourceRefused(Exception):
+    """A source's step met a sample that needs a closer look, such as a damaged one."""
+
+
+class Written(NamedTuple):
+    """What a program's last step has written, as bytes."""
+
+    out: np.ndarray
+    side: np.ndarray
+    #: Two rows: the number of items in `out`, and in `side`, before each sample and after the last.
+    ends: np.ndarray
+
+
+class _Memory(threading.local):
+    """A thread's columns."""
+
+    def __init__(self) -> None:
+        self.make_room(0)
+
+    def make_room(self, events: int) -> None:
+        self.room = (events | 4095) + 1 + 5 * 64  # Columns a multiple of 4 kB apart would share the cache's sets.
+        self.block = np.empty(runner.BYTES_AN_EVENT * self.room + runner.BYTES_BESIDES, np.uint8)
+        self.state = self.block[: 8 * columns.STATE_WORDS].view(np.int64)
+        self.state[columns.ROOM] = self.room
+
+    def kept_events(self) -> np.ndarray:
+        """The events that are in the columns now."""
+        start = ((self.block.ctypes.data + runner.BYTES_BESIDES) & -64) - self.block.ctypes.data
+        count = self.state.item(columns.COUNT)
+
+        def column(at: int, dtype: Any) -> np.ndarray:
+            return np.frombuffer(self.block.data, dtype, count, start + at * self.room)
+
+        events = np.empty(count, EVENT_DTYPE)
+        for name, at, dtype in ("t", 0, np.int64), ("x", 8, np.int32), ("y", 12, np.int32), ("p", 16, np.uint8):
+            events[name] = column(at, dtype)
+        return events[column(17, np.uint8) != 0]
+
+
+_memory = _Memory()
+NO_KEYS = np.zeros((0, 4), np.uint64)
+NO_PARAMS = np.zeros((0, 0))
+_NO_BYTES = np.zeros(0, np.uint8)
+
+
+class Program:
+    """Steps that take a recording from its source to a sink. It holds addresses, so it stays in its process."""
+
+    def __init__(self, source: Iterable[Step], lines: Iterable[Line], n_params: int) -> None:
+        self._lines = [Line(step) for step in source]
+        self._n_source_lines = len(self._lines)
+        self._lines += lines
+        self.n_params = n_params
+        self._words = _assembled(self._lines, n_params)
+        #: The bytes for each sample that `out` and `side` have turned out to need beyond the caller's estimate.
+        self._extra_out = self._extra_side = 0
+
+    def run(
+        self, items: np.ndarray, rows: np.ndarray, keys: np.ndarray, params: np.ndarray, out_bytes: int, side_bytes: int
+    ) -> Written:
+        """Run it on the samples `items[rows]`. `keys` and `params` are changed in place. See `runner.run`."""
+        memory = _memory
+        count = len(rows)
+        ends = np.empty((2, count + 1), np.int64)
+        first_keys = keys.copy() if len(keys) else keys
+        while True:
+            out = _bytes(out_bytes + self._extra_out * count)
+            side = _bytes(side_bytes + self._extra_side * count)
+            try:
+                code = runner.run(self._words, items, rows, keys, params, memory.block, out, side, ends)
+            except Exception as error:  # A user's step raised it.
+                raise self._named(error) from error
+            if code == 0:
+                break
+            self._make_room(code, out_bytes // count, side_bytes // count)
+            keys[:] = first_keys  # A run changes nothing else, so it can be done again.
+        if len(keys) and memory.state.item(columns.HAS_DRAWN_ANY):
+            note_draw()
+        if memory.room > _MOST_ROOM_KEPT:
+            memory.make_room(0)
+        return Written(out, side, ends)
+
+    def _make_room(self, code: int, out_bytes: int, side_bytes: int) -> None:
+        """Give a step what it has asked for, with some to spare, or raise the error that it has stopped for."""
+        wanted = _memory.state.item(columns.WANTED)
+        for_each = wanted // (_memory.state.item(columns.ROW) + 1)
+        if self._stopped_at().step.is_users:
+            raise self._named(EventError(f"A step has to return the number of its events, not {code}."))
+        if code == columns.NEEDS_OUT:
+            self._extra_out = max(self._extra_out * 2, for_each * 9 // 8 - out_bytes) + 64
+        elif code == columns.NEEDS_SIDE:
+            self._extra_side = max(self._extra_side * 2, for_each * 9 // 8 - side_bytes) + 64
+        elif code != columns.NEEDS_ROOM:
+            self._refuse()
+        elif wanted > _MOST_EVENTS:
+            limit = LimitError(f"That is over {_MOST_EVENTS:,} events, the limit for one sample. Cut it into windows.")
+            raise self._named(limit)
+        else:
+            _memory.make_room(min(wanted + min(wanted // 2, 2**20), _MOST_EVENTS))
+
+    def _stopped_at(self) -> Line:
+        return self._lines[_memory.state.item(columns.LINE)]
+
+    def _refuse(self) -> NoReturn:
+        if _memory.state.item(columns.LINE) < self._n_source_lines:
+            raise SourceRefused
+        refusal = self._stopped_at().step.refusal
+        try:
+            if refusal is not None:
+                refusal(_memory.kept_events())
+            raise EventError("It cannot take these events.")
+        except Exception as error:
+            raise self._named(error) from None
+
+    def _named(self, error: Exception) -> Exception:
+        """The error with the name of its step, and the number of its sample as `row`."""
+        named = in_step(error, self._stopped_at().owner)
+        vars(named)["row"] = _memory.state.item(columns.ROW)
+        return named
+
+
+def _bytes(size: int) -> np.ndarray:
+    return scratch.empty(size + 15 & -16, np.uint8) if size else _NO_BYTES
+
+
+def _assembled(lines: list[Line], n_params: int) -> np.ndarray:
+    """The words that `runner.run` takes: a head, the table, and the arguments as integers and then as floats."""
+    table: list[int] = []
+    values: list[Any] = []
+    for line in lines:
+        first = len(values)
+        values += [each.ctypes.data if isinstance(each, np.ndarray) else each for each in line.step.arguments]
+        table += [line.step.kernel.address, first, len(values), line.params_at, line.begins, line.purpose]
+    floats = np.array(values, np.float64).view(np.int64).tolist()
+    return np.array([len(lines), len(values), n_params, *table, *map(_as_int64, values), *floats], np.int64)
+
+
+def _as_int64(value: Any) -> int:
+    return int(min(max(value, -(2**63)), 2**63 - 1)) if value == value else 0

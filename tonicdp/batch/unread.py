@@ -1,0 +1,111 @@
+"""Samples that a compiled step has yet to read: it is told where they are, and they are never copied together."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tonicdp._kernels.steps import sources
+from tonicdp.batch.events import SUBPIXELS, Events, require_limits
+from tonicdp.batch.program import Step
+from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
+
+FROM_RECORDS = (Step(sources.from_records),)
+FROM_NOTHING = (Step(sources.from_nothing),)
+
+
+@dataclasses.dataclass(slots=True)
+class Unread:
+    """The samples `table[rows]`, which `steps` bring into the columns."""
+
+    #: They are one and the same tuple for all sources of a kind, as programs are looked up by it.
+    steps: tuple[Step, ...]
+    #: A row of int64 for each sample, which the steps get as `item`. It starts with the most events that it can have.
+    table: np.ndarray
+    rows: np.ndarray
+    #: The type of the samples' own arrays, or `None` if they are files.
+    dtype: np.dtype | None
+    #: Reads the samples with no compiled step. It raises the proper error for one that the steps refuse, or mends it.
+    read: Callable[[], Any]
+    #: Whatever the addresses in `table` point into.
+    owner: Any = None
+    #: Whether the steps give exactly what `read` does, and sooner.
+    is_exact: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def n_events(self) -> int:
+        return int(self.table[:, 0].take(self.rows).sum())
+
+
+def of_events(events: Events) -> Unread:
+    table = np.zeros((len(events), sources.RECORDS_ITEM), np.int64)
+    starts = events.offsets[:-1]
+    buffer = np.ascontiguousarray(events.buffer, EVENT_DTYPE)
+    table[:, 0] = lengths = events.lengths
+    if starts[0] < 0 or events.offsets[-1] > len(buffer) or lengths.min() < 0:
+        raise ValueError(f"The offsets of Events have to rise from 0 to at most {len(buffer):,}, the buffer's length.")
+    table[:, sources.RECORDS_AT] = starts * EVENT_DTYPE.itemsize + buffer.ctypes.data
+    table[:, sources.FIELDS : sources.RIGHT_AT] = 4, events.has_rows, events.extra is not None
+    subpixels = []
+    if events.extra is not None and has_subpixels(events.dtype):
+        subpixels = [np.ascontiguousarray(events.extra[name], np.float32) for name in SUBPIXELS]
+        table[:, sources.RIGHT_AT :] = 4 * starts[:, None] + [column.ctypes.data for column in subpixels]
+
+    def read() -> Events:
+        require_limits(buffer)
+        return events
+
+    return Unread(FROM_RECORDS, table, np.arange(len(events)), events.dtype, read, (events, buffer, subpixels))
+
+
+def of_arrays(arrays: Sequence[np.ndarray]) -> Unread:
+    """From events that all have the same type."""
+    if not all(map(is_plain, arrays)):
+        return of_events(Events.of(*arrays))
+    dtype = arrays[0].dtype
+    fields = dtype.itemsize // 8
+    items = ((len(array), array.ctypes.data, fields, fields == 4, 0, 0, 0) for array in arrays)
+    table = np.fromiter(itertools.chain.from_iterable(items), np.int64).reshape(len(arrays), -1)
+
+    def read() -> Events:
+        for array in arrays:
+            require_limits(array)
+        return Events.of(*arrays)
+
+    return Unread(FROM_RECORDS, table, np.arange(len(arrays)), dtype, read, arrays)
+
+
+def merged(parts: Sequence[Any], places: Sequence[np.ndarray]) -> Unread | None:
+    """Samples from several sources as one, if the same steps read them all. `places` says which rows each has."""
+    first = parts[0]
+    if not all(type(part) is Unread and part.steps is first.steps and part.dtype == first.dtype for part in parts):
+        return None
+    if first.dtype is None:
+        return None
+    order = np.argsort(np.concatenate(places))
+    table = np.concatenate([part.table[part.rows] for part in parts])
+
+    def read() -> list[np.ndarray]:
+        pieces = [part.read() for part in parts]
+        arrays = [array for piece in pieces for array in (piece if isinstance(piece, list) else piece.items())]
+        return [arrays[at] for at in order.tolist()]
+
+    return Unread(first.steps, table, order, first.dtype, read, parts, first.is_exact)
+
+
+def is_plain(array: Any) -> bool:
+    """Whether it is one contiguous array of one of our two types of event."""
+    if type(array) is not np.ndarray or array.ndim != 1:
+        return False
+    dtype = array.dtype
+    return (dtype is EVENT_DTYPE or dtype == EVENT_DTYPE or dtype == EVENT_DTYPE_1D) and array.flags.c_contiguous
+
+
+def has_subpixels(dtype: np.dtype) -> bool:
+    names = dtype.names or ()
+    return SUBPIXELS[0] in names and SUBPIXELS[1] in names
