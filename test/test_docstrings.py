@@ -11,7 +11,7 @@ MODULES = [tonicdp, transforms.functional] + [
 ]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 # These are for writing transforms, and the manual's page on extending has their examples.
-TOOLS = {"FROM_PIPE", "Canvas", "Drawing", "Draws", "Events", "Slicer", "Transform", "functional"}
+TOOLS = {"FROM_PIPE", "Canvas", "Drawing", "Draws", "Events", "Slicer", "Step", "Transform", "functional", "uniform"}
 
 
 def unexplained(thing):

@@ -95,7 +95,9 @@ class Kernel:
         if numba.config.DISABLE_JIT:
             return functools.partial(_interpreted, function)
         # numba names its cache file after this, and by itself would not notice an edit to a callee's file.
-        function.__qualname__ += f"_{hashlib.sha256(self._sources().encode()).hexdigest()[:12]}" if self._callees() else ""
+        function.__qualname__ += (
+            f"_{hashlib.sha256(self._sources().encode()).hexdigest()[:12]}" if self._callees() else ""
+        )
         compile_with = functools.partial(numba.njit, **self._options)
         if not self._is_stored or isinstance(self._inner, _UsersKernel):
             return compile_with()(function)

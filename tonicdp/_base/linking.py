@@ -52,7 +52,7 @@ class StepKernel(Kernel):
 
 
 class UsersStepKernel(StepKernel):
-    """It has bounds checks. It is not kept on disk, where an edit to a constant or a notebook's cell would be missed."""
+    """It has bounds checks. It is not kept on disk, where an edit to a constant would be missed."""
 
     _options = {**StepKernel._options, "boundscheck": True}
     _is_stored = False

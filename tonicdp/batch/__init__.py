@@ -6,15 +6,4 @@ from tonicdp.batch.events import Events, offsets_of, run_indices
 from tonicdp.batch.rows import Blobs, Labels, Rows
 from tonicdp.batch.tensors import EventBatch
 
-__all__ = [
-    "Blobs",
-    "Canvas",
-    "Drawing",
-    "Draws",
-    "EventBatch",
-    "Events",
-    "Labels",
-    "Rows",
-    "offsets_of",
-    "run_indices",
-]
+__all__ = ["Blobs", "Canvas", "Drawing", "Draws", "EventBatch", "Events", "Labels", "Rows", "offsets_of", "run_indices"]

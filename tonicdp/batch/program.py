@@ -27,8 +27,8 @@ class Step:
     """A function that numba compiles, with its arguments. It runs inside the one call that a batch takes.
 
     The function is `function(events, n, ints, floats)`, for one recording that is sorted by time. `events` has the
-    columns `x`, `y`, `t`, `p` and `keep`, of which the first `n` items count. The function changes them in place, clears
-    `keep` to drop an event, and returns `n`. It draws random numbers with `uniform`.
+    columns `x`, `y`, `t`, `p` and `keep`, of which the first `n` items count. The function changes them in place,
+    clears `keep` to drop an event, and returns `n`. It draws random numbers with `uniform`.
 
     Args:
         function: The function. Define it at the top level of a module, so that it is compiled only once.

@@ -19,7 +19,7 @@ from tonicdp.datasets.sensor import DeclaredSensor
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import Pipe
 from tonicdp.pipes.ops.mapper import map_data
-from tonicdp.pipes.pipe import declare, facts_of, function_text
+from tonicdp.pipes.pipe import Through, declare, facts_of, function_text
 from tonicdp.transforms.targets import checked_kinds
 
 _REPORTS_DIFFER_BY = 0.05
@@ -295,8 +295,8 @@ class EventDataset(Pipe):
             )
         self._shortfalls.append(shortfall)
 
-    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, None]:
-        return indices, None
+    def _through(self) -> Through:
+        return Through()
 
     def _stated(self, name: str) -> Any:
         """What the class declares holds for the chain that `build` gives, and the transforms may change it."""

@@ -57,8 +57,9 @@ def _branches(dataset: Any) -> np.ndarray:
             count += member.max(initial=-1) + 1
         return np.concatenate(parts)
     if is_ours and isinstance(dataset.source, Sized) and not isinstance(dataset.source, IterDataPipe):
-        if chosen := dataset._through(np.arange(len(dataset))):
-            return _branches(dataset.source)[chosen[0]]
+        through = dataset._through()
+        if through is not None and through.indices is not None:
+            return _branches(dataset.source)[through.indices]
         if len(dataset.source) == len(dataset):
             return _branches(dataset.source)
     return np.zeros(len(dataset), np.int64)

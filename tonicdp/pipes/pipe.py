@@ -8,25 +8,41 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 
 from tonicdp._base.checks import SensorSize, Unassignable
 from tonicdp._base.datapipes import IterDataPipe, MapDataPipe, ask_for_batches_of
+from tonicdp._base.edits import note_edit, without_kept
 from tonicdp._storage.source import PathLike, absolute
 from tonicdp.batch import Rows
 from tonicdp.pipes.columns import are_labels, as_targets, assignable
 from tonicdp.pipes.groups import by_columns, each_alone, of_plain_dataset
 from tonicdp.transforms.facts import Facts, Groups, agreed
-from tonicdp.transforms.steps import Step
 from tonicdp.transforms.targets import checked_kinds
 
 if TYPE_CHECKING:
     from tonicdp.pipes.ops.stream import Stream
     from tonicdp.pipes.plan import Request
     from tonicdp.transforms import Slicer
+
+
+#: The attributes that a chain's plan is made from.
+_LINKS = frozenset({"source", "fn", "input_col", "indices", "datasets"})
+
+
+class Through(NamedTuple):
+    """What a stage does that only chooses or maps the samples of its source."""
+
+    #: Each sample's index in the source, or `None` if it is the same.
+    indices: np.ndarray | None = None
+    #: The function or transform, if there is one, and the item of each sample that it is given.
+    fn: Any = None
+    column: int | str | None = None
+    #: Applies `fn` to one sample.
+    call: Any = None
 
 
 class _Inherited:
@@ -58,6 +74,8 @@ class Pipe(MapDataPipe[Any]):
     group_by: Any = None
     #: The facts that a dataset declares of the chain that it builds. See `declare`.
     _declared: Mapping[str, Any] = {}
+    #: Whether indexing never gives one array twice. It speaks only for a `__getitem__` of the same class.
+    _gives_fresh_arrays: ClassVar[bool] = False
     transform = Unassignable("Make a new pipe with pipe.map(transform), or pass transform= to the dataset.")
     target_transform = Unassignable("Make a new pipe with pipe.map(target_transform, input_col=1).")
     transforms = Unassignable("Make a new pipe with pipe.map(lambda sample: transforms(*sample)).")
@@ -69,6 +87,12 @@ class Pipe(MapDataPipe[Any]):
 
     def _samples(self) -> None:
         """Never called. The cache keys of users' subclasses hold its name, so stored caches depend on it."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_edit = name in _LINKS and name in vars(self)
+        super().__setattr__(name, value)
+        if is_edit:
+            note_edit()
 
     def __len__(self) -> int:
         return len(self.source)
@@ -83,7 +107,7 @@ class Pipe(MapDataPipe[Any]):
         from tonicdp.pipes.plan import samples_of
 
         refuse_if_forwarded()
-        return lambda indices: samples_of(self, [self._position(index) for index in indices])
+        return lambda indices: samples_of(self, self._positions(indices))
 
     def map(self, fn: Callable[[Any], Any], input_col: int | str | None = None) -> "Pipe":  # type: ignore[override]
         """Apply `fn` to each sample as it is read.
@@ -255,7 +279,7 @@ class Pipe(MapDataPipe[Any]):
         kind = type(self)
         copied = object.__new__(kind)
         derived = {name for name in vars(self) if isinstance(getattr(kind, name, None), functools.cached_property)}
-        vars(copied).update({name: value for name, value in vars(self).items() if name not in derived})
+        vars(copied).update({name: value for name, value in without_kept(vars(self)).items() if name not in derived})
         return copied
 
     def _facts(self) -> Facts:
@@ -319,8 +343,13 @@ class Pipe(MapDataPipe[Any]):
             raise IndexError(f"Index {position} is out of range for a pipe of {length:,} samples{valid}.")
         return position + length if position < 0 else position
 
-    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, Step | None] | None:
-        """For a stage that only chooses or maps samples: their indices in `source`, and the step to apply."""
+    def _positions(self, indices: Sequence[int]) -> list[int]:
+        """`_position` for each."""
+        length = len(self)
+        return [index if type(index) is int and 0 <= index < length else self._position(index) for index in indices]
+
+    def _through(self) -> Through | None:
+        """What this stage does, if it only chooses or maps samples. See `has_hooks`."""
         return None
 
     def _read(self, request: "Request") -> Rows | None:
@@ -331,8 +360,12 @@ class Pipe(MapDataPipe[Any]):
         """For a remote source: a block that fetches these samples' bytes at once, and holds them for reads within."""
         return None
 
-    def _may_draw(self) -> bool:
-        """Whether `_read` may draw random numbers."""
+    def _lone_sample(self, index: Any) -> tuple[Any, ...] | None:
+        """For `pipe[index]`, which is not checked: the arguments of `Fused.one_of` that read it, and then its label."""
+        return None
+
+    def _calls_functions(self) -> bool:
+        """Whether `_read` may call a user's code. A class that defines `_read` has to define this too."""
         return True
 
 
@@ -354,8 +387,8 @@ class Indexable(Pipe):
             return {}
         return {name: np.asarray(column) for name, column in getattr(self.source, "metadata", {}).items()}
 
-    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, Step | None] | None:
-        return indices, None
+    def _through(self) -> Through:
+        return Through()
 
 
 ask_for_batches_of(Pipe)
@@ -363,6 +396,27 @@ ask_for_batches_of(Pipe)
 
 def as_pipe(dataset: Any) -> Pipe:
     return dataset if isinstance(dataset, Pipe) else Indexable(dataset)
+
+
+def has_hooks(dataset: Any) -> bool:
+    """Whether `_through` and `_read` give what indexing does. A subclass's own indexing is never bypassed."""
+    if not isinstance(dataset, Pipe):
+        return False
+    defined = _reading_class(type(dataset))
+    return "_through" in defined or "_calls_functions" in defined
+
+
+def through_of(dataset: Any) -> Through | None:
+    return dataset._through() if has_hooks(dataset) else None
+
+
+def gives_fresh_arrays(dataset: Any) -> bool:
+    return isinstance(dataset, Pipe) and _reading_class(type(dataset)).get("_gives_fresh_arrays", False)
+
+
+def _reading_class(kind: type) -> Mapping[str, Any]:
+    """The attributes of the nearest class that says how samples are read."""
+    return next(vars(base) for base in kind.__mro__ if {"__getitem__", "_read"} & vars(base).keys())
 
 
 def refuse_if_forwarded() -> None:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +19,9 @@ from tonicdp.batch import Draws, Rows
 from tonicdp.batch.program import SourceRefused
 from tonicdp.errors import in_sample
 from tonicdp.events import EVENT_DTYPE, copied
-from tonicdp.pipes.pipe import Pipe, Through, name_of
+from tonicdp.pipes.pipe import Pipe, Through, gives_fresh_arrays, has_hooks, name_of, through_of
 from tonicdp.transforms.base import editable_lists_in
-from tonicdp.transforms.chain import (
-    AnyStep,
-    CompiledRun,
-    Link,
-    fuse,
-    has_users_code,
-    is_choice,
-    links_of,
-)
+from tonicdp.transforms.chain import AnyStep, CompiledRun, Link, fuse, has_users_code, is_choice, links_of
 
 # What the steps of a chain hand each other is kept below this, about 250,000 events, by reading a batch in parts.
 _PART_BYTES = 2**23
@@ -87,7 +79,7 @@ class Plan:
         self.choices: list[np.ndarray] = []
         self.editable_lists: list[list[Any]] = []
         links: list[Link] = []
-        while isinstance(source, Pipe) and (through := through or source._through()):
+        while through := through or through_of(source):
             if through.indices is not None:
                 self.choices.append(through.indices)
             if through.fn is not None:
@@ -102,15 +94,15 @@ class Plan:
         self._read_by_index = _Stages.of([by_index, *self.steps])
 
         has_functions = bool(self._read_together.one_by_one)
-        source_has_functions = not isinstance(source, Pipe) or source._calls_functions()
+        source_has_functions = not has_hooks(source) or source._calls_functions()
         #: Whether reading a sample calls a function or indexes a dataset, either of which may be a user's.
         self.calls_functions = has_functions or source_has_functions
         self.has_users_code = source_has_functions or has_users_code(self.steps)
-        self._asks_source = isinstance(source, Pipe) and not (has_functions and source_has_functions)
+        self._asks_source = has_hooks(source) and not (has_functions and source_has_functions)
         self._length = len(self.choices[0]) if self.choices else None
         is_one_run = len(self.steps) == 1 and isinstance(self.steps[0], CompiledRun) and self.steps[0].takes_lone_labels
         #: If the whole chain is one compiled call, a lone sample takes the shortest way through it.
-        self._only_run: Any = self.steps[0].fused if is_one_run and isinstance(source, Pipe) else None  # type: ignore[union-attr]
+        self._only_run: Any = self.steps[0].fused if is_one_run and has_hooks(source) else None  # type: ignore[union-attr]
         #: The samples read so far, and the most bytes that their steps have handed each other.
         self._count = self._bytes = 0
 
@@ -256,16 +248,12 @@ class Plan:
             data = copied(data) if data.dtype == EVENT_DTYPE and data.ndim == 1 else data.copy("K")
             return with_item(sample, 0, data) if is_whole else data
 
-        may_reuse = is_followed and len(numbers) > 1 and not (len(steps) == 1 and _gives_fresh_arrays(steps[0].fn))
+        may_reuse = is_followed and len(numbers) > 1 and not (len(steps) == 1 and gives_fresh_arrays(steps[0].fn))
         samples = request.draws.each(with_copy if may_reuse else through_all, numbers, Rows(given, rows.rest).samples())
         return Rows(samples).split()
 
 
 _BETWEEN = "between two functions"
-
-
-def _gives_fresh_arrays(source: Any) -> bool:
-    return isinstance(source, Pipe) and source._gives_fresh_arrays
 
 
 def _held(rows: Rows) -> Rows:

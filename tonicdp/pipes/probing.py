@@ -55,7 +55,7 @@ def _may_vary_in_data(pipe: Any) -> bool:
         settled = facts_of(pipe.source).but(may_augment=False)
         if facts_after_map(pipe.fitted.whole, settled, pipe.input_col).may_augment:
             return True
-    elif not hasattr(pipe, "datasets") and pipe._through(np.zeros(0, np.int64)) is None:
+    elif not hasattr(pipe, "datasets") and pipe._through() is None:
         return True  # It does more than choose or join samples, as a cache of several draws does.
     return any(map(_may_vary_in_data, _sources_of(pipe)))
 

@@ -1,9 +1,12 @@
 """Transforms and slicers. A transform takes bare events or a whole `(events, target)` sample."""
 
+from tonicdp._kernels.steps.columns import uniform
 from tonicdp.batch import Canvas, Drawing, Draws, Events
+from tonicdp.batch.program import Step
 from tonicdp.transforms import functional
 from tonicdp.transforms.affine import RandomRotation, RandomShear, RandomShift, RandomZoom, Resize
 from tonicdp.transforms.base import Compose, SameDraw, Transform
+from tonicdp.transforms.built_in import add_built_in
 from tonicdp.transforms.choosing import RandomApply, RandomChoice
 from tonicdp.transforms.conversion import NumpyAsType, Repeat, ToBinaRep, ToOneHotEncoding, ToPointCloud, ToTensor
 from tonicdp.transforms.downsampling import Downsample, EventDownsampling
@@ -100,6 +103,7 @@ __all__ = [
     "Slicer",
     "SpatialJitter",
     "SpatialTransform",
+    "Step",
     "TimeAlignment",
     "TimeJitter",
     "TimeSkew",
@@ -123,7 +127,10 @@ __all__ = [
     "Transform",
     "UniformNoise",
     "functional",
+    "uniform",
 ]
+
+add_built_in(globals()[name] for name in __all__)
 
 for _name in functional.__all__:
     functional.derived.explain_arguments(getattr(functional, _name), globals())

@@ -9,7 +9,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self, TypeGuard, TypeVar
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
@@ -17,15 +17,14 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._base.edits import kept, without_kept
 from tonicdp._base.random import drawing_from, fresh_key
 from tonicdp._base.tree import is_nested, keys_of, like, with_item
-from tonicdp.batch import Draws, EventBatch, Events, Rows
+from tonicdp.batch import Draws, EventBatch, Rows
 from tonicdp.batch.layout import Clip
-from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, is_events, is_sample
-from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.batch.sinks import Sink
+from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, is_events, is_sample
 from tonicdp.transforms.built_in import is_built_in, is_overridden
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.fusing import Code, Fused, joined
 from tonicdp.transforms.look_back import require_recording, stated_look_back
-
 
 
 def check_callable(step: Any) -> None:

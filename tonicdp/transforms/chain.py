@@ -26,6 +26,7 @@ from tonicdp.transforms.base import (
     apply_to_item,
     apply_to_sample,
     compiled_runs,
+    has_label_only,
     is_batched,
     is_plain,
 )
@@ -117,9 +118,8 @@ class CompiledRun:
         return " + ".join(getattr(link.fn, "__name__", None) or type(link.fn).__name__ for link in self.links)
 
     def call(self, sample: Any) -> Any:
-        if type(sample) is tuple and len(sample) == 2 and self._run.takes(sample[0]):
-            if type(sample[1]) is int and self._keeps_labels:
-                return self.fused.one(sample[0]), sample[1]
+        if type(sample) is tuple and has_label_only(sample) and self._keeps_labels and self._run.takes(sample[0]):
+            return self.fused.one(sample[0]), sample[1]
         for link in self.links:
             sample = link.call(sample)
         return sample
@@ -190,7 +190,9 @@ def links_of(fn: Any, column: Column, call: Function) -> list[Link]:
 
 def fuse(links: Sequence[Link]) -> list[AnyStep]:
     """The same steps, with neighbours that have a compiled form joined."""
-    transforms = [_as_transform(link.fn) if link.obstacle is None and link.column in (None, 0) else None for link in links]
+    transforms = [
+        _as_transform(link.fn) if link.obstacle is None and link.column in (None, 0) else None for link in links
+    ]
     steps: list[AnyStep] = []
     at = 0
     for item in compiled_runs(transforms):

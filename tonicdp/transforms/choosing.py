@@ -10,10 +10,19 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.batch import Draws
-from tonicdp.transforms.base import Compose, Transform, has_label_only, inner_code, lone_run, keeps_targets, moves_targets, purpose_of
+from tonicdp.batch.draws import purpose_word
+from tonicdp.transforms.base import (
+    Compose,
+    Transform,
+    has_label_only,
+    inner_code,
+    keeps_targets,
+    lone_run,
+    moves_targets,
+    purpose_of,
+)
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fusing import Code, branching
-from tonicdp.batch.draws import purpose_word
 
 Function = Callable[[Any], Any]
 

@@ -7,20 +7,19 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import torch
 
+from tonicdp._base.edits import Kept, kept, note_edit
 from tonicdp._base.tree import with_item
 from tonicdp.batch import Drawing, Draws, Events, Rows
-from tonicdp.batch.layout import batch_layout
-from tonicdp.errors import EventError
-from tonicdp.events import is_raster
-from tonicdp.transforms.base import Checked, lone_run, on_each_stream, takes
-from tonicdp.transforms.built_in import is_overridden
-from tonicdp.transforms.fusing import Code, Fused, guarded
-from tonicdp._base.edits import Kept, kept, note_edit
 from tonicdp.batch.draws import purpose_word
+from tonicdp.batch.layout import batch_layout
 from tonicdp.batch.program import NO_PARAMS, Line, Step
 from tonicdp.batch.sinks import Sink
 from tonicdp.batch.unread import FROM_NOTHING, Unread
-from tonicdp.events import EVENT_DTYPE
+from tonicdp.errors import EventError
+from tonicdp.events import EVENT_DTYPE, is_raster
+from tonicdp.transforms.base import Checked, lone_run, on_each_stream, takes
+from tonicdp.transforms.built_in import is_overridden
+from tonicdp.transforms.fusing import Code, Fused, guarded
 
 Params = TypeVar("Params")
 
@@ -95,7 +94,9 @@ class EventTransform(Checked, Generic[Params]):
 
     def _on_each_stream(self, data: Any, params: Params, draws: Draws) -> Any:
         """Several streams each draw the same numbers for their events."""
-        return on_each_stream(lambda stream: self._on_stream(stream, params, draws if stream is data else Draws()), data)
+        return on_each_stream(
+            lambda stream: self._on_stream(stream, params, draws if stream is data else Draws()), data
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

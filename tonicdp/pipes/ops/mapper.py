@@ -9,24 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from tonicdp._base.edits import kept, note_edit
 from tonicdp.errors import in_sample
 from tonicdp.events import is_events
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain
-from tonicdp.pipes.pipe import Pipe, facts_of, function_text, name_of, over_filtered
-from tonicdp.transforms.base import (
-    Compose,
-    Transform,
-    acts_on_targets,
-    after_batched_steps,
-    check_callable,
-    has_label_only,
-    keeps_targets,
-    moves_targets,
-)
+from tonicdp.pipes.pipe import Pipe, Through, facts_of, function_text, name_of, over_filtered
+from tonicdp.pipes.plan import Plan
+from tonicdp.transforms.base import Compose, Transform, acts_on_targets, check_callable, keeps_targets, moves_targets
+from tonicdp.transforms.chain import on_column
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import facts_after_map, fitted_to_pipe, leading_filters
 from tonicdp.transforms.look_back import stated_look_back
-from tonicdp.transforms.steps import Step, on_column
 
 _AMBIGUOUS_PAIR = (
     "A sample is (events, events). The second may be a target or another camera. If it is the "
@@ -98,6 +91,7 @@ class Mapper(Pipe):
         super().__setattr__(name, value)
         if name in ("source", "fn", "input_col") and "fitted" in vars(self):
             self._rebuild()
+            note_edit()
 
     def _pipe_to_read(self) -> Any:
         filtered = self.fitted.filtered_source
@@ -119,27 +113,10 @@ class Mapper(Pipe):
         return [repr(kinds), is_filtered] if kinds or is_filtered else None
 
     def __getitem__(self, index: int) -> Any:
-        run = [self]
-        while type(source := run[0]._pipe_to_read()) is Mapper:
-            run.insert(0, source)
-        sample = source[index]
-        done = 0
-        if len(run) > 1 and type(sample) is tuple and has_label_only(sample):
-            # Neighbouring maps are then as quick as a Compose.
-            steps = (stage.fitted.on_samples if stage.input_col is None else None for stage in run)
-            try:
-                data, done = after_batched_steps(steps, sample[0])
-            except Exception as error:
-                raise in_sample(error, name_of(self.source, index)) from error
-            sample = data, sample[1]
-        for stage in run[done:]:
-            sample = stage._apply(sample, index)
-        return sample
+        return kept(self, "_kept_own_plan", _own_plan).sample(index)
 
-    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, Step | None]:
-        if (step := self.fitted.on_samples) is None:
-            return indices, None
-        return indices, Step(step, self.input_col, self._call, lambda row: name_of(self.source, indices.item(row)))
+    def _through(self) -> Through:
+        return Through(None, self.fitted.on_samples, self.input_col, self._call)
 
     def _call(self, sample: Any) -> Any:
         if (step := self.fitted.on_samples) is None:
@@ -199,3 +176,8 @@ class Mapper(Pipe):
 
     def _describe(self) -> str:
         return f"Mapper({function_text(self.fn, self.input_col)})"
+
+
+def _own_plan(mapper: Mapper) -> Plan:
+    """The plan behind `Mapper.__getitem__`, which a subclass with its own indexing may still call."""
+    return Plan(mapper, Mapper._through(mapper))

@@ -21,7 +21,7 @@ from tonicdp.events import is_sample
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain, read_only
 from tonicdp.pipes.groups import joined
 from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, facts_of, groups_of, name_of, over_filtered, sensor_of
-from tonicdp.pipes.plan import Request, ahead, may_draw, read, samples_of
+from tonicdp.pipes.plan import Request, ahead, plan_of, read, samples_of
 from tonicdp.pipes.probing import class_labels
 from tonicdp.transforms.facts import Facts, agreed
 
@@ -93,8 +93,6 @@ class MultiDataset(Pipe):
     def _read(self, request: Request) -> Rows | None:
         owners = np.searchsorted(self.offsets, request.indices, "right") - 1
         places = {number: np.flatnonzero(owners == number) for number in sorted(set(owners.tolist()))}
-        if request.draws.is_shared and len(owners) > 1 and any(may_draw(self.datasets[number]) for number in places):
-            return None
         parts = []
         for number, rows in places.items():
             part = read(self.datasets[number], request.part(rows, request.indices[rows] - self.offsets[number]))
@@ -103,6 +101,9 @@ class MultiDataset(Pipe):
                 part = Rows(part.data, marked) if part.rest else Rows(marked)
             parts.append(part)
         return Rows.merged(parts, list(places.values()))
+
+    def _calls_functions(self) -> bool:
+        return any(plan_of(pipe).has_users_code for pipe in self.datasets)
 
     def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
         blocks = [

@@ -10,7 +10,7 @@ from tonicdp._base.random import permutation
 from tonicdp.errors import in_sample
 from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import assignable, plain, read_only
-from tonicdp.pipes.pipe import Pipe, chain_text, facts_of, function_text, groups_of
+from tonicdp.pipes.pipe import Pipe, Through, chain_text, facts_of, function_text, groups_of
 from tonicdp.pipes.probing import has_random_targets, item_varies
 from tonicdp.transforms.facts import Facts
 
@@ -53,8 +53,8 @@ class Selection(Pipe):
     def sample_name(self, index: int) -> str:
         return self.source.sample_name(self.indices.item(index))
 
-    def _through(self, indices: np.ndarray) -> tuple[np.ndarray, None]:
-        return self.indices[indices], None
+    def _through(self) -> Through:
+        return Through(self.indices)
 
 
 class Subset(Selection):

@@ -7,16 +7,16 @@ from typing import Any, cast
 import numpy as np
 from tqdm.auto import tqdm
 
-from tonicdp._base.random import drawing_from
+from tonicdp._base.random import Keys, drawing_from, word_of
 from tonicdp._base.tree import like, with_item
-from tonicdp.batch import Events, KeyedDraws, Rows, offsets_of
+from tonicdp.batch import Draws, Events, Rows, offsets_of
 from tonicdp.errors import EventError, LimitError, in_sample
 from tonicdp.events import admit, copied
 from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import as_targets, assignable, own_copy, plain, read_only
 from tonicdp.pipes.groups import recordings_in, spans_of, with_spans
 from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
-from tonicdp.pipes.plan import Request, read
+from tonicdp.pipes.plan import Request, plan_of, read
 from tonicdp.pipes.probing import may_vary
 from tonicdp.transforms.base import has_label_only
 from tonicdp.transforms.facts import Facts, Groups, Windowing
@@ -180,8 +180,8 @@ class Sliced(Pipe):
         missing = [recording for recording in wanted if recording not in recent]
         groups = [([each], Rows([recent[each]]).split()) for each in wanted if each in recent]
         if missing:
-            keys = KeyedDraws([("slice", recording) for recording in missing])
-            groups.append((missing, read(self.source, Request(np.array(missing), keys, request.timings))))
+            keys = Keys.of(np.array([word_of("slice", recording) for recording in missing], np.uint64))
+            groups.append((missing, read(self.source, Request(np.array(missing), Draws.of(keys), request.timings))))
         entries = np.array([self._plan.entries[index] for index in request.indices.tolist()])
         lengths, runs = np.maximum(entries[:, 1] - entries[:, 0], 0), []
         rest: dict[int, Any] = {}
@@ -202,6 +202,9 @@ class Sliced(Pipe):
             shift_times(slices, -entries[:, 2]) if entries.shape[1] > 2 else slices,
             [self._plan.with_own_labels(index, rest[owner]) for index, owner in places],
         )
+
+    def _calls_functions(self) -> bool:
+        return not self._cuts_plainly or plan_of(self.source).has_users_code
 
     def __len__(self) -> int:
         return len(self._plan.entries)
