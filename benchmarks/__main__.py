@@ -1,4 +1,4 @@
-"""Runs every benchmark, or those named: `python -m benchmarks loading`."""
+"""Runs every benchmark, or those named: `python -m benchmarks engine`."""
 
 import importlib
 import os
@@ -6,8 +6,9 @@ import platform
 import sys
 
 SUITES = [
-    "loading",
     "engine",
+    "loading",
+    "workers",
     "gil",
     "papers",
     "vision",

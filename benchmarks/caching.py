@@ -26,11 +26,12 @@ def megabytes(folder):
 def main():
     with nmnist() as (events, paths), tempfile.TemporaryDirectory() as folder:
         uncached = tonic_peer.Files(paths, tonic.transforms.ToFrame(SENSOR, time_window=10_000))
-        to_frames = ToFrame(SENSOR, time_window=10_000)
+        to_frames = ToFrame(SENSOR, time_window=10_000, include_incomplete=False)
         compare("Cached events to 10 ms frames; Tonic uncached", events.cache(folder).map(to_frames), uncached, 11, 25)
         compare("Cached 10 ms frames; Tonic uncached", events.map(to_frames).cache(folder), uncached, 11, None)
 
-        ours = events.map(Compose([Denoise(10_000, legacy=True), ToFrame(SENSOR, time_window=1_000)]))
+        to_frames = ToFrame(SENSOR, time_window=1_000, include_incomplete=False)
+        ours = events.map(Compose([Denoise(10_000, legacy=True), to_frames]))
         steps = [tonic.transforms.Denoise(10_000), tonic.transforms.ToFrame(SENSOR, time_window=1_000)]
         theirs = tonic.DiskCachedDataset(tonic_peer.Files(paths, tonic.transforms.Compose(steps)), f"{folder}/theirs")
         compare("Cached Denoise and 1 ms frames; Tonic cached", ours.cache(f"{folder}/ours"), theirs, 3, 15)

@@ -27,7 +27,7 @@ def pad(frames, length):
 
 def main():
     with nmnist() as (events, paths):
-        frames = events.map(ToFrame(SENSOR, time_window=10_000))
+        frames = events.map(ToFrame(SENSOR, time_window=10_000, include_incomplete=False))
         files = tonic_peer.Files(paths, tonic.transforms.ToFrame(SENSOR, time_window=10_000))
         theirs = [tonic_peer.loader(files, BATCH_SIZE, shuffle=True) for _ in range(MEMBERS)]
         as_many = frames.subset(list(range(len(frames))) * MEMBERS)

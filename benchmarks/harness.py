@@ -44,6 +44,11 @@ def drain(batches):
         pass
 
 
+def one_by_one(dataset):
+    for index in range(len(dataset)):
+        dataset[index]
+
+
 def per_sample(loaders, rounds=7):
     """The microseconds that each loader in a dict takes for a sample."""
     seconds = race({name: functools.partial(drain, loader) for name, loader in loaders.items()}, rounds)

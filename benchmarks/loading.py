@@ -27,13 +27,13 @@ def main():
     with nmnist() as (events, paths):
         compare(
             "10 ms frames",
-            events.map(ToFrame(SENSOR, time_window=10_000)),
+            events.map(ToFrame(SENSOR, time_window=10_000, include_incomplete=False)),
             tonic_peer.Files(paths, tonic.transforms.ToFrame(SENSOR, time_window=10_000)),
             rounds=11,
             targets=(7, 7),
         )
         # `legacy` changes only the filter's starting state, and lets the outputs be compared exactly.
-        ours = Compose([Denoise(10_000, legacy=True), ToFrame(SENSOR, time_window=1_000)])
+        ours = Compose([Denoise(10_000, legacy=True), ToFrame(SENSOR, time_window=1_000, include_incomplete=False)])
         theirs = tonic.transforms.Compose(
             [tonic.transforms.Denoise(10_000), tonic.transforms.ToFrame(SENSOR, time_window=1_000)]
         )

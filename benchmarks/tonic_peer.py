@@ -19,5 +19,17 @@ class Files(torch.utils.data.Dataset):
         return self.transform(tonic.io.read_mnist_file(path, dtype=EVENT_DTYPE)), label
 
 
+class Arrays(torch.utils.data.Dataset):
+    def __init__(self, recordings, transform):
+        self.recordings = recordings
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.recordings)
+
+    def __getitem__(self, index):
+        return self.transform(self.recordings[index]), 0
+
+
 def loader(dataset, batch_size=64, **arguments):
     return torch.utils.data.DataLoader(dataset, batch_size, collate_fn=tonic.collation.PadTensors(), **arguments)

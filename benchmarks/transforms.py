@@ -1,4 +1,4 @@
-"""Each transform on one thread: times Tonic's speed, and the growth of our time at ten times the events"""
+"""Direct calls on one thread: times Tonic's speed, and the growth of our time at ten times the events"""
 
 import functools
 
@@ -14,7 +14,9 @@ SLOW = dict.fromkeys(["Decimation", "Denoise", "RefractoryPeriod"], 1_000_000)
 SLOW |= dict.fromkeys(["ToAveragedTimesurface", "EventDownsampling"], 100_000)
 RANDOM = {"DropEvent", "DropEventByArea", "DropEventByTime", "EventDrop", "RandomCrop", "RandomDropPixel"}
 RANDOM |= {"SpatialJitter", "TimeJitter", "UniformNoise"}
-LEGACY = {"Denoise", "ToFrame", "ToVoxelGrid"}
+#: The arguments with which ours gives Tonic's result.
+LIKE_TONIC = {name: {"legacy": True} for name in ("Denoise", "ToFrame", "ToVoxelGrid")}
+LIKE_TONIC["ToTimesurface"] = {"include_incomplete": False}
 CORRECTED = {"ToSparseTensor", "SliceByTimeBins", "SliceByEventBins"}
 
 
@@ -103,7 +105,7 @@ def require_same(name, ours, theirs):
 
 
 def versus_tonic(name, arguments, inputs, rounds):
-    ours = build(tonicdp, name, arguments, **{"legacy": True} if name in LEGACY else {})
+    ours = build(tonicdp, name, arguments, **LIKE_TONIC.get(name, {}))
     contenders = {"ours": functools.partial(each, ours, inputs)}
     if hasattr(tonic.transforms, name) or hasattr(tonic.slicers, name):
         theirs = build(tonic, name, arguments)
@@ -127,7 +129,7 @@ def growth(name, sensor, events):
 
 def main():
     with nmnist() as (dataset, _):
-        small = [events for events, _ in dataset.subset(range(0, 750, 5))]
+        small = [events for events, _ in dataset.subset(range(0, len(dataset), 5))]
     large, sensor = large_recording()
     print(f"{'':<22}{'N-MNIST':>22}{'1280 x 720':>22}{'growth':>8}   (* on its start)")
     for name, arguments in cases((34, 34, 2), small[0]).items():
