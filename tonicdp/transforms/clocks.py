@@ -6,11 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tonicdp._base.tree import is_nested, with_item
+from tonicdp._kernels.steps import timing
 from tonicdp.batch import Draws, Events, Rows
 from tonicdp.errors import EventError
 from tonicdp.transforms.base import on_each_stream
 from tonicdp.transforms.built_in import is_overridden
-from tonicdp._kernels.steps import timing
 from tonicdp.transforms.following import ChangesView
 from tonicdp.transforms.targets import STEP_KINDS, Part, described
 
@@ -119,6 +119,11 @@ class CountsFromSpan(ChangesClock):
 
     def _on_streams(self, data: Any, target: Any, span: Span, draws: Draws) -> Any:
         return self._on_each_stream(data, span, draws)
+
+
+def refuse_long_span(events: np.ndarray) -> None:
+    """For a step that counts from the first or the last event."""
+    raise EventError("The sample lasts longer than the limit of 2**62 µs. Check that its times are microseconds.")
 
 
 def is_frames(stream: Any) -> bool:

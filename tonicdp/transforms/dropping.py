@@ -3,16 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import rng
-from tonicdp._kernels import filters
+from tonicdp._kernels.steps import dropping, filters
 from tonicdp.batch import Draws, Events, offsets_of
+from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
-from tonicdp.events import Extent, sensor_around
 from tonicdp.transforms.arguments import (
     DropStyle,
     OptionalPixels,
@@ -21,12 +21,11 @@ from tonicdp.transforms.arguments import (
     Sensor,
     Share,
     ShareOrRange,
-    drawn,
-    for_each,
 )
+from tonicdp.transforms.checking import require_few_pixels, within, within_own
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, Facts
-from tonicdp.transforms.pixels import checked_extents, grid_around
+from tonicdp.transforms.timing import ends
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,8 @@ class DropEvent(EventTransform):
     p: float | Sequence[float]
     _checks = {"p": ShareOrRange}
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        return drawn(self._arguments["p"], draws)
-
-    def on_events(self, events: Events, shares: np.ndarray, draws: Draws) -> Events:
-        return _without_share(events, shares, draws, None)
+    def steps(self) -> list[Step]:
+        return [Step(dropping.drop_share, *ends(self._arguments["p"]))]
 
 
 @dataclass(frozen=True)
@@ -69,11 +65,8 @@ class DropEventByTime(EventTransform):
     duration_ratio: float | Sequence[float] = 0.2
     _checks = {"duration_ratio": ShareOrRange}
 
-    def draw(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-        return drawn(self._arguments["duration_ratio"], draws).astype(float), draws.random()
-
-    def on_events(self, events: Events, params: tuple[np.ndarray, np.ndarray], draws: Draws) -> Events:
-        return events.keep(filters.outside_stretch, *params)
+    def steps(self) -> list[Step]:
+        return [Step(dropping.drop_stretch, *ends(self._arguments["duration_ratio"]))]
 
 
 @dataclass(frozen=True)
@@ -97,11 +90,9 @@ class DropEventByArea(EventTransform):
     _checks = {"sensor_size": OptionalSensor, "area_ratio": ShareOrRange}
     _is_geometric = True
 
-    def draw(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-        return drawn(self._arguments["area_ratio"], draws), draws.random(2).reshape(-1, 2)
-
-    def on_events(self, events: Events, params: tuple[np.ndarray, np.ndarray], draws: Draws) -> Events:
-        return events.keep(filters.by_box, _boxes(events.within(self.sensor_size), self.sensor_size, *params), False)
+    def steps(self) -> list[Step]:
+        drop = Step(dropping.drop_area, *_sides(self.sensor_size), *ends(self._arguments["area_ratio"]))
+        return [*within_own(self.sensor_size), drop]
 
 
 @dataclass(frozen=True)
@@ -122,11 +113,8 @@ class DropOffSensor(EventTransform):
     _is_random = False
     look_back_us = 0
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        if subpixels := on_sensor(events, self.sensor_size).subpixels():
-            x, y = (np.floor(events.buffer[name] + part + 0.5) for name, part in zip("xy", subpixels, strict=True))
-            events.select((x >= 0) & (x < self.sensor_size[0]) & (y >= 0) & (y < self.sensor_size[1]))
-        return events
+    def steps(self) -> list[Step]:
+        return [Step(dropping.drop_off_sensor, *self.sensor_size[:2])]
 
 
 @dataclass(frozen=True)
@@ -152,26 +140,9 @@ class EventDrop(EventTransform):
     _checks = {"sensor_size": OptionalSensor, "style": DropStyle}
     _is_geometric = True
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        events.within(self.sensor_size)
-        kinds, strengths = draws.random(2).reshape(-1, 2).T
-        by_time, by_area, at_random = (kinds * 4 // 1 == kind for kind in (1, 2, 3))
-        tenths, places = (1 + 9 * strengths // 1) / 10, np.zeros((len(draws), 2))
-        is_authors = self.style == "authors"
-        if by_time.any():
-            places[by_time, 0] = draws.random(by_time * 1)
-            events.keep(
-                filters.outside_share if is_authors else filters.outside_stretch, tenths * by_time, places[:, 0].copy()
-            )
-        if by_area.any():
-            places[by_area] = draws.random(by_area * 2).reshape(-1, 2)
-            boxes = _boxes(events, self.sensor_size, (1 + 5 * strengths // 1) / 20 * by_area, places, by_area)
-            if is_authors:
-                boxes[:, 3] *= events.has_rows & by_area  # The one row of a line is no arm of a cross.
-            events.keep(*((filters.off_cross, boxes) if is_authors else (filters.by_box, boxes, False)))
-        if is_authors:
-            at_random &= tenths * events.lengths + 0.5 < events.lengths
-        return _without_share(events, tenths, draws, at_random) if at_random.any() else events
+    def steps(self) -> list[Step]:
+        drop = Step(dropping.event_drop, *_sides(self.sensor_size), self.style == "authors")
+        return [*within_own(self.sensor_size), drop]
 
 
 @dataclass(frozen=True)
@@ -206,11 +177,15 @@ class DropPixel(EventTransform):
         """A pixel's rate is that of the whole recording."""
         return 0 if self.hot_pixel_frequency is None else math.inf
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        hertz = float(self.hot_pixel_frequency or math.inf)
+    def steps(self) -> list[Step]:
+        listed = self._listed()
+        hertz = self._arguments["hot_pixel_frequency"] or 0
+        return [Step(filters.drop_pixels, listed, len(listed), hertz, not self._follows_tonic, refusal=self._refuse)]
+
+    def _refuse(self, events: np.ndarray) -> None:
         if self.hot_pixel_frequency and not self._follows_tonic:
-            _require_rates(events, hertz)
-        return events.keep(filters.sound_pixels, checked_extents(events), self._listed(), hertz)
+            _require_rates(events, float(self.hot_pixel_frequency))
+        require_few_pixels(events)
 
     def _fitted_to(self, facts: Facts) -> Self:
         return self._but(_is_on_line=True) if _is_line(facts.sensor_size) and not self._follows_tonic else self
@@ -253,26 +228,12 @@ class RandomDropPixel(EventTransform):
             self._set(sensor_size=None, _wants_size=True)
         super().__post_init__()
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        size = self.sensor_size
-        grids = (
-            for_each(len(events.within(size)), (0, 0, *size[:2]))
-            if size
-            else np.array(list(map(grid_around, checked_extents(events)[:-1].tolist())))
-        )
-        pixels = grids[:, 2] * grids[:, 3]
-        return events.keep(filters.lucky_pixels, grids, draws.random(pixels), offsets_of(pixels), float(self.p))
+    def steps(self) -> list[Step]:
+        return [*within(self.sensor_size), Step(dropping.drop_pixels_by_chance, self._arguments["p"])]
 
     def _on_raster(self, raster: np.ndarray) -> np.ndarray:
         plane = _plane_of(raster, _is_line(self.sensor_size) and not self._follows_tonic)
         return _without_pixels(raster, rng().random(plane) < self._arguments["p"])
-
-
-def on_sensor(events: Events, sensor_size: SensorSize) -> Events:
-    """Without the events whose pixel is off the sensor."""
-    if events.sorted().is_known_within((*sensor_size[:2], 2**62)):
-        return events
-    return events.keep(filters.by_box, for_each(len(events), (0, 0, *sensor_size[:2])), True)
 
 
 def choose(events: Events, counts: np.ndarray, draws: Draws, rows: np.ndarray | None) -> Events:
@@ -284,33 +245,17 @@ def choose(events: Events, counts: np.ndarray, draws: Draws, rows: np.ndarray | 
     return events.select(mask)
 
 
-def _without_share(events: Events, shares: np.ndarray, draws: Draws, rows: np.ndarray | None) -> Events:
-    lengths = events.lengths
-    return choose(events, lengths - (shares * lengths + 0.5).astype(np.int64), draws, rows)
+def _sides(sensor_size: SensorSize | None) -> tuple[int, int]:
+    """The width and height. To a step, zeros stand for the smallest sensor that holds each recording."""
+    return (0, 0) if sensor_size is None else sensor_size[:2]
 
 
-def _boxes(
-    events: Events, sensor_size: SensorSize | None, ratios: np.ndarray, places: np.ndarray, rows: Any = slice(None)
-) -> np.ndarray:
-    sides = for_each(len(events), sensor_size[:2] if sensor_size else (1, 1))
-    for row in () if sensor_size else np.arange(len(events))[rows].tolist():
-        sides[row] = sensor_around(Extent(*events.extents()[row].tolist()))[:2]
-    sides[:, 1] = sides[:, 1] if events.has_rows else 1
-    boxes = np.empty((len(events), 4), np.int64)
-    boxes[:, 2:] = sides * ratios[:, None]
-    boxes[sides[:, 1] == 1, 3] = 1
-    boxes[:, :2] = places * (sides - boxes[:, 2:] + 1)
-    return boxes
-
-
-def _require_rates(events: Events, hertz: float) -> None:
+def _require_rates(events: np.ndarray, hertz: float) -> None:
     """Refuse a sample in which every pixel that fires would count as hot. One with no duration has no rates at all."""
-    _, first, last = events.spans()
-    durations = last - first
-    too_short = durations[(durations > 0) & (hertz * durations * 1e-6 < 1)]
-    if len(too_short):
+    duration = int(np.ptp(events["t"]))
+    if duration and hertz * duration * 1e-6 < 1:
         raise EventError(
-            f"A sample lasts {too_short[0]:,} µs, so a single event exceeds hot_pixel_frequency={hertz:g} Hz, and all "
+            f"A sample lasts {duration:,} µs, so a single event exceeds hot_pixel_frequency={hertz:g} Hz, and all "
             "its events would be dropped. Find the hot pixels once in a whole recording, and pass them: "
             "DropPixel(recording.hot_pixels()). Otherwise raise hot_pixel_frequency."
         )

@@ -9,24 +9,18 @@ import torch
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.tree import with_item
-from tonicdp._kernels import filters
+from tonicdp._kernels.steps import dropping
 from tonicdp.batch import Drawing, Draws, Events, offsets_of
 from tonicdp.batch.layout import batch_layout
+from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
-from tonicdp.transforms.arguments import (
-    Count,
-    OptionalCount,
-    OptionalShareOrRange,
-    Sensor,
-    Share,
-    Whole,
-    drawn,
-    for_each,
-)
+from tonicdp.transforms.arguments import Count, OptionalCount, OptionalShareOrRange, Sensor, Share, Whole, for_each
+from tonicdp.transforms.checking import within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.resampling import plane_of, resampled
 from tonicdp.transforms.targets import STEP_KINDS, described, without_fill
+from tonicdp.transforms.timing import ends
 
 
 @dataclass(frozen=True)
@@ -50,26 +44,24 @@ class Cutout(EventTransform):
     area: float | Sequence[float] | None = None
     _checks = {"sensor_size": Sensor, "length": OptionalCount, "area": OptionalShareOrRange}
     _is_geometric = True
+    _n_params = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.length is None) == (self.area is None):
             raise ValueError("Give exactly one of length and area.")
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        """Each square's left, top, width and height."""
-        size = np.array(self.sensor_size[:2])
-        if length := self._arguments["length"]:
-            sides = for_each(len(draws), [length // 2 * 2] * 2)
-            corners = draws.random(2).reshape(-1, 2) * size // 1 - sides // 2
-        else:
-            pixels = drawn(self._arguments["area"], draws)[:, None] * size.prod()
-            sides = np.rint(np.sqrt(pixels) if size[1] > 1 else pixels).clip(1, size)
-            corners = draws.random(2).reshape(-1, 2) * (size - sides + 1) // 1
-        return np.concatenate([corners, sides], 1).astype(np.int64)
+    def steps(self) -> list[Step]:
+        return [*within(self.sensor_size), Step(dropping.drop_square)]
 
-    def on_events(self, events: Events, boxes: np.ndarray, draws: Draws) -> Events:
-        return events.within(self.sensor_size).keep(filters.by_box, boxes, False)
+    def _drawing_steps(self) -> list[Step]:
+        length = self._arguments["length"] or 0
+        areas = ends(self._arguments["area"] or 0)
+        return [Step(dropping.draw_square, *self.sensor_size[:2], length, *areas)]
+
+    def _params_of(self, table: np.ndarray) -> np.ndarray:
+        """Each square's left, top, width and height."""
+        return table[:, :4].astype(np.int64)
 
     def on_frames(self, frames: Drawing, boxes: np.ndarray, draws: Draws) -> Drawing:
         plane, (width, height, _) = plane_of(self, frames, self.sensor_size), self.sensor_size
@@ -171,11 +163,8 @@ class RandomEventRun(EventTransform):
         _refuse_step_targets(self, facts)
         return super()._fitted_to(facts)
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        return draws.random()
-
-    def on_events(self, events: Events, places: np.ndarray, draws: Draws) -> Events:
-        return events.keep(filters.by_run, for_each(len(events), self._arguments["count"]), places, True)
+    def steps(self) -> list[Step]:
+        return [Step(dropping.keep_run, self._arguments["count"])]
 
 
 @dataclass(frozen=True)
@@ -193,13 +182,8 @@ class DropEventRun(EventTransform):
     max_share: float
     _checks = {"max_share": Share}
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        return draws.random(2).reshape(-1, 2)
-
-    def on_events(self, events: Events, params: np.ndarray, draws: Draws) -> Events:
-        most = events.lengths * self.max_share // 1
-        counts = np.minimum(1 + params[:, 0] * most // 1, most).astype(np.int64)
-        return events.keep(filters.by_run, counts, params[:, 1].copy(), False)
+    def steps(self) -> list[Step]:
+        return [Step(dropping.drop_run, self._arguments["max_share"])]
 
 
 def _refuse_step_targets(step: EventTransform[Any], facts: Facts) -> None:

@@ -4,16 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
-
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels import filters
-from tonicdp.batch import Draws, Events, offsets_of
-from tonicdp.events import EVENT_DTYPE
-from tonicdp.transforms.arguments import Count, DurationOrRange, NaturalOrRange, PositiveDuration, Sensor, drawn
+from tonicdp._kernels.steps import filters
+from tonicdp.batch.program import Step
+from tonicdp.transforms.arguments import Count, DurationOrRange, NaturalOrRange, PositiveDuration, Sensor
+from tonicdp.transforms.checking import require_few_pixels, within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
-from tonicdp.transforms.pixels import checked_extents, clock_for
+from tonicdp.transforms.timing import ends
 
 
 @dataclass(frozen=True)
@@ -44,11 +42,8 @@ class Denoise(EventTransform):
         """`filter_time`."""
         return math.ceil(self.filter_time)
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        reach = math.ceil(self.filter_time)
-        return events.keep(
-            filters.supported, checked_extents(events), clock_for(events, reach), reach, bool(self.legacy)
-        )
+    def steps(self) -> list[Step]:
+        return [Step(filters.denoise, math.ceil(self.filter_time), bool(self.legacy), refusal=require_few_pixels)]
 
 
 @dataclass(frozen=True)
@@ -75,11 +70,8 @@ class RefractoryPeriod(EventTransform):
         delta = self._arguments["delta"]
         return math.inf if isinstance(delta, tuple) else math.ceil(delta)
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        return drawn(self._arguments["delta"], draws).astype(np.int64)
-
-    def on_events(self, events: Events, rests: np.ndarray, draws: Draws) -> Events:
-        return events.keep(filters.rested, checked_extents(events), clock_for(events, int(rests.max())), rests)
+    def steps(self) -> list[Step]:
+        return [Step(filters.refractory, *ends(self._arguments["delta"]), refusal=require_few_pixels)]
 
 
 @dataclass(frozen=True)
@@ -100,8 +92,8 @@ class Decimation(EventTransform):
     _is_random = False
     look_back_us = math.inf  # It counts from the recording's start.
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        return events.keep(filters.every_nth, checked_extents(events), int(self.n))
+    def steps(self) -> list[Step]:
+        return [Step(filters.decimate, self._arguments["n"], refusal=require_few_pixels)]
 
 
 @dataclass(frozen=True)
@@ -126,17 +118,6 @@ class UniformNoise(EventTransform):
     _checks_events = True
     _is_geometric = True
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        width, height, polarities = self.sensor_size
-        spans = events.within(self.sensor_size if self._checks_events else None).spans()
-        if not len(rows := np.flatnonzero(spans[0])):
-            return events
-        (_, first, last), draws, lengths = spans[:, rows], draws[rows], np.zeros(len(events), np.int64)
-        counts = lengths[rows] = drawn(self._arguments["n"], draws).astype(np.int64)
-        noise = np.zeros(counts.sum(), EVENT_DTYPE)
-        noise["t"] = first.repeat(counts) + draws.integers(np.maximum(last - first, 1), counts)
-        noise["x"] = draws.integers(width, counts)
-        own = events.buffer["p"][events.offsets[rows]]
-        noise["p"] = own.repeat(counts) if polarities == 1 else draws.integers(polarities, counts)
-        noise["y"] = draws.integers(height, counts) if events.has_rows else 0
-        return events.concat(Events(noise, offsets_of(lengths)))
+    def steps(self) -> list[Step]:
+        add = Step(filters.add_noise, *self.sensor_size, *ends(self._arguments["n"]))
+        return [*within(self.sensor_size), add] if self._checks_events else [add]

@@ -8,16 +8,16 @@ import numpy as np
 
 from tonicdp._base import tree
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels import moving
-from tonicdp.batch import Draws, Events
+from tonicdp._kernels.steps import timing
+from tonicdp.batch import Draws
 from tonicdp.batch.layout import Clip
+from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
-from tonicdp.transforms.arguments import Share, choice, happens, optional
+from tonicdp.transforms.arguments import Share, choice, optional
 from tonicdp.transforms.base import on_each_stream
-from tonicdp.transforms.clocks import CountsFromSpan, Span, is_frames
+from tonicdp.transforms.clocks import CountsFromSpan, Span, is_frames, refuse_long_span
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import KINDS, Kinds, Part, described, is_of_clip, kinds_field
-from tonicdp.transforms.timing import came_signed, shift_times, with_polarities
 
 _Layout = Annotated[str | None, optional(choice("frames", "image", "voxels"))]
 
@@ -50,21 +50,16 @@ class RandomTimeReversal(CountsFromSpan):
     _checks = {"p": Share, "flip_polarities": bool, "layout": _Layout}
     _tied_to_clock = KINDS
     _follows_if_timed = ("boxes", "xywh", "points")
+    _keeps_sign = True
     #: The pipe's `sensor_size`, which says whether an array has rows of pixels.
     _pipe_sensor = None
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        return happens(self._arguments["p"], draws)
+    def steps(self) -> list[Step]:
+        reverse = Step(timing.reverse, refusal=refuse_long_span)
+        return [reverse, Step(timing.flip_polarities)] if self.flip_polarities else [reverse]
 
-    def on_events(self, events: Events, params: np.ndarray | Span, draws: Draws) -> Events:
-        reverses = params.drawn if isinstance(params, Span) else params
-        is_signed = came_signed(events)
-        # The kernel counts back from a stream's own last event, and other streams may end later.
-        delays = (params.last - events.spans()[2]) * reverses if isinstance(params, Span) else None
-        events.reverse(reverses).edit(moving.reverse_times, reverses, keeps_order=True, sensor=events.sensor)
-        if delays is not None:
-            shift_times(events, delays)
-        return with_polarities(events, reverses & bool(self.flip_polarities), is_signed)
+    def _drawing_steps(self) -> list[Step]:
+        return [Step(timing.draw_whether, self._arguments["p"])]
 
     def _fitted_to(self, facts: Facts) -> Self:
         fitted = super()._fitted_to(facts)

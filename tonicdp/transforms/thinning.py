@@ -7,6 +7,7 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp.batch import Draws
+from tonicdp.transforms.built_in import add_built_in
 from tonicdp.transforms.spatial import SpatialTransform, scaling
 from tonicdp.transforms.targets import Kinds
 
@@ -45,3 +46,6 @@ class Thinning(SpatialTransform):
 
     def on_rest(self, sample: Any) -> Any:
         return self._on_rest(sample, self._drawn(Draws(), None), 0) if self._reaches(sample) else sample
+
+
+add_built_in([Thinning])

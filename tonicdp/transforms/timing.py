@@ -1,27 +1,21 @@
 """Transforms of time and polarity."""
 
+import functools
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tonicdp._kernels import filters, moving
-from tonicdp.batch import Draws, Events
-from tonicdp.errors import EventError
+from tonicdp._kernels.steps import control, dropping, timing
+from tonicdp.batch import Events
+from tonicdp.batch.program import Refusal, Step
 from tonicdp.events import is_boxes
-from tonicdp.transforms.arguments import (
-    Duration,
-    OptionalTime,
-    PositiveOrRange,
-    Share,
-    TimeOrRange,
-    drawn,
-    for_each,
-    happens,
-)
-from tonicdp.transforms.clocks import ChangesClock, CountsFromSpan, Span
+from tonicdp.transforms.arguments import Duration, OptionalTime, PositiveOrRange, Share, TimeOrRange
+from tonicdp.transforms.checking import refuse
+from tonicdp.transforms.clocks import ChangesClock, CountsFromSpan, Span, refuse_long_span
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.targets import STEP_KINDS, Kinds, Part, kinds_field
 
@@ -57,8 +51,8 @@ class CropTime(ChangesClock):
         if self.min is not None and self.max is not None and self.max < self.min:
             raise ValueError(f"max ({self.max}) must not be before min ({self.min}).")
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        return events.keep(filters.between_times, *self._kept_times)
+    def steps(self) -> list[Step]:
+        return [Step(dropping.keep_between, *self._kept_times)]
 
     def on_target(self, target: Any, params: None, row: int) -> Any:
         cut = super().on_target(target, params, row)
@@ -109,9 +103,8 @@ class TimeAlignment(CountsFromSpan):
     _is_random = False
     _restarts_clock = True
 
-    def on_events(self, events: Events, span: Span | None, draws: Draws) -> Events:
-        firsts = events.spans()[1] if span is None else for_each(len(events), span.first)
-        return shift_times(events, -firsts)
+    def steps(self) -> list[Step]:
+        return [Step(timing.align, refusal=refuse_long_span)]
 
     def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
         return times - span.first
@@ -141,16 +134,33 @@ class TimeSkew(ChangesClock):
     kinds: Kinds | None = kinds_field()
     version = 2
     _checks = {"coefficient": PositiveOrRange, "offset": TimeOrRange}
+    _n_params = 2
 
-    def draw(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-        return drawn(self._arguments["coefficient"], draws), drawn(self._arguments["offset"], draws)
+    def steps(self) -> list[Step]:
+        refusal = refusing_overflow(self._arguments["coefficient"])
+        if whole := self._whole_numbers:
+            return [Step(timing.scale_exactly, *whole, refusal=refusal)]
+        return [Step(timing.scale, refusal=refusal)]
 
-    def on_events(self, events: Events, params: tuple[np.ndarray, np.ndarray], draws: Draws) -> Events:
-        return scale_times(events, *params)
+    def _drawing_steps(self) -> list[Step]:
+        return [Step(timing.draw_numbers, *ends(self._arguments["coefficient"]), *ends(self._arguments["offset"]))]
+
+    @property
+    def _whole_numbers(self) -> tuple[int, int] | None:
+        """The factor and the offset, if both are fixed integers. As parameters they would be rounded to floats."""
+        pair = self._arguments["coefficient"], self._arguments["offset"]
+        are_whole = all(isinstance(value, numbers.Integral) for value in pair)
+        return pair if are_whole and not self._draws_in_python() else None
+
+    def _params_of(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return table[:, 0], table[:, 1]
+
+    def _table_of(self, params: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return super()._table_of(np.stack(params, 1))
 
     def _on_times(self, times: np.ndarray, params: tuple[np.ndarray, np.ndarray], row: int) -> np.ndarray:
-        factors, offsets = params
-        return times * factors[row] + offsets[row]
+        factor, offset = self._whole_numbers or (params[0][row], params[1][row])
+        return times * factor + offset
 
 
 @dataclass(frozen=True)
@@ -174,20 +184,15 @@ class TimeJitter(EventTransform):
     version = 2
     _checks = {"std": Duration, "clip_negative": bool, "sort_timestamps": bool}
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        normals = draws.normal(events.lengths)
-        std = float(self.std)
-        drops = bool(self.clip_negative)
-        sensor = events.sorted().sensor
-        if drops and not self._follows_tonic and (events.spans()[1] < 0).any():
-            # The kernel would drop every negative time, so the choice is made here.
-            times = events.buffer["t"]
-            is_kept = (times < 0) | (times + np.rint(normals * std) >= 0)
-            events.select(is_kept)
-            normals = normals[is_kept]
-            drops = False
-        events.keep(moving.jitter_times, normals, events.offsets, std, drops, edits=True).assume(sensor=sensor)
-        return events.sorted() if self.sort_timestamps else events
+    def steps(self) -> list[Step]:
+        std = self._arguments["std"]
+        refusal = functools.partial(refuse, f"A jitter with std={std:g} takes a time beyond the limit of ±2**62 µs.")
+        jitter = Step(timing.jitter, std, bool(self.clip_negative), self._follows_tonic, refusal=refusal)
+        return [jitter, Step(control.sort)] if self.sort_timestamps else [jitter]
+
+    @property
+    def _unsorts(self) -> bool:  # type: ignore[override]
+        return not self.sort_timestamps
 
 
 @dataclass(frozen=True)
@@ -205,12 +210,20 @@ class RandomFlipPolarity(EventTransform):
 
     p: float = 0.5
     _checks = {"p": Share}
+    _n_params = 1
+    _keeps_sign = True
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        return happens(self._arguments["p"], draws.of_sequence("polarity"))
+    def steps(self) -> list[Step]:
+        return [Step(timing.flip_polarities)]
 
-    def on_events(self, events: Events, flips: np.ndarray, draws: Draws) -> Events:
-        return with_polarities(events, flips, came_signed(events))
+    def _drawing_steps(self) -> list[Step]:
+        return [Step(timing.draw_whether, self._arguments["p"])]
+
+    def _purpose(self) -> str:
+        return "polarity"
+
+    def _params_of(self, table: np.ndarray) -> np.ndarray:
+        return table[:, timing.DRAWN] != 0
 
 
 @dataclass(frozen=True)
@@ -225,31 +238,21 @@ class MergePolarities(EventTransform):
 
     _is_random = False
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        sensor = events.sorted().sensor
-        return events.edit(moving.clear_polarities, keeps_order=True, sensor=sensor and (*sensor[:2], 1))
+    def steps(self) -> list[Step]:
+        return [Step(timing.merge_polarities)]
 
 
-def scale_times(events: Events, factors: np.ndarray, offsets: np.ndarray) -> Events:
-    """With whole numbers it is exact, and otherwise it cuts toward zero."""
-    overflows = np.zeros(1)
-    events.edit(moving.scale_times, factors, offsets, overflows, keeps_order=True, sensor=events.sorted().sensor)
-    if factor := overflows.item():
-        raise EventError(f"Multiplying the times by {factor:g} overflows int64. Apply TimeAlignment first.")
-    return events
+def ends(value: float | tuple[float, float]) -> tuple[float, float]:
+    """A number or a range, as the range that a step draws from. A step draws nothing if the ends are equal."""
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def refusing_overflow(factor: float | tuple[float, float]) -> Refusal:
+    """For a step that multiplies the times by this factor, or by one from this range."""
+    amount = f"up to {factor[1]:g}" if isinstance(factor, tuple) else f"{factor:g}"
+    return functools.partial(refuse, f"Multiplying the times by {amount} overflows int64. Apply TimeAlignment first.")
 
 
 def shift_times(events: Events, offsets: np.ndarray) -> Events:
-    return scale_times(events, for_each(len(events), 1), offsets)
-
-
-def came_signed(events: Events) -> np.ndarray:
-    """For each sample, whether OFF came as −1."""
-    return np.zeros(len(events), bool) if events.is_sorted else events.extents()[:-1, 4] < 0
-
-
-def with_polarities(events: Events, flips: np.ndarray, is_signed: np.ndarray) -> Events:
-    """A flip answers in the convention that it was given."""
-    is_plain, sensor = not is_signed.any(), events.sorted().sensor
-    sensor = (*sensor[:2], max(sensor[2], 2)) if sensor and is_plain else None
-    return events.edit(moving.write_polarities, flips, is_signed, keeps_order=is_plain, sensor=sensor)
+    """Add its own whole offset to each sample's times."""
+    return events.edit(timing.shift_records, offsets, keeps_order=True, sensor=events.sorted().sensor)

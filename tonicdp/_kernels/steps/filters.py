@@ -82,7 +82,8 @@ def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, reach: int
     for i in range(n):
         at = _cell(x[i], y[i], grid)
         elapsed = np.uint64(t[i] - first)
-        keep[i] = max(max(latest[at - one], latest[at + one]), max(latest[at - down], latest[at + down])) > elapsed + one
+        nearby = max(max(latest[at - one], latest[at + one]), max(latest[at - down], latest[at + down]))
+        keep[i] = nearby > elapsed + one
         latest[at] = elapsed + lead
 
 
@@ -150,7 +151,7 @@ def drop_pixels(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -
         counts[_cell(x[i], y[i], grid)] += 1
     listed = array_at(ints[0], 2 * ints[1], np.int64)
     for k in range(ints[1]):
-        if listed[2 * k] - grid[0] < grid[2] and listed[2 * k + 1] - grid[1] < grid[3]:
+        if listed[2 * k] < grid[0] + grid[2] and listed[2 * k + 1] < grid[1] + grid[3]:
             counts[_cell(listed[2 * k], listed[2 * k + 1], grid)] = -1
     _keep_sound(x[:n], y, keep, counts, grid, most)
     return n

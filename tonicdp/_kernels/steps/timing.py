@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._base.jit import helper, kernel, stay_scalar
 from tonicdp._kernels.randomness import between, happens, normal
 from tonicdp._kernels.steps.columns import (
     HAS_PLACES,
@@ -78,6 +78,8 @@ def scale(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
     """By the factor and the offset in the arguments or, if there are none, in `params`. It cuts toward zero."""
     given = floats if len(floats) else events.params
     factor, offset = given[0], given[1]
+    if factor == 1 and offset == 0:  # A float would round times beyond 2**53.
+        return n
     n = _ready_to_scale(events, n, factor, offset)
     t = events.t
     for i in range(n):
@@ -148,3 +150,12 @@ def merge_polarities(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
     for i in range(n):
         p[i] = 0
     return n
+
+
+@kernel
+def shift_records(events: np.ndarray, row: int, offsets: np.ndarray) -> None:
+    """For `Events.edit`, on slices that are cut outside a chain of steps."""
+    stay_scalar()
+    offset = offsets[row]
+    for i in range(len(events)):
+        events[i].t += offset
