@@ -1,3 +1,5 @@
+import copy
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +10,8 @@ from fixtures.events import make
 from tonicdp import compat, transforms
 from tonicdp.errors import EventError
 from tonicdp.pipes.pipe import as_pipe
+from tonicdp.pipes.plan import plan_of
+from tonicdp.transforms.chain import CompiledRun
 
 
 @pytest.mark.parametrize(
@@ -36,6 +40,40 @@ def test_each_cached_copy_has_its_own_augmentation(dataset, tmp_path):
         events, label = dataset[4]
         assert {cached[4] for _ in range(40)} == {(len(events) * scale, label) for scale in (1, 10, 100)}
     assert len(cached) == 23 and digits.transform is str and steps["augmentations"][0].aug_index == 0
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_dataset_keeps_one_compiled_plan_until_it_is_edited(dataset, tmp_path, is_cached):
+    kinds = compat.transforms
+    digits = compat.datasets.NMNIST(tmp_path)
+    digits = compat.DiskCachedDataset(digits, tmp_path / "cache") if is_cached else digits
+    digits.transform = kinds.Compose([kinds.RandomFlipLR((34, 34, 2)), kinds.ToFrame((34, 34, 2), n_time_bins=3)])
+
+    def shapes(source):
+        return [frames.shape for frames, _ in source.__getitems__([0, 1])]
+
+    assert shapes(digits) == [(3, 2, 34, 34)] * 2
+    plan = plan_of(digits._transformed())
+    assert isinstance(plan.steps[-1], CompiledRun) and len(plan.steps[-1].links) == 2
+    assert shapes(digits) == shapes(pickle.loads(pickle.dumps(digits))) == [digits[0][0].shape] * 2
+    assert plan_of(digits._transformed()) is plan
+
+    digits.transform.transforms.append(lambda frames: frames[0])
+    assert shapes(digits) == [(2, 34, 34)] * 2
+    digits.transform = kinds.ToImage((34, 34, 1))
+    assert shapes(digits) == [(1, 34, 34)] * 2
+
+
+def test_batches_follow_the_lists_of_a_copied_or_edited_dataset(dataset, tmp_path):
+    digits = compat.datasets.NMNIST(tmp_path, transform=len)
+    first, last = digits.__getitems__([0, -1])
+    reverse = copy.copy(digits)
+    reverse.data = digits.data[::-1]
+    reverse.targets = digits.targets[::-1]
+    assert reverse.__getitems__([0, -1]) == [last, first] != digits.__getitems__([0, -1])
+    del reverse.data[1:]
+    reverse.targets[0] = "edited"
+    assert reverse.__getitems__([-1]) == [(last[0], "edited")]
 
 
 def test_small_attributes_of_tonics():

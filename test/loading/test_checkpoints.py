@@ -80,6 +80,28 @@ def test_a_stored_state_of_format_1_keeps_its_meaning():
     assert [batch.tolist() for batch in loader] == [[0, 2, 3, 6], [5, 8]]
 
 
+def test_a_stored_state_of_format_2_keeps_its_meaning():
+    """The state, and the batches that follow it, are those of release 0.2.0."""
+    state = {"version": 2, "seed": 11, "epoch": 4, "step": 1, "length": 10, "batch_size": 3, "shuffle": True}
+    state |= {"drop_last": False, "exactly_once": False, "member": 0, "world_size": 2}
+    loader = Loader(range(10), 3, shuffle=True, shard=(1, 2))
+    loader.load_state_dict(state)
+    assert [batch.tolist() for batch in loader] == [[3, 5]]
+    assert [batch.tolist() for batch in loader] == [[9, 2, 1], [3, 6]]
+
+
+@pytest.mark.parametrize("step", [1, 63, 64, 65, 129])
+def test_a_long_epoch_resumes_with_the_same_draws_at_any_batch_size(step):
+    def samples(batches):
+        return [pair for indices, draws in listed(batches) for pair in zip(indices, draws, strict=True)]
+
+    whole = samples(Loader(Numbers(300), 300, shuffle=True, seed=0))
+    loader = Loader(Numbers(300), 2, shuffle=True, seed=0)
+    loader.load_state_dict(loader.state_dict() | {"step": step})
+    assert samples(loader) == whole[2 * step :]
+    assert len({draw for _, draw in whole}) == 300
+
+
 def test_set_epoch_keeps_a_checkpoint_of_that_epoch():
     first, second = (Loader(range(10), 4, shuffle=True, seed=0) for _ in range(2))
     batches = iter(first)

@@ -6,6 +6,8 @@ import torch
 
 from fixtures.events import make
 from tonicdp import EventBatch, collate
+from tonicdp.batch import Drawing, Labels, Rows
+from tonicdp.loading.collation import Collator, checked_layout
 
 RAGGED = [(np.int16([[1, 2]]), 3), (np.int16([[3, 4], [5, 6]]), 4)]
 
@@ -20,6 +22,20 @@ def test_padding_goes_at_the_end(dtype, convert):
     time_first = collate(samples, dtype=dtype, batch_first=False)[0]
     assert time_first.is_contiguous()
     assert time_first.tolist() == [[[1, 2], [3, 4]], [[0, 0], [5, 6]]]
+
+
+@pytest.mark.parametrize("members", [None, 2])
+@pytest.mark.parametrize("with_lengths", [False, True])
+@pytest.mark.parametrize("options", [{}, {"batch_first": False, "pad_value": float("nan"), "pad_to_multiple": 3}])
+def test_an_array_of_labels_gives_the_batch_that_its_samples_do(members, with_lengths, options):
+    labels = np.array([3, 4])
+    rows = Rows(Drawing.of(np.concatenate([data for data, _ in RAGGED]), [1, 2]), Labels(labels))
+    collator = Collator(checked_layout(**options), with_lengths, members=members)
+    batch = collator(rows)
+    assert type(batch) is tuple and not np.shares_memory(batch[1].numpy(), labels)
+    torch.testing.assert_close(batch, collator(Rows(RAGGED)), rtol=0, atol=0, equal_nan=True)
+    with pytest.raises(ValueError, match="target_pad_value has no effect"):
+        Collator(checked_layout(target_pad_value=0))(rows)
 
 
 def test_targets_of_every_kind():

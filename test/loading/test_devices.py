@@ -10,8 +10,9 @@ import torch
 
 from fixtures.events import make
 from tonicdp import EventBatch, Loader
+from tonicdp.batch import tensors
 from tonicdp.loading import devices
-from tonicdp.transforms import ToFrame, ToVoxelGrid
+from tonicdp.transforms import CutMix, EventMix, MixUp, ToFrame, ToVoxelGrid
 
 TO, ZEROS, EMPTY_LIKE = torch.Tensor.to, torch.zeros, torch.empty_like
 Copy = collections.namedtuple("Copy", "device dtype is_pinned non_blocking stream thread")
@@ -117,8 +118,12 @@ def test_kept_batches_outlive_the_reuse_of_host_memory(cuda, workers):
     np.testing.assert_array_equal(torch.cat(kept).cpu(), samples)
 
 
-def test_sending_ahead_moves_neither_checkpoints_nor_errors(cuda):
-    loader = Loader(range(6), collate_fn=lambda items: torch.tensor(12 // (3 - items[0])), seed=0, device=cuda)
+@pytest.mark.parametrize("workers", [0, 1])
+def test_sending_ahead_moves_neither_checkpoints_nor_errors(cuda, workers):
+    def divided(items):
+        return torch.tensor(12 // (3 - items[0]))
+
+    loader = Loader(range(6), collate_fn=divided, seed=0, num_workers=workers, device=cuda)
     plain = Loader(range(6), seed=0)
     batches = iter(loader)
     for expected, _, got in zip([4, 6, 12], plain, batches, strict=False):
@@ -128,13 +133,13 @@ def test_sending_ahead_moves_neither_checkpoints_nor_errors(cuda):
 
 
 @pytest.mark.parametrize("ahead", [False, True])
-def test_at_most_one_batch_is_sent_ahead_and_the_sender_stops_with_the_loop(cuda, ahead):
+def test_at_most_one_batch_is_sent_ahead_and_by_no_thread_of_its_own(cuda, ahead):
     source, threads = (torch.tensor(number) for number in range(9)), set(threading.enumerate())
     read = []
     batches = devices.arriving((read.append(batch) or batch for batch in source), torch.device(cuda), ahead)
     assert [(next(batches).item(), len(read) - ahead) for _ in range(3)] == [(0, 1), (1, 2), (2, 3)]
-    batches.close()
     assert set(threading.enumerate()) <= threads
+    assert [batch.item() for batch in batches] == [3, 4, 5, 6, 7, 8]
 
 
 @pytest.mark.parametrize("as_frames", [False, True])
@@ -145,7 +150,8 @@ def test_copies_are_pinned_on_a_side_stream_that_training_waits_for(fake, datase
     assert {(copy.device, copy.is_pinned, copy.non_blocking, copy.stream) for copy in fake.copies} == {
         ("cuda:1", True, True, side)
     }
-    assert threading.current_thread() not in {copy.thread for copy in fake.copies}
+    # A call to CUDA from any other thread would break the capture of a CUDA graph.
+    assert {copy.thread for copy in fake.copies} == {threading.current_thread()}
     assert fake.training.awaited == side.recorded
     for (data, labels), (expected, _) in zip(got, Loader(pipe, 6), strict=True):
         assert torch.equal(*((data, expected) if as_frames else (data.t, expected.t)))
@@ -176,6 +182,22 @@ def test_a_pinned_event_batch_is_sent_as_it_is(fake):
         moved = source.to("cuda", non_blocking=True)
         assert (moved.t.tolist(), moved.t.dtype) == ([1, 2], torch.int64)
         assert {(copy.dtype, copy.is_pinned, copy.non_blocking) for copy in fake.copies} == {(dtype, True, True)}
+
+
+@pytest.mark.parametrize("mixer", [MixUp(4, p=1), CutMix(4), CutMix(4, along="time"), EventMix(4, p=1)], ids=repr)
+def test_mixing_makes_no_copy_that_waits_for_the_device(monkeypatch, mixer):
+    copies, as_tensor = [], torch.as_tensor
+
+    def sent(tensor, device, non_blocking=False):
+        copies.append(non_blocking)
+        return tensor.to(device)
+
+    monkeypatch.setattr(tensors, "sent", sent)
+    monkeypatch.setattr(torch, "as_tensor", lambda values, dtype=None: as_tensor(values, dtype=dtype))  # No device.
+    samples = [(np.ones((3, 2, 4, 4), np.float32), label) for label in range(4)]
+    [(x, y, lengths)] = Loader(samples, 4, with_lengths=True, device="meta", batch_transform=mixer)
+    assert x.is_meta and (y.shape, lengths.shape) == ((4, 4), (4,))
+    assert copies and all(copies)
 
 
 def test_apples_gpus_get_no_float64(fake, dataset):

@@ -6,7 +6,7 @@ import pytest
 
 from tonicdp import Loader
 from tonicdp._base.random import global_states
-from tonicdp.transforms import ToFrame
+from tonicdp.transforms import RandomFlipLR, ToFrame
 
 
 def dawdle(events):
@@ -24,6 +24,12 @@ def test_each_step_has_one_line_and_the_loader_is_left_alone(dataset):
     assert float(spent) >= 20
     assert len(re.findall(r"ToFrame +batched", report)) == 1
     assert re.search(r"\d+% of the time is outside kernels.*\n(Processes|Threads) suit", report) and report.isascii()
+
+
+def test_neighbouring_transforms_share_one_compiled_line(dataset):
+    report = Loader(dataset.map(RandomFlipLR()).map(ToFrame(n_time_bins=3)), 4).explain()
+    assert len(re.findall(r"RandomFlipLR \+ ToFrame +batched \(compiled\)", report)) == 1
+    assert "python" not in report
 
 
 def test_a_sampler_is_not_used_up_and_a_declined_attempt_has_no_line():

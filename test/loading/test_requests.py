@@ -114,6 +114,14 @@ def test_a_global_draw_in_a_worker_thread_is_warned_about(draw):
         list(Loader(Mapper(range(8), lambda _: draw()), 2, num_workers=2))
 
 
+def test_the_global_generators_are_watched_only_around_a_users_code(dataset, monkeypatch):
+    looks = []
+    monkeypatch.setattr("tonicdp.loading.workers.global_states", lambda: looks.append(1) or "unchanged")
+    frames = dataset.map(tonicdp.transforms.DropEvent(0.1)).map(ToFrame(n_time_bins=2))
+    assert len(list(Loader(frames, 8, num_workers=1))) == 3 and not looks
+    assert list(Loader(frames, 8, num_workers=1, collate_fn=len)) == [8, 8, 7] and looks
+
+
 def test_the_training_steps_own_draws_are_not_taken_for_a_workers():
     with warnings.catch_warnings(action="error"):
         steps = [[draw() for draw in GLOBAL_DRAWS.values()] for _ in Loader(Numbers(20), 2, num_workers=2)]

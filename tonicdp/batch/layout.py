@@ -10,6 +10,7 @@ import torch
 
 from tonicdp._base.tree import with_item
 from tonicdp.batch.casting import fits, require_fit, torch_dtype
+from tonicdp.batch.tensors import beside
 from tonicdp.errors import EventError, in_sample
 
 #: The documented names in a dict of data. Each keeps its own type.
@@ -54,7 +55,7 @@ class Layout(NamedTuple):
     def with_lengths(self, batch: Any, lengths: Any) -> Any:
         if (at := self.lengths_at) is None:
             return batch
-        return with_item(batch, at, torch.as_tensor(lengths, device=batch[at].device))
+        return with_item(batch, at, beside(batch[at], lengths))
 
     def dtype_of(self, path: Path) -> torch.dtype | None:
         """The type that the data at `path` is converted to, or `None` if it keeps its own."""

@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -138,6 +139,12 @@ def sent(tensor: torch.Tensor, device: torch.device, non_blocking: bool = False)
             "are times, give them as whole microseconds, or count them from the start of their sample."
         )
     return tensor.to(held).to(device)
+
+
+def beside(tensor: torch.Tensor, values: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """`values` on the device of `tensor`. Unlike `torch.as_tensor`, it does not wait for a GPU's work to end."""
+    own = torch.as_tensor(values, dtype=dtype)
+    return sent(own, tensor.device, non_blocking=True) if own.is_cpu and not tensor.is_cpu else own.to(tensor.device)
 
 
 def _narrowest(column: torch.Tensor) -> torch.Tensor:

@@ -1,10 +1,13 @@
 """A pipe as a dataset of Tonic's kind."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from tonicdp._base.edits import kept
 from tonicdp._base.tree import map_leaves, with_item
 from tonicdp.events import is_events
 from tonicdp.pipes import Mapper, Pipe
@@ -49,6 +52,29 @@ class _Calling(Mapper):
         return with_item(sample, self.input_col, self.fn(sample[self.input_col]))
 
 
+def _on_pair(transforms: Callable[[Any, Any], Any], sample: Any) -> Any:
+    return transforms(*sample)
+
+
+class _Chain:
+    """An adapter's samples and transforms as one pipe, which keeps its plan from batch to batch."""
+
+    def __init__(self, adapter: "Adapter") -> None:
+        self._parts = self._parts_of(adapter)
+        self._adapter_id = id(adapter)  # A shallow copy of the adapter has this chain too, but may have other samples.
+        pipe = adapter._samples()
+        for step, column in (adapter.transform, 0), (adapter.target_transform, 1):
+            pipe = pipe if step is None else _Calling(pipe, step, column)
+        self.pipe = pipe if adapter.transforms is None else pipe.map(functools.partial(_on_pair, adapter.transforms))
+
+    def is_of(self, adapter: "Adapter") -> bool:
+        return self._adapter_id == id(adapter) and all(map(operator.is_, self._parts, self._parts_of(adapter)))
+
+    @staticmethod
+    def _parts_of(adapter: "Adapter") -> tuple[Any, ...]:
+        return adapter.pipe, adapter.transform, adapter.target_transform, adapter.transforms
+
+
 class Adapter(torch.utils.data.Dataset[Any]):
     """No DataPipe, so that `loader.dataset` keeps its attributes.
 
@@ -84,21 +110,20 @@ class Adapter(torch.utils.data.Dataset[Any]):
             raise AttributeError("__getitems__")
         return self._many
 
-    def _with_both_transforms(self) -> Pipe:
-        """The samples after `transform` and `target_transform`, as those are now."""
-        pipe = self._samples()
-        for step, column in (self.transform, 0), (self.target_transform, 1):
-            pipe = pipe if step is None else _Calling(pipe, step, column)
-        return pipe
+    def _transformed(self) -> Pipe:
+        """The samples after the three transforms, as those are now."""
+        if not kept(self, "_kept_chain", _Chain).is_of(self):
+            vars(self).pop("_kept_chain", None)
+        return kept(self, "_kept_chain", _Chain).pipe
 
     def _many(self, indices: Sequence[int]) -> list[Any]:
-        pipe, pair = self._with_both_transforms(), self.transforms
+        pipe = self._transformed()
         try:
-            samples = (pipe if pair is None else pipe.map(lambda sample: pair(*sample))).__getitems__(indices)
+            samples = pipe.__getitems__(indices)
         except Exception as error:
             failure = error
         else:
-            return samples if pair else [(data, target) for data, target in samples]
+            return [(data, target) for data, target in samples] if self.transforms is None else samples
         for index in indices:  # Indexing raises a transform's error as it was.
             self[index]
         raise failure

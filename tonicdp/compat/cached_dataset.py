@@ -13,6 +13,7 @@ from tonicdp._base.tree import map_leaves
 from tonicdp._storage.source import PathLike, absolute
 from tonicdp.batch import Events
 from tonicdp.batch.rows import batched_by
+from tonicdp.batch.unread import Unread
 from tonicdp.compat._adapter import Adapter, Step
 from tonicdp.compat._left_out import explaining
 from tonicdp.compat.transforms import Compose
@@ -37,7 +38,12 @@ def _leaf_as_numpy(leaf: Any, _: Any) -> Any:
     return np.array(leaf)[()] if isinstance(leaf, int | float | list) else leaf
 
 
-@batched_by(lambda data: data if isinstance(data, Events) else None)
+def _if_events(data: Any) -> Any:
+    """Events are NumPy's already, so those that a compiled step is to read can stay unread."""
+    return data if isinstance(data, Events) or (isinstance(data, Unread) and data.dtype is not None) else None
+
+
+@batched_by(_if_events)
 def _as_numpy(item: Any) -> Any:
     """Tonic's cache is HDF5, from which tensors and numbers come back as NumPy's."""
     return map_leaves(

@@ -10,6 +10,7 @@ from tonicdp import transforms as ours
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import rng
 from tonicdp.compat._adapter import FollowingTonic, ordered_as, with_mixin
+from tonicdp.transforms.built_in import add_built_in
 
 __all__ = [
     "CenterCrop",
@@ -174,3 +175,6 @@ class Compose(_Plain, ours.Compose):
     @property
     def _steps(self) -> Sequence[Any]:
         return self.transforms
+
+
+add_built_in([globals()[name] for name in __all__])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tonicdp._base.random import drawing_from
-from tonicdp.batch import EventBatch, KeyedDraws, Rows
+from tonicdp._base.random import Keys, drawing_from
+from tonicdp.batch import Draws, EventBatch, Rows
 from tonicdp.batch.layout import Layout, batch_layout
 from tonicdp.errors import in_sample
 from tonicdp.loading.collation import Collator, data_arguments, require_applied
@@ -29,7 +29,7 @@ class LoadBatch:
     collate_fn: Callable[[list[Any]], Any] | None
 
     def __call__(self, job: Job, timings: list[Timing] | None = None) -> Any:
-        request = Request(np.array(job.indices, np.int64), KeyedDraws(job.keys, job.sequences), timings)
+        request = Request(np.array(job.indices, np.int64), Draws.of(Keys.of(job.keys, job.sequences)), timings)
         rows = self.reader(request)
         if job.padding:
             rows = Rows([as_padding(clip) if row in job.padding else clip for row, clip in enumerate(rows.samples())])
@@ -40,6 +40,10 @@ class LoadBatch:
         begins = torch.tensor(job.begins)
         return (*batch, begins) if isinstance(batch, tuple | list) else (batch, begins)
 
+    @property
+    def has_users_code(self) -> bool:
+        return self.collate_fn is not None or self.reader.plan.has_users_code
+
     def collating_with(self, **changes: Any) -> "LoadBatch":
         return dataclasses.replace(self, collator=dataclasses.replace(self.collator, **changes))
 
@@ -49,9 +53,10 @@ class LoadBatch:
             if self.collate_fn is None:
                 return self.collator(rows, lambda position: name_of(pipe, job.indices[position]))
             samples = rows.samples()
-        for part, keys in zip(in_parts(samples, members or 1), in_parts(job.keys, members or 1), strict=True):
+        first_keys = job.keys.reshape(members or 1, -1)[:, 0].tolist()
+        for part, key in zip(in_parts(samples, members or 1), first_keys, strict=True):
             try:
-                with drawing_from("batch", *keys[0]):
+                with drawing_from("batch", key):
                     batches.append(self.collate_fn(part))
             except StopIteration as error:
                 raise in_sample(error, f"collate_fn, on the batch of {name_of(pipe, job.indices[0])}") from error

@@ -1,6 +1,7 @@
 """`collate`: from samples to a batch, with its arguments checked against what the samples hold."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
@@ -9,10 +10,11 @@ import torch
 
 from tonicdp._base import checks, tree
 from tonicdp._base.memory import Pool
-from tonicdp.batch import Drawing, Events, Rows
+from tonicdp.batch import Drawing, Events, Labels, Rows
 from tonicdp.batch.layout import Layout
 from tonicdp.loading.joining import Argument, DataJoin, TargetJoin
-from tonicdp.loading.padding import Padder
+from tonicdp.loading.padding import FreshMemory, Padder
+from tonicdp.loading.stacking import by_member
 
 
 def collate(
@@ -126,7 +128,7 @@ class Collator:
 
     layout: Layout
     with_lengths: bool = False
-    pool: Pool = dataclasses.field(default_factory=Pool)
+    pool: Pool = dataclasses.field(default_factory=FreshMemory)
     members: int | None = None
     #: Whether to leave what can be drawn on a device to be drawn there.
     for_device: bool = False
@@ -140,8 +142,12 @@ class Collator:
         if len(data) == 0:
             raise ValueError("A batch needs at least one sample.")
         padder = Padder(name, self.pool, self.members, self.for_device, checks_values=not self.follows_tonic)
-        applied: set[Argument] = set()
+        applied: set[Argument] | None = set() if self._has_arguments_to_check else None
         join = DataJoin(padder, self.layout, applied, self.follows_tonic)
+        if type(rows.rest) is Labels:
+            pair = join(data), by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
+            self._require_applied(applied)
+            return (*pair, join.lengths(data)) if self.with_lengths else pair
 
         samples = rows.rest or (data if isinstance(data, list) and isinstance(data[0], tuple | list) else None)
         columns = join.columns(samples) if samples else [data]
@@ -156,8 +162,12 @@ class Collator:
             return (*batch, join.lengths(data))
         return tree.like(samples[0], batch) if samples else batch[0]
 
-    def _require_applied(self, applied: set[Argument]) -> None:
-        if self.follows_tonic:
+    @functools.cached_property
+    def _has_arguments_to_check(self) -> bool:
+        return not self.follows_tonic and bool(data_arguments(self.layout) or target_arguments(self.layout))
+
+    def _require_applied(self, applied: set[Argument] | None) -> None:
+        if applied is None:
             return
         require_applied(target_arguments(self.layout), applied, "target")
         if not (self.is_followed and Argument("events") in applied):

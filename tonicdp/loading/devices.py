@@ -1,5 +1,6 @@
 """Getting a batch onto a device."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -12,7 +13,6 @@ import numpy as np
 import torch
 
 from tonicdp._base import tree
-from tonicdp._base.prefetch import in_threads
 from tonicdp.batch import EventBatch
 from tonicdp.batch.drawing import DeviceStroke
 from tonicdp.batch.tensors import held_as, sent
@@ -103,25 +103,32 @@ def _is_branch(value: Any) -> bool:
 def arriving(
     batches: Generator[Any, None, None], device: torch.device, ahead: bool = True
 ) -> Generator[Any, None, None]:
-    """The batches on `device`. For CUDA, with `ahead`, a thread pins and sends the next while this one is in use."""
-    failures: list[Exception] = []
+    """The batches on `device`. For CUDA, with `ahead`, the next is on its way while this one is in use.
 
-    def until_failure() -> Iterator[Any]:
-        try:
-            yield from batches
-        except Exception as error:  # It is due only after the batch that is under way.
-            failures.append(error)
-
+    Every call to CUDA is made by the consumer's thread, as it asks for a batch. A call from any other thread, such as
+    one that pins memory, would break the capture of a CUDA graph within the training step.
+    """
     with contextlib.closing(batches):
         if device.type != "cuda":
             yield from (to_device(batch, device) for batch in batches)
             return
         gpu = _training_gpu() if device.index is None else device
-        sending = in_threads(functools.partial(_send, _side_stream(gpu)), until_failure(), int(ahead))
-        with contextlib.closing(sending):
-            yield from (_receive(gpu, *parcel) for parcel in sending)
-        if failures:
-            raise failures.pop()
+        parcels = map(functools.partial(_send, _side_stream(gpu)), batches)
+        yield from (_receive(gpu, *parcel) for parcel in (_one_ahead(parcels) if ahead else parcels))
+
+
+def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Each item once the next has been made. An error in making that is due only after this one."""
+    waiting: collections.deque[Any] = collections.deque()
+    try:
+        for item in items:
+            waiting.append(item)
+            if len(waiting) > 1:
+                yield waiting.popleft()
+    except Exception:
+        yield from waiting
+        raise
+    yield from waiting
 
 
 @functools.cache  # torch keeps freed memory for each stream, so a new one in each epoch would pile it up.

@@ -67,7 +67,7 @@ class _StackedOrder(_MemberOrder):
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         members = (self.of_member(member).jobs(seed, shard, epoch, step) for member in range(self.ncopies))
         for jobs in zip(*members, strict=True):
-            yield Job([index for job in jobs for index in job.indices], [key for job in jobs for key in job.keys])
+            yield Job([index for job in jobs for index in job.indices], np.concatenate([job.keys for job in jobs]))
 
 
 @dataclasses.dataclass

@@ -26,7 +26,7 @@ def explain(work: LoadBatch, order: Order) -> str:
     work = dataclasses.replace(work, reader=Reader(work.reader.dataset, 1))
     timings: list[Timing] = []
     with watched("explain", globals_too=True):
-        work(job)  # It loads the kernels, and the reader learns its size of part.
+        work(job)  # It loads the kernels, and the plan learns its size of part.
         started = time.perf_counter()
         work(job, timings)
         seconds = time.perf_counter() - started
@@ -57,8 +57,13 @@ def _report(timings: list[Timing], seconds: float, samples: int) -> str:
 def _row(entries: list[Timing]) -> tuple[str, str, float]:
     """A step that went sample by sample may first have declined the whole batch, which is left out."""
     entries = [entry for entry in entries if entry.obstacle] or entries
-    what, obstacle = entries[0].what, entries[0].obstacle
-    return _name(what), f"python ({obstacle})" if obstacle else "batched", sum(entry.seconds for entry in entries)
+    return _name(entries[0].what), _way(entries[0]), sum(entry.seconds for entry in entries)
+
+
+def _way(timing: Timing) -> str:
+    if timing.obstacle:
+        return f"python ({timing.obstacle})"
+    return "batched (compiled)" if timing.is_compiled else "batched"
 
 
 def _name(what: Any) -> str:

@@ -37,8 +37,8 @@ class _Join:
 
     padder: Padder
     layout: Layout
-    #: The arguments that have had an effect on this batch so far.
-    applied: set[Argument]
+    #: The arguments that have had an effect on this batch so far, or `None` if there are none to check.
+    applied: set[Argument] | None
     follows_tonic: bool
 
     def columns(self, items: Sequence[Any]) -> list[Sequence[Any]]:
@@ -130,7 +130,8 @@ class _Join:
 
     def _note(self, name: str, parts: Path = ()) -> None:
         """Record that an argument has had an effect, with any entries that it has for these parts."""
-        self.applied.update(Argument(name, part) for part in (None, *parts))
+        if self.applied is not None:
+            self.applied.update(Argument(name, part) for part in (None, *parts))
 
     def _refuse_gaps(self, items: Sequence[Any]) -> None:
         """A `None` among numbers would make a list of what is a tensor in other batches."""
@@ -224,7 +225,7 @@ class DataJoin(_Join):
         self._note("pad_to_multiple")
         if dtype is not None:
             self._note("dtype")
-        if isinstance(layout.pad_value, Mapping) or np.array_equal(value, layout.pad_value, equal_nan=True):
+        if value is layout.pad_value or value == layout.pad_value or isinstance(layout.pad_value, Mapping):
             self._note("pad_value", path)
         return Padding(dtype, layout.width(max(lengths)), layout.batch_first, value)
 

@@ -27,6 +27,16 @@ _NUMPY_TYPES = {
 }
 
 
+class FreshMemory(Pool):
+    """For a batch outside a loader. It is not zeroed, as samples of one length fill all of it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FreshMemory, ()
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
+        return np.empty(shape, dtype), False
+
+
 class Padding(NamedTuple):
     """How the arrays at one place in the samples are joined."""
 

@@ -35,7 +35,7 @@ class Workers:
             return in_threads(work, jobs, 0)
         jobs = itertools.chain(list(itertools.islice(jobs, 1)), jobs)  # A sampler is read before the watch begins.
         batches = in_threads(work, jobs, count, self.options.prefetch_factor or 1)
-        return self._closable(_watching_globals(batches))
+        return self._closable(_watching_globals(batches) if work.has_users_code else batches)
 
     def in_processes(self, work: LoadBatch, jobs: Iterator[Job], count: int, seed: int, persists: bool) -> Batches:
         return self._closable(self._with_crew(work, jobs, count, seed, persists))

@@ -11,6 +11,7 @@ from tonicdp._base.random import rng
 from tonicdp._base.tree import with_item
 from tonicdp.batch import EventBatch
 from tonicdp.batch.layout import Layout, batch_layout
+from tonicdp.batch.tensors import beside
 from tonicdp.events import sorted_by_time
 from tonicdp.transforms.arguments import Along, Count, Positive, Share
 from tonicdp.transforms.base import Checked
@@ -60,8 +61,8 @@ class _Mixing(Checked):
         axis = 0 if layout.batch_first or not isinstance(x, torch.Tensor) else 1
         rows, labels = self._admitted(x.movedim(axis, 0) if axis else x, len(y)), self._soft(y)
         if (mixed := self._mixed(rows)) is not None:
-            partners = torch.as_tensor(mixed.partners, device=y.device)
-            shares = torch.as_tensor(mixed.shares, dtype=torch.float32, device=y.device).expand(len(y))
+            partners = beside(y, mixed.partners)
+            shares = beside(y, mixed.shares, torch.float32).expand(len(y))
             rows, labels = mixed.x, torch.lerp(labels, labels[partners], shares[:, None])
             if (at := layout.lengths_at) is not None:
                 batch = with_item(batch, at, _lengths(mixed, batch[at], partners, shares))
@@ -106,7 +107,7 @@ def _lengths(mixed: _Mixed, lengths: torch.Tensor, partners: torch.Tensor, share
         return mixed.x.lengths
     others = lengths[partners] * (shares > 0)
     if mixed.reach is not None:
-        starts, stops = torch.as_tensor(mixed.reach, device=lengths.device).T
+        starts, stops = beside(lengths, mixed.reach).T
         others = others.minimum(stops) * (others.minimum(stops) > starts)
     return lengths.maximum(others)
 
@@ -208,7 +209,7 @@ class CutMix(_Mixing):
             middle, half = int(random.integers(side)), int(side * scale) // 2
             box.append(slice(max(middle - half, 0), min(middle + half, side)))
         mixed = x.clone()
-        mixed[..., box[0], box[1]] = part = x[..., box[0], box[1]][torch.as_tensor(partners, device=x.device)]
+        mixed[..., box[0], box[1]] = part = x[..., box[0], box[1]][beside(x, partners)]
         return _Mixed(mixed, partners, math.prod(part.shape[-2:]) / math.prod(x.shape[-2:]))
 
     def _in_time(self, x: torch.Tensor, random: np.random.Generator) -> _Mixed:
@@ -231,7 +232,7 @@ def _of_events(batch: EventBatch, partners: np.ndarray, random: np.random.Genera
             run = other[random.integers(len(other) - count + 1) :][:count]
             mixed[row] = np.concatenate([own[own["t"] < run["t"][0]], run, own[own["t"] > run["t"][-1]]])
             shares[row] = count / len(mixed[row])
-    return _Mixed(EventBatch.from_events(mixed).to(batch.device), partners, shares)
+    return _Mixed(EventBatch.from_events(mixed).to(batch.device, non_blocking=True), partners, shares)
 
 
 @dataclass(frozen=True)
@@ -271,7 +272,7 @@ class EventMix(_Mixing):
         shares = x.new_zeros(count, dtype=torch.float32)
         for row in np.flatnonzero(random.random(count) < self.p).tolist():
             region = _region((x.shape[1], *x.shape[3:]), random.beta(self.alpha, self.alpha), random)
-            mask, own, other = torch.from_numpy(region).to(x.device)[:, None], x[row], x[partners[row]]
+            mask, own, other = beside(x, region)[:, None], x[row], x[partners[row]]
             mixed[row] = torch.where(mask, other, own)
             lost, gained = (
                 (each * mask).sum(dtype=torch.float32) / each.sum(dtype=torch.float32) for each in (own, other)

@@ -15,7 +15,7 @@ from tonicdp.compat._adapter import Adapter, Step
 from tonicdp.compat.dataset import Dataset
 from tonicdp.compat.download_utils import download_and_extract_archive, download_url
 from tonicdp.pipes import Pipe
-from tonicdp.pipes.plan import Request, read
+from tonicdp.pipes.plan import Request, plan_of
 from tonicdp.transforms import NumpyAsType
 
 NARROW = np.dtype([("x", np.int16), ("y", np.int16), ("p", bool), ("t", np.int64)])
@@ -26,13 +26,15 @@ def integers(fields: str) -> np.dtype:
 
 
 class _Listed(Pipe):
-    """The recordings in the source's `row` of each index, with the `label` of that index."""
+    """The recordings in the source's `row` of each index, with the `label` of that index. All three may change."""
 
-    def __init__(self, source: Pipe, length: int, row: Callable[[int], int], label: Callable[[int], Any]) -> None:
+    def __init__(
+        self, source: Pipe, length: Callable[[], int], row: Callable[[int], int], label: Callable[[int], Any]
+    ) -> None:
         self.source, self._length, self._row, self._label = source, length, row, label
 
     def __len__(self) -> int:
-        return self._length
+        return self._length()
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         index = self._position(index)
@@ -40,8 +42,11 @@ class _Listed(Pipe):
 
     def _read(self, request: Request) -> Rows:
         indices = request.indices.tolist()
-        rows = read(self.source, Request(np.array(list(map(self._row, indices))), request.draws, request.timings))
+        rows = plan_of(self.source).read(request._replace(indices=np.array(list(map(self._row, indices)), np.int64)))
         return Rows(rows.split().data, [(None, self._label(index)) for index in indices])
+
+    def _calls_functions(self) -> bool:
+        return plan_of(self.source).calls_functions
 
     def sample_name(self, index: int) -> str:
         return self.source.sample_name(self._row(index))
@@ -165,7 +170,7 @@ class _Dataset(Adapter, Dataset):
         return len(vars(self).get("data", self.pipe))
 
     def _samples(self) -> Pipe:
-        return _Listed(self.pipe, len(self), self._row, self._label)
+        return _Listed(self.pipe, self.__len__, self._row, self._label)
 
     def cache_key(self) -> Sequence[int] | None:
         """The samples that `data` has, if it was edited."""

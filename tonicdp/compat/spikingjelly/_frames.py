@@ -11,7 +11,8 @@ from tonicdp.batch import Drawing, Events
 from tonicdp.compat._adapter import FollowingTonic
 from tonicdp.errors import EventError
 from tonicdp.transforms import ToFrame
-from tonicdp.transforms.windows import Edges, TimeBins, TimeWindows
+from tonicdp.transforms.built_in import add_built_in
+from tonicdp.transforms.windows import TimeBins, TimeWindows
 
 
 class FramingError(EventError, IndexError):
@@ -86,10 +87,7 @@ def _signed(times: Any) -> np.ndarray:
 class _ClosedWindows(TimeWindows):
     """An event on the last edge joins the window before."""
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        edges, windows = super()._edges(n_events, first, last)
-        edges[windows[1:] - 1, 1] += 1
-        return edges, windows
+    closes = True
 
 
 @dataclass(frozen=True)
@@ -105,6 +103,9 @@ class FramesByDuration(FollowingTonic, ToFrame):
             raise instant()
         return super().prepare(events)
 
+    def _sink(self) -> None:
+        """A compiled step would bypass the check in `prepare`."""
+
 
 @dataclass(frozen=True)
 class FramesByTime(FollowingTonic, ToFrame):
@@ -117,3 +118,9 @@ class FramesByTime(FollowingTonic, ToFrame):
         if (last - first < count).any() or (bounds[:, 0] >= bounds[:, 1]).any():
             raise silent(count)
         return super().prepare(events)
+
+    def _sink(self) -> None:
+        """A compiled step would bypass the check in `prepare`."""
+
+
+add_built_in([FramesByDuration, FramesByTime])

@@ -109,7 +109,7 @@ class NeuromorphicDatasetFolder(Adapter):
         """The samples with both transforms as they are now, for `Loader`."""
         if type(self).__getitem__ is not Adapter.__getitem__ or self.transforms is not None:
             return self
-        return self._with_both_transforms()
+        return self._transformed()
 
     def _check_frames(self) -> None:
         if [self.frames_number, self.duration, self.custom_integrate_function].count(None) != 2:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from tonicdp._base import checks
+from tonicdp._base.random import Keys, words_at
 from tonicdp._storage.remote import located
 from tonicdp._storage.source import PathLike, absolute
-from tonicdp.batch import Drawing, KeyedDraws
+from tonicdp.batch import Drawing, Draws
 from tonicdp.datasets import EventDataset
 from tonicdp.datasets.files import offered_splits, variant_in
 from tonicdp.datasets.local import LocalCopy
@@ -291,8 +292,8 @@ def _shapes(pipe: Pipe, indices: Sequence[int]) -> Iterator[tuple[int, ...] | No
     """Of each sample's data, if that is a plain array. Frames are sized, but not drawn."""
     reader = Reader(pipe)
     for start in range(0, len(indices), _SHAPE_PROBES):
-        part = list(indices[start : start + _SHAPE_PROBES])
-        rows = reader(Request(np.array(part), KeyedDraws([("shape", index) for index in part])))
+        part = np.array(indices[start : start + _SHAPE_PROBES], np.int64)
+        rows = reader(Request(part, Draws.of(Keys.of(words_at(part, "shape")))))
         if isinstance(rows.data, Drawing):
             yield from ((length, *rows.data.shape) for length in rows.data.lengths.tolist())
         else:

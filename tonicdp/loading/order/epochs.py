@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 import torch
 
-from tonicdp._base.random import global_states, permutation, random_words, watched
+from tonicdp._base.random import global_states, permutation, random_words, watched, words_at
 from tonicdp.errors import LimitError
 from tonicdp.loading.order.mixing import MixingSampler
 
 _MOST_ITEMS_WITHOUT_LENGTH = 2_000_000
+# Keys are made for this many batches at a time, which takes little longer than for one.
+_BATCHES_A_BLOCK = 64
 
 
 class Job(NamedTuple):
@@ -25,8 +27,9 @@ class Job(NamedTuple):
     """
 
     indices: list[int]
-    keys: list[tuple[int, ...]]
-    sequences: list[tuple[int, ...]] | None = None
+    #: uint64, as `words_at` gives them.
+    keys: np.ndarray
+    sequences: np.ndarray | None = None
     begins: list[bool] | None = None
     #: How many samples, at the end, only even out the ranks' shares.
     repeats: int = 0
@@ -98,12 +101,23 @@ class Order:
         return self._batches(self._sequence(seed, epoch), seed, shard, epoch, step)
 
     def _batches(self, sequence: Any, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        positions = self._positions(len(sequence), shard)
-        for start, stop in itertools.pairwise(self._edges(len(sequence), shard)[step:]):
-            batch = positions[start:stop]
-            indices = sequence.take(batch, mode="wrap").tolist()
-            keys: list[tuple[int, ...]] = [(seed, self.member, epoch, position) for position in batch]
-            yield Job(indices, keys, repeats=int(batch[-1] >= len(sequence)))
+        size = len(sequence)
+        own = self._positions(size, shard)
+        edges = self._edges(size, shard)
+        for first in range(step, len(edges) - 1, _BATCHES_A_BLOCK):
+            block = edges[first : first + _BATCHES_A_BLOCK + 1]
+            positions = own.start + own.step * np.arange(block[0], block[-1])
+            keys = self._keys(positions, seed, shard, epoch)
+            for start, stop in itertools.pairwise(block):
+                rows = slice(start - block[0], stop - block[0])
+                indices = sequence.take(positions[rows], mode="wrap").tolist()
+                yield Job(indices, keys[rows], repeats=int(own[stop - 1] >= size))
+
+    def _keys(self, positions: Any, seed: int, shard: Shard, epoch: int) -> np.ndarray:
+        """The keys of the samples at these positions of an epoch."""
+        # Ranks with a sequence each would otherwise share their positions, and so their augmentations.
+        owner = (shard.rank,) if self.shards_itself() else ()
+        return words_at(positions, "sample", seed, self.member, epoch, *owner)
 
     def _size(self) -> int:
         return self.length
@@ -145,8 +159,8 @@ class _Unrolled:
         self._known += itertools.islice(self._rest, max(position + 1 - len(self._known), 0))
         return self._known[position]
 
-    def take(self, positions: range, mode: str) -> np.ndarray:
-        return np.array([self[position % self._length] for position in positions])
+    def take(self, positions: np.ndarray, mode: str) -> np.ndarray:
+        return np.array([self[position % self._length] for position in positions.tolist()])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -171,13 +185,9 @@ class SamplerOrder(Order):
         return range(size) if self.shards_itself() else super()._positions(size, shard)
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        for job in self._jobs(seed, shard, epoch, step):
-            # Ranks with a sequence each would otherwise share their positions, and so their augmentations.
-            yield job._replace(keys=[(*key, shard.rank) for key in job.keys]) if self.shards_itself() else job
-
-    def _jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         items = self._drawn(seed, shard, epoch)
-        return self._batches(items if isinstance(items, _Unrolled) else self._checked(items), seed, shard, epoch, step)
+        sequence = items if isinstance(items, _Unrolled) else self._checked(items)
+        yield from self._batches(sequence, seed, shard, epoch, step)
 
     def _samplers(self) -> tuple[Any, Any]:
         return self.sampler, getattr(self.sampler, "sampler", None)  # torch's BatchSampler wraps another.
@@ -229,9 +239,9 @@ class BatchSamplerOrder(SamplerOrder):
         return len(self._positions(len(self.sampler), shard))
 
     def sample_count(self, seed: int, shard: Shard, epoch: int) -> int:
-        return sum(len(job.indices) for job in self._jobs(seed, shard, epoch, 0))
+        return sum(len(job.indices) for job in self.jobs(seed, shard, epoch, 0))
 
-    def _jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
+    def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         batches = self._drawn(seed, shard, epoch)
         starts = _Unrolled(itertools.accumulate(map(len, batches), initial=0), len(batches) + 1)
         for number in self._positions(len(batches), shard)[step:]:
@@ -239,5 +249,5 @@ class BatchSamplerOrder(SamplerOrder):
             if not (indices := self._checked(batches[which]).tolist()):
                 raise ValueError("The batch sampler gave an empty batch.")
             first = starts[which] + (laps and laps * starts[len(batches)])
-            keys: list[tuple[int, ...]] = [(seed, 0, epoch, first + offset) for offset in range(len(indices))]
+            keys = self._keys(first + np.arange(len(indices)), seed, shard, epoch)
             yield Job(indices, keys, repeats=len(indices) if laps else 0)

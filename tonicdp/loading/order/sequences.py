@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tonicdp._base.random import random_words
+from tonicdp._base.random import random_words, words_at
 from tonicdp.batch import run_indices
 from tonicdp.loading.order.epochs import Job, Order, Shard
 from tonicdp.pipes.ops.clips import sequence_starts
@@ -61,14 +61,14 @@ class SequentialOrder(Order):
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
         for number, job in enumerate(self._streamed(seed, shard, epoch, step), step):
-            if self.candidates is not None:
+            if self.candidates is not None and job.sequences is not None:
                 key = seed, 0, epoch, number, shard.rank
                 words = random_words(self.random_rows, "random rows", *key) % np.uint64(len(self.candidates))
-                keys = [(*key, row) for row in range(self.random_rows)]
+                keys = words_at(np.arange(self.random_rows), "random row", *key)
                 job = job._replace(
                     indices=[*job.indices, *self.candidates[words].tolist()],
-                    keys=[*job.keys, *keys],
-                    sequences=[*(job.sequences or ()), *keys],
+                    keys=np.concatenate([job.keys, keys]),
+                    sequences=np.concatenate([job.sequences, keys]),
                     begins=[*(job.begins or ()), *[True] * self.random_rows],
                 )
             yield job
@@ -86,8 +86,8 @@ class SequentialOrder(Order):
             runs = np.maximum(begins[places] + laps * self.length, row_starts)
             yield Job(
                 line[places].tolist(),
-                [(seed, 0, epoch, position) for position in positions.tolist()],
-                [(seed, epoch, run) for run in runs.tolist()],
+                self._keys(positions, seed, shard, epoch),
+                words_at(runs, "sequence", seed, epoch),
                 (runs == positions).tolist(),
             )
 
@@ -129,10 +129,11 @@ class WholeOrder(SequentialOrder):
             # Longer rows come first, so those that have finished are the last.
             filling = len(rows) - len(live) if self.pads else int(not live)
             pairs = [*live, *[(0, -1 if self.pads else 0)] * filling]  # A rank must not run out before the others.
+            indices = [index for index, _ in pairs]
             yield Job(
-                [index for index, _ in pairs],
-                [(seed, 0, epoch, index) for index, _ in pairs],
-                [(seed, epoch, first) for _, first in pairs],
+                indices,
+                self._keys(indices, seed, shard, epoch),
+                words_at([first for _, first in pairs], "sequence", seed, epoch),
                 [index == first for index, first in pairs],
                 padding=range(len(live), len(pairs) if self.pads else 0),
             )
