@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from tonicdp._base.checks import MOST_WINDOWS
 from tonicdp._base.jit import helper, kernel
 
 #: The ways of cutting.
@@ -159,14 +160,23 @@ def cut(ints: np.ndarray, floats: np.ndarray, n: int, first: int, last: int, edg
 
 
 @kernel
-def cut_each(ints: np.ndarray, floats: np.ndarray, spans: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """As `cut`, for recordings with these `Events.spans`. Returns the number of windows of each."""
-    counts = np.empty(spans.shape[1], np.int64)
-    at = 0
-    for row in range(len(counts)):
-        counts[row] = cut(ints, floats, spans[0, row], spans[1, row], spans[2, row], edges[at:])
-        at = min(at + 2 * counts[row], len(edges))
-    return counts
+def cut_each(ints: np.ndarray, floats: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """As `cut`, for recordings with these `Events.spans`.
+
+    Returns all the windows as rows of start and end, and where each recording's begin. If one recording has too many,
+    the third result is their number, and the others mean nothing.
+    """
+    windows = np.zeros(spans.shape[1] + 1, np.int64)
+    no_room = np.empty(0, np.int64)
+    for row in range(spans.shape[1]):
+        count = cut(ints, floats, spans[0, row], spans[1, row], spans[2, row], no_room)
+        if count > MOST_WINDOWS:
+            return no_room.reshape(0, 2), windows, count
+        windows[row + 1] = windows[row] + count
+    edges = np.empty(2 * windows[-1], np.int64)
+    for row in range(spans.shape[1]):
+        cut(ints, floats, spans[0, row], spans[1, row], spans[2, row], edges[2 * windows[row] :])
+    return edges.reshape(windows[-1], 2), windows, 0
 
 
 @helper
@@ -190,8 +200,14 @@ def find_positions(times: np.ndarray, edges: np.ndarray, positions: np.ndarray) 
 
 
 @kernel
-def find_bounds(times: np.ndarray, offsets: np.ndarray, edges: np.ndarray, windows: np.ndarray) -> None:
-    """`find_positions` for recordings that lie end to end. `windows` says where the edges of each begin."""
+def find_bounds(
+    events: np.ndarray, offsets: np.ndarray, edges: np.ndarray, windows: np.ndarray, over_time: bool
+) -> None:
+    """Replace the edges of recordings that lie end to end by indices into `events`. See `cut_each`."""
     positions = np.empty(32, np.uint64)
     for row in range(len(offsets) - 1):
-        find_positions(times[offsets[row] : offsets[row + 1]], edges[2 * windows[row] : 2 * windows[row + 1]], positions)
+        own = edges[2 * windows[row] : 2 * windows[row + 1]]
+        if over_time:
+            find_positions(events[offsets[row] : offsets[row + 1]].t, own, positions)
+        for k in range(len(own)):
+            own[k] += offsets[row]

@@ -172,7 +172,7 @@ class ToPointCloud(Checked, Representation):
     _checks = {"sensor_size": Sensor, "n_points": Count, "normalize": bool}
 
     def prepare(self, events: Events, draws: Draws) -> Drawing:  # type: ignore[override]
-        count, (lengths, first, last) = int(self.n_points), events.within(self.sensor_size).spans()
+        count, (lengths, first, last) = int(self.n_points), events.within(self.sensor_size).within_limits().spans()
         is_short, points = (lengths < count) & (lengths > 0), np.zeros((len(events), count, 3 + events.has_rows), "f4")
         if lengths.max() >= count:
             choose(events, for_each(len(events), count), draws, lengths >= count)

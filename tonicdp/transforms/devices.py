@@ -14,7 +14,7 @@ import torch
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import painting
-from tonicdp.batch import EventBatch, Events, offsets_of, run_indices
+from tonicdp.batch import EventBatch, offsets_of, run_indices
 from tonicdp.batch.drawing import DeviceStroke
 from tonicdp.batch.tensors import held_as
 from tonicdp.errors import EventError
@@ -84,14 +84,22 @@ def _check_highest(highest: float, dtype: np.dtype, into: torch.dtype) -> None:
 
 
 def voxel_strokes(
-    events: Events, shape: tuple[int, ...], bins: int, last_bin: int, starts: np.ndarray, into: torch.dtype
+    pixels: int,
+    codes: np.ndarray,
+    times: np.ndarray,
+    offsets: np.ndarray,
+    bins: int,
+    last_bin: int,
+    starts: np.ndarray,
+    into: torch.dtype,
 ) -> list[DeviceStroke]:
-    (lengths, first, last), buffer = events.spans(), events.buffer
-    # An event travels as its pixel and sign in one number, and its time since its sample's first.
-    signed = (2 * (buffer["y"] * shape[-1] + buffer["x"]) + (buffer["p"] > 0)).astype(_holding(2 * math.prod(shape)))
-    elapsed = (buffer["t"] - first.repeat(lengths)).astype(_holding((last - first).max()))
-    table = np.stack([lengths, np.maximum(last - first, 1), starts])
-    return [functools.partial(_spread_sent, signed, elapsed, table, (math.prod(shape), bins, last_bin))]
+    """An event travels as its pixel and sign in one number, and its time. See `sinks.to_weights`."""
+    spans_at = offsets[1:] + np.arange(len(starts))
+    spans = times[spans_at]
+    signed = codes.view(np.int32) if 2 * pixels <= 2**31 else codes.astype(np.int64)
+    elapsed = np.delete(times.astype(_holding(spans.max())), spans_at)
+    table = np.stack([np.diff(offsets), spans, starts])
+    return [functools.partial(_spread_sent, signed, elapsed, table, (pixels, bins, last_bin))]
 
 
 def _holding(greatest: int) -> Any:
@@ -124,6 +132,7 @@ def _spread(
     place = last_bin * elapsed.to(exact) / span.to(exact)
     lower, sign = place.long(), torch.where(p > 0, 1, -1)
     sums = out if out.dtype in (torch.float32, torch.float64) else torch.zeros_like(out, dtype=torch.float32)
+    # On CUDA, `index_add_` adds in any order, unless torch is told to use deterministic algorithms.
     for k, weight in (lower, lower + 1 - place), (lower + 1, place - lower):
         sums.index_add_(0, pixel + k.clamp(max=bins - 1) * pixels, (sign * weight * (k < bins)).to(sums.dtype))
     if sums is not out:

@@ -10,19 +10,28 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels import grids, painting
-from tonicdp.batch import Canvas, Drawing, Draws, EventBatch, Events, Rows, run_indices
-from tonicdp.events import Extent, sensor_around
+from tonicdp.batch import Drawing, Draws, EventBatch, Events, Rows, run_indices
+from tonicdp.batch.sinks import Sink
 from tonicdp.transforms import devices
 from tonicdp.transforms.base import Transform, missing_argument
+from tonicdp.transforms.counting import ToCounts, ToStackedCounts
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
-from tonicdp.transforms.pixels import check_counts, largest_count, locate, overflow_error
+from tonicdp.transforms.pixels import (
+    MOST_CELLS,
+    check_counts,
+    largest_count,
+    locate,
+    overflow_error,
+    require_few_cells,
+    sensor_of,
+    through_sink,
+)
 from tonicdp.transforms.representation import Representation
 from tonicdp.transforms.subpixels import without_off_sensor
 from tonicdp.transforms.targets import Kinds, kinds_field
 from tonicdp.transforms.thinning import Thinning, kept_pixels
 from tonicdp.transforms.times import refuse_narrow_bins, refuse_seconds
-from tonicdp.transforms.windows import SpanBins, Windows, choose_windows
+from tonicdp.transforms.windows import RegularWindows, SpanBins, choose_windows
 
 
 class _Counting(Representation):
@@ -30,36 +39,31 @@ class _Counting(Representation):
 
     _stacked = False
     flatten = False
-    _windows: Windows
+    _windows: RegularWindows
     _thinning: Thinning
     _counts: tuple[np.dtype, int | None]
 
-    def _prepare(self, windows: Windows, dtype: Any, clip: int | None) -> None:
+    def _prepare(self, windows: RegularWindows, dtype: Any, clip: int | None) -> None:
         if self.sensor_size is not None and self.sensor_size is not FROM_PIPE:
             self._set(sensor_size=checks.sensor_size(self.sensor_size))
         self._set(_windows=windows, _counts=check_counts(dtype, clip))
 
     def prepare(self, events: Events) -> Drawing:
         """It keeps four bytes an event, and lets go of the events."""
-        (dtype, clip), (cells, bounds, windows, shape) = self._counts, locate(events, self.sensor_size, self._windows)
-        lengths, size, most = windows[1:] - windows[:-1], math.prod(shape), clip or largest_count(dtype)
+        sink = self._counter(sensor_of(events, self.sensor_size), drops_off_sensor=False)
+        require_few_cells(sink)
+        drawing: Drawing = through_sink(sink, events, type(self).__name__)
+        return drawing
 
-        def paint(canvas: Canvas) -> bool:
-            if self._stacked:
-                # A frame's polarities have to follow each other, and the padding has to be whole frames.
-                if canvas.step != canvas.size or canvas.room % shape[0]:
-                    return False
-                canvas = canvas._replace(step=size, size=size, room=canvas.room // shape[0])
-            ceiling = min(most, largest_count(canvas.flat.dtype))
-            is_held = canvas.paint(painting.count, cells, bounds, windows, ceiling)
-            if is_held and ceiling == most and not clip:
-                raise overflow_error(dtype)
-            return ceiling == most or not is_held
+    def _sink(self) -> Sink | None:
+        if not self._may_be_compiled():
+            return None
+        sink = self._counter(self.sensor_size, self._leaves_out_off_sensor())
+        return sink if sink.n_cells() <= MOST_CELLS else None  # `prepare` refuses more.
 
-        strokes = functools.partial(devices.frame_strokes, cells, bounds, windows, size, self._counts)
-        if self._stacked:
-            return Drawing(lengths * shape[0], shape[1:], dtype, paint=paint, strokes=strokes)
-        return Drawing(lengths, (size,) if self.flatten else shape, dtype, paint=paint, strokes=strokes)
+    def _counter(self, sensor_size: SensorSize, drops_off_sensor: bool) -> ToCounts:
+        cut = self._windows.cut()
+        return ToCounts(sensor_size, cut, drops_off_sensor, *self._counts, self._stacked, bool(self.flatten))
 
     def on_device(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
         frames = devices.to_frames(batch, self.sensor_size, self._windows, self._counts).to(dtype)
@@ -223,28 +227,19 @@ class ToStackedHistogram(_Counting):
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         return self._thinning.sensor_after(before) if self.pixel_step > 1 else self.sensor_size
 
-    def prepare(self, events: Events) -> Drawing:
+    def _counter(self, sensor_size: SensorSize, drops_off_sensor: bool) -> ToCounts:
         if not self.style and self.pixel_step == 1:
-            return super().prepare(events)
-        sensor = self.sensor_size or sensor_around(Extent(*events.sorted().extents()[-1].tolist()))
-        (bounds, _), bins, polarities = self._windows.bounds(events.within(sensor)), int(self.n_time_bins), sensor[2]
-        (columns, width), (lines, height) = (kept_pixels(side, int(self.pixel_step)) for side in sensor[:2])
-        lines, shape = (lines * width, (height, width)) if events.has_rows else (lines[:1] * 0, (width,))
-        channel, most = math.prod(shape), self._counts[1] or largest_count(self._counts[0])
-        between_bins, between_polarities = (channel, bins * channel) if self.style else (polarities * channel, channel)
-        places = columns, lines, between_bins, between_polarities * (polarities > 1)
-        cells = np.empty(len(events.buffer), np.uint32 if bins * polarities * channel < 2**32 else np.uint64)
-        kept = np.empty((len(events), 2), np.int64)
-        events.visit(grids.locate_thinned, events.offsets, bounds.reshape(-1, bins, 2), places, cells, kept)
-
-        def paint(canvas: Canvas) -> bool:
-            if canvas.step != canvas.size or most > largest_count(canvas.flat.dtype):
-                return False
-            if canvas.paint(painting.count, cells, kept, np.arange(len(kept) + 1), most) and not self.clip:
-                raise overflow_error(self._counts[0])
-            return True
-
-        return Drawing([bins * polarities] * len(events), shape, np.uint8, paint=paint)
+            return super()._counter(sensor_size, drops_off_sensor)
+        return ToStackedCounts(
+            sensor_size,
+            self._windows.cut(),
+            drops_off_sensor,
+            *self._counts,
+            is_stacked=True,
+            is_flat=False,
+            is_polarity_first=self.style == "rvt",
+            pixel_step=int(self.pixel_step),
+        )
 
     def on_device(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
         frames, step = devices.to_frames(batch, self.sensor_size, self._windows, self._counts), int(self.pixel_step)
@@ -261,6 +256,16 @@ class ToStackedHistogram(_Counting):
         if drawn is None or drawn.rest is None or self.pixel_step == 1:
             return drawn
         return Rows(drawn.data, list(map(self._thinning.on_rest, drawn.rest)))
+
+    def _moved_targets(self, samples: list[Any], params: np.ndarray, draws: Draws) -> list[Any]:
+        return list(map(self._thinning.on_rest, samples))
+
+    def _sees_targets_first(self) -> bool:
+        return False
+
+    def _keeps_labels(self) -> bool:
+        is_thinned = self.pixel_step > 1 and self.sensor_size is not FROM_PIPE
+        return super()._keeps_labels() and (not is_thinned or self._thinning._keeps_labels())
 
     def _may_move_targets(self) -> bool:
         return self.pixel_step > 1
@@ -321,7 +326,7 @@ class ToSparseTensor(Transform):
 def sparse_frames(frames: ToFrame, events: Events) -> list[torch.Tensor]:
     if frames._leaves_out_off_sensor():
         events = without_off_sensor(events, frames.sensor_size)
-    cells, bounds, windows, shape = locate(events, frames.sensor_size, frames._windows)
+    cells, bounds, windows, shape = locate(events, frames.sensor_size, frames._windows, "ToSparseTensor")
     sizes, size = bounds[:, 1] - bounds[:, 0], math.prod(shape)
     places = cells[run_indices(bounds[:, 0], sizes)] + np.repeat(np.arange(len(bounds)) * size, sizes)
     places, counts = np.unique(places, return_counts=True)

@@ -60,7 +60,7 @@ class ToGraph(Checked):
         if not isinstance(data, Events):
             return None
         sensor, radius, most, scale, causal, count = self._arguments.values()
-        without_off_sensor(data, sensor).within(sensor)
+        without_off_sensor(data, sensor).within(sensor).within_limits()
         if count:
             with drawing_input():
                 choose(data, for_each(len(data), count), draws, None)

@@ -45,7 +45,7 @@ class _Channels(Checked, Representation):
     ) -> Drawing:
         """`fill` is given (B, count, H, W), in which H is 1 for events with no rows."""
         width, height, _ = self.sensor_size
-        shape = (height, width) if events.within(self.sensor_size).has_rows else (width,)
+        shape = (height, width) if events.within(self.sensor_size).within_limits().has_rows else (width,)
         planes = len(events), count, math.prod(shape[:-1]), width
         return Drawing(for_each(len(events), count), shape, dtype, lambda out: fill(out.reshape(planes)))
 

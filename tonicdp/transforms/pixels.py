@@ -1,52 +1,35 @@
 """Pixels as the cells of a flat grid, and how far a cell can count."""
 
+import dataclasses
 import functools
-import math
-import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp._base.memory import scratch
-from tonicdp._kernels import painting
+from tonicdp._kernels import edges
+from tonicdp._kernels.steps import dropping, sinks
+from tonicdp._kernels.steps.columns import MAX_PIXELS as MAX_PIXELS
 from tonicdp.batch import Events
+from tonicdp.batch.program import Step, Written
+from tonicdp.batch.sinks import Sink
 from tonicdp.errors import EventError, LimitError
-from tonicdp.events import Extent, sensor_around
-from tonicdp.transforms.windows import Windows
+from tonicdp.events import EVENT_DTYPE, Extent, sensor_around
+from tonicdp.transforms.checking import require_sensor
+from tonicdp.transforms.fusing import Code, Fused
+from tonicdp.transforms.windows import Cut, RegularWindows
 
-MAX_PIXELS = 2**26
-_CLOCKS = np.array([2**31 - 1], np.int32), np.array([2**63 - 1], np.int64)
-
-
-def grid_around(extent: list[int]) -> tuple[int, int, int, int]:
-    """Its left, top, width and height. It starts no later than pixel (0, 0), and has a margin of one."""
-    left, top = min(extent[0], 0) - 1, min(extent[2], 0) - 1
-    return left, top, extent[1] - left + 2, extent[3] - top + 2
-
-
-def checked_extents(events: Events) -> np.ndarray:
-    """The samples' extents, if the grid around each is within the limit."""
-    extents = events.sorted().extents()
-    for extent in extents[:-1].tolist() if math.prod(grid_around(extents[-1].tolist())[2:]) > MAX_PIXELS else ():
-        _, _, width, height = grid_around(extent)
-        if width * height > MAX_PIXELS:
-            raise LimitError(
-                f"The events span {width - 2:,} x {height - 2:,} pixels, and the limit is {MAX_PIXELS:,} in all. "
-                "Check that x and y are pixel coordinates."
-            )
-    return extents
-
-
-def clock_for(events: Events, reach: int) -> np.ndarray:
-    """The latest time of the type that a pixel's time is kept in. Four bytes keep twice as much in the cache."""
-    _, first, last = events.spans().tolist()
-    return _CLOCKS[max(map(operator.sub, last, first)) + reach + 1 >= 2**31]
+#: A cell's number has 32 bits.
+MOST_CELLS = 2**32 - 1
+#: For the first guess at the room for windows, which grows if a recording has more.
+_USUAL_WINDOWS = 512
 
 
 class Located(NamedTuple):
+    """Where the events of some samples fall."""
+
     #: The place of each sorted event in a flattened frame.
     cells: np.ndarray
     #: As `Windows.bounds`.
@@ -56,25 +39,85 @@ class Located(NamedTuple):
     shape: tuple[int, ...]
 
 
-def locate(events: Events, sensor_size: SensorSize | None, windows: Windows) -> Located:
-    sensor_size = sensor_size or sensor_around(Extent(*events.sorted().extents()[-1].tolist()))
-    width, height, polarities = sensor_size
-    if width * height * polarities >= 2**32:
-        raise LimitError(f"A frame for sensor_size {sensor_size} has more than the limit of 2**32 cells.")
-    cells = scratch.empty(events.offsets.item(-1), np.uint32)
-    sensor = width, height if events.has_rows else 1, polarities
-    # Events are nearly always in order and on the sensor, so that is checked on the way, and mended if it fails.
-    is_known = events.is_known_within(sensor_size)
-    while True:
-        edges, starts = windows.edges(events.raw_spans())
-        if not events.ask(
-            painting.locate, events.offsets, cells, sensor, not is_known, edges, starts, windows.over_time
-        ):
-            return Located(
-                cells, edges, starts, (polarities, height, width) if events.has_rows else (polarities, width)
-            )
-        events.within(sensor_size)
-        is_known = True
+@dataclasses.dataclass(frozen=True)
+class ToCells(Sink):
+    """Finds each event's cell, and each window's range of those cells. Its result is `Located`."""
+
+    sensor_size: SensorSize
+    cut: Cut
+    #: Whether it leaves out the rectified events whose true place is off the sensor.
+    drops_off_sensor: bool
+
+    @functools.cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
+        if not self.drops_off_sensor:
+            return (self._locating_step(),)
+        return Step(dropping.drop_beyond_border, *self.sensor_size[:2]), self._locating_step()
+
+    def _locating_step(self) -> Step:
+        return Step(sinks.to_cells, *self.sensor_size, *self.cut, refusal=self._refuse)
+
+    def _refuse(self, events: np.ndarray) -> None:
+        """The step refuses too many windows, and events off the sensor."""
+        self.cut.edges(Events.of(events).spans())
+        require_sensor(self.sensor_size, events)
+
+    def n_cells(self) -> int:
+        """The number of cells that it tells apart."""
+        width, height, polarities = self.sensor_size
+        return width * height * polarities
+
+    def room(self, n_events: int, n_samples: int, dtype: np.dtype) -> tuple[int, int]:
+        return 4 * n_events, 16 * self._likely_windows * n_samples
+
+    @functools.cached_property
+    def _likely_windows(self) -> int:
+        is_open = self.cut.way in (edges.TIME_WINDOWS, edges.COUNT_WINDOWS)
+        return _USUAL_WINDOWS if is_open else min(self.cut.n_bins, 16 * _USUAL_WINDOWS)
+
+    def many(self, written: Written, dtype: np.dtype, source: Any) -> Any:
+        return self.located(written, dtype)
+
+    def located(self, written: Written, dtype: np.dtype) -> Located:
+        out, side, ends = written
+        cells = np.ndarray(ends.item(0, -1), np.uint32, out)
+        bounds = np.ndarray((ends.item(1, -1), 2), np.int64, side)
+        width, height, polarities = self.sensor_size
+        return Located(cells, bounds, ends[1], (polarities, *plane_of(width, height, dtype)))
+
+
+def plane_of(width: int, height: int, dtype: np.dtype) -> tuple[int, ...]:
+    """The shape of one channel, for events of this type."""
+    return (height, width) if dtype is EVENT_DTYPE or "y" in (dtype.names or ()) else (width,)
+
+
+def sensor_of(events: Events, sensor_size: SensorSize | None) -> SensorSize:
+    """`sensor_size` or, for `None`, the smallest that holds the events."""
+    width, height, polarities = sensor_size or sensor_around(Extent(*events.sorted().extents()[-1].tolist()))
+    return width, height, polarities
+
+
+def through_sink(sink: Sink, events: Events, owner: str = "") -> Any:
+    """What `sink` makes of events that are in memory. `owner` is the transform that errors name."""
+    return _alone(sink, owner).many(events, None)
+
+
+@functools.lru_cache(maxsize=64)
+def _alone(sink: Sink, owner: str) -> Fused:
+    return Fused(Code(), sink, owner)
+
+
+def require_few_cells(sink: ToCells) -> None:
+    if sink.n_cells() > MOST_CELLS:
+        raise LimitError(f"A frame for sensor_size {sink.sensor_size} has more than the limit of 2**32 cells.")
+
+
+def locate(events: Events, sensor_size: SensorSize | None, windows: RegularWindows, owner: str = "") -> Located:
+    """The cells run beside `events.sorted().buffer`."""
+    sink = ToCells(sensor_of(events, sensor_size), windows.cut(), drops_off_sensor=False)
+    require_few_cells(sink)
+    located: Located = through_sink(sink, events, owner)
+    return located
 
 
 def check_counts(dtype: DTypeLike, clip: int | None) -> tuple[np.dtype, int | None]:

@@ -12,8 +12,9 @@ from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, batch_layout
 from tonicdp.errors import EventError
 from tonicdp.events import is_events
-from tonicdp.transforms.base import Transform, a_batch_of_one, takes
-from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.base import Transform, lone_run, takes
+from tonicdp.transforms.built_in import is_overridden
+from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.subpixels import batch_without_off_sensor, without_off_sensor
 from tonicdp.transforms.times import refuse_fixed_times
 
@@ -50,8 +51,10 @@ class Representation(Transform):
             f"{type(self).__name__} takes one sample's events, not an EventBatch. Map it over the dataset."
         )
 
-    @a_batch_of_one
     def apply(self, data: Any) -> Any:
+        run = lone_run(self)
+        if run is not None and run.takes(data):
+            return run.fused.one(data)
         if isinstance(data, EventBatch):
             if self._leaves_out_off_sensor():
                 data = batch_without_off_sensor(data, getattr(self, "sensor_size", None))
@@ -71,6 +74,11 @@ class Representation(Transform):
     def _fitted_to(self, facts: Facts) -> Self:
         refuse_fixed_times(self, facts)
         return super()._fitted_to(facts)
+
+    def _may_be_compiled(self) -> bool:
+        """Whether a sink can stand for `prepare`. It needs to know the sensor before it sees the events."""
+        is_sized = self.sensor_size is not None and self.sensor_size is not FROM_PIPE
+        return is_sized and not is_overridden(self, "prepare")
 
     def _leaves_out_off_sensor(self) -> bool:
         return not self._uses_subpixels and not self._follows_tonic

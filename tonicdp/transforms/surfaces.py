@@ -1,6 +1,5 @@
 """Representations that weigh events by their time."""
 
-import functools
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,16 +10,19 @@ import torch
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.memory import scratch
-from tonicdp._kernels import grids, painting
-from tonicdp.batch import Canvas, Drawing, EventBatch, Events
+from tonicdp._kernels import painting
+from tonicdp.batch import Drawing, EventBatch, Events
 from tonicdp.batch.events import SUBPIXELS
+from tonicdp.batch.sinks import Sink
+from tonicdp.errors import LimitError
 from tonicdp.transforms import devices
 from tonicdp.transforms.arguments import Count, Decay, Duration, FloatType, PositiveDuration, Sensor, for_each
 from tonicdp.transforms.base import Checked
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
-from tonicdp.transforms.pixels import locate
+from tonicdp.transforms.pixels import locate, through_sink
 from tonicdp.transforms.representation import Representation
 from tonicdp.transforms.times import refuse_narrow_bins, refuse_seconds
+from tonicdp.transforms.weighing import MOST_VOXEL_PIXELS, ToWeights
 from tonicdp.transforms.windows import TimeWindows
 
 
@@ -30,6 +32,8 @@ class ToVoxelGrid(Checked, Representation):
 
     The first event falls on the first bin and the last on the last, so every event weighs 1 (Zhu, Yuan,
     Chaney and Daniilidis, 2019). After `Rectify`, it is also shared among the four nearest pixels.
+
+    On a GPU the last bits of its sums vary from run to run, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
         sensor_size: (width, height, polarities). By default it is the pipe's.
@@ -71,24 +75,30 @@ class ToVoxelGrid(Checked, Representation):
         refuse_narrow_bins(self)
 
     def prepare(self, events: Events) -> Drawing:
-        (width, height, _), bins, dtype, legacy = self._arguments.values()
-        lengths, last_bin = for_each(len(events.within(self.sensor_size)), bins), bins if legacy else bins - 1
-        plane = (height, width) if events.has_rows else (width,)
-        arguments: tuple[Any, ...]
-        if self._is_plain(events.dtype.names):
-            kernel, arguments = painting.spread, (width, bins, last_bin)
-            strokes = functools.partial(devices.voxel_strokes, events, (1, *plane), bins, last_bin)
-        else:
-            spans, subpixels = events.spans()[1:].copy(), events.subpixels() or (np.empty(0, np.float32),) * 2
-            for span, time in zip(spans, (self.start_time, self.end_time), strict=True):
-                span[:] = span if time is None else time
-            size = bins, math.prod(plane[:-1]), width
-            kernel, arguments, strokes = grids.spread_widely, (subpixels, spans, size, last_bin, bool(self.style)), None
+        if not self._has_few_pixels():
+            raise LimitError(f"A grid for sensor_size {self.sensor_size} has more than the limit of 2**31 pixels.")
+        drawing: Drawing = through_sink(self._weigher(), events, type(self).__name__)
+        return drawing
 
-        def paint(canvas: Canvas) -> bool:
-            return canvas.paint_in(dtype, lengths, kernel, events.buffer, events.offsets, *arguments)
+    def _sink(self) -> Sink | None:
+        return self._weigher() if self._may_be_compiled() and self._has_few_pixels() else None
 
-        return Drawing(lengths, plane if self.squeeze else (1, *plane), dtype, paint=paint, strokes=strokes)
+    def _has_few_pixels(self) -> bool:
+        width, height, _ = self.sensor_size
+        return width * height <= MOST_VOXEL_PIXELS
+
+    def _weigher(self) -> ToWeights:
+        sensor_size, bins, dtype, legacy = self._arguments.values()
+        return ToWeights(
+            sensor_size,
+            bins,
+            last_bin=bins if legacy else bins - 1,
+            dtype=dtype,
+            start_time=None if self.start_time is None else int(self.start_time),
+            end_time=None if self.end_time is None else int(self.end_time),
+            is_squeezed=bool(self.squeeze),
+            truncates=self.style == "eraft",
+        )
 
     def _is_plain(self, fields: Any) -> bool:
         """Whether the events are at whole pixels, and set the bins' times themselves."""
@@ -132,7 +142,7 @@ class ToTimesurface(Checked, Representation):
 
     def prepare(self, events: Events) -> Drawing:
         steps = TimeWindows(self._arguments["dt"], include_incomplete=self.include_incomplete)
-        cells, bounds, windows, shape = locate(events, self.sensor_size, steps)
+        cells, bounds, windows, shape = locate(events.sorted(), self.sensor_size, steps, type(self).__name__)
         lengths, dtype = windows[1:] - windows[:-1], np.dtype(np.float64)
         arguments = events.buffer, cells, bounds, windows, math.prod(shape), float(self.dt), float(self.tau)
         return Drawing(
@@ -176,7 +186,7 @@ class ToAveragedTimesurface(Checked, Representation):
 
     def prepare(self, events: Events) -> Drawing:
         (width, height, polarities), side, cell_size, time_window, tau, decay = self._arguments.values()
-        height = height if events.within(self.sensor_size).has_rows else 1
+        height = height if events.within(self.sensor_size).within_limits().has_rows else 1
         shape = len(events), -(-height // cell_size) * -(-width // cell_size), polarities, side, side
         sums, counts = scratch.zeros(math.prod(shape), float).reshape(shape), np.zeros(shape[:3], np.int64)
         reach = int(time_window if decay == "exp" else min(time_window, 3 * tau))

@@ -58,7 +58,7 @@ class ToTokens(Checked):
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Events):
             return None
-        data = without_off_sensor(data, self.sensor_size)
+        data = without_off_sensor(data, self.sensor_size).within_limits()
         width, height, polarities = self.sensor_size
         tokens, steps = (np.empty(data.within(self.sensor_size).offsets[-1], kind) for kind in (np.int32, np.float32))
         plane = width * (height if data.has_rows else 1) * (polarities > 1)

@@ -1,23 +1,69 @@
-"""The four ways of cutting a recording into windows, in exact integer arithmetic."""
+"""The ways of cutting a recording into windows. `_kernels.edges` finds the edges, in exact integer arithmetic."""
 
 import abc
 import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from tonicdp._base import checks
-from tonicdp._kernels.edges import find_bounds, step_edges
-from tonicdp.batch import Events, offsets_of, run_indices
+from tonicdp._kernels import edges as kernels
+from tonicdp.batch import Events
+from tonicdp.errors import LimitError
 
-_NO_END = 2**63 - 1
+_LARGEST = 2**62
 
 Exact = int | Fraction
 #: All the recordings' windows as a (K, 2) array of starts and ends, and where each recording's begin in it.
 Edges = tuple[np.ndarray, np.ndarray]
+
+
+class Cut(NamedTuple):
+    """A way of cutting, as the arguments of `edges.cut`. A time is a whole number and a part over `scale`."""
+
+    way: int
+    over_time: bool
+    n_bins: int = 1
+    scale: int = 1
+    has_start: bool = False
+    start: int = 0
+    start_part: int = 0
+    has_end: bool = False
+    end: int = 0
+    end_part: int = 0
+    width: int = 0
+    width_part: int = 0
+    #: All of it is over `scale`.
+    stride: int = 1
+    keeps_incomplete: bool = False
+    is_legacy: bool = False
+    #: Whether the last window takes in its end.
+    closes: bool = False
+    #: The stride of bins is to their width as these are to each other.
+    bin_stride: int = 1
+    bin_width: int = 1
+    #: The rest are for Tonic's edges, which go through float64.
+    overlap: float = 0
+    goes_by_floats: bool = False
+    float_start: float = 0
+    float_stride: float = 0
+    float_width: float = 0
+
+    def edges(self, spans: np.ndarray) -> Edges:
+        """For recordings with these `Events.spans`."""
+        edges, windows, too_many = kernels.cut_each(*_as_arrays(self), spans)
+        checks.window_count(too_many)
+        return edges, windows
+
+
+@functools.lru_cache(maxsize=64)
+def _as_arrays(cut: Cut) -> tuple[np.ndarray, np.ndarray]:
+    ints = np.zeros(len(cut), np.int64)
+    ints[: kernels.FLOAT_START] = [int(value) for value in cut[: kernels.FLOAT_START]]
+    return ints, np.array(cut, np.float64)
 
 
 class Windows(abc.ABC):
@@ -26,25 +72,30 @@ class Windows(abc.ABC):
     over_time: bool
 
     @abc.abstractmethod
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        """Each argument is an array with a number for each recording or, as that is quicker, one `int`."""
-
     def edges(self, spans: np.ndarray) -> Edges:
         """For recordings with these `Events.spans`."""
-        if spans.shape[1] == 1:
-            return self._edges(*spans.ravel().tolist())
-        # Over a common denominator the times could overflow int64, so then they are Python's own integers.
-        is_whole = {Fraction, float}.isdisjoint(map(type, vars(self).values()))
-        return self._edges(*(spans if is_whole else spans.astype(object)))
 
     def bounds(self, events: Events) -> Edges:
         """The same windows as ranges of indices into the sorted events' buffer."""
+        if self.over_time:
+            events.within_limits()
         edges, windows = self.edges(events.spans())
-        find_bounds(events.buffer, events.offsets, edges, windows, self.over_time)
+        kernels.find_bounds(events.buffer, events.offsets, edges.reshape(-1), windows, self.over_time)
         return edges, windows
 
 
-class _TimeRange(Windows):
+class RegularWindows(Windows):
+    """Windows that follow from a rule, so that a compiled step can cut them."""
+
+    @abc.abstractmethod
+    def cut(self) -> Cut:
+        """The rule."""
+
+    def edges(self, spans: np.ndarray) -> Edges:
+        return self.cut().edges(spans)
+
+
+class _TimeRange(RegularWindows):
     over_time = True
 
     def __init__(self, start_time: float | None, end_time: float | None, legacy: bool) -> None:
@@ -54,19 +105,30 @@ class _TimeRange(Windows):
             raise ValueError(f"end_time ({end_time}) must be after start_time ({start_time}).")
         self.legacy = legacy
 
-    def _range(self, first: Any, last: Any, *others: Exact) -> tuple[Any, ...]:
-        """A whole origin and a scale; then the start and end from that origin, and the others, times the scale."""
-        if self.start is None and self.end is None and Fraction not in map(type, others):  # Nearly always.
-            return first, 1, 0, last - first, *others
-        scale = math.lcm(*(value.denominator for value in (self.start or 0, self.end or 0, *others)))
-        origin = first if self.start is None else first * 0 + math.floor(self.start)
-        start = 0 if self.start is None else int(self.start % 1 * scale)
-        end = (last - origin) * scale if self.end is None else int(self.end * scale) - origin * scale
-        return origin, scale, start, end, *(int(value * scale) for value in others)
+    def _in_range(self, way: int, *durations: Exact) -> Cut:
+        """A cut from the start to the end, with a scale that these durations are whole in too."""
+        start = self.start or 0
+        end = self.end or 0
+        scale = math.lcm(*(value.denominator for value in (start, end, *durations)))
+        return Cut(
+            way,
+            self.over_time,
+            scale=scale,
+            has_start=self.start is not None,
+            start=math.floor(start),
+            start_part=int(start % 1 * scale),
+            has_end=self.end is not None,
+            end=math.floor(end),
+            end_part=int(end % 1 * scale),
+            is_legacy=bool(self.legacy),
+        )
 
 
 class TimeWindows(_TimeRange):
     """Windows of one duration."""
+
+    #: Whether an event on the last window's end joins that window.
+    closes: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -82,17 +144,20 @@ class TimeWindows(_TimeRange):
         self.stride = _stride("time_window", self.width, overlap)
         self.include_incomplete = include_incomplete
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        origin, scale, start, end, width, stride = self._range(first, last, self.width, self.stride)
-        span = (end - start) * (n_events > 0) if self.start is None or self.end is None else end - start
-        count = _count(span, width, stride, self.include_incomplete)
-        if self.legacy and scale > 1 and any(value % 1 for value in (self.start or 0, self.width, self.stride)):
-            return _rounded_edges(count, first if self.start is None else self.start, self.stride, self.width)
-        if self.include_incomplete and self.end is None and not self.legacy:
-            # The last event may lie exactly on the last window's open end.
-            count = count + (span >= (count - 1) * stride + max(width, stride))
-        cut = _NO_END if self.end is None or self.legacy else math.ceil(self.end)
-        return _edges(count, origin, scale, start, stride, width, cut)
+    def cut(self) -> Cut:
+        cut = self._in_range(kernels.TIME_WINDOWS, self.width, self.stride)
+        start = self.start or 0
+        return cut._replace(
+            width=math.floor(self.width),
+            width_part=int(self.width % 1 * cut.scale),
+            stride=_scaled(self.stride, cut.scale),
+            keeps_incomplete=bool(self.include_incomplete),
+            closes=self.closes,
+            goes_by_floats=cut.is_legacy and any(value % 1 for value in (start, self.width, self.stride)),
+            float_start=float(start),
+            float_stride=float(self.stride),
+            float_width=float(self.width),
+        )
 
 
 class TimeBins(_TimeRange):
@@ -109,29 +174,11 @@ class TimeBins(_TimeRange):
         super().__init__(start_time, end_time, legacy)
         self.count, self.overlap = count, _share(overlap)
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        if not self.legacy or self.end is not None:  # Tonic has no bins that stop at an end.
-            return self._covering(first, last)
-        origin = first if self.start is None else first * 0 + math.ceil(self.start)
-        edges, windows = self._tonics(origin, last)
-        has_no_width = last - origin < self.count
-        if np.any(has_no_width):  # Tonic's bins would count nothing.
-            rows = np.repeat(has_no_width, self.count)
-            edges[rows] = self._covering(first, last)[0][rows]
-        return edges, windows
-
-    def _covering(self, first: Any, last: Any) -> Edges:
-        origin, scale, start, end = self._range(first, last + 1)
-        return _covering_edges(self.count, origin, scale, start, (end - start) * (end > start), self.overlap)
-
-    def _tonics(self, first: Any, last: Any) -> Edges:
-        width = (last - first) // self.count * (1 + self.overlap)
-        if self.overlap:
-            return _rounded_edges(first * 0 + self.count, first, width * (1 - self.overlap), width)
-        return _edges(self.count, first, 1, 0, width, width)
+    def cut(self) -> Cut:
+        return _in_bins(self._in_range(kernels.TIME_BINS), self.count, self.overlap)
 
 
-class CountWindows(Windows):
+class CountWindows(RegularWindows):
     """Windows of one number of events."""
 
     over_time = False
@@ -141,14 +188,18 @@ class CountWindows(Windows):
         self.stride = _stride("event_count", self.width, overlap)
         self.include_incomplete = include_incomplete
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        stride, scale = self.stride.as_integer_ratio()
-        count = _count(n_events * scale, self.width * scale, stride, self.include_incomplete)
-        # These edges round down, which is rounding up from just above the number before.
-        return _edges(count, n_events * 0 - 1, scale, 1, stride, self.width * scale, n_events)
+    def cut(self) -> Cut:
+        return Cut(
+            kernels.COUNT_WINDOWS,
+            self.over_time,
+            scale=self.stride.denominator,
+            width=self.width,
+            stride=_scaled(self.stride, self.stride.denominator),
+            keeps_incomplete=bool(self.include_incomplete),
+        )
 
 
-class CountBins(Windows):
+class CountBins(RegularWindows):
     """A fixed number of windows that share the events evenly."""
 
     over_time = False
@@ -156,11 +207,9 @@ class CountBins(Windows):
     def __init__(self, count: int, overlap: float = 0, legacy: bool = False) -> None:
         self.count, self.overlap, self.legacy = count, _share(overlap), legacy
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        if not self.legacy:
-            return _covering_edges(self.count, n_events * 0, 1, 0, n_events, self.overlap)
-        width = n_events // self.count * (1 + self.overlap) // 1
-        return _edges(self.count, n_events * 0, 1, 0, width * (1 - self.overlap) // 1, width, n_events)
+    def cut(self) -> Cut:
+        cut = Cut(kernels.COUNT_BINS, self.over_time, is_legacy=bool(self.legacy))
+        return _in_bins(cut, self.count, self.overlap)
 
 
 class SpanBins(_TimeRange):
@@ -170,12 +219,8 @@ class SpanBins(_TimeRange):
         super().__init__(start_time, end_time, False)
         self.count = count
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        origin, scale, start, end = self._range(first, last)
-        span = (end - start) * (end > start) + (end == start)
-        edges, windows = _covering_edges(self.count, origin, scale, start, span, 0)
-        edges[windows[1:] - 1, 1] += self.end is None
-        return edges, windows
+    def cut(self) -> Cut:
+        return _in_bins(self._in_range(kernels.SPAN_BINS), self.count, 0)
 
 
 class WholeBins(_TimeRange):
@@ -185,12 +230,8 @@ class WholeBins(_TimeRange):
         super().__init__(start_time and math.ceil(start_time), end_time and math.ceil(end_time), False)
         self.count, self.over_time = count, over_time
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        origin, _, _, span = self._range(first, last) if self.over_time else (n_events * 0, 1, 0, n_events)
-        width = span * (span > 0) // self.count
-        edges, windows = _edges(self.count, origin, 1, 0, width, width)
-        edges[windows[1:] - 1, 1] = origin + span * (span > 0) + (self.over_time and self.end is None) * (span >= 0)
-        return edges, windows
+    def cut(self) -> Cut:
+        return _in_bins(self._in_range(kernels.WHOLE_BINS), self.count, 0)
 
 
 class AtIndices(Windows):
@@ -202,8 +243,8 @@ class AtIndices(Windows):
             [checks.whole("An index", at, minimum=-math.inf) for pair in pairs for at in pair], np.int64
         )
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        lengths = np.reshape(n_events, (-1, 1))
+    def edges(self, spans: np.ndarray) -> Edges:
+        lengths = spans[0, :, None]
         edges = np.clip(self.places + lengths * (self.places < 0), 0, lengths)
         return edges.reshape(-1, 2), np.arange(len(lengths) + 1) * (len(self.places) // 2)
 
@@ -215,8 +256,9 @@ class AtTimes(Windows):
         times = [math.ceil(checks.number("A time", at)) for pair in zip(starts, ends, strict=False) for at in pair]
         self.times = np.array(times, np.int64).reshape(-1, 2)
 
-    def _edges(self, n_events: Any, first: Any, last: Any) -> Edges:
-        return np.tile(self.times, (np.size(n_events), 1)), np.arange(np.size(n_events) + 1) * len(self.times)
+    def edges(self, spans: np.ndarray) -> Edges:
+        count = spans.shape[1]
+        return np.tile(self.times, (count, 1)), np.arange(count + 1) * len(self.times)
 
 
 def choose_windows(
@@ -230,7 +272,7 @@ def choose_windows(
     end_time: float | None = None,
     legacy: bool = False,
     remainder: str = "spread",
-) -> Windows:
+) -> RegularWindows:
     """The windows that `ToFrame`'s arguments describe."""
     if [time_window, event_count, n_time_bins, n_event_bins].count(None) != 3:
         raise ValueError("Give exactly one of time_window, event_count, n_time_bins and n_event_bins.")
@@ -271,43 +313,19 @@ def _share(overlap: float) -> float:
     return share
 
 
-def _count(span: Any, width: int, stride: int, include_incomplete: bool) -> Any:
-    further = -((width - span) // stride) if include_incomplete else (span - width) // stride
-    return further * (further > 0) + 1
+def _in_bins(cut: Cut, count: int, overlap: float) -> Cut:
+    """`cut` with `count` bins, each sharing `overlap` of its width with the next."""
+    stride, width = (1 - _exact(overlap)).as_integer_ratio()
+    if count <= checks.MOST_WINDOWS:  # More are refused for their number.
+        _scaled((count - 1) * stride + width, cut.scale)
+    return cut._replace(n_bins=count, bin_stride=stride, bin_width=width, overlap=overlap)
 
 
-def _covering_edges(count: int, origin: Any, scale: int, start: int, span: Any, overlap: float) -> Edges:
-    """`count` windows, each sharing `overlap` of its width with the next, the last ending with the span."""
-    step, whole = (1 - _exact(overlap)).as_integer_ratio()
-    parts = (count - 1) * step + whole
-    return _edges(count, origin, scale * parts, start * parts, span * step, span * whole)
-
-
-def _edges(count: Any, origin: Any, scale: int, start: Any, stride: Any, width: Any, cut: Any = _NO_END) -> Edges:
-    """Window k starts at `origin + (start + k * stride) / scale`, and is `width / scale` long."""
-    checks.window_count(count if isinstance(count, int) else int(count.max()))
-    rows = (
-        count,
-        cut,
-        origin + start // scale,
-        start % scale,
-        stride // scale,
-        stride % scale,
-        width // scale,
-        width % scale,
-    )
-    if isinstance(origin, int):
-        return step_edges(np.array(rows, np.int64).reshape(8, 1), scale)
-    table = np.empty((8, len(origin)), np.int64)
-    for place, row in enumerate(rows):
-        table[place] = row
-    return step_edges(table, scale)
-
-
-def _rounded_edges(count: Any, *start_stride_and_width: Any) -> Edges:
-    """Tonic's edges, which go through float64."""
-    checks.window_count(int(np.max(count)))
-    counts = np.array(count, np.int64, ndmin=1)
-    start, stride, width = (np.full(len(counts), value, float).repeat(counts) for value in start_stride_and_width)
-    starts = run_indices(counts * 0, counts) * stride + start
-    return np.ceil(np.stack([starts, starts + width], 1)).astype(np.int64), offsets_of(counts)
+def _scaled(value: Exact, scale: int) -> int:
+    """`value * scale`, if the kernels can divide by that."""
+    if max(value, 1) * scale > _LARGEST:
+        raise LimitError(
+            "The edges of these windows cannot be found exactly in 64 bits. Round the window, overlap, start_time "
+            "and end_time to fewer decimals."
+        )
+    return int(value * scale)

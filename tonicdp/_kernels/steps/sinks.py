@@ -83,6 +83,17 @@ def _write_riders(events: Columns, n: int, at: int) -> int:
 
 
 @helper
+def _height(events: Columns, n: int, height: int) -> int:
+    """That of the frames. Events with no y lie in one row, whatever an earlier step has left in that column."""
+    if events.state[HAS_ROWS]:
+        return height
+    y = events.y
+    for i in range(n):
+        y[i] = 0
+    return 1
+
+
+@helper
 def _find_cells(events: Columns, n: int, width: int, height: int, polarities: int, cells: np.ndarray) -> bool:
     """Each event's place in a flattened frame. Returns whether all that are kept lie on the sensor."""
     x, y, p = events.x, events.y, events.p
@@ -126,7 +137,7 @@ def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
     if len(events.out) < 4 * (at + n):
         return wants(state, NEEDS_OUT, 4 * (at + n))
     cells = events.out.view(np.uint32)[at:]
-    if not _find_cells(events, n, ints[0], ints[1] if state[HAS_ROWS] else 1, ints[2], cells):
+    if not _find_cells(events, n, ints[0], _height(events, n, ints[1]), ints[2], cells):
         return REFUSED
     count = count_kept(events.keep, n)
     n_windows = _cut_kept(events, n, count, ints[3:], floats[3:])
@@ -164,7 +175,7 @@ def to_stacked_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
     """
     state = events.state
     n = compact(events, n)
-    if not is_on_sensor(events, n, ints[0], ints[1], ints[2]):
+    if not is_on_sensor(events, n, ints[0], _height(events, n, ints[1]), ints[2]):
         return REFUSED
     if len(events.out) < 4 * (state[OUT_AT] + n):
         return wants(state, NEEDS_OUT, 4 * (state[OUT_AT] + n))
@@ -207,7 +218,7 @@ def to_weights(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
     """
     state = events.state
     n = compact(events, n)
-    if not is_on_sensor(events, n, ints[0], ints[1], ints[2]):
+    if not is_on_sensor(events, n, ints[0], _height(events, n, ints[1]), ints[2]):
         return REFUSED
     x, y, t, p = events.x, events.y, events.t, events.p
     start = ints[4] if ints[3] else t[0] if n else 0

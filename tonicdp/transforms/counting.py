@@ -1,0 +1,116 @@
+"""The sinks that count events into frames."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from tonicdp._base import checks
+from tonicdp._base.memory import scratch
+from tonicdp._kernels import painting
+from tonicdp._kernels.steps import sinks
+from tonicdp.batch import Canvas, Drawing
+from tonicdp.batch.drawing import kernels_take
+from tonicdp.batch.program import Step, Written
+from tonicdp.transforms import devices
+from tonicdp.transforms.pixels import Located, ToCells, largest_count, overflow_error, plane_of
+from tonicdp.transforms.thinning import kept_pixels
+
+#: What a column or a row that is left out adds to a cell. Nothing that the other adds makes up for it.
+_LEFT_OUT = -(2**40)
+
+
+@dataclasses.dataclass(frozen=True)
+class ToCounts(ToCells):
+    """Counts the events of each window into a frame. Until that is drawn, it keeps four bytes an event."""
+
+    dtype: np.dtype
+    clip: int | None
+    #: Whether time and polarity share one axis.
+    is_stacked: bool
+    #: Whether a frame has one axis.
+    is_flat: bool
+
+    def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
+        cells, bounds, windows, shape = located = self.located(written, dtype)
+        lengths = windows[1:] - windows[:-1]
+        size = math.prod(shape)
+        paint = functools.partial(self._paint, located)
+        strokes = functools.partial(devices.frame_strokes, cells, bounds, windows, size, (self.dtype, self.clip))
+        if self.is_stacked:
+            return Drawing(lengths * shape[0], shape[1:], self.dtype, paint=paint, strokes=strokes)
+        return Drawing(lengths, (size,) if self.is_flat else shape, self.dtype, paint=paint, strokes=strokes)
+
+    def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
+        if not self._counts_in_own_type:
+            return super().one(written, dtype, source)
+        cells, bounds, windows, shape = self.located(written, dtype)
+        count = len(bounds)
+        size = math.prod(shape)
+        if self.is_stacked:
+            shape = (count * shape[0], *shape[1:])
+        else:
+            shape = (count, size) if self.is_flat else (count, *shape)
+        checks.array_shape(shape, self.dtype.itemsize)
+        flat = scratch.zeros(count * size, self.dtype)
+        if painting.count(flat, size, 0, cells, bounds, windows, self._most) and not self.clip:
+            raise overflow_error(self.dtype)
+        return flat.reshape(shape)
+
+    @functools.cached_property
+    def _counts_in_own_type(self) -> bool:
+        return kernels_take(self.dtype)
+
+    @functools.cached_property
+    def _most(self) -> int:
+        return self.clip or largest_count(self.dtype)
+
+    def _paint(self, located: Located, canvas: Canvas) -> bool:
+        cells, bounds, windows, shape = located
+        if self.is_stacked:
+            # A frame's channels have to follow each other, and the padding has to be whole frames.
+            if canvas.step != canvas.size or canvas.room % shape[0]:
+                return False
+            size = math.prod(shape)
+            canvas = canvas._replace(step=size, size=size, room=canvas.room // shape[0])
+        ceiling = min(self._most, largest_count(canvas.flat.dtype))
+        is_held = canvas.paint(painting.count, cells, bounds, windows, ceiling)
+        if is_held and ceiling == self._most and not self.clip:
+            raise overflow_error(self.dtype)
+        return ceiling == self._most or not is_held
+
+
+@dataclasses.dataclass(frozen=True)
+class ToStackedCounts(ToCounts):
+    """Counts all of a sample's bins into one frame, which may order its channels otherwise or leave pixels out."""
+
+    #: Whether the bins of one polarity follow each other.
+    is_polarity_first: bool
+    pixel_step: int
+
+    def _locating_step(self) -> Step:
+        width, height, polarities = self.sensor_size
+        columns, new_width = kept_pixels(width, self.pixel_step)
+        rows, new_height = kept_pixels(height, self.pixel_step)
+        lines = np.where(rows < 0, _LEFT_OUT, rows.astype(np.int64) * new_width)
+        columns = np.where(columns < 0, _LEFT_OUT, columns.astype(np.int64))
+        bin_step, polarity_step = (1, self.cut.n_bins) if self.is_polarity_first else (polarities, 1)
+        if polarities == 1:  # The one polarity may have any value.
+            polarity_step = 0
+        layout = columns, lines, new_width, new_height, bin_step, polarity_step
+        return Step(sinks.to_stacked_cells, *self.sensor_size, *layout, *self.cut, refusal=self._refuse)
+
+    def n_cells(self) -> int:
+        return math.prod(self._frame_shape)
+
+    @functools.cached_property
+    def _frame_shape(self) -> tuple[int, int, int]:
+        width, height, polarities = self.sensor_size
+        return self.cut.n_bins * polarities, max(height // self.pixel_step, 1), max(width // self.pixel_step, 1)
+
+    def located(self, written: Written, dtype: np.dtype) -> Located:
+        cells, bounds, windows, _ = super().located(written, dtype)
+        channels, height, width = self._frame_shape
+        return Located(cells, bounds, windows, (channels, *plane_of(width, height, dtype)))
