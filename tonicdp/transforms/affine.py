@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels import moving
-from tonicdp.batch import Drawing, Draws, Events, offsets_of
+from tonicdp._kernels.steps import geometry
+from tonicdp.batch import Drawing, Draws, offsets_of
+from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import (
     Angles,
@@ -20,13 +21,16 @@ from tonicdp.transforms.arguments import (
     PositiveOrRange,
     Sensor,
     Size,
-    drawn,
 )
 from tonicdp.transforms.base import purpose_of
+from tonicdp.transforms.checking import refuse, refusing, within
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.resampling import plane_of, with_planes
-from tonicdp.transforms.spatial import SpatialTransform, scaling, shifts, sources_along
+from tonicdp.transforms.spatial import SpatialTransform, fixed, scaling, sources_along
 from tonicdp.transforms.targets import BOX_KINDS, Kinds, kinds_field, last_boxes
+from tonicdp.transforms.timing import ends
+
+_BILINEAR_TAKES_FRAMES = 'Resize(mode="bilinear") gives fractions, so it takes frames. Put it after ToFrame.'
 
 
 @dataclass(frozen=True)
@@ -71,36 +75,33 @@ class Resize(SpatialTransform):
         (width, height), (_, rows, polarities) = self._arguments["target_size"], self.sensor_size
         return width, height if rows > 1 else 1, polarities
 
-    def draw(self, draws: Draws) -> Any:
-        return scaling(*(new / old for old, new in self._sides))
+    def _drawing_steps(self) -> Sequence[Step]:
+        return fixed(scaling(*(new / old for old, new in self._sides)))
 
     def _fitted_to(self, facts: Facts) -> Self:
         fitted = super()._fitted_to(facts)
         is_on_events = facts.windows is not None and facts.windows.cut_off_by is None  # Only filters have had them.
-        if is_on_events and fitted.sensor_size is not FROM_PIPE:
-            fitted._require_mode_to_shrink()
+        if is_on_events and fitted.sensor_size is not FROM_PIPE and (objection := fitted._objection_to_events()):
+            raise EventError(objection)
         return fitted
 
-    def _require_mode_to_shrink(self) -> None:
-        if not self._is_mode_named and any(new < old for old, new in self._sides):
-            raise EventError(
-                f"Resize from {self.sensor_size[:2]} to {self.sensor_after(None)[:2]} would drop the events of the "
-                'pixels that it leaves out. Pass mode="nearest" to accept that, use Downsample to keep every event, or '
-                "put Resize after ToFrame."
-            )
+    def _objection_to_events(self) -> str | None:
+        """Shrinking drops events, so the mode has to be named."""
+        if self._is_mode_named or all(new >= old for old, new in self._sides):
+            return None
+        return (
+            f"Resize from {self.sensor_size[:2]} to {self.sensor_after(None)[:2]} would drop the events of the "
+            'pixels that it leaves out. Pass mode="nearest" to accept that, use Downsample to keep every event, or '
+            "put Resize after ToFrame."
+        )
 
-    def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
-        self._require_mode_to_shrink()
-        if events.subpixels():
-            return super().on_events(events, matrices, draws)
-        if self.mode != "nearest":
-            raise EventError('Resize(mode="bilinear") gives fractions, so it takes frames. Put it after ToFrame.')
-        sides = self._sides if events.within(self.sensor_size).has_rows else [self._sides[0], (1, 1)]
-        across, down = (np.bincount(_nearest(old, new), minlength=old) for old, new in sides)
-        copies, known = across[events.buffer["x"]] * down[events.buffer["y"]], events.sensor
-        events.take(np.arange(len(copies)).repeat(copies), offsets_of(copies)[events.offsets]).assume(True)
-        sensor = known and (sides[0][1], sides[1][1], known[2])
-        return events.edit(moving.spread_copies, offsets_of(across), offsets_of(down), keeps_order=True, sensor=sensor)
+    def steps(self) -> Sequence[Step]:
+        if objection := self._objection_to_events():
+            return [refusing(objection)]
+        columns, rows = (offsets_of(np.bincount(_nearest(old, new), minlength=old)) for old, new in self._sides)
+        arguments = *self._warp_arguments, columns, rows, self.mode == "bilinear"
+        refusal = functools.partial(refuse, _BILINEAR_TAKES_FRAMES)
+        return [*within(self.sensor_size), Step(geometry.resample, *arguments, refusal=refusal)]
 
     def on_frames(self, frames: Drawing, matrices: np.ndarray, draws: Draws) -> Drawing:
         if self.mode == "nearest":
@@ -156,20 +157,19 @@ class RandomShift(SpatialTransform):
     def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
         return (*BOX_KINDS, "points", "track", "pose", "rectify_map") if self.wrap else ()
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        most = np.array(self._arguments["max_shift"]) * (1, self.sensor_size[1] > 1)
-        draws = draws.of_sequence(purpose_of(self))
-        if self.deviation:
-            return shifts(np.rint(draws.normal(2).reshape(-1, 2) * self.deviation).clip(-most, most))
-        return shifts(draws.random(2).reshape(-1, 2) * (2 * most + 1) // 1 - most)
+    def _purpose(self) -> str:
+        return purpose_of(self)
 
-    def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
+    def _drawing_steps(self) -> Sequence[Step]:
+        most_x, most_y = self._arguments["max_shift"]
+        if self.sensor_size[1] == 1:
+            most_y = 0
+        return [Step(geometry.draw_shift, -most_x, most_x, -most_y, most_y, self.deviation or 0)]
+
+    def steps(self) -> Sequence[Step]:
         if not self.wrap:
-            return super().on_events(events, matrices, draws)
-        known, (width, height, _) = events.within(self.sensor_size).sensor, self.sensor_size
-        size = width, height if events.has_rows else 1
-        steps = matrices[:, :, 2].astype(np.int64) % size
-        return events.edit(moving.roll, steps, size, keeps_order=True, sensor=known and (*size, known[2]))
+            return super().steps()
+        return [*within(self.sensor_size), Step(geometry.roll, *self.sensor_size[:2])]
 
     def sources(self, matrices: np.ndarray, before: SensorSize) -> np.ndarray:
         if not self.wrap:
@@ -179,19 +179,16 @@ class RandomShift(SpatialTransform):
 
 
 class _AboutCentre(SpatialTransform):
-    """A subclass gives the 2 × 2 part of each matrix, row by row."""
+    """Draws one number from a range, such as an angle, and makes the matrix from that."""
 
     version = 2
 
-    def _linear(self, draws: Draws) -> tuple[Any, ...]:
-        raise NotImplementedError
+    def _purpose(self) -> str:
+        return purpose_of(self)
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        matrices = np.zeros((len(draws), 2, 3))
-        (matrices[:, 0, 0], matrices[:, 0, 1], matrices[:, 1, 0], matrices[:, 1, 1]) = self._linear(draws)
-        centre = (np.array(self.sensor_size[:2]) - 1) / 2
-        matrices[:, :, 2] = centre - (matrices[:, :, :2] * centre).sum(2)
-        return matrices
+    def _drawing_with(self, kernel: Any, name: str) -> list[Step]:
+        """The drawing steps, for a number from the argument with this name."""
+        return [Step(kernel, *self.sensor_size[:2], *ends(self._arguments[name]))]
 
 
 @dataclass(frozen=True)
@@ -212,9 +209,8 @@ class RandomRotation(_AboutCentre):
     kinds: Kinds | None = kinds_field()
     _checks = {"sensor_size": Sensor, "degrees": Angles}
 
-    def _linear(self, draws: Draws) -> tuple[Any, ...]:
-        angles = np.radians(drawn(self._arguments["degrees"], draws.of_sequence(purpose_of(self))))
-        return np.cos(angles), np.sin(angles), -np.sin(angles), np.cos(angles)
+    def _drawing_steps(self) -> Sequence[Step]:
+        return self._drawing_with(geometry.draw_rotation, "degrees")
 
 
 @dataclass(frozen=True)
@@ -240,8 +236,8 @@ class RandomShear(_AboutCentre):
         if max(map(abs, self._arguments["degrees"])) >= 90:
             raise ValueError(f"A shear is by less than 90 degrees, not {self.degrees!r}.")
 
-    def _linear(self, draws: Draws) -> tuple[Any, ...]:
-        return 1, -np.tan(np.radians(drawn(self._arguments["degrees"], draws.of_sequence(purpose_of(self))))), 0, 1
+    def _drawing_steps(self) -> Sequence[Step]:
+        return self._drawing_with(geometry.draw_shear, "degrees")
 
 
 @dataclass(frozen=True)
@@ -269,26 +265,24 @@ class RandomZoom(_AboutCentre):
     refuses = ()
     _checks = {"sensor_size": Sensor, "factors": PositiveOrRange}
 
-    def _linear(self, draws: Draws) -> tuple[Any, ...]:
-        factors = drawn(self._arguments["factors"], draws.of_sequence(purpose_of(self)))
-        return factors, 0, 0, factors
+    @property
+    def _n_params(self) -> int:  # type: ignore[override]
+        return geometry.ZOOM_PARAMS if self.anywhere else geometry.MATRIX_PARAMS
+
+    def _drawing_steps(self) -> Sequence[Step]:
+        return self._drawing_with(geometry.draw_zoom_anywhere if self.anywhere else geometry.draw_zoom, "factors")
+
+    def _sees_targets_first(self) -> bool:
+        return bool(self.anywhere)
 
     def draw(self, draws: Draws, targets: Sequence[Any] = ()) -> np.ndarray:
-        if not self.anywhere:
-            return super().draw(draws)
-        draws, size = draws.of_sequence(purpose_of(self)), np.array(self.sensor_size[:2])
-        factors, chances = drawn(self._arguments["factors"], draws), draws.random(3).reshape(-1, 3)
-        matrices = shifts(np.zeros((len(draws), 2)))
-        for matrix, factor, chance, target in zip(
-            matrices, factors, chances, targets or [None] * len(draws), strict=True
-        ):
-            part = np.maximum(np.floor(size * min(factor, 1 / factor) + 1e-9), 1)
-            low, high = size * 0, size - part
-            if factor > 1 and (boxes := last_boxes(target)) is not None:
-                if not len(boxes):
-                    continue
-                x, y, w, h = boxes[int(chance[2] * len(boxes))][list("xywh")].tolist()
-                low, high = np.sort([np.ceil([x + w, y + h]) - part, np.floor([x, y])], 0).clip(0, high)
-            corner, scale = low + chance[:2] * (high - low + 1) // 1, size / part if factor > 1 else part / size
-            matrix[:] = np.column_stack([np.diag(scale), (scale - 1) / 2 + (-corner * scale if factor > 1 else corner)])
-        return matrices
+        table = np.zeros((len(draws), self._n_params))
+        for row, target in enumerate(targets if self.anywhere else ()):
+            boxes = last_boxes(target)
+            if boxes is not None and len(boxes):
+                # Only a sample with boxes draws here, so that any other gets the zoom that the compiled chain gives it.
+                chosen = draws[row : row + 1].of_sequence(f"a box for {self._purpose()}").integers(len(boxes)).item()
+                table[row, geometry.BOXES :] = geometry.ONE_BOX, *boxes[chosen][list("xywh")].tolist()
+            elif boxes is not None:
+                table[row, geometry.BOXES] = geometry.EMPTY_BOXES
+        return self._params_of(self._drawn_table(draws, table))

@@ -1,7 +1,8 @@
 """Transforms that lower the resolution, and bring the events of several pixels into one."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -9,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels import filters, moving, planes
+from tonicdp._kernels import planes
+from tonicdp._kernels.steps import filters, geometry, timing
+from tonicdp._kernels.steps.columns import MAX_PIXELS
 from tonicdp.batch import Drawing, Draws, Events
 from tonicdp.batch.drawing import kernels_take
-from tonicdp.errors import EventError
+from tonicdp.batch.program import Step
+from tonicdp.errors import EventError, LimitError
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 from tonicdp.transforms.arguments import (
     Factors,
@@ -25,15 +29,15 @@ from tonicdp.transforms.arguments import (
     Positive,
     Sensor,
     Size,
-    for_each,
 )
+from tonicdp.transforms.checking import refuse, within
 from tonicdp.transforms.clocks import CountsFromSpan, Span, retimed
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.pixels import overflow_error
 from tonicdp.transforms.resampling import plane_of, with_planes
-from tonicdp.transforms.spatial import SpatialTransform, keep_one_row, scaling, sources_along
+from tonicdp.transforms.spatial import SpatialTransform, fixed, keep_one_row, scaling, sources_along
 from tonicdp.transforms.targets import KINDS, STEP_KINDS, UNKNOWN, Kinds, Part, kinds_field
-from tonicdp.transforms.timing import scale_times, shift_times
+from tonicdp.transforms.timing import refusing_overflow
 from tonicdp.transforms.windows import TimeWindows
 
 
@@ -105,8 +109,8 @@ class Downsample(SpatialTransform):
             return tuple(map(Fraction, target_size, self.sensor_size))
         return self._arguments["spatial_factor"]
 
-    def draw(self, draws: Draws) -> Any:
-        return scaling(*map(float, self._scales))
+    def _drawing_steps(self) -> Sequence[Step]:
+        return fixed(scaling(*map(float, self._scales)))
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         if (size := super().sensor_after(before)) is None or self.target_size is not None:
@@ -114,21 +118,14 @@ class Downsample(SpatialTransform):
         (width, height, polarities), (x, y) = size, self._scales
         return _scaled_side(width, x), _scaled_side(height, y) if height > 1 else 1, polarities
 
-    def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
-        subpixels = events.subpixels()
-        places = [
-            (events.buffer[name] + part) * float(scale)
-            for name, part, scale in zip("xy", subpixels, self._scales, strict=False)
-        ]
-        if self.sensor_size and self.target_size is not None:
-            _resize(events, self.sensor_size, self._arguments["target_size"])
-        else:
-            events.within(self.sensor_size).edit(moving.scale_pixels, *self._scales, keeps_order=True)
-        for name, part, place in zip("xy", subpixels, places, strict=False):
-            part[:] = place - events.buffer[name]
-        if (factor := self._arguments["time_factor"]) == 1:
-            return events
-        return scale_times(events, for_each(len(events), factor), np.zeros(len(events), np.int64))
+    def steps(self) -> Sequence[Step]:
+        steps = within(self._before)
+        if self._scales != (1, 1):
+            steps.append(_rescaling(self._scales, moves_subpixels=True))
+        if (factor := self._arguments["time_factor"]) != 1:
+            kernel = timing.scale_exactly if isinstance(factor, int) else timing.scale
+            steps.append(Step(kernel, factor, 0, refusal=refusing_overflow(factor)))
+        return steps
 
     def on_frames(self, frames: Drawing, matrices: np.ndarray, draws: Draws) -> Drawing:
         if self.time_factor != 1:
@@ -163,6 +160,16 @@ class Downsample(SpatialTransform):
     def on_points(self, points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         """They are scaled about pixel (0, 0), as the events are."""
         return super().on_points(points, matrix * [1, 1, 0])
+
+
+def _rescaling(scales: Iterable[float | Fraction], moves_subpixels: bool) -> Step:
+    """The step that multiplies x and y, in exact arithmetic where a scale is a `Fraction`."""
+    arguments: list[float] = []
+    for scale in scales:
+        old, new = (scale.denominator, scale.numerator) if isinstance(scale, Fraction) else (0, 0)
+        arguments += [old, new, float(scale)]
+    overflow = "Scaled so, x or y would not fit in 32 bits. Use a smaller factor or size."
+    return Step(geometry.rescale, *arguments, moves_subpixels, refusal=functools.partial(refuse, overflow))
 
 
 def _scaled_side(side: int, scale: float | Fraction) -> int:
@@ -234,49 +241,36 @@ class EventDownsampling(CountsFromSpan):
     def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
         return (times - span.first) // self._step_us * self._step_us
 
-    def on_events(self, events: Events, span: Span | None, draws: Draws) -> Events:
-        _, (width, height), method, _, threshold, parts = self._arguments.values()
-        _resize(events, self.sensor_size, (width, height))
-        if method == "naive":
-            return events
-        step_us = self._step_us
-        parts = (parts or 2) if method == "differentiator" else 1
-        if span is not None:
-            shift_times(events, for_each(len(events), -span.first))
-        cuts = TimeWindows(
-            step_us / parts, include_incomplete=not self._follows_tonic, start_time=None if span is None else 0
+    @property
+    def _parts(self) -> int:
+        """The differentiator's windows in a step of time, or 0 for the integrator itself."""
+        return (self._arguments["differentiator_time_bins"] or 2) if self.downsampling_method == "differentiator" else 0
+
+    def _windows(self) -> TimeWindows:
+        return TimeWindows(self._step_us / max(self._parts, 1), include_incomplete=not self._follows_tonic)
+
+    def steps(self) -> Sequence[Step]:
+        sensor_size, target_size = self._arguments["sensor_size"], self._arguments["target_size"]
+        steps = [*within(sensor_size), _rescaling(map(Fraction, target_size, sensor_size), moves_subpixels=False)]
+        if self.downsampling_method == "naive":
+            return steps
+        threshold = max(math.ceil(self._arguments["noise_threshold"] or 0), 1)
+        arguments = *target_size, threshold, self._parts, self._step_us, *self._windows().cut()
+        return [*steps, Step(filters.integrate, *arguments, refusal=self._refuse_to_integrate)]
+
+    def _refuse_to_integrate(self, events: np.ndarray) -> None:
+        width, height = self._arguments["target_size"]
+        if width * height > MAX_PIXELS:
+            raise LimitError(f"target_size is {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,} in all.")
+        self._windows().edges(Events.of(events).spans())  # It raises if this stream alone has too many windows.
+        raise LimitError(
+            "The events lie too far from the first one of their sample. Check that times are microseconds, and that "
+            "all streams are on one clock."
         )
-        bounds, windows = cuts.bounds(events)
-        steps, pixels, on = filters.fire(
-            events.buffer, bounds, windows, width, height, max(math.ceil(threshold or 0), 1)
-        )
-        rows, cells = np.searchsorted(windows, steps, "right") - 1, 2 * width * height
-        steps = (steps - windows[rows]) // parts
-        # One key orders the emissions of all the samples, with a step to spare before each sample's.
-        stride = int(steps.max(initial=0)) + 2
-        if method == "integrator":
-            keys = np.sort((rows * stride + steps) * cells + (1 - on) * (width * height) + pixels)
-            moments, cell = np.divmod(keys, cells)
-            on, pixels = cell < width * height, cell % (width * height)
-        else:
-            moments, cell = np.divmod(_rises((rows * stride + steps) * cells + pixels * 2 + on, cells, stride), cells)
-            on, pixels = cell % 2, cell // 2
-        result, (rows, steps) = np.empty(len(moments), EVENT_DTYPE), np.divmod(moments, stride)
-        result["x"], result["y"], result["t"], result["p"] = pixels % width, pixels // width, steps * step_us, on
-        dtype = EVENT_DTYPE if events.has_rows else EVENT_DTYPE_1D
-        return Events(result, np.searchsorted(rows, np.arange(len(events) + 1)), dtype)
+
+    def _retyping(self) -> Callable[[np.dtype], np.dtype] | None:
+        return None if self.downsampling_method == "naive" else _without_extra_fields
 
 
-def _resize(events: Events, sensor_size: SensorSize, target_size: tuple[int, int]) -> Events:
-    known = events.within(sensor_size).sensor
-    tables = (np.arange(side) * new // side for side, new in zip(sensor_size, target_size, strict=False))
-    return events.edit(moving.resize, *tables, keeps_order=True, sensor=known and (*target_size, known[2]))
-
-
-def _rises(keys: np.ndarray, cells: int, stride: int) -> np.ndarray:
-    """The keys of the cells that fire more often in the next step than in this one."""
-    keys, counts = np.unique(keys, return_counts=True)
-    earlier = keys - cells
-    found = np.searchsorted(keys, earlier)
-    before = np.where(keys[found] == earlier, counts[found], 0)
-    return earlier[(keys // cells % stride > 0) & (counts > before)]
+def _without_extra_fields(dtype: np.dtype) -> np.dtype:
+    return EVENT_DTYPE if "y" in (dtype.names or ()) else EVENT_DTYPE_1D

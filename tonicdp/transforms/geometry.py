@@ -1,23 +1,20 @@
 """Crops, flips and jitter: the transforms that move events in space at their own scale."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels import moving
-from tonicdp.batch import Draws, Events
+from tonicdp._kernels.steps import geometry
+from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
-from tonicdp.transforms.arguments import NotNegative, Number, Sensor, Share, Size, happens
-from tonicdp.transforms.downsampling import Downsample, EventDownsampling  # noqa: F401 (0.1.0's pickles look here)
-from tonicdp.transforms.dropping import on_sensor
+from tonicdp.transforms.arguments import NotNegative, Number, Sensor, Share, Size
+from tonicdp.transforms.checking import require_sensor, within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
-from tonicdp.transforms.spatial import SpatialTransform, shifts
+from tonicdp.transforms.spatial import SpatialTransform, fixed
 from tonicdp.transforms.targets import Kinds, kinds_field
 
 
@@ -28,18 +25,22 @@ class _Crop(SpatialTransform):
     def _size(self) -> tuple[int, int]:
         return self._arguments.get("size") or self._arguments["target_size"]
 
-    def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
-        if not events.sorted().is_known_within(self.sensor_size):
-            lengths = events.lengths
-            strays = lengths - on_sensor(events, self.sensor_size).lengths
-            may_stray = self._follows_tonic or events.subpixels()  # Rectifying moves events off the sensor.
-            if not may_stray and (strays > np.maximum(20, lengths / 20)).any():
-                raise EventError(
-                    f"{strays.max():,} events of one sample are off the sensor_size {self.sensor_size} of "
-                    f"{self._name}. Pass the size that they are on, or leave it out to take the pipe's. If they really "
-                    "are strays, put DropOffSensor first."
-                )
-        return super().on_events(events, matrices, draws)
+    def steps(self) -> Sequence[Step]:
+        return [
+            Step(geometry.drop_strays, *self._before, self._follows_tonic, refusal=self._refuse_strays),
+            Step(geometry.warp, *self._warp_arguments),
+        ]
+
+    def _refuse_strays(self, events: np.ndarray) -> None:
+        width, height, _ = self._before
+        x, y = events["x"], events["y"]
+        if strays := np.count_nonzero((x < 0) | (x >= width) | (y < 0) | (y >= height)):
+            raise EventError(
+                f"{strays:,} events of one sample are off the sensor_size {self.sensor_size} of {self._name}. Pass the "
+                "size that they are on, or leave it out to take the pipe's. If they really are strays, put "
+                "DropOffSensor first."
+            )
+        require_sensor(self._before, events)  # It is a polarity that is off.
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,9 @@ class CenterCrop(_Crop):
     _checks = {"sensor_size": Sensor, "size": Size}
     _is_random = False
 
-    def draw(self, draws: Draws) -> Any:
+    def _drawing_steps(self) -> Sequence[Step]:
         left, top = ((side - new) // 2 for side, new in zip(self.sensor_size, self._size, strict=False))
-        return [[1, 0, -left], [0, 1, -top]]
+        return fixed([[1, 0, -left], [0, 1, -top]])
 
 
 @dataclass(frozen=True)
@@ -99,10 +100,12 @@ class RandomCrop(_Crop):
         if self._size[0] > self.sensor_size[0] or self._size[1] > self.sensor_size[1] > 1:
             raise ValueError(f"target_size {self._size} must fit inside sensor_size {self.sensor_size}.")
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        places = draws.of_sequence("crop").random(2).reshape(-1, 2)
-        room = [max(side - new + 1, 0) for side, new in zip(self.sensor_size, self._size, strict=False)]
-        return shifts(-(places * room).astype(np.int64))
+    def _purpose(self) -> str:
+        return "crop"
+
+    def _drawing_steps(self) -> Sequence[Step]:
+        spare_x, spare_y = (max(side - new, 0) for side, new in zip(self.sensor_size, self._size, strict=False))
+        return [Step(geometry.draw_shift, -spare_x, 0, -spare_y, 0, 0)]
 
 
 @dataclass(frozen=True)
@@ -126,9 +129,11 @@ class RandomFlipLR(SpatialTransform):
     cuts_boxes = False
     _checks = {"sensor_size": Sensor, "p": Share}
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        flips = happens(self._arguments["p"], draws.of_sequence("left and right"))
-        return _mirrors(0, self.sensor_size[0]).take(flips, 0)
+    def _purpose(self) -> str:
+        return "left and right"
+
+    def _drawing_steps(self) -> Sequence[Step]:
+        return [Step(geometry.draw_flip, 0, self.sensor_size[0], self._arguments["p"])]
 
 
 @dataclass(frozen=True)
@@ -153,17 +158,11 @@ class RandomFlipUD(SpatialTransform):
     cuts_boxes = False
     _checks = {"sensor_size": Sensor, "p": Share}
 
-    def draw(self, draws: Draws) -> np.ndarray:
-        flips = happens(self._arguments["p"], draws.of_sequence("up and down"))
-        return _mirrors(1, self.sensor_size[1]).take(flips, 0)
+    def _purpose(self) -> str:
+        return "up and down"
 
-
-@functools.cache
-def _mirrors(axis: int, side: int) -> np.ndarray:
-    """The matrix that changes nothing, and the one that mirrors this axis."""
-    matrices = shifts(np.zeros((2, 2)))
-    matrices[1, axis, axis], matrices[1, axis, 2] = -1, side - 1
-    return matrices
+    def _drawing_steps(self) -> Sequence[Step]:
+        return [Step(geometry.draw_flip, 1, self.sensor_size[1], self._arguments["p"])]
 
 
 @dataclass(frozen=True)
@@ -202,14 +201,9 @@ class SpatialJitter(EventTransform):
         if self.sigma_xy**2 > self.var_x * self.var_y * (1 + 1e-9):
             raise ValueError(f"sigma_xy ({self.sigma_xy}) is a covariance, so its square is at most var_x * var_y.")
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
+    def steps(self) -> Sequence[Step]:
         (width, height, _), var_x, var_y, sigma_xy, drops = self._arguments.values()
-        shared, known = sigma_xy / math.sqrt(var_x) if var_x else 0, events.within(self.sensor_size).sensor
-        along_y = (shared, math.sqrt(max(var_y - shared**2, 0))) if events.has_rows and height > 1 else (0, 0)
-        steps = (
-            draws.normal(2 * events.lengths, np.float32),
-            events.offsets,
-            np.array([math.sqrt(var_x), *along_y], "f4"),
-        )
-        events.keep(moving.jitter_pixels, *steps, (width, height), bool(drops), edits=True)
-        return events.assume(True, known and (width, height, known[2]))
+        x_by_x = math.sqrt(var_x)
+        y_by_x = sigma_xy / x_by_x if var_x else 0
+        y_by_y = math.sqrt(max(var_y - y_by_x**2, 0))
+        return [*within(self.sensor_size), Step(geometry.jitter, width, height, x_by_x, y_by_x, y_by_y, bool(drops))]

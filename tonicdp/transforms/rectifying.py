@@ -1,6 +1,8 @@
 """The steps around a voxel grid that flow and reconstruction models need."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,11 +10,15 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.memory import scratch
-from tonicdp._kernels import grids, moving
-from tonicdp.batch import Drawing, Draws, Events
+from tonicdp._kernels import grids
+from tonicdp._kernels.steps import geometry
+from tonicdp.batch import Drawing, Draws
 from tonicdp.batch.events import SUBPIXELS
+from tonicdp.batch.program import Step
+from tonicdp.batch.unread import has_subpixels
 from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import Natural
+from tonicdp.transforms.checking import require_sensor
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.masking import OnFramesAlone
@@ -70,13 +76,19 @@ class Rectify(EventTransform):
     def sensor_after(self, before: SensorSize | None) -> SensorSize:
         return *self.rectify_map.shape[1::-1], before[2] if before else 2  # type: ignore[return-value]
 
-    def on_events(self, events: Events, params: None, draws: Draws) -> Events:
-        if events.subpixels() or not events.has_rows:
-            raise EventError("Rectify takes events that have a y, and that are not rectified yet. Leave it out.")
-        known = events.within(size := self.sensor_after(None)).sensor
-        events.add_fields([(name, np.float32) for name in SUBPIXELS])
-        arguments = self.rectify_map, events.subpixels(), events.offsets
-        return events.edit(moving.rectify, *arguments, keeps_order=True, sensor=known and (*size[:2], known[2]))
+    def steps(self) -> Sequence[Step]:
+        size = self.sensor_after(None)
+        return [Step(geometry.rectify, *size[:2], self.rectify_map, refusal=functools.partial(require_sensor, size))]
+
+    def _retyping(self) -> Callable[[np.dtype], np.dtype]:
+        return _with_subpixels
+
+
+@functools.lru_cache(maxsize=64)
+def _with_subpixels(dtype: np.dtype) -> np.dtype:
+    if has_subpixels(dtype) or "y" not in (dtype.names or ()):
+        raise EventError("Rectify takes events that have a y, and that are not rectified yet. Leave it out.")
+    return np.dtype([*dtype.descr, *((name, np.float32) for name in SUBPIXELS)])
 
 
 @dataclass(frozen=True)

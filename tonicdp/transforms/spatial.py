@@ -1,5 +1,6 @@
 """The base of the transforms that move pixels: one matrix moves events, frames, boxes, points and maps alike."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,11 +9,14 @@ import torch
 from tonicdp._base import checks, tree
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.memory import scratch
-from tonicdp._kernels import moving, planes
-from tonicdp.batch import Drawing, Draws, Events
+from tonicdp._kernels import planes
+from tonicdp._kernels.steps import control, geometry
+from tonicdp.batch import Drawing, Draws
+from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 from tonicdp.transforms.arguments import sensor
+from tonicdp.transforms.checking import within
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.following import ChangesView
 from tonicdp.transforms.resampling import plane_of, resampled
@@ -58,6 +62,7 @@ class SpatialTransform(ChangesView):
     #: Such boxes are dropped too if a side is left shorter than this many pixels.
     min_box_side: float = 0
     _is_geometric = True
+    _n_params = geometry.MATRIX_PARAMS
 
     def __init__(self, sensor_size: SensorSize | None = FROM_PIPE, *, kinds: Kinds | None = None) -> None:
         if sensor_size is None or sensor_size is FROM_PIPE:
@@ -76,21 +81,24 @@ class SpatialTransform(ChangesView):
 
     def draw(self, draws: Draws) -> Any:
         """A 2 × 3 matrix for each sample, or one for all. `draws.of_sequence(...)` suits recurrent models."""
+        return super().draw(draws)
+
+    def _drawing_steps(self) -> Sequence[Step]:
         raise NotImplementedError(f"{type(self).__name__} has to define draw.")
+
+    def _params_of(self, table: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(table[:, : geometry.MATRIX_PARAMS]).reshape(-1, 2, 3)
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         return super().sensor_after(self._before or before)
 
-    def on_events(self, events: Events, matrices: np.ndarray, draws: Draws) -> Events:
-        known, (width, height) = events.within(before := self._before).sensor, self._size_after(before)
-        if not events.has_rows:
-            matrices, height = matrices * [[1], [0]], 1
-        if subpixels := events.subpixels():
-            arguments = (width, height), subpixels, events.offsets, self.cuts_boxes
-            events.keep(moving.affine_subpixels, matrices, *arguments, edits=True)
-        else:
-            events.keep(moving.affine, matrices, (*before[:2], width, height), edits=True)
-        return events.assume(True, known and (width, height, known[2]))
+    def steps(self) -> Sequence[Step]:
+        return [*within(self._before), Step(geometry.warp, *self._warp_arguments)]
+
+    @property
+    def _warp_arguments(self) -> tuple[int, ...]:
+        before = self._before
+        return *before[:2], *self._size_after(before), self.cuts_boxes
 
     def on_frames(self, frames: Drawing, matrices: np.ndarray, draws: Draws) -> Drawing:
         plane = plane_of(self, frames, self._before)
@@ -241,11 +249,9 @@ def keep_one_row(step: ChangesView) -> None:
             arguments[name] = arguments[name][0], 1
 
 
-def shifts(steps: np.ndarray) -> np.ndarray:
-    """The matrices that move by each row of (x, y)."""
-    matrices = np.zeros((len(steps), 2, 3))
-    matrices[:, 0, 0], matrices[:, 1, 1], matrices[:, :, 2] = 1, 1, steps
-    return matrices
+def fixed(matrix: Sequence[Sequence[float]]) -> list[Step]:
+    """The drawing steps of a transform whose matrix is the same for every sample."""
+    return [Step(control.set_params, *matrix[0], *matrix[1])]
 
 
 def scaling(x: float, y: float) -> list[list[float]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tonicdp._base.jit import helper, stay_scalar
 from tonicdp._base.linking import array_at
-from tonicdp._kernels.randomness import below, between, happens, normal, share
+from tonicdp._kernels.randomness import below, between, happens, next_word, normal, share
 from tonicdp._kernels.steps.columns import (
     HAS_PLACES,
     HAS_ROWS,
@@ -26,8 +26,11 @@ from tonicdp._kernels.steps.columns import (
 
 #: Halves round up, even if arithmetic has left them a little short.
 _HALF = 0.500000001
+#: A transform's parameters start with its matrix, row by row.
+MATRIX_PARAMS = 6
 #: The parameters of a zoom after its matrix: whether the target has boxes, and the x, y, w and h of one.
 BOXES, BOX = 6, 7
+ZOOM_PARAMS = 11
 NO_BOXES, EMPTY_BOXES, ONE_BOX = range(3)
 
 
@@ -294,6 +297,7 @@ def jitter(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int
     last_x, last_y = np.float64(last_of(ints[0])), np.float64(last_of(ints[1]))
     moves_y = events.state[HAS_ROWS] and ints[1] > 1
     holds = not ints[5]
+    next_word(rng)  # It counts as random even on a sample with no events.
     for i in range(n):
         along_x = normal(rng)
         u = x[i] + np.rint(floats[2] * along_x)
