@@ -26,7 +26,7 @@ from tonicdp.io.records import reading, warn_of_cut
 from tonicdp.io.registry import known, suffix_of
 from tonicdp.io.whole import all_options
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Member, Pipe, ZipArchiveLoader
-from tonicdp.pipes.plan import Request, ahead, may_draw, read
+from tonicdp.pipes.plan import Request, ahead, plan_of, read
 
 _NOT_NOTES = r"(?!(?:readme|licen[cs]e|notes?|labels?)(?:\.\w+)?$)"
 # The pattern of names is part of a cache's key. So these keep their order, and others join only where they are found.
@@ -189,8 +189,8 @@ class EventFolder(Pipe):
         stated.check_stated(own_size, name)
         return stated.admit(events, name), label
 
-    def _may_draw(self) -> bool:
-        return may_draw(self.source)
+    def _calls_functions(self) -> bool:
+        return plan_of(self.source).calls_functions
 
     def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
         return ahead(self.source, indices)
@@ -202,10 +202,10 @@ class EventFolder(Pipe):
         decode_many = expected and is_built_in(expected) and getattr(expected.decode, "on_many", None)
         if expected and held_to(self) and can_state_size(expected):
             decode_many = None  # Each file's header has to be seen.
-        if not (decode_many or isinstance(self.path, RemotePath)) or self._may_draw():
+        if not (decode_many or isinstance(self.path, RemotePath)) or self._calls_functions():
             return None
         with contextlib.suppress(TonicDPError, ValueError):
-            rows = read(self.source, request).split()
+            rows = read(self.source, request).read().split()
             files = Blobs.of(rows.data)
             views = [files.buffer.data[start:stop] for start, stop in itertools.pairwise(files.offsets.tolist())]
             found = (self._formats.of(view, name, self.format) for view, name in zip(views, names, strict=True))

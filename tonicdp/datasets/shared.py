@@ -23,7 +23,7 @@ def in_order(events: np.ndarray) -> np.ndarray:
 
 
 @reads(ATIS)
-@batched_by(lambda files: (events := decode_many(files)) and events.sorted())
+@batched_by(lambda files: decode_many(files, sort=True))
 def read_atis(data: bytes) -> np.ndarray:
     return decode_atis(data, sort=True)
 

@@ -22,7 +22,8 @@ from tonicdp._kernels.steps.columns import (
 RECORDS_AT, FIELDS, RECORDS_HAVE_ROWS, HAS_EXTRA, RIGHT_AT, DOWN_AT = range(1, 7)
 RECORDS_ITEM = 7
 #: An item of `from_cache`: the number of events, the address of their header, and the bytes of each; whether they
-#: have a y; and their record's address, length, and the CRC with what it starts from.
+#: have a y; and their record's address, length, and the CRC with what it starts from. The length is 0 for a record
+#: that has just been checked.
 HEADER_AT, WORD_BYTES, PACKED_HAVE_ROWS, RECORD_AT, RECORD_BYTES, CRC, SALT = range(1, 8)
 CACHE_ITEM = 8
 
@@ -94,7 +95,8 @@ def _number_events(events: Columns, n: int) -> None:
 def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
     """Check a cache's record, with the CRC function at `ints[0]`, and unpack its events. See `records`."""
     item = events.item
-    if call_c(ints[0], (item[SALT], item[RECORD_AT], item[RECORD_BYTES])) & 0xFFFFFFFF != item[CRC]:
+    record = item[SALT], item[RECORD_AT], item[RECORD_BYTES]
+    if item[RECORD_BYTES] and call_c(ints[0], record) & 0xFFFFFFFF != item[CRC]:
         return REFUSED
     header = array_at(item[HEADER_AT], HEADER_BYTES // 8, np.int64)
     first_time, least_x, least_y, least_p, least_step = header[0], header[1], header[2], header[3], header[4]

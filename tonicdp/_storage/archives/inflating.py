@@ -14,13 +14,18 @@ from typing import NamedTuple
 import deflate
 import numpy as np
 
-from tonicdp._base.jit import call_c, kernel
+from tonicdp._base.jit import call_c, helper, kernel
 from tonicdp._base.memory import scratch
 
 _HEADER_ROOM = 1_024  # A member's header is 30 bytes, then its name and an extra field.
 _SIGNATURE = tuple(b"PK\x03\x04")
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
 _INT = 0xFFFFFFFF  # The bits of a C function's result that count, if that is an `int`.
+
+#: A row for a member of an archive has the fields of `Member` from `size` on, and then the archive's descriptor.
+#: The first place is left for whoever decodes it.
+SIZE, STORAGE, OFFSET, STORED_SIZE, CRC, DESCRIPTOR = range(1, 7)
+FILE, ZIP_STORED, ZIP_DEFLATED, TAR = range(4)
 
 #: The files' bytes end to end, and where each starts. `None` if anything is wrong, or if it cannot be done here.
 Contents = tuple[np.ndarray, np.ndarray] | None
@@ -49,21 +54,15 @@ def c_functions() -> Functions | None:
 
 
 def _room_for(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    offsets = np.append(0, table[:, 1].cumsum())
+    offsets = np.append(0, table[:, SIZE].cumsum())
     return scratch.empty(offsets[-1] + 1, np.uint8), offsets
 
 
-def read_members(descriptors: np.ndarray, table: np.ndarray, is_zip: bool, is_deflated: bool) -> Contents:
-    """`table` is as for `MemberReader.read_together`."""
+def read_members(table: np.ndarray) -> Contents:
     if (functions := c_functions()) is None:
         return None
-    stored = np.empty(_HEADER_ROOM + table[:, 4].max(), np.uint8)
     contents = _room_for(table)
-    return (
-        contents
-        if _read_members(tuple(functions), descriptors, table, is_zip, is_deflated, stored, *contents)
-        else None
-    )
+    return contents if _read_members(np.array(functions), table, *contents) else None
 
 
 def read_files(paths: Sequence[str], table: np.ndarray) -> Contents:
@@ -74,37 +73,44 @@ def read_files(paths: Sequence[str], table: np.ndarray) -> Contents:
 
 
 @kernel
-def _read_members(
-    functions: tuple[int, ...],
-    descriptors: np.ndarray,
-    table: np.ndarray,
-    is_zip: bool,
-    is_deflated: bool,
-    stored: np.ndarray,
-    target: np.ndarray,
-    offsets: np.ndarray,
-) -> bool:
-    read_at, _, _, allocate, free, decompress, crc32 = functions
-    decompressor, source, done = call_c(allocate, (0,)), np.int64(stored.ctypes.data), 0
-    while decompressor and done < len(table):
-        size, offset, stored_size, crc = table[done, 1], table[done, 3], table[done, 4], table[done, 5]
-        written, start = np.int64(target.ctypes.data) + offsets[done], 0
-        if is_zip:
-            read = call_c(read_at, (descriptors[done], source, _HEADER_ROOM + stored_size * is_deflated, offset))
-            if read < 30 or (stored[0], stored[1], stored[2], stored[3]) != _SIGNATURE:
-                break
-            start = 30 + np.int64(stored[26]) + stored[28] + 256 * (np.int64(stored[27]) + stored[29])
-            # With no address to report a size to, libdeflate fails unless it writes exactly the size given.
-            arguments = decompressor, source + start, stored_size, written, size, 0
-            if is_deflated and (start + stored_size > read or call_c(decompress, arguments) & _INT):
-                break
-        if not is_deflated and call_c(read_at, (descriptors[done], written, size, offset + start)) != size:
-            break
-        if is_zip and call_c(crc32, (0, written, size)) & _INT != crc:
-            break
+def _read_members(functions: np.ndarray, table: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> bool:
+    done = 0
+    while done < len(table) and read_member(functions, table[done], np.int64(target.ctypes.data) + offsets[done]):
         done += 1
-    call_c(free, (decompressor,))
     return done == len(table)
+
+
+@helper
+def read_member(functions: np.ndarray, member: np.ndarray, target: int) -> bool:
+    """Whether the member is whole. Its bytes go to the address `target`. `functions` is as `Functions`."""
+    read_at, crc32 = functions[0], functions[6]
+    descriptor, size, offset = member[DESCRIPTOR], member[SIZE], member[OFFSET]
+    if member[STORAGE] == TAR:
+        return call_c(read_at, (descriptor, target, size, offset)) == size
+    is_deflated = member[STORAGE] == ZIP_DEFLATED
+    stored = np.empty(_HEADER_ROOM + (member[STORED_SIZE] if is_deflated else 0), np.uint8)
+    read = call_c(read_at, (descriptor, np.int64(stored.ctypes.data), len(stored), offset))
+    if read < 30 or (stored[0], stored[1], stored[2], stored[3]) != _SIGNATURE:
+        return False
+    start = 30 + np.int64(stored[26]) + stored[28] + 256 * (np.int64(stored[27]) + stored[29])
+    stop = start + member[STORED_SIZE]
+    if is_deflated:
+        is_read = stop <= read and _inflate(functions, stored[start:stop], target, size)
+    else:
+        is_read = call_c(read_at, (descriptor, target, size, offset + start)) == size
+    return is_read and call_c(crc32, (0, target, size)) & _INT == member[CRC]
+
+
+@helper
+def _inflate(functions: np.ndarray, stored: np.ndarray, target: int, size: int) -> bool:
+    allocate, free, decompress = functions[3], functions[4], functions[5]
+    decompressor = call_c(allocate, (0,))
+    if not decompressor:
+        return False
+    # With no address to report a size to, libdeflate fails unless it writes exactly the size given.
+    error = call_c(decompress, (decompressor, np.int64(stored.ctypes.data), len(stored), target, size, 0)) & _INT
+    call_c(free, (decompressor,))
+    return error == 0
 
 
 @kernel

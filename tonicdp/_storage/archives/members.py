@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import deflate
 import numpy as np
 
+from tonicdp._storage.archives import inflating
 from tonicdp._storage.archives.descriptors import OpenArchive, OpenArchives
-from tonicdp._storage.archives.inflating import read_files, read_members
+from tonicdp._storage.archives.inflating import DESCRIPTOR, SIZE, STORAGE, STORED_SIZE, read_files, read_members
 from tonicdp._storage.archives.places import Address, location_of
 from tonicdp._storage.archives.ranges import Range, read_as_listed, read_ranges
 from tonicdp._storage.byte_sources import RemoteSource, at_once
@@ -32,10 +33,10 @@ _USUAL_ZIP_HEADER_BYTES = 256
 class Storage:
     """How a member is kept. Plain ints, as an enum is slow to look up for every sample."""
 
-    FILE = 0
-    ZIP_STORED = 1
-    ZIP_DEFLATED = 2
-    TAR = 3
+    FILE = inflating.FILE
+    ZIP_STORED = inflating.ZIP_STORED
+    ZIP_DEFLATED = inflating.ZIP_DEFLATED
+    TAR = inflating.TAR
 
 
 class Member(NamedTuple):
@@ -79,6 +80,15 @@ def _local_file_of(member: Member) -> str:
 def is_junk(name: str) -> bool:
     """Whether a member is something that a desktop left behind."""
     return _JUNK.search(f"/{name}/") is not None
+
+
+class Opened(NamedTuple):
+    """Members whose archives are open."""
+
+    #: A row for each, as `read_member` takes it.
+    table: np.ndarray
+    #: The descriptors in the table are open for as long as these are held.
+    archives: list[OpenArchive]
 
 
 class MemberReader:
@@ -127,25 +137,39 @@ class MemberReader:
 
         `table` has a row for each: the number of its container, and the fields of `Member` from `size` on.
         """
-        numbers, storages = set(table[:, 0].tolist()), set(table[:, 2].tolist())
-        sizes = table[:, 1:5:3]  # As they are, and as they are stored.
-        if len(storages) > 1 or sizes.max() > min(self.max_bytes, _LARGEST_READ_TOGETHER):
-            return None
-        if any(type(containers[number]) is Address for number in numbers):
-            return None
-        if (storage := storages.pop()) == Storage.FILE:
+        if (opened := self.opened(containers, table)) is not None:
+            result = read_members(opened.table)
+        elif self._storage_of(containers, table) == Storage.FILE:
             paths = [f"{containers[number]}/{name_of(row)}" for row, number in enumerate(table[:, 0].tolist())]
             result = read_files(paths, table)
-        elif len(numbers) <= _MAX_ARCHIVES_AT_ONCE:
-            try:
-                held = {number: self._archives.get(containers[number], storage != Storage.TAR) for number in numbers}
-            except OSError:
-                return None
-            descriptors = np.array([held[number].descriptor for number in table[:, 0].tolist()])
-            result = read_members(descriptors, table, storage != Storage.TAR, storage == Storage.ZIP_DEFLATED)
         else:
             return None
-        return result and (*result, bytearray if storage == Storage.ZIP_DEFLATED else bytes)
+        return result and (*result, bytearray if table[0, STORAGE] == Storage.ZIP_DEFLATED else bytes)
+
+    def opened(self, containers: Sequence[str], table: np.ndarray) -> Opened | None:
+        """Small members of a few local archives, ready for `read_member`. `table` is as for `read_together`."""
+        numbers = table[:, 0].tolist()
+        storage = self._storage_of(containers, table)
+        if storage in (None, Storage.FILE) or len(set(numbers)) > _MAX_ARCHIVES_AT_ONCE or not inflating.c_functions():
+            return None
+        try:
+            held = {number: self._archives.get(containers[number], storage != Storage.TAR) for number in set(numbers)}
+        except OSError:
+            return None
+        members = np.zeros((len(table), DESCRIPTOR + 1), np.int64)
+        members[:, SIZE:DESCRIPTOR] = table[:, SIZE:]
+        members[:, DESCRIPTOR] = [held[number].descriptor for number in numbers]
+        return Opened(members, list(held.values()))
+
+    def _storage_of(self, containers: Sequence[str], table: np.ndarray) -> int | None:
+        """How the members are kept, if they are all small, local and kept in one way."""
+        storages = set(table[:, STORAGE].tolist())
+        # As unsigned numbers, negative sizes are huge.
+        largest = table.take([SIZE, STORED_SIZE], axis=1).view(np.uint64).max()
+        if len(storages) > 1 or largest > min(self.max_bytes, _LARGEST_READ_TOGETHER):
+            return None
+        is_remote = any(type(containers[number]) is Address for number in set(table[:, 0].tolist()))
+        return None if is_remote else storages.pop()
 
     def _stored(self, member: Member) -> Any:
         """The member's bytes as they lie on disk."""

@@ -1,18 +1,20 @@
 """N-MNIST."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tonicdp._base.jit import kernel
+from tonicdp._base.jit import helper
+from tonicdp._kernels.steps.columns import Columns, step
 from tonicdp._storage.source import PathLike
-from tonicdp.batch import Draws, Events
-from tonicdp.batch.rows import batched_by
+from tonicdp.batch.program import Step
+from tonicdp.batch.rows import compiled_as
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import DIGITS, read_atis
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
-from tonicdp.transforms import CropTime
+from tonicdp.transforms import CropTime, EventTransform
+from tonicdp.transforms.built_in import add_built_in
 
 _MENDELEY = "https://data.mendeley.com/public-files/datasets/468j46mzdv/files/{}/file_downloaded"
 _FIRST_SACCADE = CropTime(None, 99_999)
@@ -78,11 +80,7 @@ class NMNIST(EventDataset):
         return chain.map(stabilized, input_col=0) if self.stabilize else chain
 
 
-def _first_saccades(events: Any) -> Events | None:
-    return _FIRST_SACCADE.on_events(events, None, Draws()) if isinstance(events, Events) else None
-
-
-@batched_by(_first_saccades)
+@compiled_as(_FIRST_SACCADE)
 def first_saccade(events: np.ndarray) -> np.ndarray:
     return _FIRST_SACCADE(events)
 
@@ -95,17 +93,33 @@ def saccade_offset(times: Any) -> tuple[Any, Any]:
     return x, y
 
 
-_offset_at = kernel(saccade_offset)
+_offset_at = helper(saccade_offset)
 
 
-@kernel
-def _stabilize(events: np.ndarray, keep: np.ndarray, row: int) -> None:
-    for i, event in enumerate(events):
-        dx, dy = _offset_at(event.t)
-        x, y = event.x + dx, event.y + dy
-        event.x, event.y, keep[i] = np.rint(x), np.rint(y), (x >= 0) & (x <= 33) & (y >= 0) & (y <= 33)
+@step
+def _stabilize(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    x, y, t, keep = events.x, events.y, events.t, events.keep
+    for i in range(n):
+        right, down = _offset_at(t[i])
+        new_x, new_y = x[i] + right, y[i] + down
+        is_on_sensor = (new_x >= 0) & (new_x <= 33) & (new_y >= 0) & (new_y <= 33)
+        x[i] = np.int32(np.rint(new_x if is_on_sensor else 0.0))
+        y[i] = np.int32(np.rint(new_y if is_on_sensor else 0.0))
+        keep[i] &= is_on_sensor
+    return n
 
 
-@batched_by(lambda events: events.keep(_stabilize, edits=True) if isinstance(events, Events) else None)
+class _Stabilize(EventTransform[None]):
+    _is_random = False
+
+    def steps(self) -> Sequence[Step]:
+        return [Step(_stabilize)]
+
+
+add_built_in([_Stabilize])
+_STABILIZE = _Stabilize()
+
+
+@compiled_as(_STABILIZE)
 def stabilized(events: np.ndarray) -> np.ndarray:
-    return Events.of(events).keep(_stabilize, edits=True).joined()
+    return _STABILIZE(events)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tonicdp._kernels.steps.columns import MAX_PIXELS
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import core
-from tonicdp.transforms.pixels import MAX_PIXELS
 
 _REMEDY = "Drop the events that are off the sensor first: recording.map(DropOffSensor(sensor_size)).hot_pixels()."
 

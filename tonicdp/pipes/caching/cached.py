@@ -14,9 +14,10 @@ from tqdm.auto import tqdm
 
 from tonicdp._base import checks
 from tonicdp._base.prefetch import in_threads
-from tonicdp._base.random import Drawn, rng, watched
+from tonicdp._base.random import Drawn, watched
 from tonicdp._storage.source import PathLike, absolute
-from tonicdp.batch import Rows
+from tonicdp.batch import Draws, Events, Labels, Rows
+from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError, in_sample
 from tonicdp.pipes.caching import shared_memory
 from tonicdp.pipes.caching.fingerprint import (
@@ -28,6 +29,8 @@ from tonicdp.pipes.caching.fingerprint import (
     unknown_parts,
     without_details,
 )
+from tonicdp.pipes.caching.locations import Locations
+from tonicdp.pipes.caching.packing import reading_steps, unpacked
 from tonicdp.pipes.caching.records import Codec
 from tonicdp.pipes.caching.store import FORMAT_VERSION, Store
 from tonicdp.pipes.columns import as_targets, assignable
@@ -38,6 +41,8 @@ from tonicdp.transforms.facts import Facts
 
 _MAX_BLOCK = 256
 _SAMPLES_A_WRITE = 32
+#: How seeds become numbers. A manifest that does not say is of 0.2.0 or earlier, whose steps drew other numbers.
+_DRAWS_VERSION = 2
 
 
 class Cache(Pipe):
@@ -55,6 +60,8 @@ class Cache(Pipe):
 
     key: str | None = None
     _draws_globally = False
+    _has_earlier_draws = False
+    _gives_fresh_arrays = True
 
     def __init__(
         self,
@@ -84,15 +91,19 @@ class Cache(Pipe):
             self._refuse_unknown_parts(before)
         # Memory outlives no run, so a chain that cannot be described only loses the sharing of it.
         unique = [uuid.uuid4().hex] if any(unknown_parts(before)) else []
-        probes, self._seeds_globals, self._expected_bytes = self._probe(watch_globals=True)
-        self._draws_globally = self._seeds_globals
+        probes, drawn, self._expected_bytes = self._probe(watch_globals=True)
+        self._draws_globally = self._seeds_globals = drawn.globally
         chain = unchanged(before, self._chain())
         self._details, self._codec.is_learning = digest(chain), False
         self._built_from = json.dumps([chain, probes])
         facts = FORMAT_VERSION, without_details(chain), self._length, self.copies, *unique
         self._key = digest(*facts, probes)
         is_known = self.directory is not None and Store(self.directory, self._key, 0).folder.exists()
-        if not is_known and self._probe(watch_globals=True)[0] != probes:
+        earlier_key = self._key_of_earlier_draws(facts) if drawn.own and not is_known else None
+        self._has_earlier_draws = earlier_key is not None
+        if earlier_key is not None:
+            self._key = earlier_key
+        elif not is_known and self._probe(watch_globals=True)[0] != probes:
             self._refuse_unless_copies("gives other values each time it is read")
             self._key, self._built_from = digest(*facts), json.dumps([chain, None])
         self._key = self._unclaimed_key(self._key)
@@ -115,6 +126,25 @@ class Cache(Pipe):
                 f"samples change. The chain is {chain_text(self.source)}"
             )
 
+    def _key_of_earlier_draws(self, facts: tuple[Any, ...]) -> str | None:
+        """The key of this chain's cache from a release that drew other numbers, if there is exactly one.
+
+        Its copies are as good as new ones. But its key holds the hashes of three of them, so it is worked out from
+        the stored ones.
+        """
+        keys = set()
+        for store in Store.all_in(self.directory, self._slots) if self.directory else ():
+            known = store.facts()
+            is_same_chain = known.get("copies") == self.copies and known.get("details", self._details) == self._details
+            if "draws" in known or not is_same_chain:
+                continue
+            store.refresh()
+            data, places = store.find(self._probed_slots)
+            key = digest(*facts, [place and _hash_of(data[place[0] : place[1]]) for place in places])
+            if store.has_key(key) or store.has_key(digest(key, self._details)):
+                keys.add(key)
+        return keys.pop() if len(keys) == 1 else None
+
     def _unclaimed_key(self, key: str) -> str:
         """`key`, unless its folder belongs to a chain that differs from this one in a detail."""
         exact = digest(key, self._details)
@@ -133,7 +163,8 @@ class Cache(Pipe):
 
     def _manifest(self) -> dict[str, Any]:
         named = {} if self.key is None else {"key": self.key}
-        return {"copies": self.copies, "chain": chain_text(self.source), "details": self._details, **named}
+        draws = {} if self.copies is None or self._has_earlier_draws else {"draws": _DRAWS_VERSION}
+        return {"copies": self.copies, "chain": chain_text(self.source), "details": self._details, **named, **draws}
 
     def cache_key(self) -> str | None:
         """For a later cache, a given key stands for the source."""
@@ -143,16 +174,16 @@ class Cache(Pipe):
     def _outside_the_key(self) -> tuple[str, ...]:
         return () if self.key is None else ("source",)
 
-    def _probe(self, watch_globals: bool) -> tuple[list[str], bool, int]:
-        """The hashes of three samples, whether they drew from a global generator, and the size of all."""
-        slots = sorted({0, self._slots // 2, self._slots - 1}) if self._slots else []
-        made = [self._make(slot, watch_globals) for slot in slots]
+    @property
+    def _probed_slots(self) -> list[int]:
+        return sorted({0, self._slots // 2, self._slots - 1}) if self._slots else []
+
+    def _probe(self, watch_globals: bool) -> tuple[list[str], Drawn, int]:
+        """The hashes of three samples, what they drew from, and the size of all."""
+        made = [self._make(slot, watch_globals) for slot in self._probed_slots]
         size = sum(len(record) for record, _ in made) * self._slots // max(len(made), 1)
-        return (
-            [hashlib.sha256(record).hexdigest() for record, _ in made],
-            any(draws.globally for _, draws in made),
-            size,
-        )
+        drawn = Drawn(own=any(draws.own for _, draws in made), globally=any(draws.globally for _, draws in made))
+        return [_hash_of(record) for record, _ in made], drawn, size
 
     def _make(self, slot: int, watch_globals: bool) -> tuple[bytes, Drawn]:
         index, copy = divmod(slot, self._slots_a_sample)
@@ -276,23 +307,45 @@ class Cache(Pipe):
 
     def _stage_facts(self) -> Facts:
         facts = facts_of(self.source)
-        return facts.cut_off("in_memory" if self.directory is None else "cache").but(may_augment=self._may_draw())
+        name = "in_memory" if self.directory is None else "cache"
+        return facts.cut_off(name).but(may_augment=self._slots_a_sample > 1)
 
-    def _may_draw(self) -> bool:
-        return self._slots_a_sample > 1
+    def _calls_functions(self) -> bool:
+        """Only a repair does, and that draws from keys of its own."""
+        return False
 
     def __getitem__(self, index: int) -> Any:
         position, copies = self._position(index), self._slots_a_sample
-        return self._sample(position * copies + int(rng().integers(copies)) if copies > 1 else position)
+        return self._sample(position * copies + Draws().integers(copies).item() if copies > 1 else position)
+
+    def _lone_sample(self, position: int) -> tuple[Any, ...] | None:
+        if type(position) is not int or not 0 <= position < self._length or self._slots != self._length:
+            return None
+        locations = self._store.locations()
+        dtype = locations.dtype_at(position)
+        if dtype is None:
+            return None
+        return reading_steps(), locations.items, position, dtype, locations.labels.item(position)
 
     def _read(self, request: Request) -> Rows | None:
-        slots, copies = request.indices, self._slots_a_sample
-        if self._may_draw():
-            if request.draws.is_shared:
-                return None
-            slots = slots * copies + request.draws.integers(copies, np.ones(len(slots), np.int64))
+        slots, copies = np.ascontiguousarray(request.indices, np.int64), self._slots_a_sample
+        if copies > 1:
+            request.draws.begin_step()
+            slots = slots * copies + request.draws.integers(copies)
+        locations = self._store.locations()
+        if (dtype := locations.dtype_of(slots)) is not None:
+            read = functools.partial(self._events, locations, slots, dtype)
+            unread = Unread(reading_steps(), locations.items, slots, dtype, read, locations)
+            return Rows(unread, Labels(locations.labels.take(slots)))
         found = self._store.find_together(slots)
         return (found and self._codec.decode_together(*found)) or Rows(list(map(self._sample, slots.tolist()))).split()
+
+    def _events(self, locations: Locations, slots: np.ndarray, dtype: np.dtype) -> Events | list[np.ndarray]:
+        """The events of slots that were whole when they were located. Any that are damaged by now are made again."""
+        found = self._store.find_together(slots)
+        if found and found[0] is locations.data:
+            return unpacked(locations.data, locations.items[slots], dtype)
+        return [self._sample(slot)[0] for slot in slots.tolist()]
 
     def _sample(self, slot: int, has_data: bool = True) -> Any:
         data, (place,) = self._store.find([slot])
@@ -321,6 +374,10 @@ class Cache(Pipe):
         place = "in memory" if self.directory is None else repr(str(self.directory))
         options = [f"{name}={value!r}" for name, value in (("copies", self.copies), ("key", self.key)) if value]
         return f"Cache({', '.join([place, *options])})"
+
+
+def _hash_of(record: bytes) -> str:
+    return hashlib.sha256(record).hexdigest()
 
 
 @contextlib.contextmanager

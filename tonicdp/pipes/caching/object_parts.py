@@ -28,6 +28,7 @@ import torch
 from tqdm import tqdm
 
 from tonicdp._base.datapipes import IterDataPipe
+from tonicdp._base.edits import without_kept
 from tonicdp._storage.source import file_states
 from tonicdp.pipes.caching.code_parts import class_parts, function_parts
 from tonicdp.pipes.caching.marks import DETAIL, UNKNOWN, Alone, Lenient, Parts
@@ -148,7 +149,7 @@ def _array_parts(value: Any) -> Parts:
 def _subclass_parts(value: Any, *bases: type) -> Parts:
     if type(value) not in bases:
         yield "class", type(value)
-        yield "attributes", (getattr(value, "__dict__", None), _slots(value))
+        yield "attributes", (_attributes(value), _slots(value))
 
 
 def _declared_parts(value: Any) -> Parts:
@@ -173,7 +174,7 @@ def _state_parts(value: Any) -> Parts:
         yield from _source_parts(value.file.filename, value.name) if value.id.valid else ()
     elif is_users(module_of(kind)) and has_dict and not isinstance(value, list | dict | tuple):
         # A class that says how it is pickled has dealt with what cannot be, such as a connection that it opens again.
-        state = _without_later_defaults(kind, vars(value))
+        state = _without_later_defaults(kind, _attributes(value))
         yield "state", Lenient(state) if _chooses_its_state(kind) else state
         if slots := _slots(value):
             yield "slots", slots
@@ -193,6 +194,15 @@ def _state_parts(value: Any) -> Parts:
             yield from ((f"{DETAIL}{name}", Lenient(part)) for name, part in _pickled_parts(value) if name != UNKNOWN)
     else:
         yield from _pickled_parts(value)
+
+
+def _attributes(value: Any) -> Any:
+    """Its `__dict__`, or `None`. What the engine keeps there comes and goes with use, and decides no sample."""
+    attributes = getattr(value, "__dict__", None)
+    if type(attributes) is not dict:
+        return attributes
+    own = without_kept(attributes)
+    return attributes if len(own) == len(attributes) else own
 
 
 def _without_later_defaults(kind: type, state: dict[str, Any]) -> dict[str, Any]:
@@ -239,7 +249,7 @@ def _pickled_parts(value: Any) -> Parts:
     try:
         recipe = copyreg.dispatch_table.get(kind, lambda value: value.__reduce_ex__(4))(value)
     except Exception:
-        yield "state", getattr(value, "__dict__", None)
+        yield "state", _attributes(value)
         if slots := _slots(value):
             yield "slots", slots
         yield from _unpicklable_parts(value)
@@ -252,7 +262,7 @@ def _pickled_parts(value: Any) -> Parts:
         yield f"{DETAIL}module", value.__module__
     elif maker not in (None, kind, vars(copyreg)["__newobj__"]) and not is_ours(kind):
         yield f"{DETAIL}maker", Lenient(maker)
-    if is_users(module_of(kind)) and any(attributes := (getattr(value, "__dict__", None), _slots(value))):
+    if is_users(module_of(kind)) and any(attributes := (_attributes(value), _slots(value))):
         # Some recipes, such as a Counter's, leave them out.
         if not parts[1:] or parts[1] is None:
             yield "attributes", attributes

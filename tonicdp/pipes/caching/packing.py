@@ -1,19 +1,22 @@
 """The two compact forms in a cache: events packed into a word each, and frames without their zeros."""
 
+import functools
 import math
 import struct
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import Loop, as_kernel
 from tonicdp._base.memory import scratch
 from tonicdp._kernels import records
+from tonicdp._kernels.steps import sources
+from tonicdp._storage.archives.inflating import c_functions
 from tonicdp.batch import Canvas, Drawing, Events, offsets_of
+from tonicdp.batch.program import Step
+from tonicdp.batch.unread import Unread
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, core
 
 _HEADER = struct.Struct("<12q")  # See `records.HEADER_BYTES`.
-_NO_EVENTS = np.empty(0, EVENT_DTYPE)
 
 
 def pack_events(events: np.ndarray) -> tuple[int, bytes] | None:
@@ -34,41 +37,41 @@ def pack_events(events: np.ndarray) -> tuple[int, bytes] | None:
     return size, header + words.astype(f"<u{size}").tobytes()
 
 
-class Packed(Events):
-    """The events that are packed in `data`. A step that only reads them once does not need `buffer` made."""
+@functools.cache
+def reading_steps() -> tuple[Step, ...]:
+    """The steps that bring a cache's packed events into the columns."""
+    functions = c_functions()
+    return (Step(sources.from_cache, functions.libdeflate_crc32 if functions else 0),)
 
-    def __init__(self, data: Any, edges: np.ndarray, word_bytes: np.ndarray, has_rows: bool) -> None:
-        """`edges` is a row of starts and a row of ends."""
-        offsets = offsets_of(np.maximum(edges[1] - edges[0] - _HEADER.size, 0) // word_bytes)
-        super().__init__(_NO_EVENTS, offsets, EVENT_DTYPE if has_rows else EVENT_DTYPE_1D)
-        self._packed: tuple[np.ndarray, ...] = np.frombuffer(data, np.uint8), edges[0], word_bytes, offsets
 
-    @property
-    def buffer(self) -> np.ndarray:
-        return self._unpacked()._buffer
+def unread_events(data: Any, edges: np.ndarray, word_bytes: np.ndarray, has_rows: bool) -> Unread:
+    """The packed events in records whose CRCs have been checked. `edges` is a row of starts and a row of ends."""
+    items = np.zeros((len(word_bytes), sources.CACHE_ITEM), np.int64)
+    items[:, 0] = np.maximum(edges[1] - edges[0] - _HEADER.size, 0) // word_bytes
+    items[:, sources.HEADER_AT] = edges[0] + np.frombuffer(data, np.uint8).ctypes.data
+    items[:, sources.WORD_BYTES] = word_bytes
+    items[:, sources.PACKED_HAVE_ROWS] = has_rows
+    dtype = EVENT_DTYPE if has_rows else EVENT_DTYPE_1D
+    return Unread(reading_steps(), items, np.arange(len(items)), dtype, lambda: unpacked(data, items, dtype), data)
 
-    @buffer.setter
-    def buffer(self, events: np.ndarray) -> None:
-        self._buffer, self._packed = events, ()
 
-    def _unpacked(self) -> Self:
-        if packed := self._packed:
-            self.buffer = scratch.empty(packed[-1][-1], EVENT_DTYPE)
-            self.assume_surveyed(*records.unpack(*packed, self._buffer))
-        return self
+def unpacked(data: Any, items: np.ndarray, dtype: np.dtype) -> Events:
+    """The events of these items of `from_cache`, exactly as they were stored."""
+    whole = np.frombuffer(data, np.uint8)
+    offsets = offsets_of(items[:, 0])
+    buffer = scratch.empty(offsets[-1], EVENT_DTYPE)
+    starts = items[:, sources.HEADER_AT] - whole.ctypes.data
+    records.unpack(whole, starts, items[:, sources.WORD_BYTES].copy(), offsets, buffer)
+    return Events(buffer, offsets, dtype)
 
-    def sorted(self) -> Self:
-        self._unpacked()  # That tells whether they are in order.
-        return super().sorted()
 
-    def raw_spans(self) -> np.ndarray:
-        return records.spans(*self._packed) if self._packed else super().raw_spans()
-
-    def ask(self, kernel: Loop, *arguments: Any) -> bool:
-        if not self._packed:
-            return super().ask(kernel, *arguments)
-        room = scratch.empty(self.lengths.max(), EVENT_DTYPE)
-        return as_kernel(kernel).inside(records.ask_each)(*self._packed, room, arguments)
+def unpacked_one(data: Any, start: int, stop: int, word_bytes: int, has_rows: bool) -> np.ndarray:
+    """The events that are packed from `start` to `stop`."""
+    count = max(stop - start - _HEADER.size, 0) // word_bytes
+    offsets = np.array([0, count])
+    buffer = scratch.empty(count, EVENT_DTYPE)
+    records.unpack(np.frombuffer(data, np.uint8), np.array([start]), np.array([word_bytes]), offsets, buffer)
+    return buffer if has_rows else Events(buffer, offsets, EVENT_DTYPE_1D).joined()
 
 
 def without_zeros(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

@@ -16,7 +16,7 @@ from tonicdp.batch import Rows
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, Graph, Tokens
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
-from tonicdp.pipes.caching.packing import Packed, pack_events, with_zeros, without_zeros
+from tonicdp.pipes.caching.packing import pack_events, unpacked_one, unread_events, with_zeros, without_zeros
 
 # Takes the mapped file, and the start and end of each of the record's pieces.
 _Reader = Callable[[Any, list[int]], Any]
@@ -66,7 +66,7 @@ class Codec:
             for shell, row in zip(rest, rows.tolist(), strict=True)
         ]
         if forms[0][0] == "events":
-            return Rows(Packed(data, edges[2:4], np.array(sizes), forms[0][1]), shells)
+            return Rows(unread_events(data, edges[2:4], np.array(sizes), forms[0][1]), shells)
         _, shape, dtype, is_tensor = forms[0]
         return Rows(
             dataclasses.replace(with_zeros(data, edges, np.array(sizes), shape, dtype), is_tensor=is_tensor), shells
@@ -176,8 +176,8 @@ def _array_reader(kind: str, at: int, parts: list[Any]) -> _Reader:
         make = bytes if kind == "bytes" else bytearray
         return lambda data, edges: make(data[edges[at] : edges[at + 1]])
     if kind == "events":
-        word_bytes, has_rows = np.array(parts[1:]), "y" in parts[0]
-        return lambda data, edges: Packed(data, np.array([edges[at : at + 2]]).T, word_bytes, has_rows).joined()
+        word_bytes, has_rows = parts[1], "y" in parts[0]
+        return lambda data, edges: unpacked_one(data, edges[at], edges[at + 1], word_bytes, has_rows)
     dtype, shape = np.lib.format.descr_to_dtype(_with_tuples(parts[0])), tuple(parts[1])
     if dtype.hasobject:
         raise ValueError("A record declares pickled objects, which are never loaded.")

@@ -16,9 +16,11 @@ from tonicdp._kernels.records import are_whole
 from tonicdp._storage.archives.inflating import c_functions
 from tonicdp._storage.source import lock_for, staged
 from tonicdp.pipes.caching.folders import own_files
+from tonicdp.pipes.caching.locations import Locations
 
 FORMAT_VERSION = 1
 
+_FOLDER_PREFIX = "tonicdp-cache-"
 _ROW_BYTES = 24  # The offset, the length and the CRC. A length of 0 marks a record that is missing.
 
 
@@ -26,10 +28,29 @@ class Store:
     """Any number of processes may add records. A record counts once its row is written, which comes last."""
 
     def __init__(self, directory: Path, key: str, slots: int) -> None:
-        self.folder, self.slots = directory / f"tonicdp-cache-{key[:32]}", slots
+        self.folder, self.slots = directory / f"{_FOLDER_PREFIX}{key[:32]}", slots
         self._salt = int(key[:8], 16)
         self._table = np.zeros((slots, 3), np.int64)
         self.data: Any = b""
+        self._locations: Locations | None = None
+
+    @classmethod
+    def all_in(cls, directory: Path, slots: int) -> Iterator["Store"]:
+        """The caches in `directory` that have this many slots."""
+        for folder in sorted(directory.glob(_FOLDER_PREFIX + "[0-9a-f]" * 32)):
+            store = cls(directory, folder.name.removeprefix(_FOLDER_PREFIX), slots)
+            if store.facts().get("records") == slots:
+                yield store
+
+    def has_key(self, key: str) -> bool:
+        return self.folder.name == _FOLDER_PREFIX + key[:32]
+
+    def locations(self) -> Locations:
+        """Those of the present mapping."""
+        found = self._locations
+        if found is None or found.data is not self.data:
+            found = self._locations = Locations(self.data, self._table, self._salt)
+        return found
 
     def facts(self) -> dict[str, Any]:
         """What the manifest says; nothing if it is missing or damaged."""

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import functools
 import itertools
 import re
 import unicodedata
@@ -17,11 +18,12 @@ from tonicdp._storage.archives.members import MAX_MEMBER_BYTES, Member, MemberRe
 from tonicdp._storage.archives.names import MEND_NAMES, GarbledName, composed, with_lower_suffix
 from tonicdp._storage.archives.places import Address
 from tonicdp._storage.source import file_states, is_url
-from tonicdp.batch import Blobs, Rows
+from tonicdp.batch import Blobs, Labels, Rows
+from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.columns import assignable, read_only
 from tonicdp.pipes.pipe import Pipe
-from tonicdp.pipes.plan import Request, plan
+from tonicdp.pipes.plan import Request, plan_of
 from tonicdp.pipes.sources import saved_listings
 from tonicdp.pipes.sources.saved_listings import SavedListing
 
@@ -247,25 +249,37 @@ class FileReader(Pipe):
         member, target = self.source[index]
         return self._reader.read(member), target
 
-    def _may_draw(self) -> bool:
-        return type(self.source) is not Index
+    def _calls_functions(self) -> bool:
+        plan = plan_of(self.source)
+        return type(plan.source) is not Index or bool(plan.steps)
 
     def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
-        index, indices, _ = plan(self.source, indices)
-        if not isinstance(index, Index) or not index._table.is_remote:
+        plan = plan_of(self.source)
+        if not isinstance(plan.source, Index) or not plan.source._table.is_remote:
             return None
-        return self._reader.fetching(map(index._table.member, indices.tolist()))
+        return self._reader.fetching(map(plan.source._table.member, plan.in_source(indices).tolist()))
 
     def _read(self, request: Request) -> Rows | None:
-        index, indices, steps = plan(self.source, request.indices)
-        if type(index) is not Index or steps:
+        plan = plan_of(self.source)
+        if type(plan.source) is not Index or plan.steps:
             return None
-        table = index._table
+        table = plan.source._table
+        indices = plan.in_source(request.indices)
+        labels = Labels(plan.source._targets.take(indices))
         if table.is_remote:
             with self._reader.fetching(members := list(map(table.member, indices.tolist()))):
-                files = list(map(self._reader.read, members))
-            return Rows(files, [(None, label) for label in index._targets[indices].tolist()])
-        together = self._reader.read_together(
-            table.containers, table.rows[indices], lambda row: table.name(indices[row])
-        )
-        return together and Rows(Blobs(*together), [(None, label) for label in index._targets[indices].tolist()])
+                return Rows(list(map(self._reader.read, members)), labels)
+        opened = self._reader.opened(table.containers, table.rows.take(indices, axis=0))
+        if opened is None:
+            files = self._together(table, indices)
+            return files and Rows(files, labels)
+        read = functools.partial(self._files, table, indices)
+        return Rows(Unread((), opened.table, np.arange(len(indices)), None, read, opened), labels)
+
+    def _together(self, table: _Table, indices: np.ndarray) -> Blobs | None:
+        found = self._reader.read_together(table.containers, table.rows[indices], lambda row: table.name(indices[row]))
+        return found and Blobs(*found)
+
+    def _files(self, table: _Table, indices: np.ndarray) -> Blobs | list[bytes | bytearray]:
+        """If one is at fault they are read one by one, which says what is wrong."""
+        return self._together(table, indices) or [self._reader.read(table.member(at)) for at in indices.tolist()]

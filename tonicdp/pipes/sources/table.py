@@ -65,7 +65,8 @@ class TablePipe(Pipe):
     def _read(self, request: Request) -> Rows | None:
         return self._rows(request.indices.tolist())
 
-    def _may_draw(self) -> bool:
+    def _calls_functions(self) -> bool:
+        """`read_rows` is made for many rows at once, and draws nothing."""
         return False
 
     def _rows(self, rows: list[int]) -> Rows:

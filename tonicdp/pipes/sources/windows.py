@@ -174,6 +174,7 @@ class Windows(Pipe):
 
     #: Only remote recordings have one.
     _lookahead: Lookahead | None = None
+    _gives_fresh_arrays = True
     include_end = False
     history = 0
     #: Whether any take has ground truth, so that the targets say which windows are `labelled`.

@@ -1,0 +1,105 @@
+"""Finding the events and the label in a cache's commonest record, with no Python for each sample."""
+
+import numpy as np
+
+from tonicdp._base.jit import call_c, helper, kernel
+from tonicdp._kernels.records import HEADER_BYTES
+from tonicdp._kernels.steps.sources import CRC, HEADER_AT, PACKED_HAVE_ROWS, RECORD_AT, RECORD_BYTES, SALT, WORD_BYTES
+
+#: What a slot holds: it is not known yet; `(events, label)` without a y, or with one; anything else, or damage.
+UNSEEN, WITHOUT_ROWS, WITH_ROWS, OTHER = range(4)
+
+# The outline of such a record is, for example, ["container","tuple",["events",0,"xytp",4],7]
+_OPENING = np.frombuffer(b'["container","tuple",["events",0,"x', np.uint8)
+_AFTER_FIELDS = np.frombuffer(b'tp",', np.uint8)
+_BEFORE_LABEL = np.frombuffer(b"],", np.uint8)
+_Y, _MINUS, _ZERO, _CLOSING = b"y-0]"
+_MOST_DIGITS = 18  # More might not fit in int64.
+
+
+@kernel
+def locate(
+    crc32: int,
+    data: np.ndarray,
+    places: np.ndarray,
+    salt: int,
+    slots: np.ndarray,
+    items: np.ndarray,
+    labels: np.ndarray,
+) -> np.ndarray:
+    """What each of `slots` holds. For `(events, label)`, it fills in the slot's label and its item for `from_cache`.
+
+    `places` has each slot's offset, length and CRC. A label is used without another look, so the CRC is checked here.
+    """
+    forms = np.full(len(slots), OTHER, np.uint8)
+    address = np.int64(data.ctypes.data)
+    for i in range(len(slots)):
+        slot = slots[i]
+        start, length, crc = places[slot, 0], places[slot, 1], places[slot, 2]
+        if not (0 <= start < len(data) and 8 <= length <= len(data) - start):
+            continue
+        record = data[start : start + length]
+        outline_bytes = _length_at(record, 0)
+        if outline_bytes < 0:
+            continue
+        has_rows, word_bytes, label = _parsed(record[8 : 8 + outline_bytes])
+        header_at = 16 + outline_bytes + -outline_bytes % 8
+        packed_bytes = _length_at(record, header_at - 8)
+        own_salt = salt + slot & 0xFFFFFFFF
+        if not word_bytes or packed_bytes < HEADER_BYTES:
+            continue
+        if call_c(crc32, (own_salt, address + start, length)) & 0xFFFFFFFF != crc:
+            continue
+        item = items[slot]
+        item[0] = (packed_bytes - HEADER_BYTES) // word_bytes
+        item[HEADER_AT] = address + start + header_at
+        item[WORD_BYTES] = word_bytes
+        item[PACKED_HAVE_ROWS] = has_rows
+        item[RECORD_AT] = address + start
+        item[RECORD_BYTES] = length
+        item[CRC] = crc
+        item[SALT] = own_salt
+        labels[slot] = label
+        forms[i] = WITH_ROWS if has_rows else WITHOUT_ROWS
+    return forms
+
+
+@helper
+def _length_at(record: np.ndarray, at: int) -> int:
+    """The length of the piece at `at`, or -1 if that would not end within the record."""
+    if at + 8 > len(record):
+        return -1
+    length = record[at : at + 8].view(np.int64)[0]
+    return length if 0 <= length <= len(record) - at - 8 else -1
+
+
+@helper
+def _has_at(text: np.ndarray, at: int, expected: np.ndarray) -> bool:
+    """Whether `expected` is at `at`, with something after it."""
+    is_there = at + len(expected) < len(text)
+    for i in range(len(expected) if is_there else 0):
+        is_there &= text[at + i] == expected[i]
+    return is_there
+
+
+@helper
+def _parsed(outline: np.ndarray) -> tuple[int, int, int]:
+    """Whether the events have a y, the bytes of each, and the label. The bytes are 0 for any other outline."""
+    if not _has_at(outline, 0, _OPENING):
+        return 0, 0, 0
+    has_rows = np.int64(outline[len(_OPENING)] == _Y)
+    at = len(_OPENING) + has_rows + len(_AFTER_FIELDS)
+    if not (_has_at(outline, at - len(_AFTER_FIELDS), _AFTER_FIELDS) and _has_at(outline, at + 1, _BEFORE_LABEL)):
+        return 0, 0, 0
+    word_bytes = np.int64(outline[at]) - _ZERO
+    at += 1 + len(_BEFORE_LABEL)
+    is_negative = np.int64(outline[at] == _MINUS)
+    digits = outline[at + is_negative : len(outline) - 1]
+    is_sound = word_bytes == 2 or word_bytes == 4 or word_bytes == 8
+    is_sound &= outline[len(outline) - 1] == _CLOSING and 0 < len(digits) <= _MOST_DIGITS
+    label = 0
+    for i in range(len(digits) if is_sound else 0):
+        digit = np.int64(digits[i]) - _ZERO
+        is_sound &= 0 <= digit <= 9
+        label = 10 * label + digit
+    return has_rows, word_bytes if is_sound else 0, -label if is_negative else label
