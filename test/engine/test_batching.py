@@ -7,46 +7,30 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Subset
 
-from fixtures.arguments import SLICERS, TRANSFORMS, S, args, call
+from fixtures.arguments import SLICERS, call
 from fixtures.events import assert_same
+from fixtures.every_transform import ARGUMENTS, DROP, FLIP, FRAMES, ON_FRAMES, made
 from fixtures.formats import atis
 from fixtures.functions import NO_TRANSFORMS, ON_BATCHES
-from fixtures.inputs import SENSOR, Listed, recording, samples
+from fixtures.inputs import Listed, recording, samples
 from tonicdp import EVENT_DTYPE, Loader, compat, io, rng
 from tonicdp import transforms as T
 from tonicdp._base.memory import Pool
-from tonicdp.batch import KeyedDraws
+from tonicdp.batch import Draws
+from tonicdp.batch.program import Program
 from tonicdp.pipes import Mapper
 from tonicdp.pipes.plan import Request, read
 
-FLIP, DROP, FRAMES = T.RandomFlipLR(SENSOR), T.DropEvent(0.2), T.ToFrame(SENSOR, n_time_bins=8)
-ARGUMENTS = TRANSFORMS | {"DropOffSensor": [args(S), args((9, 5, 2))]}
-ARGUMENTS |= {"Cutout": [args(S, 4), args(S, area=(0.1, 0.4))], "KeepFrames": [args(3)], "RandomMask": [args(4, -1)]}
-ARGUMENTS |= {"DropEventRun": [args(0.4)], "RandomEventRun": [args(70)], "ToTokens": [args(S)]}
-ARGUMENTS |= {"RandomRotation": [args(S, 40)], "RandomShear": [args(S, 40)], "RandomZoom": [args(S, (0.5, 2))]}
-ARGUMENTS |= {"RandomShift": [args(S, 3), args(S, 3, True, deviation=2)], "Resize": [args(S, (30, 4), mode="nearest")]}
-ARGUMENTS |= {"RandomChoice": [args([FLIP, None, T.Compose([DROP, T.RandomApply(FLIP)])])], "RandomApply": [args(DROP)]}
-ARGUMENTS |= {"EventDrop": [*TRANSFORMS["EventDrop"], args(S, style="authors")]}
-ARGUMENTS |= {"ToERGO12": [args(S)], "ToMixedDensityStack": [args(S, 4)], "ToTORE": [args(S, 2)]}
-ARGUMENTS |= {"ToTimestampImage": [args(S, kind) for kind in ("surface", "dist")], "NormalizeNonzero": [args()]}
-ARGUMENTS |= {"ToGraph": [args(S, 2, n_nodes=100)], "Rectify": [args(np.full((*SENSOR[1::-1], 2), 1.5))]}
-ARGUMENTS["ToStackedHistogram"] = [*TRANSFORMS["ToStackedHistogram"], args(S, 3, style="rvt", pixel_step=2)]
-ARGUMENTS["RandomZoom"].append(args(S, (0.5, 2), anywhere=True))
-ON_FRAMES = {"KeepFrames", "NormalizeNonzero", "RandomMask", "ToBinaRep", "ToTensor"}
 
-
-def made(name):
-    """The transform with each set of arguments. A representation needs a sensor, as otherwise its shapes vary."""
-    steps = [call(getattr(T, name), arguments, "plain") for arguments in ARGUMENTS[name]]
-    steps = [step for step in steps if not name.startswith("To") or getattr(step, "sensor_size", SENSOR) == SENSOR]
-    return [T.Compose([FRAMES, step]) for step in steps] if name in ON_FRAMES else steps
+def timings_of(pipe):
+    timings = []
+    read(pipe, Request(np.arange(len(pipe)), Draws(len(pipe)), timings))
+    return timings
 
 
 def gone_singly(pipe):
     """The stages and functions that went sample by sample."""
-    timings = []
-    read(pipe, Request(np.arange(len(pipe)), KeyedDraws([(row,) for row in range(len(pipe))]), timings))
-    return {id(timing.what) for timing in timings if timing.obstacle}
+    return {id(timing.what) for timing in timings_of(pipe) if timing.obstacle}
 
 
 def assert_alike(actual, expected):
@@ -66,15 +50,38 @@ def loaded(pipe, size):
 
 
 def test_no_transform_or_slicer_is_left_out():
-    assert {*ARGUMENTS, *SLICERS} == set(T.__all__) - {"Compose", "SameDraw", *NO_TRANSFORMS, *ON_BATCHES}
+    assert {*ARGUMENTS, *SLICERS} == set(T.__all__) - {
+        "Compose",
+        "SameDraw",
+        "Step",
+        "uniform",
+        *NO_TRANSFORMS,
+        *ON_BATCHES,
+    }
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
-def test_a_transform_is_batched_even_beside_a_function(name):
-    source, copy = Listed(samples("plain")), lambda data: data.copy() if hasattr(data, "copy") else data
+def test_a_transform_is_batched_before_and_after_a_function(name):
+    source, copy = Listed(samples("plain")).in_memory(), lambda data: data.copy() if hasattr(data, "copy") else data
     for step in made(name):
-        assert gone_singly(source.map(step)) == {id(source)}, step
-        assert gone_singly(source.map(T.Compose([FLIP, copy, step, copy]))) == {id(source), id(copy)}, step
+        assert gone_singly(source.map(step)) == set(), step
+        assert gone_singly(source.map(T.Compose([FLIP, copy, step]))) == {id(copy)}, step
+        assert gone_singly(source.map(T.Compose([FLIP, step, copy]))) == {id(copy)}, step
+
+
+COUNTING = {"ToFrame", "ToImage", "ToStackedHistogram", "ToVoxelGrid"}
+NOT_TO_EVENTS = {name for name in ARGUMENTS if name.startswith("To")} | ON_FRAMES | {"NumpyAsType", "Repeat"}
+
+
+@pytest.mark.parametrize("name", sorted(set(ARGUMENTS) - NOT_TO_EVENTS | COUNTING))
+def test_a_chain_is_one_compiled_call_from_the_cache_on(name, sizes):
+    source = Listed(samples("plain")).in_memory()
+    for step in made(name):
+        pipe = source.map(FLIP).map(T.Compose([DROP, step]))
+        timings_of(pipe)
+        sizes.clear()
+        assert [timing.is_compiled for timing in timings_of(pipe)] == [False, True], step
+        assert sizes == [len(pipe)], step
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
@@ -122,9 +129,9 @@ def test_archives_and_caches_are_read_together(dataset, tmp_path):
 
 @pytest.fixture
 def sizes(monkeypatch):
-    """How many samples each call of `ToFrame` is given."""
-    seen, prepare = [], T.ToFrame.prepare
-    monkeypatch.setattr(T.ToFrame, "prepare", lambda *given: seen.append(len(given[1])) or prepare(*given))
+    """How many samples each compiled call is given."""
+    seen, run = [], Program.run
+    monkeypatch.setattr(Program, "run", lambda *given: seen.append(len(given[2])) or run(*given))
     return seen
 
 
@@ -235,7 +242,24 @@ def test_functions_that_share_a_generator_draw_in_the_order_of_the_samples():
     assert_alike(loaded(chain(np.random.default_rng(0)), 5), list(chain(np.random.default_rng(0))))
 
 
-def test_functions_that_hold_nothing_leave_the_steps_between_them_batched(dataset, sizes):
-    frames = T.ToFrame(dataset.sensor_size, n_time_bins=3)
-    loaded(dataset.map(lambda events: events[::2], 0).map(frames).map(torch.from_numpy, 0), 12)
-    assert max(sizes) > 10
+class Notes:
+    count = 0
+
+
+@pytest.mark.parametrize("between", [T.Denoise(900), T.Compose([FLIP, FRAMES])], ids=["a filter", "frames"])
+def test_functions_may_share_a_value_through_a_class(between):
+    def note(sample):
+        Notes.count = len(sample[0])
+        return sample
+
+    source = Listed(samples("plain", 9))
+    pipe = source.map(note).map(between).map(lambda sample: (sample[0], Notes.count))
+    assert [count for _, count in loaded(pipe, 9)] == [len(events) for events, _ in source]
+
+
+def test_steps_before_the_first_function_and_after_the_last_stay_batched(sizes):
+    source = Listed(samples("plain")).in_memory()
+    pipe = source.map(T.Compose([FLIP, lambda events: events, DROP, lambda events: events, FRAMES]))
+    sizes.clear()
+    timings_of(pipe)
+    assert sizes == [5, 1, 1, 1, 1, 1, 5]

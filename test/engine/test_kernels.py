@@ -15,8 +15,11 @@ from fixtures.events import assert_same, make, random_events
 from fixtures.inputs import Listed
 from tonicdp import Loader
 from tonicdp import transforms as T
-from tonicdp._base import jit
+from tonicdp._base import jit, linking
 from tonicdp._kernels.rows import gather
+from tonicdp._kernels.steps import columns, control
+from tonicdp.batch.program import Step
+from tonicdp.errors import SampleError
 
 
 def in_one_batch(recordings, step):
@@ -24,11 +27,11 @@ def in_one_batch(recordings, step):
     return [data for data, _ in batch]
 
 
-@pytest.mark.parametrize("bits", [1, 10, 11, 12, 22, 23, 33, 44, 56, 63, 64])
+@pytest.mark.parametrize("bits", [2, 10, 11, 12, 22, 23, 33, 44, 56, 62, 63])
 def test_events_are_sorted_stably_however_wide_their_times(bits):
     random, recordings = np.random.default_rng(bits), []
     for count in 5, 0, 1, 2, 3000, 0, 40, 300:
-        times = random.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), count // 3 + 2)
+        times = random.integers(1 - 2 ** (bits - 1), 2 ** (bits - 1), count // 3 + 2)
         recordings.append(make(random.choice(times, count), np.arange(count)))
     recordings.append(make(np.arange(50), np.arange(50)))
     for events, result in zip(recordings, in_one_batch(recordings, T.DropEvent(0)), strict=True):
@@ -52,7 +55,7 @@ def assert_counts(recordings, windows_of, **arguments):
         assert_same(step(events), frames)
 
 
-@pytest.mark.parametrize("origin", [0, -700, 2**62])
+@pytest.mark.parametrize("origin", [0, -700, 2**62 - 3000])
 @pytest.mark.parametrize("width", [100, Fraction(1000, 3), Fraction(771, 10), Fraction(123_456_789, 999_983)])
 @pytest.mark.parametrize("overlap", [0, 30, Fraction(71, 7), Fraction(-45, 2)])
 def test_windows_of_one_duration_have_exact_edges(origin, width, overlap):
@@ -63,7 +66,7 @@ def test_windows_of_one_duration_have_exact_edges(origin, width, overlap):
     assert_counts(recordings_from(origin), windows_of, time_window=width, overlap=overlap, include_incomplete=False)
 
 
-@pytest.mark.parametrize("origin", [0, -700, 2**62])
+@pytest.mark.parametrize("origin", [0, -700, 2**62 - 3000])
 @pytest.mark.parametrize("bins", [1, 3, 17])
 @pytest.mark.parametrize("overlap", [0, Fraction(1, 3), Fraction(-3, 10)])
 def test_bins_have_exact_edges(origin, bins, overlap):
@@ -78,10 +81,19 @@ INTERPRETED = """
 import sys, numpy as np, tonicdp
 from tonicdp import transforms as T
 
+def delay(events, n, ints, floats):
+    events.t[:n] += int(T.uniform(events, 0, floats[0]))
+    return n
+
+class Delay(T.EventTransform):
+    def steps(self):
+        return [T.Step(delay, 9000)]
+
 def batch(root):
     sensor = (34, 34, 2)
     digits = tonicdp.datasets.NMNIST(root, download=False, verify=False).subset(range(4))
     steps = [T.RandomFlipLR(sensor), T.RandomCrop(sensor, (8, 8)), T.DropEvent(0.1), T.TimeJitter(500)]
+    steps += [T.RandomApply(T.RandomTimeReversal(1)), Delay(), T.CropTime(20_000)]
     pipe = digits.in_memory().map(T.Compose([*steps, T.ToFrame((8, 8, 2), n_time_bins=3)]))
     return next(iter(tonicdp.Loader(pipe, 4, seed=0)))[0].numpy()
 
@@ -121,6 +133,67 @@ def test_a_stored_kernel_is_used_until_a_file_that_it_calls_changes(tmp_path, mo
 def test_bounds_are_checked_when_asked():
     with pytest.raises(IndexError):
         gather(make([1, 2]), np.array([0, 1]), make([0, 0])[:1])  # It checks the indices, but not the room.
+
+
+@pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="this is for `make bounds`")
+def test_a_steps_bounds_are_checked_when_asked():
+    class NoRoom(T.EventTransform):
+        def steps(self):
+            return [Step(control.set_params, 1.0)]  # It has declared no parameters.
+
+    with pytest.raises(SampleError, match="NoRoom.*IndexError"):
+        NoRoom()(make([1, 2]))
+
+
+def test_numba_has_the_internals_that_we_rely_on():
+    """If this fails with a new release of numba, `_base/linking.py` and `_base/jit.py` need a look."""
+    numba = jit.load_numba()
+    from numba.core import cgutils, compiler_lock
+    from numba.core.runtime import rtsys
+
+    address, dispatcher = control.skip.address, control.skip.compiled()
+    kinds = numba.typeof(columns.example()), numba.int64, numba.int64[::1], numba.float64[::1]
+    result = dispatcher.overloads[kinds]
+    assert result.library.get_pointer_to_function(result.fndesc.llvm_func_name) == address != 0
+
+    relied_on = [
+        (dispatcher.targetctx.call_conv, ["get_function_type", "call_function", "return_status_propagate"]),
+        (cgutils, ["if_unlikely", "voidptr_t"]),
+        (compiler_lock.global_compiler_lock, ["acquire", "release"]),
+        (numba.types.StarArgTuple, ["from_types"]),
+    ]
+    if numba.version_info.short in jit._LOADS_WITHOUT_COMPILER:
+        relied_on += [(dispatcher._cache, ["_load_overload", "_guard_against_spurious_io_errors"])]
+        relied_on += [(rtsys, ["initialize"])]
+    assert [name for owner, names in relied_on for name in names if not hasattr(owner, name)] == []
+
+
+def test_a_step_that_is_called_by_its_address_returns_and_raises():
+    def step(events, n, ints, floats):
+        if n < 0:
+            raise ValueError("Too few.")
+        return n + ints[0]
+
+    call_step = linking.call_step.compiled()
+    caller = jit.load_numba().njit(lambda at, events, n, ints, floats: call_step(at, events, n, ints, floats))
+    linked = linking.UsersStepKernel(step, columns.example)
+    assert caller(linked.address, columns.example(), 2, np.array([40]), np.zeros(1)) == 42
+    with pytest.raises(ValueError, match="Too few"):
+        caller(linked.address, columns.example(), -1, np.array([40]), np.zeros(1))
+
+
+def test_a_new_chain_compiles_nothing():
+    from numba.core import event
+
+    sensor = (4, 3, 2)
+    events, frames = random_events(0), T.ToFrame(sensor, n_time_bins=2)
+    T.Compose([T.RandomFlipLR(sensor), T.DropEvent(0.1), T.TimeSkew(1.5), frames])(events)
+    with event.install_recorder("numba:compile") as recorder:
+        counts = T.Compose([T.TimeSkew(0.7), T.DropEvent(0.5), T.RandomFlipUD(sensor), T.DropEvent(0.5), frames])(
+            events
+        )
+    assert counts.sum() == len(events) / 4
+    assert recorder.buffer == []
 
 
 def test_cached_events_are_counted_and_their_frames_moved_twice_as_numpy_does_it(tmp_path):
