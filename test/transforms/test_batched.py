@@ -7,7 +7,16 @@ from tonicdp import EventBatch, Loader, collate
 from tonicdp.errors import EventError
 from tonicdp.loading import loader
 from tonicdp.pipes import Mapper
-from tonicdp.transforms import Compose, DropEvent, ToFrame, ToImage, ToStackedHistogram, ToVoxelGrid
+from tonicdp.transforms import (
+    Compose,
+    CropTime,
+    DropEvent,
+    DropPixel,
+    ToFrame,
+    ToImage,
+    ToStackedHistogram,
+    ToVoxelGrid,
+)
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 REPRESENTATIONS = [
@@ -84,6 +93,19 @@ def test_the_loader_sends_events_and_builds_on_the_device(dataset, monkeypatch, 
     torch.testing.assert_close(list(Loader(pipe, 6, seed=0, device=device, **options)), expected, check_device=False)
 
 
+@pytest.mark.parametrize(("kind", "arguments"), REPRESENTATIONS)
+def test_events_dropped_within_the_call_are_not_drawn(kind, arguments):
+    steps = [CropTime(3, 700), DropPixel([(0, 0), (1, 1), (2, 0)]), kind(SENSOR, **arguments)]
+    recordings = awkward_recordings()
+    pipe = Mapper([(events, 0) for events in recordings], Compose(steps), 0)
+    in_turn = [steps[2](steps[1](steps[0](events))) for events in recordings]
+    assert any(expected.any() for expected in in_turn)
+    together = pipe.__getitems__(range(len(pipe)))
+    for index, expected in enumerate(in_turn):
+        np.testing.assert_array_equal(together[index][0], expected, strict=True)
+        np.testing.assert_array_equal(pipe[index][0], expected, strict=True)
+
+
 def test_an_error_on_the_way_to_a_device_names_the_sample(dataset):
     with pytest.raises(EventError, match="00000.bin.*off the sensor"):
         next(iter(Loader(dataset.map(ToImage(SENSOR)), 2, device="meta")))
@@ -107,3 +129,18 @@ def test_voxel_grids_fit_a_batch_of_integers_only_if_they_are_whole(dataset, dev
     assert first(1)[0].dtype == torch.int16
     with pytest.raises(ValueError, match="00000.bin.*do not fit the batch's int16"):
         first(4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_voxel_grids_repeat_under_deterministic_algorithms(dataset, monkeypatch, device):
+    """In that mode, torch refuses an operation that it cannot repeat."""
+    monkeypatch.setattr(loader, "draws_on", lambda _: True)
+    pipe = dataset.map(ToVoxelGrid(dataset.sensor_size, 5, dtype=np.float32))
+    was_on = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = (next(iter(Loader(pipe, 6, device=device)))[0] for _ in range(2))
+    finally:
+        torch.use_deterministic_algorithms(was_on)
+    assert first.any()
+    assert torch.equal(first, second)

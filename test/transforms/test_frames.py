@@ -115,10 +115,17 @@ def test_minus_one_is_off():
     assert ToFrame(SENSOR, n_time_bins=1)(make([0, 1, 2], p=[-1, 1, 1]))[0, :, 0, 0].tolist() == [1, 2]
 
 
-@pytest.mark.parametrize(("field", "value"), [("x", -1), ("x", 4), ("y", 3), ("y", -(2**62)), ("p", 2)])
+@pytest.mark.parametrize(("field", "value"), [("x", -1), ("x", 4), ("y", 3), ("y", -(2**31)), ("p", 2)])
 def test_an_event_off_the_sensor_is_named(field, value):
     with pytest.raises(EventError, match=rf"{field} = {value}.*\(4, 3, 2\)"):
         counts(make([0], **{field: value}), n_time_bins=1)
+
+
+def test_an_event_beyond_32_bits_is_named():
+    events = make([0])
+    events["y"] = -(2**62)
+    with pytest.raises(EventError, match=rf"y = {-(2**62)}.*32 bits"):
+        ToFrame(SENSOR, n_time_bins=2)(events)
 
 
 def test_unsorted_times():
@@ -227,3 +234,9 @@ def test_real_frames_equal_tonics(tonic, real_recordings, arguments, legacy):
     assert len(real_recordings) == 850
     for events in real_recordings:
         assert np.array_equal(ours(events), theirs(events))
+
+
+def test_edges_too_fine_for_64_bits_are_refused():
+    step = ToFrame(SENSOR, time_window=10**9, start_time=1_000 + 1 / 999_983, end_time=9_000 + 1 / 999_979)
+    with pytest.raises(LimitError, match="fewer decimals"):
+        step(make([0, 5]))

@@ -11,7 +11,6 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import edges
 from tonicdp._kernels.steps import dropping, sinks
-from tonicdp._kernels.steps.columns import MAX_PIXELS as MAX_PIXELS
 from tonicdp.batch import Events
 from tonicdp.batch.program import Step, Written
 from tonicdp.batch.sinks import Sink
