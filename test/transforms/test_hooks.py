@@ -103,6 +103,21 @@ def test_a_draw_may_ask_for_the_targets():
     assert T.Compose([step])((events, 4))[0]["x"].item() == 6 and step(events)["x"].item() == 2
 
 
+def test_a_spatial_transform_has_to_draw_and_may_build_on_ours():
+    class Idle(T.SpatialTransform):
+        pass
+
+    class FlipAndStep(T.RandomFlipLR):
+        def draw(self, draws):
+            return np.add(super().draw(draws), [[0, 0, 1], [0, 0, 0]])
+
+    with pytest.raises(NotImplementedError, match="Idle has to define draw"):
+        Idle(SENSOR)(make([0]))
+    pipe = Listed([(make([0], 2, 3), 0)] * 2).map(FlipAndStep(SENSOR, 1))
+    [(batch, _)] = Loader(pipe, 2)
+    assert batch.x.tolist() == [10, 10] and pipe[0][0]["x"].item() == 10
+
+
 def test_events_tell_where_each_sample_lies():
     events = T.Events.of(make([1, 2]), make([]), make([0]))
     assert (events.starts.tolist(), events.stops.tolist(), events.rows().tolist()) == ([0, 2, 2], [2, 2, 3], [0, 0, 2])

@@ -100,6 +100,22 @@ def test_any_matrix_moves_as_plain_arithmetic_does(seed):
         assert target["depth"][row, column] == (image[v, u] if 0 <= u < 12 and 0 <= v < 8 else 0)
 
 
+def test_a_point_follows_its_event_through_one_compiled_chain():
+    steps = [T.RandomFlipLR(), T.RandomShift(max_shift=1), T.RandomFlipUD(), T.RandomCrop(target_size=(11, 7))]
+    pipe = Listed([(make([0], 5, 3), {"eye": np.array([5.0, 3.0])})] * 50)
+    pipe.sensor_size, pipe.target_kinds = SENSOR, {"eye": "points"}
+    pipe = pipe.map(T.Compose([*steps, T.RandomRotation(degrees=40)]))
+    [samples] = Loader(pipe, 50, seed=0, collate_fn=list)
+    places = [events[["x", "y"]].item() for events, _ in samples]
+    assert places == [tuple(np.rint(target["eye"])) for _, target in samples] and len(set(places)) > 8
+
+
+def test_scaling_beyond_32_bits_is_refused():
+    assert T.Downsample(spatial_factor=2**30)(make([0], 1))["x"].item() == 2**30
+    with pytest.raises(EventError, match="32 bits"):
+        T.Downsample(spatial_factor=2**30)(make([0], 2))
+
+
 def test_each_declared_kind_follows():
     colours, flow = np.arange(288).reshape(8, 12, 3), np.stack([np.full((8, 12), 4.0), np.full((8, 12), np.nan)])
     kinds = {"a": "xyxy", "b": "xywh", "c": "cxcywh", "d": "points", "e": "image_hwc", "f": "flow", "g": None}

@@ -97,15 +97,16 @@ def test_halving_scales_the_boxes_as_rvt_does():
 
 
 def zoomed(data, size, factor, corner, target=0):
-    """With the draws that put the zoom's corner there."""
-    step, size = T.RandomZoom(size, factor, anywhere=True), np.array(size[:2])
-    room = size - np.floor(size * min(factor, 1 / factor) + 1e-9) + 1
-    draws = Draws()
-    draws.random = lambda count: np.append((np.array(corner) + 0.5) / room, 0)
-    matrices = step.draw(draws)
-    return step.on_frames(T.Drawing.of(data, [len(data)]), matrices, draws).joined(), step.on_target(
-        target, matrices, 0
-    )
+    """With one of many draws that puts the zoom's corner there."""
+    step = T.RandomZoom(size, factor, anywhere=True)
+    np.random.seed(0)
+    matrices = step.draw(Draws(50_000))
+    scales, shifts = matrices[:, [0, 1], [0, 1]], matrices[:, :, 2]
+    moved_corners = shifts + (1 - scales) / 2  # The sensor's corner is half a pixel before (0, 0).
+    corners = -moved_corners / scales if factor > 1 else moved_corners
+    chosen = matrices[np.isclose(corners, corner).all(1)][:1]
+    assert len(chosen) == 1
+    return step.on_frames(T.Drawing.of(data, [len(data)]), chosen, Draws()).joined(), step.on_target(target, chosen, 0)
 
 
 def test_zoomed_frames_are_rvts():
@@ -131,6 +132,17 @@ def test_zooming_in_keeps_a_box_of_the_last_step_whole_and_needs_one():
     assert events[["x", "y"]].tolist() == [(3, 3)]
     assert {tuple(target["boxes"][["w", "h"]].tolist()) for _, target in others} == {((8, 10),)}
     assert len({target["boxes"]["x"].item() for _, target in others}) > 2
+
+
+def test_a_zoom_does_not_depend_on_whether_its_batch_has_boxes():
+    targets = [0, 1, np.array([(15, 9, 4, 5), (1, 1, 2, 2)], BOX), 2] * 5
+    pipe = Listed([(random_events(0, 200, SENSOR), target) for target in targets])
+    pipe = pipe.map(T.Compose([T.RandomZoom(SENSOR, (0.5, 2), anywhere=True), T.RandomShift(SENSOR, 3)]))
+    singly, together = (
+        [events.tolist() for batch in Loader(pipe, size, seed=0, collate_fn=list) for events, _ in batch]
+        for size in (1, 20)
+    )
+    assert singly == together and len(set(map(tuple, singly))) == 20
 
 
 def test_a_crop_may_drop_slivers_of_boxes():
