@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from tonicdp.errors import LimitError
@@ -66,8 +67,9 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 
 
 def sensor_size(value: Any) -> SensorSize:
+    sides = list(value) if isinstance(value, Iterable) and getattr(value, "ndim", 1) else []
     try:
-        width, height, polarities = (whole("sensor_size", side) for side in value)
+        width, height, polarities = (whole("sensor_size", side) for side in sides)
     except (TypeError, ValueError):
         raise ValueError(
             f"sensor_size must be (width, height, polarities), three whole numbers above 0, not {value!r}."

@@ -203,7 +203,7 @@ class Events:
 
     def spans(self) -> np.ndarray:
         """Three rows: each sample's number of events, first time and last time."""
-        return rows.spans(self.sorted().buffer, self.offsets)
+        return self.sorted().raw_spans()
 
     def sorted(self) -> Self:
         """Sort each sample by time, stably, and make a polarity of −1 a 0. Every step starts with this."""
@@ -255,6 +255,16 @@ class Events:
         """As `edit`, for a kernel that only reads the events."""
         as_kernel(kernel).inside(rows.edit_each)(self.sorted().buffer, self.offsets, arguments)
 
+    def raw_spans(self) -> np.ndarray:
+        """As `spans`, of the events in the order that they have."""
+        return rows.spans(self.buffer, self.offsets)
+
+    def ask(self, kernel: Loop, *arguments: Any) -> bool:
+        """As `visit`, on the events in the order that they have. Returns whether any call gave True."""
+        samples = np.split(self.buffer, self.offsets[1:-1])
+        answers = [as_kernel(kernel)(events, row, *arguments) for row, events in enumerate(samples)]
+        return any(answers)
+
     def keep(self, kernel: Loop, *arguments: Any, edits: bool = False, mask: np.ndarray | None = None) -> Self:
         """Call `kernel(events, keep, row, *arguments)` on each sample's sorted events, to clear some of `keep`.
 
@@ -285,6 +295,13 @@ class Events:
         self.buffer, self.offsets, self.is_shared = taken, self.offsets if offsets is None else offsets, False
         self.extra = None if self.extra is None else self.extra.take(order)
         return self.assume(sensor=self.sensor)
+
+    def reverse(self, flags: np.ndarray) -> Self:
+        """Reverse the order of the flagged samples' sorted events. A kernel has to make their times rise again."""
+        forward = np.arange(len(self.sorted().buffer))
+        backward = (self.offsets[:-1] + self.offsets[1:] - 1).repeat(self.lengths) - forward
+        order = np.where(np.repeat(flags, self.lengths), backward, forward)
+        return self.take(order).assume(True, self.sensor)
 
     def concat(self, other: "Events") -> Self:
         """Add the events of each of `other`'s samples, after any of the same time. Their extra fields are zero."""

@@ -170,6 +170,12 @@ class Plan:
             return parts[0]
         return Rows.merged(parts, [np.arange(*pair) for pair in itertools.pairwise(edges)])
 
+    def read_now(self, request: Request) -> Rows:
+        """As `read_in_parts`, with nothing left for a compiled step to read."""
+        rows = self.read_in_parts(request)
+        with self.naming(request):
+            return rows.read()
+
     def naming(self, request: Request) -> "_Naming":
         """If a batch step fails on many samples, they are read again one by one, to find the one at fault."""
         return _Naming(self.dataset, request)
@@ -365,11 +371,11 @@ class Reader:
             is_remote = len(request.indices) > 1 and isinstance(plan.source, Pipe)
             fetching = plan.source._ahead(plan.in_source(request.indices)) if is_remote else None
             if fetching is None:
-                return plan.read_in_parts(request).read()
+                return plan.read_now(request)
             with contextlib.ExitStack() as held:
                 with timing(request, "waiting for the store", None):
                     held.enter_context(fetching)
-                return plan.read_in_parts(request).read()
+                return plan.read_now(request)
         finally:
             scratch.pool = outer
 
