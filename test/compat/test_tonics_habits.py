@@ -60,8 +60,21 @@ def test_a_dataset_keeps_one_compiled_plan_until_it_is_edited(dataset, tmp_path,
 
     digits.transform.transforms.append(lambda frames: frames[0])
     assert shapes(digits) == [(2, 34, 34)] * 2
-    digits.transform = kinds.ToImage((34, 34, 1))
-    assert shapes(digits) == [(1, 34, 34)] * 2
+    digits.transform = kinds.ToImage((36, 35, 2))
+    assert shapes(digits) == [(2, 35, 36)] * 2
+
+
+class Subclassed(compat.MemoryCachedDataset):
+    pass
+
+
+def test_reading_a_batch_leaves_the_cache_key_of_a_subclass_alone(dataset, tmp_path):
+    own = Subclassed(dataset, transform=len)
+    compat.DiskCachedDataset(own, tmp_path / "cache")
+    folders = set((tmp_path / "cache").iterdir())
+    own.__getitems__([0, 1])
+    compat.DiskCachedDataset(own, tmp_path / "cache")
+    assert folders and set((tmp_path / "cache").iterdir()) == folders
 
 
 def test_batches_follow_the_lists_of_a_copied_or_edited_dataset(dataset, tmp_path):
