@@ -162,6 +162,14 @@ class drawing_with:
         current.keys, current.row, current.generator = self._outer
 
 
+def as_one_sample() -> contextlib.AbstractContextManager[None]:
+    """A context whose draws follow from one key, as a compiled chain's do. In a loader they do so already."""
+    return drawing_with(Keys.fresh(1)) if current.keys is None else _AS_IT_IS
+
+
+_AS_IT_IS = contextlib.nullcontext()
+
+
 def drawing_from(*key: int | str) -> drawing_with:
     """A context in which whatever this thread draws follows from `key`. The sample stays in its sequence."""
     outer, row = current.keys, current.row

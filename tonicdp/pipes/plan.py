@@ -13,7 +13,7 @@ import numpy as np
 from tonicdp._base.edits import kept
 from tonicdp._base.jit import meter
 from tonicdp._base.memory import Pool, scratch
-from tonicdp._base.random import Keys, current, drawing_with
+from tonicdp._base.random import as_one_sample, current
 from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws, Rows
 from tonicdp.batch.program import SourceRefused
@@ -126,7 +126,7 @@ class Plan:
                 pass
             except Exception as error:
                 raise in_sample(error, name_of(self.dataset, index)) from error
-        with drawing_with(Keys.fresh(1)) if current.keys is None else _NOT_TIMED:
+        with as_one_sample():
             sample = self.source[position]
             try:
                 for step in self.steps:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.edits import kept, without_kept
-from tonicdp._base.random import drawing_from, fresh_key
+from tonicdp._base.random import as_one_sample, drawing_from, fresh_key
 from tonicdp._base.tree import is_nested, keys_of, like, with_item
 from tonicdp.batch import Draws, EventBatch, Rows
 from tonicdp.batch.layout import Clip
@@ -337,12 +337,13 @@ class Compose(Transform):
         return sum(filter(None, parts))
 
     def apply(self, data: Any) -> Any:
-        for item in kept(self, "_kept_runs", _Runs).items:
-            if type(item) is Run and item.takes(data):
-                data = item.fused.one(data)
-                continue
-            for step in item.transforms if type(item) is Run else [item]:
-                data = apply_to_item(step, data)
+        with as_one_sample():
+            for item in kept(self, "_kept_runs", _Runs).items:
+                if type(item) is Run and item.takes(data):
+                    data = item.fused.one(data)
+                    continue
+                for step in item.transforms if type(item) is Run else [item]:
+                    data = apply_to_item(step, data)
         return data
 
     def _on_item(self, item: Any) -> Any:
@@ -354,14 +355,15 @@ class Compose(Transform):
     def apply_sample(self, sample: Any) -> Any:
         if type(self).apply is not Compose.apply:
             return super().apply_sample(sample)
-        for item in kept(self, "_kept_runs", _Runs).items:
-            steps = item.transforms if type(item) is Run else [item]
-            is_fused = type(item) is Run and has_label_only(sample) and item.takes(sample[0])
-            if is_fused and all(step._keeps_labels() for step in steps):
-                sample = with_item(sample, 0, item.fused.one(sample[0]))
-                continue
-            for step in steps:
-                sample = apply_to_sample(step, sample)
+        with as_one_sample():
+            for item in kept(self, "_kept_runs", _Runs).items:
+                steps = item.transforms if type(item) is Run else [item]
+                is_fused = type(item) is Run and has_label_only(sample) and item.takes(sample[0])
+                if is_fused and all(step._keeps_labels() for step in steps):
+                    sample = with_item(sample, 0, item.fused.one(sample[0]))
+                    continue
+                for step in steps:
+                    sample = apply_to_sample(step, sample)
         return sample
 
     def _code(self) -> Code | None:

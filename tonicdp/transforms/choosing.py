@@ -9,6 +9,7 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.random import as_one_sample
 from tonicdp.batch import Draws
 from tonicdp.batch.draws import purpose_word
 from tonicdp.transforms.base import (
@@ -68,12 +69,14 @@ class Branching(Transform):
         run = lone_run(self)
         if run is not None and run.takes(data):
             return run.fused.one(data)
-        return self._branches[self._chosen(Draws()).item()].apply(data)
+        with as_one_sample():
+            return self._branches[self._chosen(Draws()).item()].apply(data)
 
     def apply_sample(self, sample: Any) -> Any:
         if has_label_only(sample) and self._keeps_labels():
             return super().apply_sample(sample)
-        return self._branches[self._chosen(Draws()).item()].apply_sample(sample)
+        with as_one_sample():
+            return self._branches[self._chosen(Draws()).item()].apply_sample(sample)
 
     def _on_item(self, item: Any) -> Any:
         return self.apply(item)
