@@ -3,8 +3,9 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from tonicdp.errors import LimitError
 
@@ -67,7 +68,7 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 
 
 def sensor_size(value: Any) -> SensorSize:
-    sides = list(value) if isinstance(value, Iterable) and getattr(value, "ndim", 1) else []
+    sides = list(value) if np.iterable(value) else []
     try:
         width, height, polarities = (whole("sensor_size", side) for side in sides)
     except (TypeError, ValueError):

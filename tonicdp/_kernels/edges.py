@@ -208,6 +208,6 @@ def find_bounds(
     for row in range(len(offsets) - 1):
         own = edges[2 * windows[row] : 2 * windows[row + 1]]
         if over_time:
-            find_positions(events[offsets[row] : offsets[row + 1]].t, own, positions)
+            find_positions(events[offsets[row] : offsets[row + 1]]["t"], own, positions)
         for k in range(len(own)):
             own[k] += offsets[row]

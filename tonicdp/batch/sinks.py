@@ -36,7 +36,8 @@ class ToRecords(Sink):
         self._is_sorted = is_sorted and not keeps_sign
 
     def room(self, n_events: int, n_samples: int, dtype: np.dtype) -> tuple[int, int]:
-        has_extra = len(dtype) > 3 + ("y" in dtype.names)  # type: ignore[operator]
+        names = dtype.names or ()
+        has_extra = len(names) > 3 + ("y" in names)
         return EVENT_DTYPE.itemsize * (n_events + 1), sinks.RIDERS.itemsize * n_events if has_extra else 0
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Events:

@@ -23,7 +23,8 @@ def is_built_in(step: Any) -> bool:
 
 def is_overridden(step: Any, method: str) -> bool:
     """Whether a class that is not listed defines this method of `step`."""
-    return _is_replaced(type(step), method)
+    kind: type = type(step)
+    return _is_replaced(kind, method)
 
 
 @functools.lru_cache(maxsize=4096)

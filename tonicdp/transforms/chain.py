@@ -228,7 +228,7 @@ class _Part:
 
     call: Function
     whole: Function
-    column: int | None
+    column: Column
     is_first: bool
     is_last: bool
 

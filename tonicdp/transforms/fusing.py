@@ -173,4 +173,4 @@ class Fused:
     def _dtype_after(self, dtype: Any) -> np.dtype:
         for retype in self.code.retypings:
             dtype = retype(dtype)
-        return dtype  # type: ignore[no-any-return]
+        return dtype
