@@ -9,6 +9,7 @@ import signal
 import time
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 
@@ -111,3 +112,21 @@ def test_the_memory_goes_where_a_mapped_file_cannot_be_deleted(tmp_path, monkeyp
     del pipe
     gc.collect()
     assert not folder.exists()
+
+
+def test_a_lease_that_is_collected_does_not_sweep_away_the_next_one(monkeypatch):
+    """The collector may run at any moment, unless it is paused."""
+    older = Listed([("collected", 0)]).in_memory()
+    older.itself = older
+    leases = filelock.FileLock
+
+    def lock(path, **options):
+        if path.name.startswith(".lease-") and gc.isenabled():
+            gc.collect()
+        return leases(path, **options)
+
+    monkeypatch.setattr(filelock, "FileLock", lock)
+    gc.collect()
+    del older
+    newer = Listed([("collected", 1)]).in_memory()
+    assert any(newer._store.folder.glob(".lease-*")) and newer[0][1] == 1

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import filelock
 
+from tonicdp._base.collector import collector_paused
 from tonicdp.pipes.caching import folders
 from tonicdp.pipes.caching.store import Store
 
@@ -38,7 +39,8 @@ class Lease:
     def __init__(self, store: Store) -> None:
         directory = store.folder.parent
         _sweep_after(os.getpid(), directory)
-        with folders.leases_lock(directory):
+        # A lease that was collected meanwhile would sweep this folder away, or sweep within a sweep.
+        with collector_paused(), folders.leases_lock(directory):
             store.folder.mkdir(exist_ok=True)
             lock = filelock.FileLock(store.folder / f".lease-{uuid.uuid4().hex}.lock", thread_local=False)
             lock.acquire()
@@ -49,7 +51,7 @@ class Lease:
 def _end(lock: filelock.BaseFileLock, store: Store, owner: int) -> None:
     if os.getpid() == owner:
         lock.release()
-        with contextlib.suppress(OSError):
+        with collector_paused(), contextlib.suppress(OSError):
             if not folders.sweep(store.folder.parent):  # Windows deletes no file that is mapped.
                 store.data = b""
                 folders.sweep(store.folder.parent)
