@@ -9,7 +9,6 @@ import signal
 import time
 from pathlib import Path
 
-import filelock
 import numpy as np
 import pytest
 
@@ -118,14 +117,14 @@ def test_a_lease_that_is_collected_does_not_sweep_away_the_next_one(monkeypatch)
     """The collector may run at any moment, unless it is paused."""
     older = Listed([("collected", 0)]).in_memory()
     older.itself = older
-    leases = filelock.FileLock
+    real_open = os.open
 
-    def lock(path, **options):
-        if path.name.startswith(".lease-") and gc.isenabled():
+    def collect_and_open(path, *arguments, **options):
+        if ".lease-" in str(path) and gc.isenabled():
             gc.collect()
-        return leases(path, **options)
+        return real_open(path, *arguments, **options)
 
-    monkeypatch.setattr(filelock, "FileLock", lock)
+    monkeypatch.setattr(os, "open", collect_and_open)
     gc.collect()
     del older
     newer = Listed([("collected", 1)]).in_memory()
