@@ -12,6 +12,7 @@ import tonicdp_lab
 from fixtures.events import make, random_events
 from fixtures.functions import NO_TRANSFORMS, ON_BATCHES, Listed
 from tonicdp import as_events, transforms
+from tonicdp._base.random import drawing_from, fresh_key
 from tonicdp.errors import EventError
 from tonicdp.events import is_events
 from tonicdp.transforms.choosing import Branching
@@ -122,15 +123,18 @@ def plain(result):
 
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("Slice")])
 def test_two_maps_give_what_two_calls_give(name):
+    """With the keys of one sample, of which both ways have to use up as many."""
+
     def outcome(read):
-        np.random.seed(0)
         try:
-            data, label = read()
+            with drawing_from(0):
+                data, label = read()
+                next_key = fresh_key()
         except (EventError, ValueError, TypeError):
             return "refused"
         parts = data.values() if isinstance(data, dict) else [data]
         values = [part.tobytes() if isinstance(part, np.ndarray) else plain(part) for part in parts]
-        return label, [(part.dtype, part.shape) for part in parts], values, np.random.random()
+        return label, [(part.dtype, part.shape) for part in parts], values, next_key
 
     first = getattr(transforms, name)(*EXAMPLES[name])
     for second in (getattr(transforms, each)(*EXAMPLES[each]) for each in NAMES if not each.startswith("Slice")):

@@ -9,6 +9,7 @@ import torch
 
 from fixtures.events import assert_same, make, random_events
 from tonicdp import transforms as T
+from tonicdp._base.random import drawing_from
 
 SIZE = W, H, _ = (9, 7, 2)
 
@@ -188,6 +189,19 @@ def test_drop_event_is_exact(events):
     kept = T.DropEvent(0.25)(events)
     assert len(kept) == len(events) - math.floor(len(events) / 4 + 0.5)
     assert is_subsequence(kept, events)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.8, 1])
+@pytest.mark.parametrize("first", [T.RandomDropPixel(0.1, SIZE), T.RandomDropPixel(0.8, SIZE), T.CropTime(20, 400)])
+def test_drop_event_chooses_alike_within_a_chain_and_after_it(events, first, share):
+    """Within a chain, the events that an earlier step has dropped are still in the columns."""
+    with drawing_from(0):
+        within = T.Compose([first, T.DropEvent(share)])(events)
+    with drawing_from(0):
+        left = first(events)
+        after = T.DropEvent(share)(left)
+    assert_same(within, after)
+    assert len(after) == len(left) - math.floor(len(left) * share + 0.5)
 
 
 def test_random_drops_are_whole_regions(events):

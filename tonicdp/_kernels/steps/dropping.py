@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tonicdp._base.jit import helper
-from tonicdp._kernels.randomness import GOLDEN, as_share, below, between, clear_exactly, mixed, next_word, share
+from tonicdp._base.jit import helper, high_product, stay_scalar
+from tonicdp._kernels.randomness import GOLDEN, as_share, below, between, mixed, next_word, share
 from tonicdp._kernels.steps.columns import (
     HAS_ROWS,
     HAS_SUBPIXELS,
@@ -19,6 +19,19 @@ from tonicdp._kernels.steps.columns import (
     range_of,
     step,
 )
+
+_ONES = np.uint64(0x0101010101010101)
+#: Multiplying eight flags by this gathers them as the bits of the top byte.
+_PACKING = np.uint64(0x0102040810204080)
+
+
+def _rank_bits() -> np.ndarray:
+    """For each set of eight flags, a byte for each flag: 0 if it is clear, or else bit k for the k-th that is set."""
+    flags = np.arange(256)[:, None] >> np.arange(8) & 1
+    return (flags << flags.cumsum(1) - flags).astype(np.uint8).view(np.uint64).ravel()
+
+
+_RANK_BITS = _rank_bits()
 
 
 @helper
@@ -36,11 +49,55 @@ def keep_between(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) 
 
 
 @helper
+def _picked_bits(rng: np.ndarray, size: int, count: int) -> np.ndarray:
+    """Bytes with `count` of their first `size` bits set, every choice equally likely. It suits up to half of them."""
+    bits = np.zeros(size // 8 + 2, np.uint8)
+    state = rng[0]
+    while count:
+        state += GOLDEN
+        at = high_product(mixed(state), np.uint64(size))
+        byte, shift = at >> np.uint64(3), at & np.uint64(7)
+        was = np.uint64(bits[byte])
+        bits[byte] = was | np.uint64(1) << shift
+        count -= 1 - np.int64(was >> shift & np.uint64(1))
+    rng[0] = state
+    return bits
+
+
+@helper
+def _bits_from(bits: np.ndarray, at: np.uint64) -> np.uint64:
+    """The eight bits from this one on."""
+    byte = at >> np.uint64(3)
+    pair = np.uint64(bits[byte]) | np.uint64(bits[byte + np.uint64(1)]) << np.uint64(8)
+    return pair >> (at & np.uint64(7)) & np.uint64(255)
+
+
+@helper
+def _keep_by_rank(keep: np.ndarray, n: int, bits: np.ndarray, keeps_set: bool) -> None:
+    """Give each event that is kept the next of `bits`. It takes eight flags at a time, as the bytes of a word."""
+    stay_scalar()
+    words = keep[: n // 8 * 8].view(np.uint64)
+    turned = np.uint64(0 if keeps_set else 255)
+    rank = np.uint64(0)
+    for i in range(len(words)):
+        flags = words[i]
+        hits = (_bits_from(bits, rank) ^ turned) * _ONES & _RANK_BITS[flags * _PACKING >> np.uint64(56)]
+        words[i] = (hits + _ONES * np.uint64(127)) >> np.uint64(7) & _ONES  # Each byte that is not 0 becomes 1.
+        rank += flags * _ONES >> np.uint64(56)  # The sum of the bytes.
+    for i in range(8 * len(words), n):
+        if keep[i]:
+            keep[i] = (_bits_from(bits, rank) ^ turned) & np.uint64(1)
+            rank += np.uint64(1)
+
+
+@helper
 def _drop_share(events: Columns, n: int, ratio: float) -> int:
+    """It picks ranks among the events that are kept, so the result is the same whether or not they are compact."""
     count = count_kept(events.keep, n)
-    if 2 * count < n:
-        n = compact(events, n)
-    clear_exactly(events.rng, events.keep[:n], count, np.int64(ratio * count + 0.5))
+    n_dropped = np.int64(ratio * count + 0.5)
+    picks_those_kept = 2 * n_dropped > count  # Whichever are fewer.
+    picked = _picked_bits(events.rng, count, count - n_dropped if picks_those_kept else n_dropped)
+    _keep_by_rank(events.keep, n, picked, picks_those_kept)
     return n
 
 
