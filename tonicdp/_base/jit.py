@@ -120,6 +120,11 @@ class _Helper(Kernel):
     _options = {**Kernel._options, "no_cpython_wrapper": True}
     _is_stored = False
 
+    @property
+    def _numba_type_(self) -> Any:
+        """It lets numba find the helper as a module's attribute, as in `transforms.uniform`."""
+        return self.compiled()._numba_type_
+
 
 def helper(function: Callable[..., Any]) -> Kernel:
     return _Helper(function)
