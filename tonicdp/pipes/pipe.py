@@ -406,8 +406,13 @@ def has_hooks(dataset: Any) -> bool:
     return "_through" in defined or "_calls_functions" in defined
 
 
+def is_seen_through(dataset: Any) -> bool:
+    """Whether it is a stage that only chooses or maps samples."""
+    return isinstance(dataset, Pipe) and "_through" in _reading_class(type(dataset))
+
+
 def through_of(dataset: Any) -> Through | None:
-    return dataset._through() if has_hooks(dataset) else None
+    return dataset._through() if is_seen_through(dataset) else None
 
 
 def gives_fresh_arrays(dataset: Any) -> bool:
@@ -416,7 +421,11 @@ def gives_fresh_arrays(dataset: Any) -> bool:
 
 def _reading_class(kind: type) -> Mapping[str, Any]:
     """The attributes of the nearest class that says how samples are read."""
-    return next(vars(base) for base in kind.__mro__ if {"__getitem__", "_read"} & vars(base).keys())
+    for base in kind.__mro__:
+        defined = vars(base)
+        if "__getitem__" in defined or "_read" in defined:
+            return defined
+    return {}
 
 
 def refuse_if_forwarded() -> None:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from tonicdp.batch import Draws, Rows
 from tonicdp.batch.program import SourceRefused
 from tonicdp.errors import in_sample
 from tonicdp.events import EVENT_DTYPE, copied
-from tonicdp.pipes.pipe import Pipe, Through, gives_fresh_arrays, has_hooks, name_of, through_of
+from tonicdp.pipes.pipe import Pipe, Through, gives_fresh_arrays, has_hooks, is_seen_through, name_of, through_of
 from tonicdp.transforms.base import editable_lists_in
 from tonicdp.transforms.chain import AnyStep, CompiledRun, Link, fuse, has_users_code, is_choice, links_of
 
@@ -75,7 +76,9 @@ class Plan:
 
     def __init__(self, dataset: Any, through: Through | None = None) -> None:
         """`through` is what `dataset` does, if it is to be seen through even though a subclass has its own indexing."""
-        self.dataset = source = _pipe_behind(dataset)
+        source = dataset = _pipe_behind(dataset)
+        # A pipe keeps its plan. A cycle would hold a dropped chain's memory and files until the next full collection.
+        self._dataset = weakref.ref(dataset) if isinstance(dataset, Pipe) else lambda: dataset
         self.choices: list[np.ndarray] = []
         self.editable_lists: list[list[Any]] = []
         links: list[Link] = []
@@ -105,6 +108,10 @@ class Plan:
         self._only_run: Any = self.steps[0].fused if is_one_run and has_hooks(source) else None  # type: ignore[union-attr]
         #: The samples read so far, and the most bytes that their steps have handed each other.
         self._count = self._bytes = 0
+
+    @property
+    def dataset(self) -> Any:
+        return self._dataset()
 
     def in_source(self, indices: np.ndarray) -> np.ndarray:
         for choice in self.choices:
@@ -288,9 +295,9 @@ class _Naming:
 
 
 def plan_of(dataset: Any) -> Plan:
-    """The plan of a dataset, which a pipe keeps until a chain is edited."""
+    """The plan of a dataset, which a chain keeps until it is edited. A bare source's is too small to keep."""
     dataset = _pipe_behind(dataset)
-    return kept(dataset, "_kept_plan", Plan) if isinstance(dataset, Pipe) else Plan(dataset)
+    return kept(dataset, "_kept_plan", Plan) if is_seen_through(dataset) else Plan(dataset)
 
 
 def _pipe_behind(dataset: Any) -> Any:
@@ -359,7 +366,7 @@ class Reader:
 
     @property
     def plan(self) -> Plan:
-        if isinstance(self.dataset, Pipe) or hasattr(type(self.dataset), "__pipe__"):
+        if is_seen_through(self.dataset) or hasattr(type(self.dataset), "__pipe__"):
             return plan_of(self.dataset)
         return kept(self, "_kept_plan", lambda reader: Plan(reader.dataset))
 

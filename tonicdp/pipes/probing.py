@@ -100,7 +100,7 @@ class _TargetsMapped:
         return len(self._targets)
 
     def __getitem__(self, index: int) -> Any:
-        return self._mapper._call((None, own_copy(self._targets[index])))
+        return self._mapper._through().call((None, own_copy(self._targets[index])))
 
 
 def _is_users(dataset: Any) -> bool:

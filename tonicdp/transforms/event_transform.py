@@ -259,4 +259,10 @@ def _changing(transform: EventTransform[Any]) -> Fused:
     steps = transform.steps()
     if steps is None:
         raise NotImplementedError(f"{type(transform).__name__} has to define steps or on_events.")
+    is_draw_used = transform._n_params or is_overridden(transform, "on_target") or is_overridden(transform, "on_frames")
+    if is_overridden(transform, "draw") and not is_draw_used and not is_overridden(transform, "on_events"):
+        raise TypeError(
+            f"{type(transform).__name__} defines draw, but its compiled steps draw their own numbers and would ignore "
+            "it. Define on_events too, which is given what draw returns."
+        )
     return Fused(transform._code_of(steps, begins=False))

@@ -33,6 +33,21 @@ def _has_events_for_target(sample: Any) -> bool:
     return isinstance(sample, tuple | list) and len(sample) == 2 and is_events(sample[1])
 
 
+def _on_sample(step: Callable[[Any], Any] | None, input_col: int | str | None, sample: Any) -> Any:
+    if step is None:
+        return sample
+    if input_col is not None:
+        return on_column(step, input_col, sample)
+    if isinstance(step, Transform) and _has_events_for_target(sample):
+        raise ValueError(_AMBIGUOUS_PAIR)
+    try:
+        return step(sample)
+    except (TypeError, AttributeError) as error:
+        if type(sample) is tuple and not isinstance(step, Transform) and _ABOUT_A_TUPLE.search(str(error)):
+            raise type(error)(f"{error}. {_WHOLE_SAMPLE}") from error
+        raise
+
+
 def map_data(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
     """A plain function is given the data alone. One of our transforms also sees the target, which it may move."""
     return pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
@@ -116,25 +131,12 @@ class Mapper(Pipe):
         return kept(self, "_kept_own_plan", _own_plan).sample(index)
 
     def _through(self) -> Through:
-        return Through(None, self.fitted.on_samples, self.input_col, self._call)
-
-    def _call(self, sample: Any) -> Any:
-        if (step := self.fitted.on_samples) is None:
-            return sample
-        if self.input_col is not None:
-            return on_column(step, self.input_col, sample)
-        if isinstance(step, Transform) and _has_events_for_target(sample):
-            raise ValueError(_AMBIGUOUS_PAIR)
-        try:
-            return step(sample)
-        except (TypeError, AttributeError) as error:
-            if type(sample) is tuple and not isinstance(step, Transform) and _ABOUT_A_TUPLE.search(str(error)):
-                raise type(error)(f"{error}. {_WHOLE_SAMPLE}") from error
-            raise
+        step = self.fitted.on_samples
+        return Through(None, step, self.input_col, functools.partial(_on_sample, step, self.input_col))
 
     def _apply(self, sample: Any, index: int) -> Any:
         try:
-            return self._call(sample)
+            return _on_sample(self.fitted.on_samples, self.input_col, sample)
         except Exception as error:
             raise in_sample(error, name_of(self.source, index)) from error
 
