@@ -3,7 +3,7 @@
 from tonicdp._kernels.steps.columns import uniform
 from tonicdp.batch import Canvas, Drawing, Draws, Events
 from tonicdp.batch.program import Step
-from tonicdp.transforms import functional
+from tonicdp.transforms import functional, pickled_names  # noqa: F401
 from tonicdp.transforms.affine import RandomRotation, RandomShear, RandomShift, RandomZoom, Resize
 from tonicdp.transforms.base import Compose, SameDraw, Transform
 from tonicdp.transforms.built_in import add_built_in
