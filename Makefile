@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-# Between them, these reach every kernel.
+# Between them, these reach every kernel. test/engine/test_limits.py fails if it misses a compiled step.
 KERNEL_TESTS := test/engine test/transforms/test_spatial.py test/transforms/test_vision.py test/io/test_cameras.py \
 	test/io/test_formats.py test/io/test_recordings.py test/io/test_tables.py test/io/test_triggers.py \
 	test/io/test_lab_formats.py test/io/test_writing.py test/datasets/test_nmnist.py test/datasets/test_folder_batches.py \

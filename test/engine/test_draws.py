@@ -6,7 +6,7 @@ import torch
 
 from fixtures.archives import write
 from fixtures.events import SENSOR, assert_same, random_events
-from fixtures.inputs import Listed
+from fixtures.inputs import Listed, boxes, recording, with_extras
 from tonicdp import Loader, rng
 from tonicdp import transforms as T
 from tonicdp._base.random import Keys
@@ -62,13 +62,13 @@ def keyed(count=12):
 @pytest.mark.parametrize("size, threads", [(3, 0), (14, 0), (4, 1), (5, 3)])
 def test_draws_do_not_depend_on_the_batch_size_or_threads(chain, size, threads):
     pipe = recordings().in_memory().map(T.Compose(CHAINS[chain]))
-    assert_all_same(loaded(pipe, size, num_threads=threads), loaded(pipe, 1, num_threads=0))
+    assert_all_same(loaded(pipe, size, num_workers=threads), loaded(pipe, 1, num_workers=0))
 
 
 def test_draws_do_not_depend_on_workers(fork):
     pipe = recordings().in_memory().map(T.Compose(CHAINS["with functions"]))
     expected = loaded(pipe, 1)
-    assert_all_same(loaded(pipe, 4, num_workers=2, multiprocessing_context=fork), expected)
+    assert_all_same(loaded(pipe, 4, num_workers=2, method="process", multiprocessing_context=fork), expected)
 
 
 @pytest.mark.parametrize("chain", CHAINS)
@@ -81,6 +81,13 @@ def test_draws_do_not_depend_on_the_source_or_on_how_the_steps_are_grouped(chain
     apart = recordings().map(T.Compose([each for step in steps for each in (step, unchanged)]))
     assert_all_same(loaded(mapped, 5), expected)
     assert_all_same(loaded(apart, 5), expected)
+
+
+def test_draws_do_not_depend_on_whether_a_batch_can_take_one_call():
+    """Samples with other fields send their whole batch through the steps one at a time."""
+    pipe = Listed([(recording(0), 0), (with_extras(1), 0), (recording(2), boxes(2))])
+    pipe = pipe.map(T.Compose([T.RandomCrop((14, 10, 2), (12, 9)), T.DropEvent(0.3), T.RandomFlipLR()]))
+    assert_all_same(loaded(pipe, 3), loaded(pipe, 1))
 
 
 def test_a_resumed_loader_draws_what_it_would_have():
@@ -117,7 +124,7 @@ def test_outside_a_loader_every_way_of_reading_follows_numpys_seed(chain):
 def test_a_step_that_asks_for_more_room_changes_no_draw():
     """The call then starts again. The second time, the room is there."""
     pipe = recordings().in_memory().map(T.Compose([T.DropEvent(0.3), T.UniformNoise(WIDE, (0, 30_000))]))
-    assert_all_same(loaded(pipe, 14, num_threads=1), loaded(pipe, 1, num_threads=0))
+    assert_all_same(loaded(pipe, 14, num_workers=1), loaded(pipe, 1, num_workers=0))
 
 
 def test_the_generator_is_splitmix64():

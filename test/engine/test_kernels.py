@@ -158,6 +158,7 @@ def test_numba_has_the_internals_that_we_rely_on():
 
     relied_on = [
         (dispatcher.targetctx.call_conv, ["get_function_type", "call_function", "return_status_propagate"]),
+        (dispatcher, ["_numba_type_"]),
         (cgutils, ["if_unlikely", "voidptr_t"]),
         (compiler_lock.global_compiler_lock, ["acquire", "release"]),
         (numba.types.StarArgTuple, ["from_types"]),

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import importlib
 import pkgutil
 
@@ -53,13 +54,72 @@ def test_extreme_events_give_a_result_or_one_of_our_errors(name):
                     assert is_within_limits(chain(events)), (chain, events)
 
 
+VAST = (2**31, 2**31, 2)
+EXTREME_ARGUMENTS = [
+    (T.CenterCrop, VAST, 3),
+    (T.CenterCrop, SENSOR, 2**40),
+    (T.CropTime, -1e300, 1e300),
+    (T.Cutout, VAST, 2**40),
+    (T.Decimation, 2**63),
+    (T.Denoise, 1e300),
+    (T.Downsample, 1e300, 1),
+    (T.Downsample, 1, 1e300),
+    (T.Downsample, 1e-300, 1e-300),
+    (T.DropEventByArea, VAST, 1),
+    (T.DropEventByTime, 1),
+    (T.DropEventRun, 1),
+    (T.DropPixel, [(2**40, 0), (LAST_PIXEL, LAST_PIXEL)]),
+    (T.EventDownsampling, VAST, (2, 2)),
+    (T.EventDownsampling, SENSOR, (2, 2), "differentiator", 1e15),
+    (T.EventDrop, VAST),
+    (T.RandomCrop, VAST, 1),
+    (T.RandomEventRun, 2**63),
+    (T.RandomFlipLR, VAST, 1),
+    (T.RandomFlipUD, (2**40, 2**40, 2), 1),
+    (T.RandomRotation, VAST, 1e300),
+    (T.RandomShear, SENSOR, 89.9999999999),
+    (T.RandomShift, SENSOR, 2**61),
+    (T.RandomShift, VAST, 2**61, True),
+    (T.RandomZoom, SENSOR, (1e-300, 1e300)),
+    (functools.partial(T.RandomZoom, anywhere=True), SENSOR, 1e-300),
+    (T.RefractoryPeriod, 1e300),
+    (T.SpatialJitter, VAST, 1e100, 1e100),
+    (T.TimeJitter, 1e300),
+    (T.TimeSkew, 2**62, -(2**62)),
+    (T.TimeSkew, 1e300, 1e300),
+    (T.ToFrame, SENSOR, 1e300),
+    (T.ToFrame, SENSOR, 1e-300),
+    (T.ToFrame, SENSOR, None, 2**63),
+    (T.ToFrame, SENSOR, None, None, 2**62),
+    (T.ToFrame, SENSOR, None, None, None, 2**62),
+    (T.ToImage, VAST),
+    (T.ToStackedHistogram, SENSOR, 3, 255, -(2**62), 2**62),
+    (functools.partial(T.ToVoxelGrid, start_time=-(2**62), end_time=2**62), SENSOR, 3),
+    (T.ToVoxelGrid, VAST, 3),
+    (T.UniformNoise, (2**40, 2**40, 2), 50),
+    (T.UniformNoise, SENSOR, 2**62),
+]
+
+
+@pytest.mark.parametrize(
+    "case", EXTREME_ARGUMENTS, ids=lambda case: f"{getattr(case[0], 'func', case[0]).__name__}{case[1:]}"
+)
+def test_extreme_arguments_give_a_result_or_a_value_error(case):
+    kind, *arguments = case
+    np.random.seed(0)
+    for events in recording(0), *EXTREMES:
+        with contextlib.suppress(ValueError):
+            step = kind(*arguments)
+            assert is_within_limits(step(events)), events
+            if not isinstance(step, T.Representation):
+                T.Compose([step, T.Denoise(5), T.DropEvent(0.5)])(events)
+
+
 @pytest.mark.parametrize("name", sorted(set(ARGUMENTS) - {"ToOneHotEncoding"}))
 def test_a_dropped_event_leaves_no_trace(name):
     events = recording(0)
     strays = make([-LAST_TIME, 2000, 3000, LAST_TIME], [LAST_PIXEL, -1, 14, 0], [0, -LAST_PIXEL, 3, 10], 255)
     for step in made(name):
-        if name in ("DropEvent", "EventDrop", "RandomApply", "RandomChoice"):
-            continue  # Which events they draw depends on where those lie in the columns.
         chain = T.Compose([T.DropOffSensor(SENSOR), step])
         results = []
         for given in events, np.concatenate([strays, events]):
@@ -104,7 +164,7 @@ def test_the_tests_here_reach_every_step(dataset, tmp_path, monkeypatch):
     for step in made("RandomFlipLR"):
         step(samples("boxes")[0])
     with pytest.raises(EventError):
-        T.Resize(SENSOR, (7, 5), mode="bilinear")(recording(0))
+        T.Resize(SENSOR, (7, 5))(recording(0))
     FRAMES(RECTIFY(recording(0)))
     dataset.map(T.TimeSkew(2))[0]
 
@@ -130,7 +190,7 @@ WAYS = {
     "index": lambda pipe: [pipe[index] for index in range(len(pipe))],
     "indices": lambda pipe: pipe.__getitems__(list(range(len(pipe)))),
     "loader": by_loader,
-    "threads": lambda pipe: list(Loader(pipe, 2, num_threads=2)),
+    "threads": lambda pipe: list(Loader(pipe, 2, num_workers=2)),
 }
 BEYOND = [
     ("x", 2**31, "32 bits"),
