@@ -1,6 +1,5 @@
 """Reading a cache's records. A record is pieces, each after its length and padded to a multiple of 8 bytes."""
 
-from typing import Any
 
 import numpy as np
 
