@@ -38,6 +38,15 @@ def test_events_are_sorted_stably_however_wide_their_times(bits):
         assert_same(result, events[np.argsort(events["t"], kind="stable")])
 
 
+def test_added_events_follow_those_of_the_same_time():
+    own = [random_events(seed, count, duration=20) for seed, count in enumerate([30, 0, 5, 0])]
+    added = [random_events(9 + seed, count, duration=20) for seed, count in enumerate([40, 3, 0, 0])]
+    results = T.Events.of(*own).concat(T.Events.of(*added)).items()
+    for result, pair in zip(results, zip(own, added, strict=True), strict=True):
+        both = np.concatenate(pair)
+        assert_same(result, both[np.argsort(both["t"], kind="stable")])
+
+
 def recordings_from(origin):
     shapes = [(60, 900), (1, 1), (2, 3), (400, 1000), (30, 5), (90, 2500)]
     return [random_events(seed, n, (1, 1, 1), duration, origin + seed) for seed, (n, duration) in enumerate(shapes)]
