@@ -235,6 +235,29 @@ def _build_prefetch(builder: Any, address: Any) -> Any:
     return ir.IntType(64)(0)
 
 
+def _build_pick_eight(builder: Any, source: Any, order: Any, target: Any) -> Any:
+    from llvmlite import ir
+
+    word = ir.IntType(32)
+    eight = ir.VectorType(word, 8)
+    values = builder.load(builder.inttoptr(source, eight.as_pointer()), align=1)
+    order = builder.insert_element(ir.Constant(eight, None), builder.trunc(order, word), word(0))
+    order = builder.shuffle_vector(order, order, ir.Constant(eight, None))
+    places = builder.and_(builder.lshr(order, ir.Constant(eight, list(range(0, 32, 4)))), ir.Constant(eight, [7] * 8))
+    picked = ir.Constant(eight, None)
+    for lane in map(word, range(8)):  # LLVM makes this one instruction, if the processor has it.
+        value = builder.extract_element(values, builder.extract_element(places, lane))
+        picked = builder.insert_element(picked, value, lane)
+    builder.store(picked, builder.inttoptr(target, eight.as_pointer()), align=1)
+    return ir.IntType(64)(0)
+
+
+def _pick_eight(source: int, order: int, target: int) -> int:
+    values, picked = ((ctypes.c_uint32 * 8).from_address(int(at)) for at in (source, target))
+    picked[:] = [values[int(order) >> 4 * lane & 7] for lane in range(8)]
+    return 0
+
+
 def _call(address: int, arguments: tuple[int, ...]) -> int:
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + len(arguments)))(int(address))(*map(int, arguments))
 
@@ -243,6 +266,8 @@ def _call(address: int, arguments: tuple[int, ...]) -> int:
 stay_scalar = _Instruction(lambda: 0, "int64", _build_scalar)
 #: Have the memory at an address brought into the processor's cache, without waiting for it. Any address is safe.
 prefetch = _Instruction(lambda address: 0, "int64", _build_prefetch)
+#: `target[:] = source[order]`, for the eight uint32 at each of two addresses. `order` has four bits for each place.
+pick_eight = _Instruction(_pick_eight, "int64", _build_pick_eight)
 #: The upper half of the product of two uint64.
 high_product = _Instruction(
     lambda first, second: np.uint64(int(first) * int(second) >> 64), "uint64", _build_high_product

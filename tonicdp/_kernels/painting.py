@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import inner, kernel, stay_scalar
+from tonicdp._base.jit import inner, kernel, prefetch, stay_scalar
 
+_AHEAD = 48  # A large grid is not in the cache, so the cells of the event this far on are fetched early.
 _FAINTEST = 1e-300  # Below this, floats turn denormal and arithmetic slows a hundredfold.
 
 
@@ -73,16 +74,25 @@ def count(
 ) -> bool:
     """Returns whether a count was held at the ceiling."""
     held = False
+    one = out.dtype.type(1)  # With a plain 1, a float32 would be added to as a float64.
     for k in range(windows[row], windows[row + 1]):
         frame, window = out[(k - windows[row]) * step :], cells[bounds[k, 0] : bounds[k, 1]]
         if len(window) <= ceiling:
             for cell in window:
-                frame[cell] += 1
+                frame[cell] += one
         else:
             for cell in window:
                 held |= frame[cell] >= ceiling
                 frame[cell] += frame[cell] < ceiling
     return held
+
+
+@kernel
+def count_alone(
+    out: np.ndarray, step: int, cells: np.ndarray, side: np.ndarray, ends: np.ndarray, ceiling: int
+) -> bool:
+    """`count` for a lone sample, from the bytes that `sinks.to_cells` has written. Views take longer in Python."""
+    return count(out, step, 0, cells.view(np.uint32), side.view(np.int64).reshape(-1, 2), ends[1], ceiling)
 
 
 @kernel
@@ -113,11 +123,15 @@ def spread(
     own = codes[offsets[row] : offsets[row + 1]]
     elapsed = times[offsets[row] + row :]
     span = elapsed[len(own)]
+    address = np.int64(out.ctypes.data)
     for i in range(len(own)):
         place = last_bin * float(elapsed[i]) / span
         k = int(place)
         pixel = np.int64(own[i] >> 1)
         sign = 2 * np.int64(own[i] & 1) - 1
+        soon = address + out.itemsize * (k * step + np.int64(own[min(i + _AHEAD, len(own) - 1)] >> 1))
+        prefetch(soon)
+        prefetch(soon + out.itemsize * step)
         if k < bins:
             out[np.uint64(k * step + pixel)] += sign * (k + 1 - place)
         if k + 1 < bins:

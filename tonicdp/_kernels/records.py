@@ -1,6 +1,5 @@
 """Reading a cache's records. A record is pieces, each after its length and padded to a multiple of 8 bytes."""
 
-
 import numpy as np
 
 from tonicdp._base.jit import call_c, helper, kernel, stay_scalar

@@ -21,6 +21,10 @@ Refusal = Callable[[np.ndarray], Any]
 _MOST_EVENTS = 2**31 - 2**20
 #: A thread keeps its columns between calls, unless they have room for more events than this.
 _MOST_ROOM_KEPT = 2**22
+#: Beyond this many events, the time that `Program.run_alone` saves no longer shows.
+MOST_EVENTS_ALONE = 2**16
+_LONE_OUT_BYTES = 4 * MOST_EVENTS_ALONE
+_LONE_SIDE_BYTES = 2**16
 
 
 class Step:
@@ -93,11 +97,17 @@ class Written(NamedTuple):
     ends: np.ndarray
 
 
+_NO_BYTES = np.zeros(0, np.uint8)
+_NOTHING_WRITTEN = Written(_NO_BYTES, _NO_BYTES, np.zeros((2, 0), np.int64))
+
+
 class _Memory(threading.local):
     """A thread's columns."""
 
     def __init__(self) -> None:
         self.make_room(0)
+        #: What `Program.run_alone` writes to.
+        self.written = _NOTHING_WRITTEN
 
     def make_room(self, events: int) -> None:
         self.room = (events | 4095) + 1 + 5 * 64  # Columns a multiple of 4 kB apart would share the cache's sets.
@@ -122,7 +132,6 @@ class _Memory(threading.local):
 _memory = _Memory()
 NO_KEYS = np.zeros((0, 4), np.uint64)
 NO_PARAMS = np.zeros((0, 0))
-_NO_BYTES = np.zeros(0, np.uint8)
 
 
 class Program:
@@ -161,6 +170,28 @@ class Program:
         if memory.room > _MOST_ROOM_KEPT:
             memory.make_room(0)
         return Written(out, side, ends)
+
+    def run_alone(self, items: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> Written | None:
+        """As `run`, for one sample and into memory that the next call uses again, which is quicker.
+
+        If it gives `None`, the call has changed nothing, and `run` has to make room or raise the error.
+        """
+        memory = _memory
+        written = memory.written
+        if written is _NOTHING_WRITTEN:
+            out, side = np.empty(_LONE_OUT_BYTES, np.uint8), np.empty(_LONE_SIDE_BYTES, np.uint8)
+            written = memory.written = Written(out, side, np.empty((2, 2), np.int64))
+        first_keys = keys.tolist()
+        out, side, ends = written
+        try:
+            code = runner.run(self._words, items, rows, keys, NO_PARAMS, memory.block, out, side, ends)
+        except Exception as error:
+            raise self._named(error) from error
+        if code == 0 and first_keys and memory.state.item(columns.HAS_DRAWN_ANY):
+            note_draw()
+        if code != 0 and first_keys:
+            keys[:] = first_keys
+        return None if code else written
 
     def _make_room(self, code: int, out_bytes: int, side_bytes: int) -> None:
         """Give a step what it has asked for, with some to spare, or raise the error that it has stopped for."""

@@ -16,6 +16,8 @@ class Sink:
     """A subclass has `steps`, and defines `many`."""
 
     steps: tuple[Step, ...] = ()
+    #: Whether the result of `one` may refer to what the steps wrote.
+    keeps_written = True
 
     def room(self, n_events: int, n_samples: int, dtype: np.dtype) -> tuple[int, int]:
         """The bytes that `out` and `side` are likely to need. They grow if they need more."""

@@ -127,8 +127,9 @@ class Plan:
         for choice in self.choices:
             position = choice.item(position)
         if self._only_run is not None and (found := self.source._lone_sample(position)) is not None:
+            steps, table, row, dtype, label = found
             try:
-                return self._only_run.one_of(*found[:4]), found[4]
+                return self._only_run.one_of(steps, table, row, dtype), label
             except SourceRefused:
                 pass
             except Exception as error:

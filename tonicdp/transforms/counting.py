@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,22 @@ from tonicdp._kernels.steps import sinks
 from tonicdp.batch import Canvas, Drawing
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.program import Step, Written
+from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 from tonicdp.transforms import devices
 from tonicdp.transforms.pixels import Located, ToCells, largest_count, overflow_error, plane_of
 from tonicdp.transforms.thinning import kept_pixels
 
 #: What a column or a row that is left out adds to a cell. Nothing that the other adds makes up for it.
 _LEFT_OUT = -(2**40)
+
+
+class _Frame(NamedTuple):
+    """How one window's counts lie in a sample's array."""
+
+    size: int
+    #: How far it reaches along the first axis, and the other axes.
+    items: int
+    item_shape: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,31 +43,39 @@ class ToCounts(ToCells):
     #: Whether a frame has one axis.
     is_flat: bool
 
+    keeps_written = False
+
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
         cells, bounds, windows, shape = located = self.located(written, dtype)
         lengths = windows[1:] - windows[:-1]
         size = math.prod(shape)
         paint = functools.partial(self._paint, located)
         strokes = functools.partial(devices.frame_strokes, cells, bounds, windows, size, (self.dtype, self.clip))
-        if self.is_stacked:
-            return Drawing(lengths * shape[0], shape[1:], self.dtype, paint=paint, strokes=strokes)
-        return Drawing(lengths, (size,) if self.is_flat else shape, self.dtype, paint=paint, strokes=strokes)
+        frame = self._frame(shape)
+        return Drawing(lengths * frame.items, frame.item_shape, self.dtype, paint=paint, strokes=strokes)
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         if not self._counts_in_own_type:
             return super().one(written, dtype, source)
-        cells, bounds, windows, shape = self.located(written, dtype)
-        count = len(bounds)
-        size = math.prod(shape)
-        if self.is_stacked:
-            shape = (count * shape[0], *shape[1:])
-        else:
-            shape = (count, size) if self.is_flat else (count, *shape)
-        checks.array_shape(shape, self.dtype.itemsize)
-        flat = scratch.zeros(count * size, self.dtype)
-        if painting.count(flat, size, 0, cells, bounds, windows, self._most) and not self.clip:
+        frame = self._frames[dtype is EVENT_DTYPE or "y" in (dtype.names or ())]
+        out, side, ends = written
+        count = ends.item(1, 1)
+        shape = checks.array_shape((count * frame.items, *frame.item_shape), self.dtype.itemsize)
+        flat = scratch.zeros(count * frame.size, self.dtype)
+        if painting.count_alone(flat, frame.size, out, side, ends, self._most) and not self.clip:
             raise overflow_error(self.dtype)
         return flat.reshape(shape)
+
+    @functools.cached_property
+    def _frames(self) -> tuple[_Frame, ...]:
+        """For events with no y, and then for those with one."""
+        return tuple(self._frame(self.frame_shape(dtype)) for dtype in (EVENT_DTYPE_1D, EVENT_DTYPE))
+
+    def _frame(self, shape: tuple[int, ...]) -> _Frame:
+        size = math.prod(shape)
+        if self.is_stacked:
+            return _Frame(size, shape[0], shape[1:])
+        return _Frame(size, 1, (size,) if self.is_flat else shape)
 
     @functools.cached_property
     def _counts_in_own_type(self) -> bool:
@@ -110,7 +128,6 @@ class ToStackedCounts(ToCounts):
         width, height, polarities = self.sensor_size
         return self.cut.n_bins * polarities, max(height // self.pixel_step, 1), max(width // self.pixel_step, 1)
 
-    def located(self, written: Written, dtype: np.dtype) -> Located:
-        cells, bounds, windows, _ = super().located(written, dtype)
+    def frame_shape(self, dtype: np.dtype) -> tuple[int, ...]:
         channels, height, width = self._frame_shape
-        return Located(cells, bounds, windows, (channels, *plane_of(width, height, dtype)))
+        return channels, *plane_of(width, height, dtype)

@@ -11,7 +11,7 @@ from tonicdp._base.random import HAS_DRAWN, KEY, current, global_word
 from tonicdp._kernels.steps import control
 from tonicdp.batch import Draws, Events
 from tonicdp.batch.events import require_limits
-from tonicdp.batch.program import NO_KEYS, NO_PARAMS, Line, Program, SourceRefused, Step
+from tonicdp.batch.program import MOST_EVENTS_ALONE, NO_KEYS, NO_PARAMS, Line, Program, SourceRefused, Step
 from tonicdp.batch.sinks import Sink, ToRecords
 from tonicdp.batch.unread import FROM_RECORDS, Unread, is_plain, of_arrays, of_events
 from tonicdp.errors import EventError
@@ -152,17 +152,24 @@ class Fused:
         """As `one`, for a row of a source's table. It raises `SourceRefused` if that has to be read another way."""
         lone = _lone
         keys = NO_KEYS
-        if self.code.may_draw and current.keys is None:
-            keys = lone.keys
-            keys[0, KEY] = global_word()
-            keys[0, HAS_DRAWN] = 0
-        elif self.code.may_draw and current.keys is not None:
-            keys = current.keys.table[current.row : current.row + 1]
+        if self.code.may_draw:
+            outer = current.keys
+            if outer is None:
+                keys = lone.keys
+                keys[0, KEY] = global_word()
+                keys[0, HAS_DRAWN] = 0
+            else:
+                keys = outer.table[current.row : current.row + 1]
         lone.rows[0] = row
         if self.code.retypings:
             dtype = self._dtype_after(dtype)
         program = self._programs.get(source) or self._program(source)
-        written = program.run(table, lone.rows, keys, NO_PARAMS, *self._sink.room(table.item(row, 0), 1, dtype))
+        n_events = table.item(row, 0)
+        written = None
+        if not self._sink.keeps_written and n_events <= MOST_EVENTS_ALONE:
+            written = program.run_alone(table, lone.rows, keys)
+        if written is None:
+            written = program.run(table, lone.rows, keys, NO_PARAMS, *self._sink.room(n_events, 1, dtype))
         return self._sink.one(written, dtype, None)
 
     def _program(self, source: tuple[Step, ...]) -> Program:

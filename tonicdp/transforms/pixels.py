@@ -81,8 +81,11 @@ class ToCells(Sink):
         out, side, ends = written
         cells = np.ndarray(ends.item(0, -1), np.uint32, out)
         bounds = np.ndarray((ends.item(1, -1), 2), np.int64, side)
+        return Located(cells, bounds, ends[1], self.frame_shape(dtype))
+
+    def frame_shape(self, dtype: np.dtype) -> tuple[int, ...]:
         width, height, polarities = self.sensor_size
-        return Located(cells, bounds, ends[1], (polarities, *plane_of(width, height, dtype)))
+        return polarities, *plane_of(width, height, dtype)
 
 
 def plane_of(width: int, height: int, dtype: np.dtype) -> tuple[int, ...]:

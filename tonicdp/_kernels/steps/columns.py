@@ -40,7 +40,13 @@ ROW = 9  # Which sample and which step the runner is at.
 LINE = 10
 HAS_DRAWN_ANY = 11
 ROOM = 12  # The length of the columns.
+IS_SORTED = 13  # Whether the source knows so. It holds only for the first step.
 STATE_WORDS = 16
+
+#: Multiplying eight flags, as the bytes of a word, by this gathers them as the bits of the top byte.
+PACKING = np.uint64(0x0102040810204080)
+#: Multiplying them by this puts their sum in the top byte.
+ONES = np.uint64(0x0101010101010101)
 
 
 class Columns(NamedTuple):
@@ -192,11 +198,32 @@ def is_on_sensor(events: Columns, n: int, width: int, height: int, polarities: i
     marks = events.keep.view(np.uint8)
     least_p = least_polarity(events, n, polarities)
     last_x, last_y, last_p = last_of(width), last_of(height), np.uint8(min(polarities, 256) - 1)
+    # Usually the dropped events are on it too, and loops over columns of one width are several times quicker.
+    most_x, most_y = _greatest(x, y, n)
+    if most_x <= last_x and most_y <= last_y and _greatest_polarity(p, n, least_p) <= last_p:
+        return True
     is_off = np.uint8(0)
     for i in range(n):  # As an unsigned number, a negative one is huge.
         outside = (np.uint32(x[i]) > last_x) | (np.uint32(y[i]) > last_y) | (np.uint8(p[i] - least_p) > last_p)
         is_off = np.uint8(is_off | marks[i] & outside)
     return not is_off
+
+
+@helper
+def _greatest(x: np.ndarray, y: np.ndarray, n: int) -> tuple[np.uint32, np.uint32]:
+    most_x = most_y = np.uint32(0)
+    for i in range(n):
+        most_x = max(most_x, np.uint32(x[i]))
+        most_y = max(most_y, np.uint32(y[i]))
+    return most_x, most_y
+
+
+@helper
+def _greatest_polarity(p: np.ndarray, n: int, least: np.uint8) -> np.uint8:
+    greatest = np.uint8(0)
+    for i in range(n):
+        greatest = max(greatest, np.uint8(p[i] - least))
+    return greatest
 
 
 @helper

@@ -5,6 +5,7 @@ import numpy as np
 from tonicdp._kernels.randomness import share
 from tonicdp._kernels.steps.columns import (
     COUNT,
+    IS_SORTED,
     REFUSED,
     SKIP,
     TIME_LIMIT,
@@ -21,6 +22,9 @@ from tonicdp._kernels.steps.columns import (
 @step
 def sort(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
     """Checking costs so little that nothing has to be remembered about the order."""
+    if events.state[IS_SORTED]:
+        events.state[IS_SORTED] = 0
+        return n
     t = events.t
     later = t[1:]
     steps_back = False

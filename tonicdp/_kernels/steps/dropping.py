@@ -9,6 +9,8 @@ from tonicdp._kernels.randomness import GOLDEN, as_share, below, between, mixed,
 from tonicdp._kernels.steps.columns import (
     HAS_ROWS,
     HAS_SUBPIXELS,
+    ONES,
+    PACKING,
     REFUSED,
     Columns,
     compact,
@@ -19,10 +21,6 @@ from tonicdp._kernels.steps.columns import (
     range_of,
     step,
 )
-
-_ONES = np.uint64(0x0101010101010101)
-#: Multiplying eight flags by this gathers them as the bits of the top byte.
-_PACKING = np.uint64(0x0102040810204080)
 
 
 def _rank_bits() -> np.ndarray:
@@ -81,9 +79,9 @@ def _keep_by_rank(keep: np.ndarray, n: int, bits: np.ndarray, keeps_set: bool) -
     rank = np.uint64(0)
     for i in range(len(words)):
         flags = words[i]
-        hits = (_bits_from(bits, rank) ^ turned) * _ONES & _RANK_BITS[flags * _PACKING >> np.uint64(56)]
-        words[i] = (hits + _ONES * np.uint64(127)) >> np.uint64(7) & _ONES  # Each byte that is not 0 becomes 1.
-        rank += flags * _ONES >> np.uint64(56)  # The sum of the bytes.
+        hits = (_bits_from(bits, rank) ^ turned) * ONES & _RANK_BITS[flags * PACKING >> np.uint64(56)]
+        words[i] = (hits + ONES * np.uint64(127)) >> np.uint64(7) & ONES  # Each byte that is not 0 becomes 1.
+        rank += flags * ONES >> np.uint64(56)  # The sum of the bytes.
     for i in range(8 * len(words), n):
         if keep[i]:
             keep[i] = (_bits_from(bits, rank) ^ turned) & np.uint64(1)

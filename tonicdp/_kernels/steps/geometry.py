@@ -32,6 +32,8 @@ MATRIX_PARAMS = 6
 BOXES, BOX = 6, 7
 ZOOM_PARAMS = 11
 NO_BOXES, EMPTY_BOXES, ONE_BOX = range(3)
+#: A flip or a shift along one axis: the sign, and then what is added.
+Along = tuple[np.int32, np.int32]
 
 
 @helper
@@ -143,24 +145,50 @@ def _warp(events: Columns, n: int, ints: np.ndarray) -> None:
     marks = events.keep.view(np.uint8)
     is_small = max(abs(x0), abs(y0), ints[0], ints[1]) < 2**30
     if xy == yx == 0 and abs(xx) == abs(yy) == 1 and x0 == np.floor(x0) and y0 == np.floor(y0) and is_small:
-        if xx == yy == 1 and x0 == y0 == 0 and ints[0] <= width and (ints[1] <= height or not events.state[HAS_ROWS]):
-            return
         # Flips, crops and shifts need no floats.
-        sign_x, shift_x, last_x = np.int32(xx), np.int32(x0), last_of(width)
-        sign_y, shift_y, last_y = np.int32(yy), np.int32(y0), last_of(height)
-        for i in range(n):
-            new_x = np.int32(sign_x * x[i] + shift_x)
-            new_y = np.int32(sign_y * y[i] + shift_y)
-            x[i], y[i] = new_x, new_y
-            marks[i] &= (np.uint32(new_x) <= last_x) & (np.uint32(new_y) <= last_y)
+        along_x = np.int32(xx), np.int32(x0)
+        along_y = np.int32(yy), np.int32(y0)
+        if _stays_on(along_x, ints[0], width) and _stays_on(along_y, ints[1] if events.state[HAS_ROWS] else 1, height):
+            _move(x, n, along_x)
+            _move(y, n, along_y)
+        else:
+            _move_and_drop(events, n, along_x, along_y, width, height)
         return
     for i in range(n):
         u = xx * x[i] + xy * y[i] + x0 + _HALF
         v = yx * x[i] + yy * y[i] + y0 + _HALF
-        is_on = (u >= 0) & (u < width) & (v >= 0) & (v < height)
-        x[i] = np.int32(u if is_on else 0.0)
-        y[i] = np.int32(v if is_on else 0.0)
-        marks[i] &= is_on
+        new_x = np.int32(u if (u >= 0) & (u < width) else -1.0)
+        new_y = np.int32(v if (v >= 0) & (v < height) else -1.0)
+        x[i], y[i] = max(new_x, np.int32(0)), max(new_y, np.int32(0))
+        marks[i] &= np.int32(new_x | new_y) >= 0
+
+
+@helper
+def _stays_on(along: Along, old_side: int, new_side: int) -> bool:
+    sign, shift = along
+    other_end = sign * (old_side - 1) + shift
+    return min(shift, other_end) >= 0 and max(shift, other_end) < new_side
+
+
+@helper
+def _move(column: np.ndarray, n: int, along: Along) -> None:
+    sign, shift = along
+    for i in range(0 if sign == 1 and shift == 0 else n):
+        column[i] = np.int32(sign * column[i] + shift)
+
+
+@helper
+def _move_and_drop(events: Columns, n: int, along_x: Along, along_y: Along, width: int, height: int) -> None:
+    """An event that leaves is held at the edge, which keeps `is_on_sensor` quick."""
+    x, y = events.x, events.y
+    marks = events.keep.view(np.uint8)
+    last_x, last_y = last_of(width), last_of(height)
+    for i in range(n):
+        new_x = np.uint32(along_x[0] * x[i] + along_x[1])
+        new_y = np.uint32(along_y[0] * y[i] + along_y[1])
+        held_x, held_y = min(new_x, last_x), min(new_y, last_y)
+        x[i], y[i] = held_x, held_y
+        marks[i] &= np.uint32(held_x ^ new_x | held_y ^ new_y) == 0
 
 
 @helper

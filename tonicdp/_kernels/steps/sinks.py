@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp._base.checks import MOST_WINDOWS
-from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._base.jit import helper, pick_eight, stay_scalar
 from tonicdp._base.linking import array_at
 from tonicdp._kernels.edges import OVER_TIME, cut, find_positions
 from tonicdp._kernels.steps.columns import (
@@ -13,7 +13,9 @@ from tonicdp._kernels.steps.columns import (
     IS_SIGNED,
     NEEDS_OUT,
     NEEDS_SIDE,
+    ONES,
     OUT_AT,
+    PACKING,
     REFUSED,
     SIDE_AT,
     Columns,
@@ -31,6 +33,15 @@ from tonicdp._kernels.steps.columns import (
 RIDERS = np.dtype([("place", np.int32), ("right", np.float32), ("down", np.float32)])
 #: What `to_weights` writes to `out` for each event between pixels. `y_and_sign` is 2 * y, plus 1 for ON.
 SPOTS = np.dtype([("x", np.uint32), ("y_and_sign", np.uint32), ("right", np.float32), ("down", np.float32)])
+
+
+def _kept_first() -> np.ndarray:
+    """For each set of eight flags, as the bits of a byte: the order for `pick_eight` that puts those set first."""
+    is_clear = ~np.arange(256)[:, None] >> np.arange(8) & 1
+    return (is_clear.argsort(axis=1, kind="stable") << 4 * np.arange(8)).sum(1)
+
+
+_KEPT_FIRST = _kept_first()
 
 
 @step
@@ -97,16 +108,15 @@ def _height(events: Columns, n: int, height: int) -> int:
 def _find_cells(events: Columns, n: int, width: int, height: int, polarities: int, cells: np.ndarray) -> bool:
     """Each event's place in a flattened frame. Returns whether all that are kept lie on the sensor."""
     x, y, p = events.x, events.y, events.p
-    marks = events.keep.view(np.uint8)
-    least_p = least_polarity(events, n, polarities)
-    last_x, last_y, last_p = last_of(width), last_of(height), np.uint8(min(polarities, 256) - 1)
+    least_p = np.uint32(least_polarity(events, n, polarities))
     line, plane = np.uint32(width), np.uint32(width * height)
-    is_off = np.uint8(0)
+    most_x = most_y = most_p = np.uint32(0)
     for i in range(n):
-        own_x, own_y, own_p = np.uint32(x[i]), np.uint32(y[i]), np.uint8(p[i] - least_p)
+        own_x, own_y, own_p = np.uint32(x[i]), np.uint32(y[i]), np.uint32(p[i] - least_p)
         cells[i] = np.uint32(own_p * plane) + np.uint32(own_y * line) + own_x
-        is_off = np.uint8(is_off | marks[i] & ((own_x > last_x) | (own_y > last_y) | (own_p > last_p)))
-    return not is_off
+        most_x, most_y, most_p = max(most_x, own_x), max(most_y, own_y), max(most_p, own_p)
+    are_all_on = most_x <= last_of(width) and most_y <= last_of(height) and most_p <= last_of(polarities)
+    return are_all_on or is_on_sensor(events, n, width, height, polarities)
 
 
 @helper
@@ -145,9 +155,9 @@ def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
         return n_windows
     bounds = events.side.view(np.int64)[2 * state[SIDE_AT] :][: 2 * n_windows]
     if count < n:
-        _close_up_cells(cells, events.keep.view(np.uint8), n, events.place)
-        for k in range(len(bounds) if ints[3 + OVER_TIME] else 0):
-            bounds[k] = events.place[bounds[k]]
+        _close_up_cells(cells, events.keep, n)
+        if ints[3 + OVER_TIME]:
+            _count_kept_before(events.keep, bounds)
     for k in range(len(bounds)):
         bounds[k] = at + min(max(bounds[k], 0), count)
     state[OUT_AT] += count
@@ -156,13 +166,30 @@ def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
 
 
 @helper
-def _close_up_cells(cells: np.ndarray, marks: np.ndarray, n: int, kept_before: np.ndarray) -> None:
-    at = np.uint64(0)
-    for i in range(n):
-        kept_before[i] = at
+def _close_up_cells(cells: np.ndarray, keep: np.ndarray, n: int) -> None:
+    """Move the cells of the events that are kept together, eight at a time."""
+    words = keep[: n // 8 * 8].view(np.uint64)
+    start = np.int64(cells.ctypes.data)
+    at = 0
+    for i in range(len(words)):
+        flags = words[i]
+        pick_eight(start + 32 * i, _KEPT_FIRST[flags * PACKING >> np.uint64(56)], start + 4 * at)
+        at += np.int64(flags * ONES >> np.uint64(56))
+    for i in range(8 * len(words), n):
         cells[at] = cells[i]
-        at += np.uint64(marks[i])
-    kept_before[n] = at
+        at += keep[i]
+
+
+@helper
+def _count_kept_before(keep: np.ndarray, positions: np.ndarray) -> None:
+    """Replace each position by the number of events before it that are kept. Each is counted on from the last."""
+    last = kept = 0
+    for k in range(len(positions)):
+        position = positions[k]
+        between = count_kept(keep[min(position, last) :], abs(position - last))
+        kept += between if position > last else -between
+        last = position
+        positions[k] = kept
 
 
 @step

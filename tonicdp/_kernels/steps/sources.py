@@ -10,6 +10,7 @@ from tonicdp._kernels.steps.columns import (
     HAS_ROWS,
     HAS_SUBPIXELS,
     IS_SIGNED,
+    IS_SORTED,
     REFUSED,
     TIME_LIMIT,
     Columns,
@@ -32,7 +33,7 @@ CACHE_ITEM = 8
 def set_flags(state: np.ndarray, has_rows: int, is_signed: bool) -> None:
     state[HAS_ROWS] = has_rows
     state[IS_SIGNED] = is_signed
-    state[HAS_PLACES] = state[HAS_SUBPIXELS] = 0
+    state[HAS_PLACES] = state[HAS_SUBPIXELS] = state[IS_SORTED] = 0
 
 
 @step
@@ -116,6 +117,8 @@ def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
         for i in range(n):
             if _beyond_limits(0, 0, events.t[i], 0):
                 return REFUSED
+    else:
+        events.state[IS_SORTED] = 1
     return n
 
 
@@ -123,7 +126,7 @@ def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
 def _unpack(events: Columns, words: np.ndarray, header: np.ndarray, zero: np.unsignedinteger) -> None:
     """`zero` has the type to work in. Casting back to it after each operation lets the loops use narrow vectors."""
     word_type = type(zero)
-    x, y, t, p, keep = events.x, events.y, events.t, events.p, events.keep
+    x, y, t, p = events.x, events.y, events.t, events.p
     least_x, least_y, least_p = np.int32(header[1]), np.int32(header[2]), np.int32(header[3])
     last_bit = 63 if words.itemsize == 8 else 31  # A field that would start beyond it has no bits.
     y_shift = word_type(header[5] & last_bit)
@@ -134,12 +137,13 @@ def _unpack(events: Columns, words: np.ndarray, header: np.ndarray, zero: np.uns
     for i in range(len(words)):
         x[i] = np.int32(words[i] & x_mask) + least_x
         y[i] = np.int32(word_type(words[i] >> y_shift) & y_mask) + least_y
-    for i in range(len(words)):
         p[i] = max(np.int32(np.int32(word_type(words[i] >> p_shift) & p_mask) + least_p), np.int32(0))
-        keep[i] = True
+    keep_all(events.keep, len(words))
     time_shift = np.uint64(header[5] + header[6] + header[7])
     least_step = header[4]
     now = header[0]
     for i in range(len(words)):
-        now += np.int64(np.uint64(words[i]) >> time_shift) + least_step
+        now += np.int64(np.uint64(words[i]) >> time_shift)
         t[i] = now
+    for i in range(len(words) if least_step else 0):  # It is 0 if any two events share a time.
+        t[i] += (i + 1) * least_step

@@ -20,6 +20,12 @@ from tonicdp._kernels.steps.columns import (
 DRAWN, HAS_SPAN, SPAN_FIRST, SPAN_LAST = range(4)
 SPAN_PARAMS = 4
 
+#: The floats around this one are whole numbers, and their bits count on by one. So a whole number that is smaller
+#: than `_SMALL_TIME` is converted exactly by adding it as one type and subtracting it as the other.
+_BIAS = 1.5 * 2.0**52
+_BIAS_BITS = int(np.float64(_BIAS).view(np.int64))
+_SMALL_TIME = 2**50
+
 
 @helper
 def span_of(events: Columns, n: int) -> tuple[int, int]:
@@ -32,16 +38,16 @@ def span_of(events: Columns, n: int) -> tuple[int, int]:
 
 
 @helper
-def _stays_within(t: np.ndarray, n: int, factor: float, offset: float) -> bool:
-    return n == 0 or max(abs(t[0] * factor + offset), abs(t[n - 1] * factor + offset)) < TIME_LIMIT
+def _stays_within(t: np.ndarray, n: int, factor: float, offset: float, limit: int) -> bool:
+    return n == 0 or max(abs(t[0] * factor + offset), abs(t[n - 1] * factor + offset)) < limit
 
 
 @helper
 def _ready_to_scale(events: Columns, n: int, factor: float, offset: float) -> int:
     """The number of events, or `REFUSED` if a time would pass the limit."""
-    if not _stays_within(events.t, n, factor, offset):
+    if not _stays_within(events.t, n, factor, offset, TIME_LIMIT):
         n = compact(events, n)  # Those that were dropped do not count.
-    return n if _stays_within(events.t, n, factor, offset) else REFUSED
+    return n if _stays_within(events.t, n, factor, offset, TIME_LIMIT) else REFUSED
 
 
 @helper
@@ -82,9 +88,20 @@ def scale(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
         return n
     n = _ready_to_scale(events, n, factor, offset)
     t = events.t
-    for i in range(n):
-        t[i] = np.int64(t[i] * factor + offset)
+    if _stays_within(t, n, 1.0, 0.0, _SMALL_TIME) and _stays_within(t, n, factor, offset, _SMALL_TIME):
+        _scale_small(t, n, factor, offset)
+    else:
+        for i in range(n):
+            t[i] = np.int64(t[i] * factor + offset)
     return n
+
+
+@helper
+def _scale_small(t: np.ndarray, n: int, factor: float, offset: float) -> None:
+    """Most processors convert between int64 and float64 one at a time, but add many at once. See `_BIAS`."""
+    for i in range(n):
+        time = np.int64(t[i] + _BIAS_BITS).view(np.float64) - _BIAS
+        t[i] = np.float64(np.trunc(time * factor + offset) + _BIAS).view(np.int64) - _BIAS_BITS
 
 
 @step
