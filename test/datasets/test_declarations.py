@@ -85,6 +85,10 @@ def test_a_flip_moves_keeps_or_knowingly_refuses_each_part_of_the_target(built_i
         with pytest.raises(EventError, match="cannot change the target's 'pose', of the kind 'pose'"):
             samples.map(RandomFlipLR(p=1))[0]
         fixed = {"pose": None}
+    if type(built_in).__name__ == "ThreeET":  # Its labels are not on the events' pixels.
+        with pytest.raises(EventError, match="cannot tell whether the target"):
+            samples.map(RandomFlipLR(p=1))[0]
+        fixed = {1: "track"}
     flipped = samples.map(RandomFlipLR(p=1, kinds=fixed))
     for (events, target), (new_events, new_target) in zip(samples, flipped, strict=True):
         assert new_events["x"].tolist() == (width - 1 - events["x"]).tolist()

@@ -32,8 +32,8 @@ class ThreeET(EventDataset):
     """Eyes in videos that were turned into events by a simulator, with the pupil's centre.
 
     A sample is a whole recording, and an (M, 2) array of x and y as the authors store them. The labels have no times,
-    and their scale is unconfirmed: the authors' code takes them to be on 640 x 480 pixels. A geometric transform takes
-    them to be on the events' pixels, so check their scale before you use one.
+    and they seem to be on 640 x 480 pixels, as the authors' code takes them to be, which are not the events' pixels.
+    So a geometric transform refuses them. Scale them to the events' pixels, and then pass `kinds={1: "track"}`.
     """
 
     task = "scenes"
@@ -41,7 +41,6 @@ class ThreeET(EventDataset):
     reported_counts = {"train": 16, "val": 2}
     resources = {split: list(map(_part_of_3et, ["data", "labels", f"{split}_files.txt"])) for split in splits}
     folder = "ThreeET_Eyetracking"
-    target_kinds = {1: "track"}
     sensor_size = (240, 180, 2)
     citation = (
         "Chen, Wang, Liu and Gao (2023), 3ET: Efficient Event-based Eye Tracking using a Change-Based ConvLSTM Network"
