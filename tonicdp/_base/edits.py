@@ -1,5 +1,6 @@
 """Keeping what was worked out from a chain, until any chain is edited."""
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,10 @@ def note_edit() -> None:
     """Have everything that is kept worked out again. Edits in place are rare, so one count serves all chains."""
     global _edit_count
     _edit_count += 1
+
+
+def edit_count() -> int:
+    return _edit_count
 
 
 class Kept(Generic[Value]):
@@ -30,7 +35,11 @@ class Kept(Generic[Value]):
     def holds(self) -> bool:
         if self._edit_count != _edit_count:
             return False
-        return not self._lists or all(now == then for now, then in self._lists)
+        return not self._lists or all(_has_same_items(now, then) for now, then in self._lists)
+
+
+def _has_same_items(now: list[Any], then: list[Any]) -> bool:
+    return len(now) == len(then) and all(map(operator.is_, now, then))
 
 
 def kept(owner: Any, name: str, make: Callable[[Any], Value]) -> Value:

@@ -6,6 +6,7 @@ calling convention. The public way, a `cfunc`, would swallow a step's exceptions
 
 import ctypes
 import functools
+import pkgutil
 import types
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,10 @@ class StepKernel(Kernel):
                 self._note_run()
         return self._address
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle must not take the address along."""
+        return pkgutil.resolve_name, (f"{self.function.__module__}:{self.function.__name__}",)
+
     def load(self, kinds: Any) -> None:
         self._address = self._linked(load_numba())
 
@@ -58,10 +63,14 @@ class UsersStepKernel(StepKernel):
     _is_stored = False
 
     def __init__(self, function: Any, example: Callable[[], Any]) -> None:
+        self._given = function
         function = getattr(function, "py_func", function)
         if not isinstance(function, types.FunctionType):
             raise TypeError(f"A step is a function that numba can compile, not {function!r}.")
         super().__init__(function, example)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UsersStepKernel, (self._given, self._example)
 
     def _note_run(self) -> None:
         """Another process could not find it by its name."""

@@ -10,18 +10,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from tonicdp._base.edits import kept
+from tonicdp._base.edits import edit_count, kept
 from tonicdp._base.jit import meter
 from tonicdp._base.memory import Pool, scratch
 from tonicdp._base.random import as_one_sample, current
-from tonicdp._base.tree import with_item
+from tonicdp._base.tree import map_leaves
 from tonicdp.batch import Draws, Rows
 from tonicdp.batch.program import SourceRefused
 from tonicdp.errors import in_sample
 from tonicdp.events import EVENT_DTYPE, copied
 from tonicdp.pipes.pipe import Pipe, Through, gives_fresh_arrays, has_hooks, is_seen_through, name_of, through_of
-from tonicdp.transforms.base import editable_lists_in
+from tonicdp.transforms.base import editable_lists_in, has_label_only
 from tonicdp.transforms.chain import AnyStep, CompiledRun, Link, fuse, has_users_code, is_choice, links_of
 
 # What the steps of a chain hand each other is kept below this, about 250,000 events, by reading a batch in parts.
@@ -108,6 +109,8 @@ class Plan:
         self._only_run: Any = self.steps[0].fused if is_one_run and has_hooks(source) else None  # type: ignore[union-attr]
         #: The samples read so far, and the most bytes that their steps have handed each other.
         self._count = self._bytes = 0
+        #: Whether a function has changed a transform, which then has to run before the function is called again.
+        self._edits_itself = False
 
     @property
     def dataset(self) -> Any:
@@ -157,7 +160,9 @@ class Plan:
             stages = self._read_by_index
         rows = self._together(stages.before, rows, request)
         if stages.one_by_one:
+            before = edit_count()
             rows = self._one_by_one(stages.one_by_one, rows, request, is_followed=bool(stages.after))
+            self._edits_itself |= edit_count() != before
         return self._together(stages.after, rows, request)
 
     def read_in_parts(self, request: Request) -> Rows:
@@ -189,7 +194,7 @@ class Plan:
         return _Naming(self.dataset, request)
 
     def _part_size(self, left: int) -> int:
-        if not self._count:
+        if not self._count or self._edits_itself:
             return 1
         # It grows by steps, as the first samples may be small ones.
         size = min(_PART_BYTES * self._count / max(self._bytes, 1), 64 * self._count)
@@ -255,12 +260,9 @@ class Plan:
         def with_copy(row: int, sample: Any) -> Any:
             """A user's code may write the next sample into the same array, before the next step has read this one."""
             sample = through_all(row, sample)
-            is_whole = isinstance(sample, tuple) and len(sample) > 0
-            data = sample[0] if is_whole else sample
-            if data is given[row] or not isinstance(data, np.ndarray):
-                return sample
-            data = copied(data) if data.dtype == EVENT_DTYPE and data.ndim == 1 else data.copy("K")
-            return with_item(sample, 0, data) if is_whole else data
+            if type(sample) is tuple and has_label_only(sample) and type(sample[0]) is np.ndarray:
+                return _own_copy(sample[0], given[row]), sample[1]
+            return map_leaves(lambda leaf, path: _own_copy(leaf, given[row]), sample)
 
         may_reuse = is_followed and len(numbers) > 1 and not (len(steps) == 1 and gives_fresh_arrays(steps[0].fn))
         samples = request.draws.each(with_copy if may_reuse else through_all, numbers, Rows(given, rows.rest).samples())
@@ -268,6 +270,15 @@ class Plan:
 
 
 _BETWEEN = "between two functions"
+
+
+def _own_copy(value: Any, given: Any) -> Any:
+    """A copy of an array or a tensor, unless it is the one that was `given` for this sample alone."""
+    if value is given:
+        return value
+    if isinstance(value, np.ndarray):
+        return copied(value) if value.dtype == EVENT_DTYPE and value.ndim == 1 else value.copy("K")
+    return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 def _held(rows: Rows) -> Rows:

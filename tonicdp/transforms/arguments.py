@@ -12,7 +12,6 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp.batch import Draws
 
 Check = Callable[[str, Any], Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,16 +42,6 @@ def checked(function: Function) -> Function:
 def for_each(count: int, value: Any) -> np.ndarray:
     """A number, or a row of them, for each sample. `np.full` takes several times as long."""
     return np.array([value]).repeat(count, 0)
-
-
-def drawn(value: float | tuple[float, float], draws: Draws) -> np.ndarray:
-    """For each sample, a number as it is or a uniform draw from a range."""
-    return draws.uniform(value[0], value[1]) if isinstance(value, tuple) else for_each(len(draws), value)
-
-
-def happens(chance: float, draws: Draws) -> np.ndarray:
-    """For each sample, whether something with this chance happens. What is certain is not drawn, so is not random."""
-    return draws.random() < chance if 0 < chance < 1 else for_each(len(draws), chance == 1)
 
 
 def optional(check: Check) -> Check:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonicdp._base.edits import kept
+from tonicdp._base.edits import edit_count, kept
 from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws, Events, Labels, Rows
 from tonicdp.batch.layout import Clip
@@ -102,6 +102,8 @@ class CompiledRun:
         self.fused = run.fused
         self.links = links
         self._run = run
+        #: After an edit, as by a function earlier in the chain, only the links are sure to be up to date.
+        self._edit_count = edit_count()
         #: Each transform that is given the targets and may move them, with where its parameters start.
         self._movers = [
             (link.fn, at)
@@ -118,7 +120,8 @@ class CompiledRun:
         return " + ".join(getattr(link.fn, "__name__", None) or type(link.fn).__name__ for link in self.links)
 
     def call(self, sample: Any) -> Any:
-        if type(sample) is tuple and has_label_only(sample) and self._keeps_labels and self._run.takes(sample[0]):
+        has_fixed_label = type(sample) is tuple and has_label_only(sample) and self._keeps_labels
+        if has_fixed_label and self._run.takes(sample[0]) and self._edit_count == edit_count():
             return self.fused.one(sample[0]), sample[1]
         for link in self.links:
             sample = link.call(sample)
@@ -128,7 +131,7 @@ class CompiledRun:
         """The result or, for samples that the one call cannot take, the steps to run in its place."""
         rest = rows.rest
         data = self._readable(rows)
-        if rest is None or data is None:
+        if rest is None or data is None or self._edit_count != edit_count():
             return self.links
         first = self._run.transforms[0]
         moves_targets = bool(self._movers) and not (self._keeps_labels and _are_labels(rest))
