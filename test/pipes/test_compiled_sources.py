@@ -127,8 +127,7 @@ def test_what_the_engine_keeps_on_a_chain_is_no_part_of_its_key():
     pipe = Listed(labelled()).map(OwnCrop(0, 500))
     before = describe_fully(pipe)
     assert_same_samples(together(pipe), list(pipe))
-    together(pipe.source)
-    assert any(type(value) is Kept for value in vars(pipe.source).values())
+    assert any(type(value) is Kept for value in vars(pipe).values())
     assert describe_fully(pipe) == before
 
 

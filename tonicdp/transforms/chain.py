@@ -180,7 +180,7 @@ AnyStep = Link | CompiledRun
 def links_of(fn: Any, column: Column, call: Function) -> list[Link]:
     """The links of one `map`, whose step on a sample is `call`. A `Compose` is taken apart."""
     parts = list(_parts(fn))
-    if parts == [fn] or not parts or not _is_position(column):
+    if (len(parts) == 1 and parts[0] is fn) or not _is_position(column):
         return [Link(fn, column, call, _obstacle(fn, column))]
     links = []
     for place, part in enumerate(parts):
