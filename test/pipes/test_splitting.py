@@ -291,7 +291,9 @@ def test_each_datasets_slices_get_only_their_own_labels_or_are_refused(key, tmp_
     dataset = case.open(tmp_path)
     parts = parts_of(dataset[0], dataset.target_kinds)
     is_window = isinstance(dataset[0][1], dict) and "end_us" in dataset[0][1]
-    if any(part.kind in ("track", "series") or part.is_time or (is_window and part.kind == "boxes") for part in parts):
+    kinds = {part.kind for part in parts}
+    has_steps = bool(kinds & {"track", "series"}) or key == "ThreeET"
+    if has_steps or any(part.is_time for part in parts) or (is_window and "boxes" in kinds):
         with pytest.raises(EventError, match="Each slice would get all"):
             dataset.slice(SliceByTimeBins(2))
         return

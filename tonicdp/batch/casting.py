@@ -78,6 +78,7 @@ def _comparable(tensor: torch.Tensor) -> Any:
 
 
 def _converts_exactly(values: Any, into: torch.dtype) -> bool:
-    if isinstance(values, np.ndarray):
-        values = torch.from_numpy(values.astype(values.dtype.newbyteorder("="), order="C"))
-    return torch.equal(values.to(into).to(values.dtype), values)
+    if isinstance(values, torch.Tensor):
+        return torch.equal(values.to(into).to(values.dtype), values)
+    tensor = torch.from_numpy(values.astype(values.dtype.newbyteorder("="), order="C"))
+    return np.array_equal(tensor.to(into).to(tensor.dtype).numpy(), values)  # torch 2.3 cannot compare uint32.
