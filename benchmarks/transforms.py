@@ -17,7 +17,7 @@ RANDOM |= {"SpatialJitter", "TimeJitter", "UniformNoise"}
 #: The arguments with which ours gives Tonic's result.
 LIKE_TONIC = {name: {"legacy": True} for name in ("Denoise", "ToFrame", "ToVoxelGrid")}
 LIKE_TONIC["ToTimesurface"] = {"include_incomplete": False}
-CORRECTED = {"ToSparseTensor", "SliceByTimeBins", "SliceByEventBins"}
+CORRECTED = {"EventDownsampling", "ToSparseTensor", "SliceByTimeBins", "SliceByEventBins"}
 
 
 def cases(sensor, events):

@@ -38,8 +38,7 @@ class ToRecords(Sink):
         self._is_sorted = is_sorted and not keeps_sign
 
     def room(self, n_events: int, n_samples: int, dtype: np.dtype) -> tuple[int, int]:
-        names = dtype.names or ()
-        has_extra = len(names) > 3 + ("y" in names)
+        has_extra = dtype is not EVENT_DTYPE and dtype not in (EVENT_DTYPE, EVENT_DTYPE_1D)
         return EVENT_DTYPE.itemsize * (n_events + 1), sinks.RIDERS.itemsize * n_events if has_extra else 0
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Events:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tonicdp._base.random import HAS_DRAWN, KEY, current, global_word
 from tonicdp._kernels.steps import control
+from tonicdp._kernels.steps.sources import FIELDS, RECORDS_AT, RECORDS_HAVE_ROWS, RECORDS_ITEM
 from tonicdp.batch import Draws, Events
 from tonicdp.batch.events import require_limits
 from tonicdp.batch.program import MOST_EVENTS_ALONE, NO_KEYS, NO_PARAMS, Line, Program, SourceRefused, Step
@@ -98,7 +99,7 @@ class _Lone(threading.local):
     """The arrays that describe a lone sample. Making them anew would take as long as a short chain does."""
 
     def __init__(self) -> None:
-        self.table = np.zeros((1, 7), np.int64)
+        self.table = np.zeros((1, RECORDS_ITEM), np.int64)
         self.first_row = np.zeros(1, np.int64)
         self.rows = np.zeros(1, np.int64)
         self.keys = np.zeros((1, 4), np.uint64)
@@ -141,7 +142,10 @@ class Fused:
             return self.many(Events.of(events), Draws()).items()[0]
         table = _lone.table
         fields = events.itemsize // 8
-        table[0, :4] = len(events), events.ctypes.data, fields, fields == 4
+        table[0, 0] = len(events)
+        table[0, RECORDS_AT] = events.ctypes.data
+        table[0, FIELDS] = fields
+        table[0, RECORDS_HAVE_ROWS] = fields == 4
         try:
             return self.one_of(FROM_RECORDS, table, 0, EVENT_DTYPE if fields == 4 else events.dtype)
         except SourceRefused:

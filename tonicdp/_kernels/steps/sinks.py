@@ -56,9 +56,10 @@ def to_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
     if len(events.out) < 32 * (at + count + 1):
         return wants(state, NEEDS_OUT, 32 * (at + count + 1))
     out = events.out.view(np.int64)[4 * at :]
-    x, y, t, p = events.x, events.y, events.t, events.p
-    if count == n:
-        for i in range(n):
+    first, stop = kept_range(events.keep, n)
+    x, y, t, p = events.x[first:], events.y[first:], events.t[first:], events.p[first:]
+    if count == stop - first:
+        for i in range(count):
             out[4 * i], out[4 * i + 1], out[4 * i + 2], out[4 * i + 3] = x[i], y[i], t[i], p[i]
     else:
         _write_kept(events, n, out)
