@@ -103,7 +103,9 @@ def _count(ints: np.ndarray, span: int, span_part: int) -> tuple[int, bool]:
 @helper
 def cut(ints: np.ndarray, floats: np.ndarray, n: int, first: int, last: int, edges: np.ndarray) -> int:
     """The number of windows of a recording. If there is room, `edges` gets the start and end of each in turn."""
-    way, scale, count = ints[WAY], ints[SCALE], ints[N_BINS]
+    way = ints[WAY]
+    scale = ints[SCALE]
+    count = ints[N_BINS]
     if count > MOST_WINDOWS:  # The caller refuses so many, and twice their number might overflow.
         return count
     origin = ints[START] if ints[HAS_START] else first

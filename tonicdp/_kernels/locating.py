@@ -35,7 +35,9 @@ def locate(
     address = np.int64(data.ctypes.data)
     for i in range(len(slots)):
         slot = slots[i]
-        start, length, crc = places[slot, 0], places[slot, 1], places[slot, 2]
+        start = places[slot, 0]
+        length = places[slot, 1]
+        crc = places[slot, 2]
         if not (0 <= start < len(data) and 8 <= length <= len(data) - start):
             continue
         record = data[start : start + length]

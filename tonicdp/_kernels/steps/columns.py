@@ -197,7 +197,9 @@ def is_on_sensor(events: Columns, n: int, width: int, height: int, polarities: i
     x, y, p = events.x, events.y, events.p
     marks = events.keep.view(np.uint8)
     least_p = least_polarity(events, n, polarities)
-    last_x, last_y, last_p = last_of(width), last_of(height), np.uint8(min(polarities, 256) - 1)
+    last_x = last_of(width)
+    last_y = last_of(height)
+    last_p = np.uint8(min(polarities, 256) - 1)
     # Usually the dropped events are on it too, and loops over columns of one width are several times quicker.
     most_x, most_y = _greatest(x, y, n)
     if most_x <= last_x and most_y <= last_y and _greatest_polarity(p, n, least_p) <= last_p:

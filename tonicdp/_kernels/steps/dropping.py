@@ -131,7 +131,9 @@ def _drop_box(events: Columns, n: int, box: tuple[int, int, int, int], with_arms
     """`box` is its left, top, width and height. Its arms are its whole columns and rows."""
     x, y = events.x, events.y
     marks = events.keep.view(np.uint8)
-    left, top, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
+    left, top, across, down = box
+    right = left + across
+    bottom = top + down
     for i in range(n):
         in_columns = (left <= x[i]) & (x[i] < right)
         in_rows = (top <= y[i]) & (y[i] < bottom)
