@@ -97,17 +97,15 @@ class Written(NamedTuple):
     ends: np.ndarray
 
 
-_NO_BYTES = np.zeros(0, np.uint8)
-_NOTHING_WRITTEN = Written(_NO_BYTES, _NO_BYTES, np.zeros((2, 0), np.int64))
-
-
 class _Memory(threading.local):
     """A thread's columns."""
 
     def __init__(self) -> None:
         self.make_room(0)
         #: What `Program.run_alone` writes to.
-        self.written = _NOTHING_WRITTEN
+        self.written = Written(
+            np.empty(_LONE_OUT_BYTES, np.uint8), np.empty(_LONE_SIDE_BYTES, np.uint8), np.empty((2, 2), np.int64)
+        )
 
     def make_room(self, events: int) -> None:
         self.room = (events | 4095) + 1 + 5 * 64  # Columns a multiple of 4 kB apart would share the cache's sets.
@@ -132,6 +130,7 @@ class _Memory(threading.local):
 _memory = _Memory()
 NO_KEYS = np.zeros((0, 4), np.uint64)
 NO_PARAMS = np.zeros((0, 0))
+_NO_BYTES = np.zeros(0, np.uint8)
 
 
 class Program:
@@ -141,7 +140,6 @@ class Program:
         self._lines = [Line(step) for step in source]
         self._n_source_lines = len(self._lines)
         self._lines += lines
-        self.n_params = n_params
         self._words = _assembled(self._lines, n_params)
         #: The bytes for each sample that `out` and `side` have turned out to need beyond the caller's estimate.
         self._extra_out = self._extra_side = 0
@@ -178,20 +176,19 @@ class Program:
         """
         memory = _memory
         written = memory.written
-        if written is _NOTHING_WRITTEN:
-            out, side = np.empty(_LONE_OUT_BYTES, np.uint8), np.empty(_LONE_SIDE_BYTES, np.uint8)
-            written = memory.written = Written(out, side, np.empty((2, 2), np.int64))
         first_keys = keys.tolist()
         out, side, ends = written
         try:
             code = runner.run(self._words, items, rows, keys, NO_PARAMS, memory.block, out, side, ends)
         except Exception as error:
             raise self._named(error) from error
-        if code == 0 and first_keys and memory.state.item(columns.HAS_DRAWN_ANY):
+        if code != 0:
+            if first_keys:
+                keys[:] = first_keys
+            return None
+        if first_keys and memory.state.item(columns.HAS_DRAWN_ANY):
             note_draw()
-        if code != 0 and first_keys:
-            keys[:] = first_keys
-        return None if code else written
+        return written
 
     def _make_room(self, code: int, out_bytes: int, side_bytes: int) -> None:
         """Give a step what it has asked for, with some to spare, or raise the error that it has stopped for."""

@@ -31,6 +31,9 @@ _PART_BYTES = 2**23
 _SMALLEST_PART = 4
 _BLOCKS_A_THREAD = 8
 _NOT_TIMED = contextlib.nullcontext()
+#: Two reasons why a step goes sample by sample.
+_BY_INDEX = "read by index"
+_BETWEEN = "between two functions"
 
 
 class Timing(NamedTuple):
@@ -94,7 +97,7 @@ class Plan:
         self.source = source
         self.steps = fuse(links)
         self._read_together = _Stages.of(self.steps)
-        by_index = Link(source, None, functools.partial(sample_of, source), "read by index")
+        by_index = Link(source, None, functools.partial(sample_of, source), _BY_INDEX)
         self._read_by_index = _Stages.of([by_index, *self.steps])
 
         has_functions = bool(self._read_together.one_by_one)
@@ -245,7 +248,7 @@ class Plan:
                     with timing(request, step.fn if request.timings is not None else None, step.obstacle or _BETWEEN):
                         sample = step.call(sample)
                 except Exception as error:
-                    if step.obstacle == "read by index":
+                    if step.obstacle == _BY_INDEX:
                         raise
                     raise in_sample(error, name_of(self.dataset, request.indices.item(row))) from error
             return sample
@@ -267,9 +270,6 @@ class Plan:
         may_reuse = is_followed and len(numbers) > 1 and not (len(steps) == 1 and gives_fresh_arrays(steps[0].fn))
         samples = request.draws.each(with_copy if may_reuse else through_all, numbers, Rows(given, rows.rest).samples())
         return Rows(samples).split()
-
-
-_BETWEEN = "between two functions"
 
 
 def _own_copy(value: Any, given: Any) -> Any:
