@@ -52,7 +52,7 @@ def measure():
     with nmnist() as (events, _), tempfile.TemporaryDirectory() as folder:
         for title, pipe in chains(events, folder):
             loader, epochs = Loader(pipe, 64, shuffle=True, seed=0), []
-            for _ in range(4):
+            for _ in range(12):
                 started, before = time.thread_time(), without_gil()
                 drain(loader)
                 seconds = time.thread_time() - started

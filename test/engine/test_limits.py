@@ -167,6 +167,7 @@ def test_the_tests_here_reach_every_step(dataset, tmp_path, monkeypatch):
         T.Resize(SENSOR, (7, 5))(recording(0))
     FRAMES(RECTIFY(recording(0)))
     dataset.map(T.TimeSkew(2))[0]
+    cached.slice(T.SliceByEventBins(1)).__getitems__([0, 1])
 
     modules = [
         importlib.import_module(f"{steps.__name__}.{each.name}") for each in pkgutil.iter_modules(steps.__path__)

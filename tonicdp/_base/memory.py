@@ -20,24 +20,25 @@ class Pool:
 
     def __init__(self, keep: int = 0) -> None:
         # Each block, with a weak reference to its user. A finalizer in its place could swallow a Ctrl-C.
-        self._blocks: collections.deque[tuple[np.ndarray, weakref.ref[np.ndarray]]] = collections.deque(maxlen=keep)
+        self._blocks: collections.deque[tuple[memoryview, weakref.ref[np.ndarray]]] = collections.deque(maxlen=keep)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, (self._blocks.maxlen,)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
         """An array, and whether it holds zeros."""
-        size = math.prod(shape) * dtype.itemsize
+        count = math.prod(shape)
+        size = count * dtype.itemsize
         if size < _SMALLEST_POOLED_BYTES or not self._blocks.maxlen:
             return np.zeros(shape, dtype), True
         used = self._reuse(size)
-        block = np.zeros(int(size * _HEADROOM), np.uint8) if used is None else used
+        block = np.zeros(int(size * _HEADROOM), np.uint8).data if used is None else used
         # Through a memoryview, every later view keeps `lease` alive rather than the block behind it.
-        lease = np.frombuffer(block.data[:size], dtype)
+        lease = np.frombuffer(block, dtype, count)
         self._blocks.append((block, weakref.ref(lease)))
-        return lease.reshape(shape), used is None
+        return lease if len(shape) == 1 else lease.reshape(shape), used is None
 
-    def _reuse(self, size: int) -> np.ndarray | None:
+    def _reuse(self, size: int) -> memoryview | None:
         """The latest free block that fits, which is the likeliest to be in the processor's cache."""
         found, passed = None, []
         while found is None:
@@ -49,7 +50,8 @@ class Pool:
                 found = block
             elif user() is not None or not size / 2 < len(block) < size:  # One that was just outgrown is let go.
                 passed.append(entry)
-        self._blocks.extend(reversed(passed))
+        if passed:
+            self._blocks.extend(reversed(passed))
         return found
 
 

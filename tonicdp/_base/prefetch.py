@@ -69,7 +69,8 @@ def in_threads(
 ) -> Generator[Any, None, None]:
     """`map(work, jobs)` in `count` threads, at most `count * each + 1` results ahead. With 0, the caller works."""
     if count == 0:
-        yield from (work(job) for job in jobs)
+        for job in jobs:
+            yield work(job)
         return
     prefetcher, numbered = Prefetcher(count), enumerate(jobs)
     try:

@@ -38,11 +38,12 @@ def generator(*key: int | str) -> np.random.Generator:
 
 def random_words(count: int, *key: int | str) -> np.ndarray:
     """Raw 64-bit draws. Unlike its distributions, NumPy keeps these the same in every release."""
-    return np.asarray(generator(*key).bit_generator.random_raw(count))
+    seed: Any = _KeySeed(key)
+    return np.random.PCG64(seed).random_raw(count)
 
 
 def permutation(length: int, *key: int | str) -> np.ndarray:
-    return np.argsort(random_words(length, *key)).astype(np.int64, copy=False)
+    return random_words(length, *key).argsort().astype(np.int64, copy=False)
 
 
 #: The step of SplitMix64 (Steele, Lea and Flood, 2014), the generator that compiled steps draw from.

@@ -179,3 +179,81 @@ def nearest_neighbours(
                         if at < len(own):
                             own[at], distances[at], count = j, distance, min(count + 1, len(own))
                     j = following[j]
+
+
+@kernel
+def read_bits(
+    out: np.ndarray, step: int, row: int, frames: np.ndarray, number: np.ndarray, largest: np.float32
+) -> bool:
+    """Draw `ToBinaRep` of `frames[row]`, whose axes are the number, its bits and the pixel. `number` is scratch."""
+    for k in range(frames.shape[1]):
+        number[:] = 0
+        for bit in range(frames.shape[2]):
+            frame = frames[row, k, bit]
+            for i in range(len(number)):
+                number[i] = number[i] << np.uint8(1) | np.uint8(frame[i] > 0)
+        scaled = out[k * step :]
+        for i in range(len(number)):
+            scaled[i] = np.float32(number[i]) / largest
+    return False
+
+
+@kernel
+def mark_labels(labels: np.ndarray, lowest: int, vectors: np.ndarray) -> bool:
+    """Set each label's place in its row of `vectors`, which are flattened zeros. Returns whether all are classes."""
+    n_classes = len(vectors) // max(len(labels), 1)
+    for row, label in enumerate(labels):
+        if not lowest <= label < n_classes:
+            return False
+        vectors[row * n_classes + label % n_classes] = 1
+    return True
+
+
+@kernel
+def places_in_frames(cells: np.ndarray, bounds: np.ndarray, size: int) -> np.ndarray:
+    """Where each window's cells lie if frames of `size` cells follow each other. Windows may share cells."""
+    places = np.empty((bounds[:, 1] - bounds[:, 0]).sum(), np.int64)
+    at = 0
+    for k in range(len(bounds)):
+        for cell in cells[bounds[k, 0] : bounds[k, 1]]:
+            places[at] = k * size + cell
+            at += 1
+    return places
+
+
+@kernel
+def count_from_each_start(values: np.ndarray, offsets: np.ndarray, starts: np.ndarray) -> None:
+    """Subtract `starts[row]` from `values[offsets[row] : offsets[row + 1]]`."""
+    for row in range(len(offsets) - 1):
+        for i in range(offsets[row], offsets[row + 1]):
+            values[i] -= starts[row]
+
+
+@kernel
+def draw_points(
+    out: np.ndarray,
+    step: int,
+    row: int,
+    events: np.ndarray,
+    offsets: np.ndarray,
+    first_times: np.ndarray,
+    last_times: np.ndarray,
+    layout: tuple[int, int, bool, bool],
+) -> bool:
+    """Draw a sample's events as the rows of `ToPointCloud`."""
+    stay_scalar()
+    width, height, has_rows, normalizes = layout
+    x_side = np.float32(max(width - 1, 1) if normalizes else 1)
+    y_side = np.float32(max(height - 1, 1) if normalizes else 1)
+    t_side = np.float32(max(last_times[row] - first_times[row], 1) if normalizes else 1)
+    t_column = 2 if has_rows else 1
+    own = events[offsets[row] : offsets[row + 1]]
+    for i in range(len(own)):
+        event = own[i]
+        at = i * step
+        out[at] = np.float32(event.x) / x_side
+        if has_rows:
+            out[at + 1] = np.float32(event.y) / y_side
+        out[at + t_column] = np.float32(event.t - first_times[row]) / t_side
+        out[at + t_column + 1] = event.p
+    return False

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import inner, kernel, prefetch, stay_scalar
+from tonicdp._base.jit import helper, inner, kernel, prefetch, stay_scalar
+from tonicdp._base.linking import array_at
 
 _AHEAD = 48  # A large grid is not in the cache, so the cells of the event this far on are fetched early.
+_PIECE_BYTES = 1_920  # From 2 kB on, memset uses a string instruction, which took a tenth longer.
 _FAINTEST = 1e-300  # Below this, floats turn denormal and arithmetic slows a hundredfold.
 
 
@@ -68,31 +70,76 @@ def copy(out: np.ndarray, step: int, row: int, values: np.ndarray, offsets: np.n
     return False
 
 
-@kernel
-def count(
-    out: np.ndarray, step: int, row: int, cells: np.ndarray, bounds: np.ndarray, windows: np.ndarray, ceiling: int
-) -> bool:
-    """Returns whether a count was held at the ceiling."""
-    held = False
-    one = out.dtype.type(1)  # With a plain 1, a float32 would be added to as a float64.
-    for k in range(windows[row], windows[row + 1]):
-        frame, window = out[(k - windows[row]) * step :], cells[bounds[k, 0] : bounds[k, 1]]
-        if len(window) <= ceiling:
-            for cell in window:
+@helper
+def _clear_item(item: np.ndarray, size: int) -> None:
+    """Clear what is about to be drawn in, which brings it into the cache."""
+    length = _PIECE_BYTES // item.itemsize
+    for start in range(0, size, length):
+        piece = item[start:]
+        for i in range(min(length, size - start)):
+            piece[i] = 0
+
+
+@helper
+def _count(frame: np.ndarray, cells: np.ndarray, ceiling: int, is_clipped: bool) -> bool:
+    """Add one at each cell. Returns whether a count would pass the ceiling, unless counts are clipped there anyway."""
+    one = frame.dtype.type(1)  # With a plain 1, a float32 would be added to as a float64.
+    overflows = False
+    if len(cells) <= ceiling:
+        for cell in cells:
+            frame[cell] += one
+    elif is_clipped:
+        top = frame.dtype.type(ceiling)  # Each operation less lets more cache misses overlap.
+        for cell in cells:
+            frame[cell] += frame[cell] < top
+    else:
+        for cell in cells:
+            if frame[cell] < ceiling:
                 frame[cell] += one
-        else:
-            for cell in window:
-                held |= frame[cell] >= ceiling
-                frame[cell] += frame[cell] < ceiling
-    return held
+            else:
+                overflows = True
+    return overflows
+
+
+@kernel
+def count_each(
+    flat: np.ndarray,
+    starts: np.ndarray,
+    layout: tuple[int, int, int],
+    cells: np.ndarray,
+    bounds: np.ndarray,
+    windows: np.ndarray,
+    ceiling: int,
+    is_clipped: bool,
+) -> bool:
+    """Count every sample's windows into its frames. `layout` is as for `paint_each`, and the result as for `_count`."""
+    step, size, n_to_clear = layout
+    overflows = False
+    # numba counts no references to arrays that are made from addresses. Counting would stall the clearing.
+    flat = array_at(np.int64(flat.ctypes.data), len(flat), flat.dtype.type)
+    cells = array_at(np.int64(cells.ctypes.data), len(cells), np.uint32)
+    for row in range(len(starts)):
+        own = bounds[windows[row] : windows[row + 1]]
+        for k in range(max(len(own), n_to_clear)):
+            frame = flat[starts[row] + k * step :]
+            if k < n_to_clear:
+                _clear_item(frame, size)
+            if k < len(own):
+                overflows |= _count(frame, cells[own[k, 0] : own[k, 1]], ceiling, is_clipped)
+    return overflows
 
 
 @kernel
 def count_alone(
-    out: np.ndarray, step: int, cells: np.ndarray, side: np.ndarray, ends: np.ndarray, ceiling: int
+    out: np.ndarray, size: int, cells: np.ndarray, side: np.ndarray, count: int, ceiling: int, is_clipped: bool
 ) -> bool:
-    """`count` for a lone sample, from the bytes that `sinks.to_cells` has written. Views take longer in Python."""
-    return count(out, step, 0, cells.view(np.uint32), side.view(np.int64).reshape(-1, 2), ends[1], ceiling)
+    """Count a lone sample over zeros, from the bytes that `sinks.to_cells` has written. Views take longer in Python."""
+    own_cells = cells.view(np.uint32)
+    bounds = side.view(np.int64)
+    overflows = False
+    for k in range(count):
+        overflows |= _count(out[k * size :], own_cells[bounds[2 * k] : bounds[2 * k + 1]], ceiling, is_clipped)
+    return overflows
 
 
 @kernel
@@ -118,25 +165,55 @@ def spread(
     bins: int,
     last_bin: int,
 ) -> bool:
-    """Share each event's sign between its two nearest time bins. See `sinks.to_weights`."""
+    """Draw one sample's voxel grid over zeros. See `sinks.to_weights`."""
+    _spread(out, (step, 0, 0), codes[offsets[row] : offsets[row + 1]], times[offsets[row] + row :], bins, last_bin)
+    return False
+
+
+@kernel
+def spread_each(
+    flat: np.ndarray,
+    starts: np.ndarray,
+    layout: tuple[int, int, int],
+    codes: np.ndarray,
+    times: np.ndarray,
+    offsets: np.ndarray,
+    bins: int,
+    last_bin: int,
+) -> None:
+    """Draw every sample's voxel grid, and clear each bin as its first event comes. `layout` is as for `paint_each`."""
+    for row in range(len(starts)):
+        own = codes[offsets[row] : offsets[row + 1]]
+        _spread(flat[starts[row] :], layout, own, times[offsets[row] + row :], bins, last_bin)
+
+
+@helper
+def _spread(
+    out: np.ndarray, layout: tuple[int, int, int], codes: np.ndarray, elapsed: np.ndarray, bins: int, last_bin: int
+) -> None:
+    """Share each event's sign between its two nearest time bins."""
     stay_scalar()
-    own = codes[offsets[row] : offsets[row + 1]]
-    elapsed = times[offsets[row] + row :]
-    span = elapsed[len(own)]
+    step, size, n_to_clear = layout
+    span = elapsed[len(codes)]
     address = np.int64(out.ctypes.data)
-    for i in range(len(own)):
+    cleared = 0
+    for i in range(len(codes)):
         place = last_bin * float(elapsed[i]) / span
         k = int(place)
-        pixel = np.int64(own[i] >> 1)
-        sign = 2 * np.int64(own[i] & 1) - 1
-        soon = address + out.itemsize * (k * step + np.int64(own[min(i + _AHEAD, len(own) - 1)] >> 1))
+        while cleared < min(k + 2, n_to_clear):
+            _clear_item(out[cleared * step :], size)
+            cleared += 1
+        pixel = np.int64(codes[i] >> 1)
+        sign = 2 * np.int64(codes[i] & 1) - 1
+        soon = address + out.itemsize * (k * step + np.int64(codes[min(i + _AHEAD, len(codes) - 1)] >> 1))
         prefetch(soon)
         prefetch(soon + out.itemsize * step)
         if k < bins:
             out[np.uint64(k * step + pixel)] += sign * (k + 1 - place)
         if k + 1 < bins:
             out[np.uint64((k + 1) * step + pixel)] += sign * (place - k)
-    return False
+    for k in range(cleared, n_to_clear):
+        _clear_item(out[k * step :], size)
 
 
 @kernel

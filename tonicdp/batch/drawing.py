@@ -24,6 +24,12 @@ def kernels_take(dtype: np.dtype) -> bool:
     return dtype.isnative and dtype.kind in "iuf" and dtype.char not in "eg"
 
 
+@functools.lru_cache(maxsize=64)
+def multiples(count: int, step: int) -> np.ndarray:
+    """Where samples of one size start. Callers share the array, and must not write to it."""
+    return np.arange(count) * step
+
+
 class Canvas(NamedTuple):
     """Where samples are drawn. Item k of a sample begins at `flat[starts[row] + k * step]`.
 
@@ -43,9 +49,14 @@ class Canvas(NamedTuple):
     #: The number of items to clear in each sample, padding included; 0 if `flat` holds zeros.
     room: int
 
+    @property
+    def layout(self) -> tuple[int, int, int]:
+        """`step`, `size` and `room`, as kernels take them."""
+        return self.step, self.size, self.room
+
     def paint(self, kernel: Loop, *arguments: Any) -> bool:
         """Call `kernel(out, step, row, *arguments)` on each sample's zeros. Returns whether any call gave True."""
-        return as_kernel(kernel).inside(painting.paint_each)(self.flat, self.starts, self[2:], arguments)
+        return as_kernel(kernel).inside(painting.paint_each)(self.flat, self.starts, self.layout, arguments)
 
     def paint_in(self, dtype: np.dtype, lengths: np.ndarray, kernel: Loop, *arguments: Any) -> bool:
         """Fill it with what `kernel` adds up in the float type `dtype`, unless it is of integers."""
@@ -54,7 +65,7 @@ class Canvas(NamedTuple):
         elif self.flat.dtype.kind == "f":
             own = scratch.empty(int(lengths.max()) * self.size, dtype)
             as_kernel(kernel).inside(painting.paint_each_aside)(
-                self.flat, self.starts, self[2:], lengths, own, arguments
+                self.flat, self.starts, self.layout, lengths, own, arguments
             )
         return self.flat.dtype.kind == "f"
 
@@ -95,13 +106,13 @@ class Drawing:
     is_tensor: bool = False
     #: The arrays end to end, if they exist already.
     whole: np.ndarray | None = None
+    #: The number of scattered cells that `paint` adds to, if it is known.
+    n_writes: int = 0
 
     def __post_init__(self) -> None:
-        self.lengths, self.shape, self.dtype = (
-            np.asarray(self.lengths, np.int64),
-            tuple(self.shape),
-            np.dtype(self.dtype),
-        )
+        self.lengths = np.asarray(self.lengths, np.int64)
+        self.shape = tuple(self.shape)
+        self.dtype = np.dtype(self.dtype)
         if self.fill is not None and self.whole is None:
             longest = int(self.lengths.max(initial=0))
             shape = checks.array_shape((len(self), longest, *self.shape), self.dtype.itemsize)
@@ -115,6 +126,11 @@ class Drawing:
     def of(cls, whole: np.ndarray, lengths: Any) -> "Drawing":
         """From arrays that exist already, end to end along their first axis."""
         return cls(lengths, whole.shape[1:], whole.dtype, whole=whole)
+
+    def as_type(self, dtype: np.dtype, is_tensor: bool) -> "Drawing":
+        """The same samples in a type that holds all their values."""
+        ways = self.paint, self.strokes, is_tensor, self.whole, self.n_writes
+        return Drawing(self.lengths, self.shape, dtype, None, *ways)
 
     def draw_on(self, canvas: Canvas) -> bool:
         """Returns False if the canvas has a type or layout that the samples cannot be drawn in."""
@@ -160,10 +176,17 @@ class Drawing:
         """The arrays end to end."""
         if self.whole is not None:
             return self.whole.astype(self.dtype, copy=False)
-        offsets, size = offsets_of(self.lengths), math.prod(self.shape)
-        shape = checks.array_shape((offsets.item(-1), *self.shape), self.dtype.itemsize)
-        flat = scratch.zeros(shape[0] * size, self.dtype if kernels_take(self.dtype) else np.dtype(np.float64))
-        if not self.draw_on(Canvas(flat, offsets[:-1] * size, size, size, 0)):
+        lengths = self.lengths.tolist()
+        size = math.prod(self.shape)
+        shape = checks.array_shape((sum(lengths), *self.shape), self.dtype.itemsize)
+        dtype = self.dtype if kernels_take(self.dtype) else np.dtype(np.float64)
+        if len(lengths) > 1 and min(lengths) == max(lengths):  # Each sample is then cleared as it is drawn.
+            flat = scratch.empty(shape[0] * size, dtype)
+            canvas = Canvas(flat, multiples(len(lengths), lengths[0] * size), size, size, lengths[0])
+        else:
+            flat = scratch.zeros(shape[0] * size, dtype)
+            canvas = Canvas(flat, offsets_of(self.lengths)[:-1] * size, size, size, 0)
+        if not self.draw_on(canvas):
             raise TypeError(f"A Drawing of {self.dtype} needs a fill, or a paint that draws in {flat.dtype}.")
         return flat.reshape(shape).astype(self.dtype, copy=False)
 

@@ -1,5 +1,6 @@
 """The random generators of several samples."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ class Draws:
         """The generators of these rows of `keys`, or of all."""
         draws = object.__new__(cls)
         draws._keys = keys
-        draws._rows = np.arange(keys.count) if rows is None else rows
+        draws._rows = all_rows(keys.count) if rows is None else rows
         return draws
 
     def __len__(self) -> int:
@@ -44,6 +45,8 @@ class Draws:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Draws":
         """Some of the samples' generators. Drawing from them moves them here too."""
+        if type(rows) is np.ndarray and rows.dtype.kind == "i":
+            return Draws.of(self._keys, self._rows.take(rows))  # It is quicker than indexing.
         return Draws.of(self._keys, np.ascontiguousarray(self._rows[rows]))
 
     def afresh(self) -> "Draws":
@@ -102,11 +105,13 @@ class Draws:
         return drawing_with(current.keys, current.row, REFUSED)
 
     def lend(self) -> np.ndarray:
-        """A copy of the samples' rows of `Keys.table`, for compiled steps to draw from."""
-        return self._keys.table.take(self._rows, axis=0)
+        """The samples' rows of `Keys.table`, for compiled steps to draw from. Hand them back with `take_back`."""
+        keys = self._keys
+        return keys.table if self._rows is all_rows(keys.count) else keys.table.take(self._rows, axis=0)
 
     def take_back(self, table: np.ndarray) -> None:
-        self._keys.table[self._rows] = table
+        if table is not self._keys.made:
+            self._keys.table[self._rows] = table
 
     def _table(self) -> np.ndarray:
         note_draw()
@@ -132,6 +137,12 @@ class Draws:
 
     def _are_counts(self, numbers: np.ndarray) -> bool:
         return numbers.dtype.kind in "biu" and numbers.shape in ((), (len(self),))
+
+
+@functools.lru_cache(maxsize=16)
+def all_rows(count: int) -> np.ndarray:
+    """The numbers from 0 to below `count`. Callers share the array, and must not write to it."""
+    return np.arange(count)
 
 
 def purpose_word(purpose: str) -> int:

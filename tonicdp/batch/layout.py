@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     """The arguments of `collate` that shape a batch."""
 
     batch_first: bool = True
-    pad_value: float | Mapping[Any, float] = 0
+    pad_value: float | dict[Any, float] = 0
     pad_to_multiple: int | None = None
     #: The item of the batch that holds the samples' lengths, if one does.
     lengths_at: int | None = None
@@ -64,7 +64,7 @@ class Layout(NamedTuple):
     def padding_of(self, path: Path) -> float:
         """What the data at `path` is padded with."""
         usual = _OWN_PADDING.get(path[-1]) if path else None
-        if isinstance(self.pad_value, Mapping):
+        if isinstance(self.pad_value, dict):
             return by_name(self.pad_value, path, usual or 0)
         return self.pad_value if usual is None else usual
 

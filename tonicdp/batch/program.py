@@ -93,8 +93,12 @@ class Written(NamedTuple):
 
     out: np.ndarray
     side: np.ndarray
-    #: Two rows: the number of items in `out`, and in `side`, before each sample and after the last.
+    #: Its first two rows have the number of items in `out`, and in `side`, before each sample and after the last.
     ends: np.ndarray
+
+
+#: The row of `Written.ends` with each sample's number of items in `side`. Its last column is not used.
+SIDE_COUNTS = 2
 
 
 class _Memory(threading.local):
@@ -104,7 +108,7 @@ class _Memory(threading.local):
         self.make_room(0)
         #: What `Program.run_alone` writes to.
         self.written = Written(
-            np.empty(_LONE_OUT_BYTES, np.uint8), np.empty(_LONE_SIDE_BYTES, np.uint8), np.empty((2, 2), np.int64)
+            np.empty(_LONE_OUT_BYTES, np.uint8), np.empty(_LONE_SIDE_BYTES, np.uint8), np.empty((3, 2), np.int64)
         )
 
     def make_room(self, events: int) -> None:
@@ -150,7 +154,7 @@ class Program:
         """Run it on the samples `items[rows]`. `keys` and `params` are changed in place. See `runner.run`."""
         memory = _memory
         count = len(rows)
-        ends = np.empty((2, count + 1), np.int64)
+        ends = np.empty((3, count + 1), np.int64)
         first_keys = keys.copy() if len(keys) else keys
         while True:
             out = _bytes(out_bytes + self._extra_out * count)
@@ -161,8 +165,8 @@ class Program:
                 raise self._named(error) from error
             if code == 0:
                 break
-            self._make_room(code, out_bytes // count, side_bytes // count)
             keys[:] = first_keys  # A run changes nothing else, so it can be done again.
+            self._make_room(code, out_bytes // count, side_bytes // count)
         if len(keys) and memory.state.item(columns.HAS_DRAWN_ANY):
             note_draw()
         if memory.room > _MOST_ROOM_KEPT:

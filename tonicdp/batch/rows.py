@@ -1,8 +1,8 @@
 """Several samples on their way through a chain."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -36,13 +36,43 @@ class Blobs(NamedTuple):
         return [self.kind(self.buffer.data[start:stop]) for start, stop in itertools.pairwise(self.offsets.tolist())]
 
 
-class Labels(list[Any]):
-    """`Rows.rest` for samples whose whole target is an integer label, which is then not looked at one by one."""
+class StackedTargets(Sequence[Any]):
+    """`Rows.rest` for samples whose whole target is a row of one array, which is then not looked at one by one."""
 
-    def __init__(self, labels: np.ndarray) -> None:
-        super().__init__(zip(itertools.repeat(None), labels.tolist()))
-        #: The labels as int64.
-        self.array = labels
+    __slots__ = ("array",)
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.take(np.array([row])).with_data([None])[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.with_data([None] * len(self)))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.array[rows])
+
+    def with_data(self, items: Sequence[Any]) -> list[Any]:
+        """The whole samples."""
+        return list(zip(items, self.array, strict=True))
+
+
+class Labels(StackedTargets):
+    """Targets that are integer labels, as int64."""
+
+    __slots__ = ()
+
+    def with_data(self, items: Sequence[Any]) -> list[Any]:
+        return list(zip(items, self.array.tolist(), strict=True))
+
+
+def are_stacked(rest: Any) -> TypeGuard[StackedTargets]:
+    """`isinstance` would take several times as long, as `Sequence` is an abstract class."""
+    return type(rest) in (Labels, StackedTargets)
 
 
 class Rows(NamedTuple):
@@ -50,7 +80,7 @@ class Rows(NamedTuple):
 
     data: list[Any] | Blobs | Unread | Events | Drawing
     #: Each `(data, target, ...)`, with `None` for its data. `None` if `data` has the whole samples.
-    rest: list[Any] | None = None
+    rest: Sequence[Any] | None = None
 
     def items(self) -> list[Any]:
         data: Any = self.read().data
@@ -71,8 +101,8 @@ class Rows(NamedTuple):
     def samples(self) -> list[Any]:
         if self.rest is None:
             return self.items()
-        if type(self.rest) is Labels:
-            return list(zip(self.items(), self.rest.array.tolist(), strict=True))
+        if are_stacked(self.rest):
+            return self.rest.with_data(self.items())
         return [with_item(sample, 0, item) for sample, item in zip(self.rest, self.items(), strict=True)]
 
     def split(self) -> "Rows":
@@ -88,7 +118,7 @@ class Rows(NamedTuple):
             return [self]
         if type(self.data) is Unread:
             return self.read().parts(places)
-        rests = [self.rest and list(map(self.rest.__getitem__, rows.tolist())) for rows in places]
+        rests = [self.rest and _rows_of(self.rest, rows) for rows in places]
         if isinstance(data := self.data, Events | Drawing):
             return list(map(Rows, data.parts(places), rests))
         items = self.items()
@@ -118,21 +148,24 @@ class Rows(NamedTuple):
         """`places` says which row each part's samples become."""
         if len(parts) == 1:
             return parts[0]
-        order = np.argsort(np.concatenate(places)).tolist()
+        order = np.concatenate(places).argsort()
 
-        def in_order(lists: Any) -> list[Any]:
-            return list(map(list(itertools.chain(*lists)).__getitem__, order))
+        def in_order(lists: list[Any]) -> Any:
+            if set(map(type, lists)) == {Labels}:
+                return Labels(np.concatenate([each.array for each in lists]).take(order))
+            return _rows_of(list(itertools.chain(*lists)), order)
 
-        if (unread := merged([part.data for part in parts], places)) is not None:
-            return Rows(unread, in_order(part.rest for part in parts))
+        unread = merged([part.data for part in parts], order)
+        if unread is not None:
+            return Rows(unread, in_order([part.rest for part in parts]))
         parts = [part.read() for part in parts]
         pieces: list[Any] = [part.data for part in parts]
         is_drawable = isinstance(pieces[0], Drawing) and (
             pieces[0].whole is None or kernels_take(pieces[0].whole.dtype)
         )
         if len(set(map(_form, parts))) > 1 or not (is_drawable or isinstance(pieces[0], Events)):
-            return Rows(in_order(part.samples() for part in parts))
-        rest = None if parts[0].rest is None else in_order(part.rest for part in parts)
+            return Rows(in_order([part.samples() for part in parts]))
+        rest = None if parts[0].rest is None else in_order([part.rest for part in parts])
         lengths = np.concatenate([piece.lengths for piece in pieces])[order]
         if isinstance(pieces[0], Drawing):
             return Rows(Drawing.merged(pieces, places, lengths), rest)
@@ -141,6 +174,10 @@ class Rows(NamedTuple):
             (each, each.offsets[:-1], each.lengths, starts[rows]) for each, rows in zip(pieces, places, strict=True)
         ]
         return Rows(Events.assembled(lengths, runs), rest)
+
+
+def _rows_of(rest: Sequence[Any], rows: np.ndarray) -> Sequence[Any]:
+    return rest.take(rows) if are_stacked(rest) else [rest[row] for row in rows.tolist()]
 
 
 def _bytes_in(item: Any) -> int:

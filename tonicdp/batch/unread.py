@@ -1,13 +1,15 @@
 """Samples that a compiled step has yet to read: it is told where they are, and they are never copied together."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tonicdp._kernels.steps import sources
+from tonicdp._kernels.steps import control, sources
+from tonicdp.batch.draws import all_rows
 from tonicdp.batch.events import SUBPIXELS, Events, require_limits
 from tonicdp.batch.program import Step
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
@@ -33,13 +35,15 @@ class Unread:
     owner: Any = None
     #: Whether the steps give exactly what `read` does, and sooner.
     is_exact: bool = False
+    #: A bound on the events of all the samples, if one is known without adding up those in `table`.
+    most_events: int | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def n_events(self) -> int:
-        return int(self.table[:, 0].take(self.rows).sum())
+        return sum(self.table[self.rows, 0].tolist()) if self.most_events is None else self.most_events
 
 
 def of_events(events: Events) -> Unread:
@@ -80,22 +84,35 @@ def of_arrays(arrays: Sequence[np.ndarray]) -> Unread:
     return Unread(FROM_RECORDS, table, np.arange(len(arrays)), dtype, read, arrays)
 
 
-def merged(parts: Sequence[Any], places: Sequence[np.ndarray]) -> Unread | None:
-    """Samples from several sources as one, if the same steps read them all. `places` says which rows each has."""
+def merged(parts: Sequence[Any], order: np.ndarray) -> Unread | None:
+    """Samples from several sources as one, if the same steps read them all. `order` picks from them end to end."""
     first = parts[0]
-    if not all(type(part) is Unread and part.steps is first.steps and part.dtype == first.dtype for part in parts):
-        return None
+    for part in parts:
+        if type(part) is not Unread or part.steps is not first.steps or part.dtype is not first.dtype:
+            return None
     if first.dtype is None:
         return None
-    order = np.argsort(np.concatenate(places))
-    table = np.concatenate([part.table[part.rows] for part in parts])
+    table = np.concatenate([part.table.take(part.rows, 0) for part in parts])
 
     def read() -> list[np.ndarray]:
         pieces = [part.read() for part in parts]
         arrays = [array for piece in pieces for array in (piece if isinstance(piece, list) else piece.items())]
         return [arrays[at] for at in order.tolist()]
 
-    return Unread(first.steps, table, order, first.dtype, read, parts, first.is_exact)
+    most_events = None if first.most_events is None else sum([part.n_events for part in parts])
+    return Unread(first.steps, table, order, first.dtype, read, parts, first.is_exact, most_events)
+
+
+def sliced(recordings: Unread, slices: np.ndarray, read: Callable[[], Any]) -> Unread:
+    """One slice of each recording. A row of `slices` is its range of sorted events, and the time it counts from."""
+    table = np.concatenate([recordings.table.take(recordings.rows, 0), slices], 1)
+    steps = _slicing_steps(recordings.steps)
+    return Unread(steps, table, all_rows(len(table)), recordings.dtype, read, recordings, True, recordings.most_events)
+
+
+@functools.cache
+def _slicing_steps(reading_steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    return *reading_steps, Step(control.sort), Step(control.keep_slice)
 
 
 def is_plain(array: Any) -> bool:

@@ -17,7 +17,7 @@ class SamplerView(torch.utils.data.Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         loader = self._loader
         jobs = loader._checked_order().jobs(loader.seed, loader._shard, loader.epoch, 0)
-        return (index for job in jobs for index in job.indices)
+        return (int(index) for job in jobs for index in job.indices)
 
     def __len__(self) -> int:
         loader = self._loader

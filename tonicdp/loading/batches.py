@@ -16,7 +16,7 @@ from tonicdp.loading.order.epochs import Job
 from tonicdp.loading.stacking import in_parts, stack
 from tonicdp.pipes.ops.clips import as_padding
 from tonicdp.pipes.pipe import facts_of, name_of
-from tonicdp.pipes.plan import Reader, Request, Timing, timing
+from tonicdp.pipes.plan import Reader, Request, Timing, raise_for_sample, timed
 from tonicdp.transforms.base import check_callable
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import fitted_to_pipe, steps_in
@@ -29,12 +29,12 @@ class LoadBatch:
     collate_fn: Callable[[list[Any]], Any] | None
 
     def __call__(self, job: Job, timings: list[Timing] | None = None) -> Any:
-        request = Request(np.array(job.indices, np.int64), Draws.of(Keys.of(job.keys, job.sequences)), timings)
+        request = Request(np.asarray(job.indices, np.int64), Draws.of(Keys.of(job.keys, job.sequences)), timings)
         rows = self.reader(request)
         if job.padding:
             rows = Rows([as_padding(clip) if row in job.padding else clip for row, clip in enumerate(rows.samples())])
-        with timing(request, self.collate_fn or "collate", self.collate_fn and "a function"):
-            batch = self._joined(rows, request, job)
+        obstacle = None if self.collate_fn is None else "a function"
+        batch = timed(request, self.collate_fn or "collate", obstacle, self._joined)(rows, request, job)
         if job.begins is None:
             return batch
         begins = torch.tensor(job.begins)
@@ -49,17 +49,21 @@ class LoadBatch:
 
     def _joined(self, rows: Rows, request: Request, job: Job) -> Any:
         pipe, members, batches = self.reader.dataset, self.collator.members, []
-        with self.reader.naming(request):
+        try:
             if self.collate_fn is None:
-                return self.collator(rows, lambda position: name_of(pipe, job.indices[position]))
+                return self.collator(rows, lambda position: name_of(pipe, request.indices.item(position)))
             samples = rows.samples()
+        except Exception as error:
+            raise_for_sample(error, pipe, request)
+            raise
         first_keys = job.keys.reshape(members or 1, -1)[:, 0].tolist()
         for part, key in zip(in_parts(samples, members or 1), first_keys, strict=True):
             try:
                 with drawing_from("batch", key):
                     batches.append(self.collate_fn(part))
             except StopIteration as error:
-                raise in_sample(error, f"collate_fn, on the batch of {name_of(pipe, job.indices[0])}") from error
+                first = request.indices.item(0)
+                raise in_sample(error, f"collate_fn, on the batch of {name_of(pipe, first)}") from error
         return stack(batches) if members else batches[0]
 
 

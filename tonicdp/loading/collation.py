@@ -6,14 +6,16 @@ import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from tonicdp._base import checks, tree
 from tonicdp._base.memory import Pool
 from tonicdp.batch import Drawing, Events, Labels, Rows
 from tonicdp.batch.layout import Layout
+from tonicdp.batch.rows import are_stacked
 from tonicdp.loading.joining import Argument, DataJoin, TargetJoin
-from tonicdp.loading.padding import FreshMemory, Padder
+from tonicdp.loading.padding import FreshMemory, Padder, Padding
 from tonicdp.loading.stacking import by_member
 
 
@@ -138,10 +140,16 @@ class Collator:
     follows_tonic: bool = False
 
     def __call__(self, rows: Rows, name: Callable[[int], str] = "sample {} of the batch".format) -> Any:
-        data: Any = rows.data if isinstance(rows.data, Events | Drawing) else rows.items()
+        padder = Padder(name, self.pool, self.members, self.for_device, not self.follows_tonic)
+        data: Any = rows.data
+        if type(data) is Drawing and are_stacked(rows.rest) and self._has_plain_layout:
+            frames = self._drawn(data, padder)
+            if frames is not None:
+                return frames, by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
+        if not isinstance(data, Events | Drawing):
+            data = rows.items()
         if len(data) == 0:
             raise ValueError("A batch needs at least one sample.")
-        padder = Padder(name, self.pool, self.members, self.for_device, checks_values=not self.follows_tonic)
         applied: set[Argument] | None = set() if self._has_arguments_to_check else None
         join = DataJoin(padder, self.layout, applied, self.follows_tonic)
         if type(rows.rest) is Labels:
@@ -161,6 +169,21 @@ class Collator:
         if self.with_lengths:
             return (*batch, join.lengths(data))
         return tree.like(samples[0], batch) if samples else batch[0]
+
+    def _drawn(self, drawing: Drawing, padder: Padder) -> Any:
+        """The usual batch, of frames with no padding asked for, skips the walk over the samples' structure."""
+        layout = self.layout
+        lengths = drawing.lengths.tolist()
+        keeps_type = drawing.is_tensor and layout.keeps_int64 and drawing.dtype == np.int64
+        return padder.drawn(
+            drawing, lengths, Padding(None if keeps_type else layout.dtype, max(lengths), layout.batch_first)
+        )
+
+    @functools.cached_property
+    def _has_plain_layout(self) -> bool:
+        """Whether nothing is asked for but a type and an order of axes."""
+        layout = self.layout
+        return not (self.with_lengths or layout.pad_value or layout.pad_to_multiple or target_arguments(layout))
 
     @functools.cached_property
     def _has_arguments_to_check(self) -> bool:

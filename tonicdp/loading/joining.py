@@ -176,7 +176,8 @@ class DataJoin(_Join):
     def __call__(self, items: Any) -> Any:
         if isinstance(items, Drawing):
             is_int64 = items.is_tensor and items.dtype == np.int64
-            drawn = self.padder.drawn(items, self._padding(items.lengths.tolist(), (), is_int64))
+            lengths = items.lengths.tolist()
+            drawn = self.padder.drawn(items, lengths, self._padding(lengths, (), is_int64))
             return self._walk(items.items(), ()) if drawn is None else drawn
         if isinstance(items, Events) and self.padder.members is None:
             self._note("events")
@@ -221,12 +222,13 @@ class DataJoin(_Join):
         self.steps.append(lengths)
         dtype = None if is_int64_tensor and layout.keeps_int64 else layout.dtype_of(path)
         value = layout.padding_of(path)
-        self._note("batch_first")
-        self._note("pad_to_multiple")
-        if dtype is not None:
-            self._note("dtype")
-        if value is layout.pad_value or value == layout.pad_value or isinstance(layout.pad_value, Mapping):
-            self._note("pad_value", path)
+        if self.applied is not None:
+            self._note("batch_first")
+            self._note("pad_to_multiple")
+            if dtype is not None:
+                self._note("dtype")
+            if value is layout.pad_value or value == layout.pad_value or isinstance(layout.pad_value, dict):
+                self._note("pad_value", path)
         return Padding(dtype, layout.width(max(lengths)), layout.batch_first, value)
 
 

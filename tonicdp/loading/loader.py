@@ -380,7 +380,7 @@ class Loader:
         self._follow_length()
         seed = self.seed
         # The epoch is claimed at the first batch, so an iterator that a framework makes and drops costs none.
-        progress = self._under_way = copy.copy(self._upcoming)
+        progress = self._under_way = Progress(self._upcoming.epoch, self._upcoming.step)
         self._upcoming = Progress(progress.epoch + 1)
         if self._is_finished(progress):
             empty_passes.end_all()

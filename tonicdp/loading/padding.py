@@ -13,7 +13,7 @@ from tonicdp._base import checks
 from tonicdp._base.memory import Pool
 from tonicdp.batch import Canvas, Drawing
 from tonicdp.batch.casting import require_fit, torch_dtype
-from tonicdp.batch.drawing import kernels_take
+from tonicdp.batch.drawing import kernels_take, multiples
 from tonicdp.batch.layout import fill_padding
 from tonicdp.errors import LimitError, in_sample
 from tonicdp.loading.devices import Unpainted
@@ -21,10 +21,12 @@ from tonicdp.loading.stacking import by_member
 
 # memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
 _CACHE_BYTES = 2**25
+_LINE_BYTES = 64
 _NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
 }
+_DRAWN_TYPES = {kind: dtype for kind, dtype in _NUMPY_TYPES.items() if kernels_take(dtype)}
 
 
 class FreshMemory(Pool):
@@ -50,7 +52,7 @@ class Padding(NamedTuple):
     argument: str = "pad_value"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Padder:
     """Makes the tensors of one batch. `name` names a sample by its row."""
 
@@ -61,25 +63,26 @@ class Padder:
     #: Whether to refuse values that the batch's type would change.
     checks_values: bool
 
-    def drawn(self, drawing: Drawing, padding: Padding) -> Any:
+    def drawn(self, drawing: Drawing, lengths: list[int], padding: Padding) -> Any:
         """Straight into the batch. `None` if each sample has to be drawn by itself first."""
         dtype = padding.dtype or torch_dtype(drawing.dtype)
         batch_first = padding.batch_first
-        lengths = drawing.lengths.tolist()
         shape = self._shape(lengths, drawing.shape, dtype, padding)
         count, longest, size = len(lengths), padding.width, math.prod(drawing.shape)
         if self.for_device and drawing.strokes and not padding.value and _device_can_draw(drawing, dtype):
             strokes = drawing.strokes(np.arange(count) * (longest * size), dtype)
             return Unpainted(strokes, (count, longest, *drawing.shape), dtype, batch_first, self.members)
-        if dtype not in _NUMPY_TYPES or not kernels_take(_NUMPY_TYPES[dtype]):
+        if dtype not in _DRAWN_TYPES:
             return None
-        batch, is_zero = self.pool.take(shape, _NUMPY_TYPES[dtype])
-        if not is_zero and (batch.nbytes > _CACHE_BYTES or not batch_first):
+        batch, is_zero = self.pool.take(shape, _DRAWN_TYPES[dtype])
+        # Clearing each frame just before it is drawn fetches all its cache lines, which pays if most are written to.
+        is_sparse = batch.nbytes > max(_CACHE_BYTES, _LINE_BYTES * drawing.n_writes)
+        if not is_zero and (is_sparse or not batch_first):
             _clear(batch)
             is_zero = True
-        starts = np.arange(count) * (longest * size if batch_first else size)
+        starts = multiples(count, longest * size if batch_first else size)
         step = size if batch_first else size * count
-        if not drawing.draw_on(Canvas(batch.reshape(-1), starts, step, size, 0 if is_zero else longest)):
+        if not drawing.draw_on(Canvas(batch.ravel(), starts, step, size, 0 if is_zero else longest)):
             return None
         return self._finished(torch.from_numpy(batch), lengths, padding)
 
@@ -149,8 +152,13 @@ def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: to
         return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=batch_axis == 0).to(dtype)
     padded = []
     for tensor in tensors:
-        zeros = torch.zeros(
-            (longest - len(tensor), *tensor.shape[1:]), dtype=tensor.dtype, layout=tensor.layout, device=tensor.device
-        )
-        padded.append(torch.cat([tensor, zeros]).to(dtype))
-    return torch.stack(padded, batch_axis)
+        length, *rest = tensor.shape
+        if length < longest:
+            zeros = torch.zeros(
+                (longest - length, *rest), dtype=tensor.dtype, layout=tensor.layout, device=tensor.device
+            )
+            tensor = torch.cat([tensor, zeros])
+        padded.append(tensor)
+    if len({tensor.dtype for tensor in padded}) > 1:
+        padded = [tensor.to(dtype) for tensor in padded]
+    return torch.stack(padded, batch_axis).to(dtype)

@@ -356,6 +356,10 @@ class Pipe(MapDataPipe[Any]):
         """For any other stage: many samples, in the cheapest form that it has. `None` has them read by index."""
         return None
 
+    def _may_fetch(self) -> bool:
+        """Whether `_ahead` ever has something to fetch. If not, a loader spares itself the question."""
+        return type(self)._ahead is not Pipe._ahead
+
     def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
         """For a remote source: a block that fetches these samples' bytes at once, and holds them for reads within."""
         return None

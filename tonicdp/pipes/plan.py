@@ -1,12 +1,13 @@
 """Reading samples: a chain is flattened once into a source and steps, and every way of reading it runs those."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import math
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,18 +20,18 @@ from tonicdp._base.random import as_one_sample, current
 from tonicdp._base.tree import map_leaves
 from tonicdp.batch import Draws, Rows
 from tonicdp.batch.program import SourceRefused
+from tonicdp.batch.unread import Unread
 from tonicdp.errors import in_sample
 from tonicdp.events import EVENT_DTYPE, copied
 from tonicdp.pipes.pipe import Pipe, Through, gives_fresh_arrays, has_hooks, is_seen_through, name_of, through_of
 from tonicdp.transforms.base import editable_lists_in, has_label_only
-from tonicdp.transforms.chain import AnyStep, CompiledRun, Link, fuse, has_users_code, is_choice, links_of
+from tonicdp.transforms.chain import AnyStep, CompiledRun, Link, fuse, has_users_code, links_of
 
 # What the steps of a chain hand each other is kept below this, about 250,000 events, by reading a batch in parts.
 _PART_BYTES = 2**23
 # If fewer samples fit, each is so large that holding them together costs more than it saves.
 _SMALLEST_PART = 4
 _BLOCKS_A_THREAD = 8
-_NOT_TIMED = contextlib.nullcontext()
 #: Two reasons why a step goes sample by sample.
 _BY_INDEX = "read by index"
 _BETWEEN = "between two functions"
@@ -46,7 +47,8 @@ class Timing(NamedTuple):
     is_compiled: bool = False
 
 
-class Request(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Request:
     """Valid indices from 0, and a generator for each."""
 
     indices: np.ndarray
@@ -106,6 +108,8 @@ class Plan:
         self.calls_functions = has_functions or source_has_functions
         self.has_users_code = source_has_functions or has_users_code(self.steps)
         self._asks_source = has_hooks(source) and not (has_functions and source_has_functions)
+        #: Whether the source may have to fetch its samples. See `Pipe._ahead`.
+        self.may_fetch = isinstance(source, Pipe) and source._may_fetch()
         self._length = len(self.choices[0]) if self.choices else None
         is_one_run = len(self.steps) == 1 and isinstance(self.steps[0], CompiledRun) and self.steps[0].takes_lone_labels
         #: If the whole chain is one compiled call, a lone sample takes the shortest way through it.
@@ -155,8 +159,8 @@ class Plan:
         indices = self.in_source(request.indices)
         rows = None
         if self._asks_source:
-            with timing(request, self.source, None):
-                rows = self.source._read(Request(indices, request.draws, request.timings))
+            own = Request(indices, request.draws, request.timings) if self.choices else request
+            rows = timed(request, self.source, None, self.source._read)(own)
         stages = self._read_together
         if rows is None:
             rows = Rows(indices.tolist())
@@ -166,39 +170,49 @@ class Plan:
             before = edit_count()
             rows = self._one_by_one(stages.one_by_one, rows, request, is_followed=bool(stages.after))
             self._edits_itself |= edit_count() != before
-        return self._together(stages.after, rows, request)
+        return self._together(stages.after, rows, request) if stages.after else rows
 
     def read_in_parts(self, request: Request) -> Rows:
-        """As `read`, in parts that bound the memory. It learns from the first samples how large they may be."""
-        parts: list[Rows] = []
-        edges = [0]
-        outer = scratch.largest
-        while left := len(request.indices) - edges[-1]:
-            edges.append(edges[-1] + self._part_size(left))
-            part = request if edges == [0, left] else request.part(slice(*edges[-2:]))
-            scratch.largest = 0
-            with self.naming(part):
-                parts.append(self.read(part))
-            self._count += len(part.indices)
-            self._bytes += scratch.largest
-        scratch.largest = outer
-        if len(parts) == 1:
-            return parts[0]
-        return Rows.merged(parts, [np.arange(*pair) for pair in itertools.pairwise(edges)])
+        """As `read`, in parts that bound the memory, and with nothing left for a compiled step to read.
 
-    def read_now(self, request: Request) -> Rows:
-        """As `read_in_parts`, with nothing left for a compiled step to read."""
-        rows = self.read_in_parts(request)
-        with self.naming(request):
+        It learns from the first samples how large the parts may be.
+        """
+        count = len(request.indices)
+        if self._part_size(count) == count:
+            rows = self._read_part(request)
+        else:
+            parts: list[Rows] = []
+            edges = [0]
+            while edges[-1] < count:
+                edges.append(edges[-1] + self._part_size(count - edges[-1]))
+                parts.append(self._read_part(request.part(slice(*edges[-2:]))))
+            rows = Rows.merged(parts, [np.arange(*pair) for pair in itertools.pairwise(edges)])
+        if type(rows.data) is not Unread:
+            return rows
+        try:
             return rows.read()
+        except Exception as error:
+            raise_for_sample(error, self.dataset, request)
+            raise
 
-    def naming(self, request: Request) -> "_Naming":
-        """If a batch step fails on many samples, they are read again one by one, to find the one at fault."""
-        return _Naming(self.dataset, request)
+    def _read_part(self, request: Request) -> Rows:
+        outer = scratch.largest
+        scratch.largest = 0
+        try:
+            rows = self.read(request)
+        except Exception as error:
+            raise_for_sample(error, self.dataset, request)
+            raise
+        self._count += len(request.indices)
+        self._bytes += scratch.largest
+        scratch.largest = outer
+        return rows
 
     def _part_size(self, left: int) -> int:
         if not self._count or self._edits_itself:
             return 1
+        if not self._bytes and left <= self._count:
+            return left
         # It grows by steps, as the first samples may be small ones.
         size = min(_PART_BYTES * self._count / max(self._bytes, 1), 64 * self._count)
         return math.ceil(left / max(round(left / size), 1)) if size >= _SMALLEST_PART else 1
@@ -208,20 +222,24 @@ class Plan:
             request.draws.begin_step()
             if isinstance(step, CompiledRun):
                 rows = self._compiled(step, _held(rows), request)
-            elif is_choice(step) and rows.rest is not None:
-                rows = self._branched(step, _held(rows.read()), request)
+            elif step.is_choice and rows.rest is not None:
+                rows = timed(request, step, None, self._branched)(step, _held(rows.read()), request)
             else:
-                with timing(request, step.fn, None):
-                    rows = rows if step.takes_targets or step.decodes else rows.read()
-                    result = step.on_rows(_held(rows), request.draws)
-                declined = step._replace(obstacle="not for samples of this form")
-                rows = result or self._one_by_one([declined], rows, request, is_followed=False)
+                rows = timed(request, step, None, self._batched)(step, rows, request)
         return rows
+
+    def _batched(self, step: Link, rows: Rows, request: Request) -> Rows:
+        if type(rows.data) is Unread and not step.takes_targets and not step.decodes:
+            rows = rows.read()
+        result = step.on_rows(_held(rows), request.draws)
+        if result is not None:
+            return result
+        declined = step._replace(obstacle="not for samples of this form")
+        return self._one_by_one([declined], rows, request, is_followed=False)
 
     def _compiled(self, run: CompiledRun, rows: Rows, request: Request) -> Rows:
         try:
-            with timing(request, run.fn if request.timings is not None else None, None, is_compiled=True):
-                result = run.on_rows(rows, request.draws)
+            result = timed(request, run, None, run.on_rows)(rows, request.draws)
         except Exception as error:
             if (row := vars(error).pop("row", None)) is None:
                 raise
@@ -233,20 +251,18 @@ class Plan:
         return self._together(result, rows, request)
 
     def _branched(self, choice: Link, rows: Rows, request: Request) -> Rows:
-        with timing(request, choice.fn, None):
-            branches = choice.branches(request.draws)
-            places = [chosen for chosen, _ in branches]
-            parts = zip(rows.parts(places), branches, strict=True)
-            results = [self._together(steps, part, request.part(chosen)) for part, (chosen, steps) in parts]
-            return Rows.merged(results, places)
+        branches = choice.branches(request.draws)
+        places = [chosen for chosen, _ in branches]
+        parts = zip(rows.parts(places), branches, strict=True)
+        results = [self._together(steps, part, request.part(chosen)) for part, (chosen, steps) in parts]
+        return Rows.merged(results, places)
 
     def _one_by_one(self, steps: Sequence[AnyStep], rows: Rows, request: Request, is_followed: bool) -> Rows:
         def through_all(row: int, sample: Any) -> Any:
             for step in steps:
                 current.generator = None
                 try:
-                    with timing(request, step.fn if request.timings is not None else None, step.obstacle or _BETWEEN):
-                        sample = step.call(sample)
+                    sample = timed(request, step, step.obstacle or _BETWEEN, step.call)(sample)
                 except Exception as error:
                     if step.obstacle == _BY_INDEX:
                         raise
@@ -256,9 +272,7 @@ class Plan:
         numbers = range(len(request.indices))
         if rows.rest is not None and all(step.takes_targets for step in steps):
             return rows.with_rest(request.draws.each(through_all, numbers, rows.rest))
-        with timing(request, "arrays for Python", None):
-            rows = _held(rows.read())
-            given = rows.items()
+        rows, given = timed(request, "arrays for Python", None, _with_items)(rows)
 
         def with_copy(row: int, sample: Any) -> Any:
             """A user's code may write the next sample into the same array, before the next step has read this one."""
@@ -272,6 +286,11 @@ class Plan:
         return Rows(samples).split()
 
 
+def _with_items(rows: Rows) -> tuple[Rows, list[Any]]:
+    rows = _held(rows.read())
+    return rows, rows.items()
+
+
 def _own_copy(value: Any, given: Any) -> Any:
     """A copy of an array or a tensor, unless it is the one that was `given` for this sample alone."""
     if value is given:
@@ -283,33 +302,36 @@ def _own_copy(value: Any, given: Any) -> Any:
 
 def _held(rows: Rows) -> Rows:
     """Note the size of what one step hands the next."""
-    scratch.largest = max(scratch.largest, rows.n_bytes())
+    if type(rows.data) is not Unread:
+        scratch.largest = max(scratch.largest, rows.n_bytes())
     return rows
 
 
-class _Naming:
-    __slots__ = ("_dataset", "_request")
-
-    def __init__(self, dataset: Any, request: Request) -> None:
-        self._dataset = dataset
-        self._request = request
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if isinstance(error, Exception) and not hasattr(error, "sample_name"):
-            try:
-                read = functools.partial(sample_of, self._dataset)
-                self._request.draws.afresh().each(read, self._request.indices.tolist())
-            except Exception as named:
-                raise named from named.__cause__
+def raise_for_sample(error: Exception, dataset: Any, request: Request) -> None:
+    """After a step has failed on many samples, read them again one by one, and raise the error of the one at fault."""
+    if hasattr(error, "sample_name"):
+        return
+    try:
+        request.draws.afresh().each(functools.partial(sample_of, dataset), request.indices.tolist())
+    except Exception as named:
+        raise named from named.__cause__
 
 
 def plan_of(dataset: Any) -> Plan:
-    """The plan of a dataset, which a chain keeps until it is edited. A bare source's is too small to keep."""
+    """The plan of a dataset, which a chain keeps until it is edited. A bare source's would refer to its keeper."""
     dataset = _pipe_behind(dataset)
     return kept(dataset, "_kept_plan", Plan) if is_seen_through(dataset) else Plan(dataset)
+
+
+def source_plans(stage: Any, sources: Sequence[Any]) -> list[Plan]:
+    """The plans of a stage's sources. It keeps them, as a bare source cannot keep its own."""
+    return kept(stage, "_kept_source_plans", lambda _: _Plans(sources))
+
+
+class _Plans(list[Plan]):
+    def __init__(self, sources: Sequence[Any]) -> None:
+        super().__init__(map(plan_of, sources))
+        self.editable_lists = [each for plan in self for each in plan.editable_lists]
 
 
 def _pipe_behind(dataset: Any) -> Any:
@@ -326,16 +348,18 @@ def samples_of(dataset: Any, indices: Sequence[int] | np.ndarray) -> list[Any]:
     if len(indices) == 0:
         return []
     request = Request(np.asarray(indices, np.int64), Draws(len(indices)))
-    reader = Reader(dataset)
-    rows = reader(request)
-    with reader.naming(request):
+    rows = Reader(dataset)(request)
+    try:
         return rows.samples()
+    except Exception as error:
+        raise_for_sample(error, dataset, request)
+        raise
 
 
 def ahead(dataset: Any, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
     """See `Pipe._ahead`. Nothing is fetched until the block is entered."""
     plan = plan_of(dataset)
-    return plan.source._ahead(plan.in_source(indices)) if isinstance(plan.source, Pipe) else None
+    return plan.source._ahead(plan.in_source(indices)) if plan.may_fetch else None
 
 
 def sample_of(dataset: Any, index: int) -> Any:
@@ -348,14 +372,17 @@ def sample_of(dataset: Any, index: int) -> Any:
         raise in_sample(error, name) from error
 
 
-def timing(
-    request: Request, what: Any, obstacle: str | None, is_compiled: bool = False
-) -> contextlib.AbstractContextManager[None]:
-    return _NOT_TIMED if request.timings is None else _timed(request.timings, Timing(what, obstacle, 0, 0, is_compiled))
+def timed(request: Request, what: Any, obstacle: str | None, work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work`, which notes its time if the request asks for that. `what` and `obstacle` are as in `Timing`."""
+    if request.timings is None:
+        return work
+    is_compiled = isinstance(what, CompiledRun) and obstacle is None
+    name = what.fn if isinstance(what, CompiledRun | Link) else what
+    return _timing(request.timings, Timing(name, obstacle, 0, 0, is_compiled))(work)
 
 
 @contextlib.contextmanager
-def _timed(timings: list[Timing], entry: Timing) -> Iterator[None]:
+def _timing(timings: list[Timing], entry: Timing) -> Iterator[None]:
     """Steps that are timed within it count for themselves alone."""
     count = len(timings)
     outer = meter.seconds
@@ -374,11 +401,14 @@ class Reader:
 
     def __init__(self, dataset: Any, threads: int = 0) -> None:
         self.dataset = dataset
+        self._is_chain = is_seen_through(dataset)
         self._pool = Pool(_BLOCKS_A_THREAD * threads) if threads else _SHARED_POOL
 
     @property
     def plan(self) -> Plan:
-        if is_seen_through(self.dataset) or hasattr(type(self.dataset), "__pipe__"):
+        if self._is_chain:
+            return kept(self.dataset, "_kept_plan", Plan)
+        if hasattr(type(self.dataset), "__pipe__"):
             return plan_of(self.dataset)
         return kept(self, "_kept_plan", lambda reader: Plan(reader.dataset))
 
@@ -387,19 +417,15 @@ class Reader:
         outer = scratch.pool
         scratch.pool = self._pool
         try:
-            is_remote = len(request.indices) > 1 and isinstance(plan.source, Pipe)
+            is_remote = plan.may_fetch and len(request.indices) > 1
             fetching = plan.source._ahead(plan.in_source(request.indices)) if is_remote else None
             if fetching is None:
-                return plan.read_now(request)
+                return plan.read_in_parts(request)
             with contextlib.ExitStack() as held:
-                with timing(request, "waiting for the store", None):
-                    held.enter_context(fetching)
-                return plan.read_now(request)
+                timed(request, "waiting for the store", None, held.enter_context)(fetching)
+                return plan.read_in_parts(request)
         finally:
             scratch.pool = outer
-
-    def naming(self, request: Request) -> _Naming:
-        return _Naming(self.dataset, request)
 
 
 _SHARED_POOL = Pool(0)

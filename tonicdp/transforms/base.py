@@ -143,6 +143,10 @@ class Transform:
         """`apply` on `Events`, a `Drawing` or a list of targets. `None` if they have to go one by one."""
         return None
 
+    def _on_stacked(self, targets: np.ndarray) -> np.ndarray | None:
+        """For a transform of targets: its result for those that are the rows of one array, or `None` to decline."""
+        return None
+
     def _on_rows(self, rows: Rows, draws: Draws) -> Rows | None:
         """`apply_sample` on samples whose data is together."""
         return None if (data := self._on_many(rows.data, draws)) is None else Rows(data, rows.rest)
@@ -168,7 +172,7 @@ class Transform:
         """Whether targets that are no labels keep it from being fused, as `_moved_targets` could not move them."""
         return self._may_move_targets()
 
-    def _moved_targets(self, samples: list[Any], params: np.ndarray, draws: Draws) -> list[Any]:
+    def _moved_targets(self, samples: Sequence[Any], params: np.ndarray, draws: Draws) -> Sequence[Any]:
         """`Rows.rest` after its compiled form has run. Each row of `params` starts with what that drew."""
         return samples
 

@@ -16,6 +16,7 @@ from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws, Events, Labels, Rows
 from tonicdp.batch.layout import Clip
 from tonicdp.batch.program import NO_PARAMS
+from tonicdp.batch.rows import StackedTargets, are_stacked
 from tonicdp.batch.unread import Unread, of_arrays
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, is_sample
 from tonicdp.transforms.base import (
@@ -54,6 +55,10 @@ class Link(NamedTuple):
         return (type(self.column) is int and self.column > 0) or (self.column is None and acts_on_targets(self.fn))
 
     @property
+    def is_choice(self) -> bool:
+        return isinstance(self.fn, Branching)
+
+    @property
     def decodes(self) -> bool:
         """Whether it is a function of ours with a form for many samples, which takes files that are not read yet."""
         return not isinstance(self.fn, Transform)
@@ -63,9 +68,13 @@ class Link(NamedTuple):
         fn, rest = self.fn, rows.rest
         if rest is None:
             return None
-        if self.takes_targets or acts_on_targets(fn):
-            if self.column not in (None, 1) or not acts_on_targets(fn):
+        is_of_targets = acts_on_targets(fn)
+        if is_of_targets or (type(self.column) is int and self.column > 0):
+            if self.column not in (None, 1) or not is_of_targets:
                 return None
+            stacked = fn._on_stacked(rest.array) if are_stacked(rest) else None
+            if stacked is not None:
+                return Rows(rows.data, StackedTargets(stacked))
             targets = fn._on_many([sample[1] for sample in rest], draws)
             return targets and Rows(rows.data, [with_item(old, 1, new) for old, new in zip(rest, targets, strict=True)])
         if not isinstance(fn, Transform):
@@ -282,7 +291,7 @@ def _is_all_built_in(step: Any) -> bool:
     return is_built_in(step) and all(map(_is_all_built_in, step._inner_steps()))
 
 
-def _are_labels(rest: list[Any]) -> bool:
+def _are_labels(rest: Sequence[Any]) -> bool:
     return type(rest) is Labels or all(len(sample) == 2 and type(sample[1]) in (int, float, str) for sample in rest)
 
 
@@ -291,7 +300,3 @@ def _keeps_field_order(transform: Transform, rows: Rows) -> bool:
     if not isinstance(rows.data, list) or not transform._minds_fields:
         return True
     return getattr(rows.data[0], "dtype", None) in (EVENT_DTYPE, EVENT_DTYPE_1D)
-
-
-def is_choice(step: AnyStep) -> bool:
-    return isinstance(step.fn, Branching)

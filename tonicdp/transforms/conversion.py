@@ -1,6 +1,5 @@
 """Transforms that change the form of events, frames and targets."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,8 @@ import numpy as np
 import torch
 
 from tonicdp._base.checks import SensorSize
-from tonicdp.batch import Drawing, Draws, Events, offsets_of
+from tonicdp._kernels import grids
+from tonicdp.batch import Canvas, Drawing, Draws, Events, offsets_of
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.errors import EventError
 from tonicdp.events import EVENT_DTYPE, is_events
@@ -18,6 +18,8 @@ from tonicdp.transforms.base import Checked
 from tonicdp.transforms.dropping import choose
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.representation import Representation
+
+_FLOATS: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class NumpyAsType(Checked):
         if not kernels_take(dtype):
             return None
         if isinstance(data, Drawing) and np.can_cast(data.dtype, dtype):
-            return dataclasses.replace(data, dtype=dtype, is_tensor=False)
+            return data.as_type(dtype, is_tensor=False)
         return Drawing.of(self._cast(data.joined()), data.lengths)
 
     def _cast(self, data: Any) -> np.ndarray:
@@ -133,20 +135,20 @@ class ToTensor(Checked):
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if isinstance(data, Events):
-            return dataclasses.replace(Drawing.of(_table(data.sorted()), data.lengths), is_tensor=True)
+            return Drawing.of(_table(data.sorted()), data.lengths).as_type(np.dtype(np.int64), is_tensor=True)
         if (
             isinstance(data, list)
             or self.dtype not in (None, torch.float32, torch.float64)
             or not kernels_take(data.dtype)
         ):
             return None
-        dtype = data.dtype if self.dtype is None else np.dtype(f"f{self.dtype.itemsize}")
+        dtype = data.dtype if self.dtype is None else _FLOATS[self.dtype]
         if not np.can_cast(data.dtype, dtype):
             whole = data.joined()
             if whole.dtype.kind == "f":  # Every integer is within a float32's range.
                 _require_range("The array", whole, np.finfo(dtype))
             data = Drawing.of(whole.astype(dtype), data.lengths)
-        return dataclasses.replace(data, dtype=dtype, is_tensor=True)
+        return data.as_type(dtype, is_tensor=True)
 
 
 @dataclass(frozen=True)
@@ -172,22 +174,25 @@ class ToPointCloud(Checked, Representation):
     _checks = {"sensor_size": Sensor, "n_points": Count, "normalize": bool}
 
     def prepare(self, events: Events, draws: Draws) -> Drawing:  # type: ignore[override]
-        count, (lengths, first, last) = int(self.n_points), events.within(self.sensor_size).within_limits().spans()
-        is_short, points = (lengths < count) & (lengths > 0), np.zeros((len(events), count, 3 + events.has_rows), "f4")
-        if lengths.max() >= count:
-            choose(events, for_each(len(events), count), draws, lengths >= count)
+        count = int(self.n_points)
+        lengths, first, last = events.within(self.sensor_size).within_limits().spans()
+        counts = for_each(len(events), count)
+        is_long = lengths >= count
+        if is_long.any():
+            choose(events, counts, draws, is_long)
+        is_short = (lengths > 0) & ~is_long
         if is_short.any():
             wanted = count - lengths[is_short]
             repeats = draws[is_short].integers(lengths[is_short], wanted) + events.offsets[:-1][is_short].repeat(wanted)
             events.take(np.sort(np.append(np.arange(len(events.buffer)), repeats)), offsets_of(count * (lengths > 0)))
-        table = _table(events)
-        table[:, -2] -= first[lengths > 0].repeat(count)
-        points[lengths > 0] = table.reshape(-1, *points.shape[1:])
-        if self.normalize:
-            sides = np.ones((len(events), 1, points.shape[2]), np.float32)
-            sides[:, 0, :-2], sides[:, 0, -2] = np.subtract(self.sensor_size[: points.shape[2] - 2], 1), last - first
-            points /= np.maximum(sides, 1)
-        return Drawing.of(points.reshape(-1, points.shape[2]), for_each(len(events), count))
+        width, height, _ = self.sensor_size
+        layout = width, height, events.has_rows, bool(self.normalize)
+        arguments = events.buffer, events.offsets, first, last, layout
+
+        def paint(canvas: Canvas) -> bool:
+            return canvas.paint_in(np.dtype(np.float32), counts, grids.draw_points, *arguments)
+
+        return Drawing(counts, (4 if events.has_rows else 3,), np.float32, paint=paint)
 
 
 @dataclass(frozen=True)
@@ -220,21 +225,28 @@ class ToBinaRep(Checked):
                 f"ToBinaRep needs n_frames * n_bits = {count} frames, not an array of shape {frames.shape}. "
                 f"Put ToFrame(n_time_bins={count}) before it."
             )
-        return self._numbers(frames)
+        return self._drawing(np.greater(frames, 0, order="C").view(np.uint8)).joined()
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
-        n_frames, n_bits = self._arguments.values()
-        fits = isinstance(data, Drawing) and (data.lengths == n_frames * n_bits).all()
-        return Drawing.of(self._numbers(data.joined()), data.lengths // n_bits) if fits else None
+        count = math.prod(self._arguments.values())
+        if not isinstance(data, Drawing) or set(data.lengths.tolist()) != {count} or not kernels_take(data.dtype):
+            return None
+        return self._drawing(np.ascontiguousarray(data.joined()))
 
-    def _numbers(self, frames: np.ndarray) -> np.ndarray:
-        n_bits = self._arguments["n_bits"]
-        groups = frames.reshape(len(frames) // n_bits, n_bits, *frames.shape[1:])
-        number = np.zeros(groups[:, 0].shape, np.min_scalar_type(2**n_bits - 1))
-        for bit in range(n_bits):
-            number += number
-            number += groups[:, bit] > 0
-        return number.astype(np.float32) / np.float32(2**n_bits - 1)
+    def _drawing(self, frames: np.ndarray) -> Drawing:
+        """From the frames of some samples, end to end."""
+        n_frames, n_bits = self._arguments.values()
+        n_samples = len(frames) // (n_frames * n_bits)
+        size = math.prod(frames.shape[1:])
+        groups = frames.reshape(n_samples, n_frames, n_bits, size)
+        largest = 2**n_bits - 1
+        number = np.empty(size, np.min_scalar_type(largest))
+        lengths = for_each(n_samples, n_frames)
+
+        def paint(canvas: Canvas) -> bool:
+            return canvas.paint_in(np.dtype(np.float32), lengths, grids.read_bits, groups, number, np.float32(largest))
+
+        return Drawing(lengths, frames.shape[1:], np.float32, paint=paint)
 
 
 @dataclass(frozen=True)
@@ -256,9 +268,12 @@ class Repeat(Checked):
         return np.tile(np.asarray(data)[None], (self._arguments["n_repeat"], 1))
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
-        targets = _alike(data)
-        is_flat = targets is not None and targets.ndim <= 2
-        return list(targets.reshape(len(data), 1, -1).repeat(self._arguments["n_repeat"], 1)) if is_flat else None
+        return _on_alike(self, data)
+
+    def _on_stacked(self, targets: np.ndarray) -> np.ndarray | None:
+        if targets.ndim > 2:
+            return None
+        return targets.reshape(len(targets), 1, -1).repeat(self._arguments["n_repeat"], 1)
 
 
 @dataclass(frozen=True)
@@ -284,23 +299,35 @@ class ToOneHotEncoding(Checked):
             vector[data] = 1
             return vector
         labels = np.asarray(data)
-        if labels.dtype.kind not in "iu" or ((labels >= n_classes) | (labels.astype(np.int64) < lowest)).any():
+        vectors = np.zeros((*labels.shape, n_classes))
+        if labels.dtype.kind not in "iu" or not grids.mark_labels(_as_int64(labels), lowest, vectors.ravel()):
             raise ValueError(
                 f"With n_classes={n_classes}, a label is an integer from 0 to below {n_classes}, not {data!r}. "
                 "Filter out any samples that have no label."
             )
-        vectors = np.zeros((labels.size, n_classes))
-        vectors[np.arange(labels.size), labels.ravel()] = 1
-        return vectors.reshape(*labels.shape, n_classes)
+        return vectors
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
-        return None if (labels := _alike(data)) is None else list(self.apply(labels))
+        return _on_alike(self, data)
+
+    def _on_stacked(self, targets: np.ndarray) -> np.ndarray | None:
+        return self.apply(targets)
 
 
-def _alike(targets: list[Any]) -> Any:
-    """The targets as one array, if all are integers or all are arrays of one type and shape."""
+def _on_alike(transform: Checked, targets: list[Any]) -> list[Any] | None:
+    """Transform targets as one array, if all are integers or all are arrays of one type and shape."""
     forms = {(target.dtype, target.shape) if type(target) is np.ndarray else type(target) for target in targets}
-    return np.array(targets) if len(forms) == 1 and isinstance(targets[0], int | np.ndarray) else None
+    if len(forms) > 1 or not isinstance(targets[0], int | np.ndarray):
+        return None
+    stacked = transform._on_stacked(np.array(targets))
+    return None if stacked is None else list(stacked)
+
+
+def _as_int64(labels: np.ndarray) -> np.ndarray:
+    """Integer labels along one axis. One beyond int64 becomes its largest value, which is no class either."""
+    if labels.dtype == np.uint64:
+        labels = np.minimum(labels, np.uint64(2**63 - 1))
+    return labels.astype(np.int64, order="C").ravel()
 
 
 def _table(events: Events) -> np.ndarray:

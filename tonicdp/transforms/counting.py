@@ -13,10 +13,10 @@ from tonicdp._kernels import painting
 from tonicdp._kernels.steps import sinks
 from tonicdp.batch import Canvas, Drawing
 from tonicdp.batch.drawing import kernels_take
-from tonicdp.batch.program import Step, Written
+from tonicdp.batch.program import SIDE_COUNTS, Step, Written
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 from tonicdp.transforms import devices
-from tonicdp.transforms.pixels import Located, ToCells, largest_count, overflow_error, plane_of
+from tonicdp.transforms.pixels import ToCells, cells_in, largest_count, overflow_error, plane_of
 from tonicdp.transforms.thinning import kept_pixels
 
 #: What a column or a row that is left out adds to a cell. Nothing that the other adds makes up for it.
@@ -46,13 +46,14 @@ class ToCounts(ToCells):
     keeps_written = False
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
-        cells, bounds, windows, shape = located = self.located(written, dtype)
-        lengths = windows[1:] - windows[:-1]
-        size = math.prod(shape)
-        paint = functools.partial(self._paint, located)
-        strokes = functools.partial(devices.frame_strokes, cells, bounds, windows, size, (self.dtype, self.clip))
-        frame = self._frame(shape)
-        return Drawing(lengths * frame.items, frame.item_shape, self.dtype, paint=paint, strokes=strokes)
+        frame = self._frames[dtype is EVENT_DTYPE or "y" in (dtype.names or ())]
+        cells, bounds, windows = cells_in(written)
+        lengths = written.ends[SIDE_COUNTS, :-1]
+        if frame.items != 1:
+            lengths = lengths * frame.items
+        paint = functools.partial(self._paint, frame, cells, bounds, windows)
+        strokes = functools.partial(devices.frame_strokes, cells, bounds, windows, frame.size, (self.dtype, self.clip))
+        return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, strokes=strokes, n_writes=len(cells))
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         if not self._counts_in_own_type:
@@ -62,7 +63,7 @@ class ToCounts(ToCells):
         count = ends.item(1, 1)
         shape = checks.array_shape((count * frame.items, *frame.item_shape), self.dtype.itemsize)
         flat = scratch.zeros(count * frame.size, self.dtype)
-        if painting.count_alone(flat, frame.size, out, side, ends, self._most) and not self.clip:
+        if painting.count_alone(flat, frame.size, out, side, count, self._most, self.clip is not None):
             raise overflow_error(self.dtype)
         return flat.reshape(shape)
 
@@ -85,19 +86,20 @@ class ToCounts(ToCells):
     def _most(self) -> int:
         return self.clip or largest_count(self.dtype)
 
-    def _paint(self, located: Located, canvas: Canvas) -> bool:
-        cells, bounds, windows, shape = located
+    def _paint(self, frame: _Frame, cells: np.ndarray, bounds: np.ndarray, windows: np.ndarray, canvas: Canvas) -> bool:
+        flat, starts, step, size, room = canvas
         if self.is_stacked:
             # A frame's channels have to follow each other, and the padding has to be whole frames.
-            if canvas.step != canvas.size or canvas.room % shape[0]:
+            if step != size or room % frame.items:
                 return False
-            size = math.prod(shape)
-            canvas = canvas._replace(step=size, size=size, room=canvas.room // shape[0])
-        ceiling = min(self._most, largest_count(canvas.flat.dtype))
-        is_held = canvas.paint(painting.count, cells, bounds, windows, ceiling)
-        if is_held and ceiling == self._most and not self.clip:
+            step = size = frame.size
+            room //= frame.items
+        ceiling = min(self._most, largest_count(flat.dtype))
+        is_clipped = ceiling == self.clip
+        overflows = painting.count_each(flat, starts, (step, size, room), cells, bounds, windows, ceiling, is_clipped)
+        if overflows and ceiling == self._most:
             raise overflow_error(self.dtype)
-        return ceiling == self._most or not is_held
+        return not overflows
 
 
 @dataclasses.dataclass(frozen=True)

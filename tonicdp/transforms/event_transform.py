@@ -170,10 +170,10 @@ class EventTransform(Checked, Generic[Params]):
     def _sees_targets_first(self) -> bool:
         return False
 
-    def _moved_targets(self, samples: list[Any], params: np.ndarray, draws: Draws) -> list[Any]:
+    def _moved_targets(self, samples: Sequence[Any], params: np.ndarray, draws: Draws) -> Sequence[Any]:
         return self._on_rests(samples, self._params_of(params) if self._n_params else None, draws)
 
-    def _on_rests(self, samples: list[Any], params: Any, draws: Draws) -> list[Any]:
+    def _on_rests(self, samples: Sequence[Any], params: Any, draws: Draws) -> Sequence[Any]:
         reached = self._reached(samples)
         if not any(reached):
             return samples
@@ -214,14 +214,14 @@ class EventTransform(Checked, Generic[Params]):
         """Whether anything but the data may change."""
         return self._may_move_targets()
 
-    def _reached(self, samples: list[Any]) -> list[bool]:
+    def _reached(self, samples: Sequence[Any]) -> list[bool]:
         """`_reaches` for each sample, or an empty list if that is false for all."""
         return list(map(self._reaches, samples)) if self._may_move_targets() else []
 
     def _on_rest(self, sample: Any, params: Params, row: int) -> Any:
         return with_item(sample, 1, self.on_target(sample[1], params, row))
 
-    def _drawn(self, draws: Draws, samples: list[Any] | None) -> Any:
+    def _drawn(self, draws: Draws, samples: Sequence[Any] | None) -> Any:
         if not takes(type(self).draw, "targets"):
             return self.draw(draws)
         targets = [None] * len(draws) if samples is None else [sample[1] for sample in samples]

@@ -1,6 +1,6 @@
 """The base of the transforms that a target has to follow: each part moves, is known to be fixed, or stops the chain."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from tonicdp._base import tree
@@ -82,7 +82,7 @@ class ChangesView(EventTransform[Any]):
     def _may_move_targets(self) -> bool:
         return True
 
-    def _reached(self, samples: list[Any]) -> list[bool]:
+    def _reached(self, samples: Sequence[Any]) -> list[bool]:
         if all(map(self._has_fixed_label, samples)) and not self._may_change_labels():
             return []
         return super()._reached(samples)

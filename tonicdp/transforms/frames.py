@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Self
 
@@ -10,7 +11,8 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp.batch import Drawing, Draws, EventBatch, Events, Rows, run_indices
+from tonicdp._kernels import grids
+from tonicdp.batch import Drawing, Draws, EventBatch, Events, Rows
 from tonicdp.batch.sinks import Sink
 from tonicdp.transforms import devices
 from tonicdp.transforms.base import Transform, missing_argument
@@ -257,7 +259,7 @@ class ToStackedHistogram(_Counting):
             return drawn
         return Rows(drawn.data, list(map(self._thinning.on_rest, drawn.rest)))
 
-    def _moved_targets(self, samples: list[Any], params: np.ndarray, draws: Draws) -> list[Any]:
+    def _moved_targets(self, samples: Sequence[Any], params: np.ndarray, draws: Draws) -> Sequence[Any]:
         return list(map(self._thinning.on_rest, samples))
 
     def _sees_targets_first(self) -> bool:
@@ -327,14 +329,14 @@ def sparse_frames(frames: ToFrame, events: Events) -> list[torch.Tensor]:
     if frames._leaves_out_off_sensor():
         events = without_off_sensor(events, frames.sensor_size)
     cells, bounds, windows, shape = locate(events, frames.sensor_size, frames._windows, "ToSparseTensor")
-    sizes, size = bounds[:, 1] - bounds[:, 0], math.prod(shape)
-    places = cells[run_indices(bounds[:, 0], sizes)] + np.repeat(np.arange(len(bounds)) * size, sizes)
+    size = math.prod(shape)
+    places = grids.places_in_frames(cells, bounds, size)
     places, counts = np.unique(places, return_counts=True)
     if counts.max(initial=0) > largest_count(np.dtype(np.int16)):
         raise overflow_error(np.dtype(np.int16))
     ends, values = np.searchsorted(places, windows * size), counts.astype(np.int16)
     indices = np.stack(np.unravel_index(places, (len(bounds), *shape)))
-    indices[0] -= np.repeat(windows[:-1], np.diff(ends))
+    grids.count_from_each_start(indices[0], ends, windows)
     sparse = functools.partial(torch.sparse_coo_tensor, check_invariants=False, is_coalesced=True)
     return [
         sparse(torch.from_numpy(indices[:, a:b].copy()), torch.from_numpy(values[a:b]), (length, *shape))

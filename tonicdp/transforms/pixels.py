@@ -75,17 +75,19 @@ class ToCells(Sink):
         return _USUAL_WINDOWS if is_open else min(self.cut.n_bins, 16 * _USUAL_WINDOWS)
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Any:
-        return self.located(written, dtype)
-
-    def located(self, written: Written, dtype: np.dtype) -> Located:
-        out, side, ends = written
-        cells = np.ndarray(ends.item(0, -1), np.uint32, out)
-        bounds = np.ndarray((ends.item(1, -1), 2), np.int64, side)
-        return Located(cells, bounds, ends[1], self.frame_shape(dtype))
+        return Located(*cells_in(written), self.frame_shape(dtype))
 
     def frame_shape(self, dtype: np.dtype) -> tuple[int, ...]:
         width, height, polarities = self.sensor_size
         return polarities, *plane_of(width, height, dtype)
+
+
+def cells_in(written: Written) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `cells`, `bounds` and `windows` of `Located`, from the bytes that the locating step wrote."""
+    out, side, ends = written
+    cells = np.ndarray(ends.item(0, -1), np.uint32, out)
+    bounds = np.ndarray((ends.item(1, -1), 2), np.int64, side)
+    return cells, bounds, ends[1]
 
 
 def plane_of(width: int, height: int, dtype: np.dtype) -> tuple[int, ...]:

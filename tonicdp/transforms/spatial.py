@@ -129,7 +129,7 @@ class SpatialTransform(ChangesView):
         width, height, *_ = self.sensor_after(before) or before
         return int(width), int(height)
 
-    def _drawn(self, draws: Draws, samples: list[Any] | None) -> np.ndarray:
+    def _drawn(self, draws: Draws, samples: Sequence[Any] | None) -> np.ndarray:
         matrices = np.ascontiguousarray(super()._drawn(draws, samples), np.float64)
         if matrices.shape not in ((2, 3), (len(draws), 2, 3)) or not np.abs(matrices).max() < 2**31:
             raise ValueError(

@@ -58,12 +58,15 @@ class ToWeights(Sink):
         kernel, arguments = self._spreading(written, dtype)
 
         def paint(canvas: Canvas) -> bool:
-            return canvas.paint_in(self.dtype, lengths, kernel, *arguments)
+            if kernel is not painting.spread or canvas.flat.dtype != self.dtype:
+                return canvas.paint_in(self.dtype, lengths, kernel, *arguments)
+            painting.spread_each(canvas.flat, canvas.starts, canvas.layout, *arguments)
+            return True
 
-        strokes = None
-        if self._is_plain(dtype):
-            strokes = functools.partial(devices.voxel_strokes, math.prod(shape), *arguments)
-        return Drawing(lengths, shape, self.dtype, paint=paint, strokes=strokes)
+        if not self._is_plain(dtype):
+            return Drawing(lengths, shape, self.dtype, paint=paint)
+        strokes = functools.partial(devices.voxel_strokes, math.prod(shape), *arguments)
+        return Drawing(lengths, shape, self.dtype, paint=paint, strokes=strokes, n_writes=2 * written.ends.item(0, -1))
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         shape = checks.array_shape((self.n_bins, *self._bin_shape(dtype)), self.dtype.itemsize)

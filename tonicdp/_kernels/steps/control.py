@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from tonicdp._base.jit import helper
 from tonicdp._kernels.randomness import share
 from tonicdp._kernels.steps.columns import (
     COUNT,
+    IS_SIGNED,
     IS_SORTED,
     REFUSED,
     SKIP,
@@ -34,6 +36,31 @@ def sort(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
         n = compact(events, n)
         arrange(events, order_of(t[:n]))
     return n
+
+
+@step
+def keep_slice(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Keep one slice of sorted events. The item ends with its range of events, and the time that it counts from."""
+    n = compact(events, n)
+    start = min(max(events.item[-3], 0), n)
+    count = max(min(events.item[-2], n) - start, 0)
+    origin = events.item[-1]
+    if count and (events.t[start] <= origin - TIME_LIMIT or events.t[start + count - 1] - TIME_LIMIT >= origin):
+        return REFUSED
+    _move_to_front(events.x, start, count, 0)
+    _move_to_front(events.y, start, count, 0)
+    _move_to_front(events.p, start, count, 0)
+    _move_to_front(events.t, start, count, origin)
+    events.state[IS_SIGNED] = 0
+    events.state[IS_SORTED] = 1
+    return count
+
+
+@helper
+def _move_to_front(column: np.ndarray, start: int, count: int, origin: int) -> None:
+    moved = column[start:]
+    for i in range(count):
+        column[i] = moved[i] - origin
 
 
 @step

@@ -46,8 +46,8 @@ def run(
 ) -> int:
     """Run `program` on the samples `items[rows]`. Returns 0, or the code of the step that stopped.
 
-    `keys` and `params` have a row for each sample, or none if they are not wanted. `ends` gets two rows, with the
-    number of items in `out` and in `side` before each sample and after the last.
+    `keys` and `params` have a row for each sample, or none if they are not wanted. `ends` gets three rows: the
+    number of items in `out` and in `side` before each sample and after the last, and each sample's number in `side`.
     """
     n_lines, n_arguments, n_params = program[0], program[1], program[2]
     ints_at = np.int64(program.ctypes.data) + 8 * (HEAD_WORDS + LINE_WORDS * n_lines)
@@ -112,6 +112,7 @@ def run(
             state[SKIP] = 0
         ends[0, row + 1] = state[OUT_AT]
         ends[1, row + 1] = state[SIDE_AT]
+        ends[2, row] = state[SIDE_AT] - ends[1, row]
     return 0
 
 

@@ -214,11 +214,33 @@ def to_stacked_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
     columns = array_at(ints[3], ints[0], np.int64)
     lines = array_at(ints[4], ints[1], np.int64) if state[HAS_ROWS] else np.zeros(1, np.int64)
     channel = ints[5] * (ints[6] if state[HAS_ROWS] else 1)
-    stop = _stack(events, bounds[: 2 * n_bins], columns, lines, ints[7] * channel, ints[8] * channel)
+    bins = bounds[: 2 * n_bins]
+    if ints[5] == ints[0] and ints[6] == ints[1]:
+        stop = _stack_all(events, bins, ints[0], ints[7] * channel, ints[8] * channel)
+    else:
+        stop = _stack(events, bins, columns, lines, ints[7] * channel, ints[8] * channel)
     bounds[0], bounds[1] = state[OUT_AT], stop
     state[OUT_AT] = stop
     state[SIDE_AT] += 1
     return n
+
+
+@helper
+def _stack_all(events: Columns, bins: np.ndarray, width: int, bin_step: int, polarity_step: int) -> int:
+    """Write the cells when no pixel is left out. With nothing to look up, the loop runs on vectors."""
+    line = np.uint32(width)
+    plane = np.uint32(polarity_step)
+    at = events.state[OUT_AT]
+    for k in range(len(bins) // 2):
+        first = bins[2 * k]
+        count = max(bins[2 * k + 1] - first, 0)
+        x, y, p = events.x[first:], events.y[first:], events.p[first:]
+        cells = events.out.view(np.uint32)[at:]
+        origin = np.uint32(k * bin_step)
+        for i in range(count):
+            cells[i] = origin + np.uint32(p[i] * plane) + np.uint32(np.uint32(y[i]) * line) + np.uint32(x[i])
+        at += count
+    return at
 
 
 @helper

@@ -42,7 +42,8 @@ class _Listed(Pipe):
 
     def _read(self, request: Request) -> Rows:
         indices = request.indices.tolist()
-        rows = plan_of(self.source).read(request._replace(indices=np.array(list(map(self._row, indices)), np.int64)))
+        positions = np.array(list(map(self._row, indices)), np.int64)
+        rows = plan_of(self.source).read(Request(positions, request.draws, request.timings))
         return Rows(rows.split().data, [(None, self._label(index)) for index in indices])
 
     def _calls_functions(self) -> bool:

@@ -26,7 +26,7 @@ class Job(NamedTuple):
     In a sequential order, each also has a key for its stretch of a sequence, and a flag if it begins that.
     """
 
-    indices: list[int]
+    indices: list[int] | np.ndarray
     #: uint64, as `words_at` gives them.
     keys: np.ndarray
     sequences: np.ndarray | None = None
@@ -106,11 +106,14 @@ class Order:
         edges = self._edges(size, shard)
         for first in range(step, len(edges) - 1, _BATCHES_A_BLOCK):
             block = edges[first : first + _BATCHES_A_BLOCK + 1]
-            positions = own.start + own.step * np.arange(block[0], block[-1])
+            positions = np.arange(own.start + own.step * block[0], own.start + own.step * block[-1], own.step)
             keys = self._keys(positions, seed, shard, epoch)
+            # A sampler that is read lazily must not be read ahead of its batches.
+            is_lazy = isinstance(sequence, _Unrolled)
+            taken = positions if is_lazy else sequence.take(positions, mode="wrap")
             for start, stop in itertools.pairwise(block):
                 rows = slice(start - block[0], stop - block[0])
-                indices = sequence.take(positions[rows], mode="wrap").tolist()
+                indices = sequence.take(positions[rows], mode="wrap") if is_lazy else taken[rows]
                 yield Job(indices, keys[rows], repeats=int(own[stop - 1] >= size))
 
     def _keys(self, positions: Any, seed: int, shard: Shard, epoch: int) -> np.ndarray:
@@ -137,7 +140,8 @@ class Order:
         return range(shard.rank, size, shard.world_size)
 
     def _edges(self, size: int, shard: Shard) -> list[int]:
-        mine, most = (len(self._positions(size, each)) for each in (shard, shard._replace(rank=0)))
+        mine = len(self._positions(size, shard))
+        most = len(self._positions(size, shard._replace(rank=0))) if shard.rank else mine
         if self.drop_last:
             return list(range(0, mine + 1, self.batch_size))
         edges = [*range(0, mine, self.batch_size), mine]

@@ -335,7 +335,8 @@ class Cache(Pipe):
         locations = self._store.locations()
         if (dtype := locations.dtype_of(slots)) is not None:
             read = functools.partial(self._events, locations, slots, dtype)
-            unread = Unread(reading_steps(), locations.items, slots, dtype, read, locations)
+            most_events = locations.most_events(len(slots))
+            unread = Unread(reading_steps(), locations.items, slots, dtype, read, locations, most_events=most_events)
             return Rows(unread, Labels(locations.labels.take(slots)))
         found = self._store.find_together(slots)
         return (found and self._codec.decode_together(*found)) or Rows(list(map(self._sample, slots.tolist()))).split()

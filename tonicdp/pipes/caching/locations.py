@@ -10,6 +10,7 @@ from tonicdp._storage.archives.inflating import c_functions
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 
 _DTYPES = {WITH_ROWS: EVENT_DTYPE, WITHOUT_ROWS: EVENT_DTYPE_1D}
+_MOST_EVENTS_BOUNDED = 2**20
 
 
 class _Items(np.ndarray):
@@ -28,6 +29,8 @@ class Locations:
         self._salt = salt
         self._functions = c_functions() if data else None
         self._forms = np.full(len(places), UNSEEN, np.uint8)
+        #: The most events in any slot that has been located.
+        self._longest = 0
         self.labels = np.empty(len(places), np.int64)
         owner = _Items((len(places), CACHE_ITEM), np.int64)
         owner.mapping = data
@@ -50,6 +53,11 @@ class Locations:
             return self.dtype_of(np.array([slot]))
         return _DTYPES.get(form) if self._is_readable() else None
 
+    def most_events(self, count: int) -> int | None:
+        """A bound on the events of so many slots, if it is small. It is quicker than adding up their own numbers."""
+        bound = count * self._longest
+        return bound if bound <= _MOST_EVENTS_BOUNDED else None
+
     def _is_readable(self) -> bool:
         """Touching what was cut off a mapped file would kill the process."""
         return self._functions is not None and self.data.size() >= len(self.data)
@@ -58,4 +66,6 @@ class Locations:
         functions: Any = self._functions
         data = np.frombuffer(self.data, np.uint8)
         found = locate(functions.libdeflate_crc32, data, self._places, self._salt, slots, self.items, self.labels)
+        is_usable = np.isin(found, list(_DTYPES))
+        self._longest = max(self._longest, int(self.items[slots[is_usable], 0].max(initial=0)))
         self._forms[slots] = found  # It comes last, as other threads then use the rows.

@@ -16,12 +16,12 @@ from tonicdp._base import checks
 from tonicdp._base.prefetch import Prefetcher
 from tonicdp._base.random import drawing_from
 from tonicdp._base.tree import with_item
-from tonicdp.batch import Rows
+from tonicdp.batch import Labels, Rows
 from tonicdp.events import is_sample
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain, read_only
 from tonicdp.pipes.groups import joined
 from tonicdp.pipes.pipe import Pipe, as_pipe, chain_text, facts_of, groups_of, name_of, over_filtered, sensor_of
-from tonicdp.pipes.plan import Request, ahead, plan_of, read, samples_of
+from tonicdp.pipes.plan import Request, ahead, plan_of, samples_of, source_plans
 from tonicdp.pipes.probing import class_labels
 from tonicdp.transforms.facts import Facts, agreed
 
@@ -59,6 +59,7 @@ class MultiDataset(Pipe):
     def _rebuild(self) -> None:
         #: Where each pipe starts, and then the length of all.
         self.offsets = (0, *itertools.accumulate(map(len, self.datasets)))
+        self._edges = np.array(self.offsets)
         counts = [len(_class_names(pipe)) if self.offset_labels else 0 for pipe in self.datasets]
         self._label_offsets = (0, *itertools.accumulate(counts))
         self._workers: tuple[int, Prefetcher] | None = None
@@ -91,19 +92,39 @@ class MultiDataset(Pipe):
         return self._marked(self.datasets[number][local], number)
 
     def _read(self, request: Request) -> Rows | None:
-        owners = np.searchsorted(self.offsets, request.indices, "right") - 1
-        places = {number: np.flatnonzero(owners == number) for number in sorted(set(owners.tolist()))}
+        order = request.indices.argsort()
+        ascending = request.indices.take(order)
+        edges = ascending.searchsorted(self._edges).tolist()
         parts = []
-        for number, rows in places.items():
-            part = read(self.datasets[number], request.part(rows, request.indices[rows] - self.offsets[number]))
-            if self.with_metadata or self._label_offsets[number]:
-                marked = [self._marked(sample, number) for sample in part.rest or part.samples()]
-                part = Rows(part.data, marked) if part.rest else Rows(marked)
-            parts.append(part)
-        return Rows.merged(parts, list(places.values()))
+        places = []
+        for number, plan in enumerate(source_plans(self, self.datasets)):
+            start, stop = edges[number : number + 2]
+            if stop - start == len(order):
+                own = Request(request.indices - self.offsets[number], request.draws, request.timings)
+                return self._marked_rows(plan.read(own), number)
+            if start < stop:
+                rows = order[start:stop]
+                local = ascending[start:stop]
+                if number > 0:
+                    local -= self.offsets[number]
+                parts.append(self._marked_rows(plan.read(request.part(rows, local)), number))
+                places.append(rows)
+        return Rows.merged(parts, places)
+
+    def _marked_rows(self, rows: Rows, number: int) -> Rows:
+        offset = self._label_offsets[number]
+        if not self.with_metadata and not offset:
+            return rows
+        if not self.with_metadata and type(rows.rest) is Labels:
+            return Rows(rows.data, Labels(rows.rest.array + offset))
+        marked = [self._marked(sample, number) for sample in rows.rest or rows.samples()]
+        return Rows(rows.data, marked) if rows.rest else Rows(marked)
 
     def _calls_functions(self) -> bool:
         return any(plan_of(pipe).has_users_code for pipe in self.datasets)
+
+    def _may_fetch(self) -> bool:
+        return any(plan_of(pipe).may_fetch for pipe in self.datasets)
 
     def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
         blocks = [

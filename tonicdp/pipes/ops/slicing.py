@@ -7,18 +7,20 @@ from typing import Any, cast
 import numpy as np
 from tqdm.auto import tqdm
 
-from tonicdp._base.random import Keys, drawing_from, word_of
+from tonicdp._base.random import KEY, Keys, drawing_from, word_of
 from tonicdp._base.tree import like, with_item
-from tonicdp.batch import Draws, Events, Rows, offsets_of
+from tonicdp.batch import Draws, Events, Labels, Rows, offsets_of
+from tonicdp.batch.unread import Unread, sliced
 from tonicdp.errors import EventError, LimitError, in_sample
 from tonicdp.events import admit, copied
 from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import as_targets, assignable, own_copy, plain, read_only
 from tonicdp.pipes.groups import recordings_in, spans_of, with_spans
 from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
-from tonicdp.pipes.plan import Request, plan_of, read
+from tonicdp.pipes.plan import Request, Timing, plan_of, read, source_plans
 from tonicdp.pipes.probing import may_vary
 from tonicdp.transforms.base import has_label_only
+from tonicdp.transforms.built_in import is_built_in
 from tonicdp.transforms.facts import Facts, Groups, Windowing
 from tonicdp.transforms.slice_labels import cut_labels, refuse_other_clock, refuse_uncuttable, slice_times, timed_labels
 from tonicdp.transforms.slicers import Slicer, WindowSlicer, cut, cut_streams, streams_in
@@ -35,6 +37,8 @@ class _Plan:
     def __init__(self) -> None:
         self.recordings = np.zeros(0, np.int64)
         self.entries: list[Any] = []
+        #: The entries as `unread.sliced` takes them, if compiled steps can cut the slices.
+        self.ranges: np.ndarray | None = None
         #: For each recording that has timed labels, the `slice_times` of its slices.
         self.times: dict[int, np.ndarray] = {}
         self.recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_RECORDINGS_KEPT)
@@ -71,6 +75,19 @@ class _Plan:
 def _with_own_target(sample: Any) -> Any:
     """A recording's slices must not share arrays or dicts, as a later step may edit a target in place."""
     return sample if has_label_only(sample) else like(sample, [sample[0], *map(own_copy, sample[1:])])
+
+
+def _request_for(recordings: np.ndarray, timings: list[Timing] | None = None) -> Request:
+    """Each recording draws as it did when its slices were planned."""
+
+    def fill(table: np.ndarray) -> None:
+        table[:, KEY] = np.array([word_of("slice", recording) for recording in recordings.tolist()], np.uint64)
+
+    return Request(recordings, Draws.of(Keys(len(recordings), fill)), timings)
+
+
+def _is_left_to_steps(rows: Rows) -> bool:
+    return type(rows.data) is Unread and rows.data.dtype is not None and type(rows.rest) is Labels
 
 
 def _only_item(value: Any) -> Any:
@@ -125,6 +142,16 @@ class Sliced(Pipe):
             _require_room(len(plan.entries), recording + 1, count)
             recordings += [recording] * len(entries)
         plan.recordings = np.array(recordings, np.int64)
+        if is_built_in(self.slicer) and plan.entries and self._are_read_by_steps(recordings[0]):
+            ranges = np.array(plan.entries, np.int64)
+            plan.ranges = np.pad(ranges, [(0, 0), (0, 3 - ranges.shape[1])])
+
+    def _are_read_by_steps(self, recording: int) -> bool:
+        """Whether the source leaves its labelled recordings for compiled steps to read, as a cache or a ZIP does."""
+        source = plan_of(self.source)
+        if source.calls_functions or any(isinstance(entry[0], tuple) for entry in self._plan.entries):
+            return False
+        return _is_left_to_steps(source.read(_request_for(np.array([recording]))))
 
     def _plan_labels(self, recording: int, sample: Any, entries: list[Any], kinds: Kinds) -> None:
         """Note where a recording's timed labels are cut, and refuse ground truth that cannot be cut."""
@@ -170,6 +197,28 @@ class Sliced(Pipe):
         return sample
 
     def _read(self, request: Request) -> Rows | None:
+        return self._left_to_steps(request) or self._cut_together(request)
+
+    def _left_to_steps(self, request: Request) -> Rows | None:
+        """If compiled steps read the recordings, one more cuts them. Each is read once for each of its slices."""
+        ranges = self._plan.ranges
+        if ranges is None:
+            return None
+        owners = self._plan.recordings.take(request.indices)
+        if 2 * len(set(owners.tolist())) <= len(owners):
+            return None
+        (source,) = source_plans(self, [self.source])
+        rows = source.read(_request_for(owners, request.timings))
+        if not _is_left_to_steps(rows):
+            return None
+        recordings: Any = rows.data
+
+        def one_by_one() -> list[np.ndarray]:
+            return [self[index][0] for index in request.indices.tolist()]
+
+        return Rows(sliced(recordings, ranges.take(request.indices, 0), one_by_one), rows.rest)
+
+    def _cut_together(self, request: Request) -> Rows | None:
         """The recordings that were not just read are read together, and each only once."""
         owners, recent = self._plan.recordings[request.indices], dict(self._plan.recent.copy())
         wanted = sorted(set(owners.tolist()))
@@ -180,8 +229,7 @@ class Sliced(Pipe):
         missing = [recording for recording in wanted if recording not in recent]
         groups = [([each], Rows([recent[each]]).split()) for each in wanted if each in recent]
         if missing:
-            keys = Keys.of(np.array([word_of("slice", recording) for recording in missing], np.uint64))
-            groups.append((missing, read(self.source, Request(np.array(missing), Draws.of(keys), request.timings))))
+            groups.append((missing, read(self.source, _request_for(np.array(missing), request.timings))))
         entries = np.array([self._plan.entries[index] for index in request.indices.tolist()])
         lengths, runs = np.maximum(entries[:, 1] - entries[:, 0], 0), []
         rest: dict[int, Any] = {}
