@@ -5,10 +5,12 @@ import fsspec
 import pytest
 
 from fixtures.archives import write, zip_bytes
-from tonicdp import DataModule, Loader, datasets
+from tonicdp import datasets
 from tonicdp.datasets import NCALTECH101, NMNIST, EventFolder, SyntheticNMNIST
 from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.io import read_events
+from tonicdp.loading.harness.data_module import DataModule
+from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from fixtures.events import SENSOR, assert_same, make, random_events
 from fixtures.inputs import Listed
-from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp.batch import Draws
 from tonicdp.errors import EventError, SampleError
+from tonicdp.loading.loader import Loader
 from tonicdp.pipes.plan import Request, read
 from tonicdp.transforms import Step, uniform
 

@@ -6,10 +6,11 @@ import torch
 
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
-from tonicdp import Loader, MultiDataset
 from tonicdp import transforms as T
 from tonicdp.batch import Draws
 from tonicdp.batch.unread import Unread
+from tonicdp.loading.loader import Loader
+from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.pipes.plan import Request, read
 
 SENSOR = (34, 34, 2)

@@ -14,7 +14,7 @@ from fixtures import bags, fuzz
 from fixtures.events import assert_same, make, random_events
 from tonicdp.errors import CorruptFileError, LimitError, MissingFileError
 from tonicdp.io import decode_events, open_recording, read_events
-from tonicdp.io.bags import storage
+from tonicdp.io.formats.rosbag import storage
 from tonicdp.io.recordings import indexed
 from tonicdp.io.records import zstd
 

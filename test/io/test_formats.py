@@ -15,8 +15,8 @@ from tonicdp import io
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.io import decode_events, open_recording, read_events
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.registry import known
-from tonicdp.io.tables.hdf5 import Hdf5File
 
 STREAMS = ["atis", "dat1", "dat2", "evt2", "evt21", "evt21 legacy", "evt3", "dvs128", "davis", "aedat3", "aedat4"]
 PERIODS = {"dat1": 32, "dat2": 32, "evt2": 34, "evt21": 34, "evt3": 24, "dvs128": 32, "davis": 32, "aedat3": 31}

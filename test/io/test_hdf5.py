@@ -10,7 +10,7 @@ import pytest
 from fixtures.events import assert_same, make, random_events
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import open_recording, read_events
-from tonicdp.io.tables import hdf5
+from tonicdp.io.formats.hdf5 import file as hdf5
 
 EVENTS = random_events(0, 2_000, (128, 128, 2), 50_000, 11_000_000)
 

@@ -12,7 +12,7 @@ from fixtures.fuzz import zipped
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError, LimitError
 from tonicdp.io import open_recording, read_events
-from tonicdp.io.formats.hdf5_tables import TableRecording
+from tonicdp.io.formats.hdf5.tables import TableRecording
 
 EVENTS = random_events(0, 2_000, (128, 96, 2), 50_000, 11_000_000)
 OTHERS = random_events(1, 500, (128, 96, 2), 50_000)

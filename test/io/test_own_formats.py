@@ -12,7 +12,6 @@ from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import assert_same, make, random_events
 from fixtures.own_format import LabRecording, decode, encode, sniff
-from tonicdp import Loader
 from tonicdp._base.plugins import Plugins
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError
@@ -26,6 +25,7 @@ from tonicdp.io import (
     register_format,
     registry,
 )
+from tonicdp.loading.loader import Loader
 from tonicdp.pipes.caching.fingerprint import describe_fully
 from tonicdp.pipes.ops.multi import MultiDataset
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from fixtures.events import make
-from tonicdp import EventBatch, collate
 from tonicdp.batch import Drawing, Labels, Rows
-from tonicdp.loading.collation import Collator, checked_layout
+from tonicdp.batch.tensors import EventBatch
+from tonicdp.loading.collation import Collator, checked_layout, collate
 
 RAGGED = [(np.int16([[1, 2]]), 3), (np.int16([[3, 4], [5, 6]]), 4)]
 

@@ -6,10 +6,10 @@ import tonicdp
 from fixtures.archives import nmnist_recordings, write, write_nmnist, zip_bytes
 from fixtures.datasets import COPIES
 from fixtures.events import make
-from tonicdp import DataModule
 from tonicdp.datasets import NMNIST, SSC, DVSGesture, EventDataset, SyntheticNMNIST, local
 from tonicdp.errors import LimitError
 from tonicdp.io import open_recording, write_events
+from tonicdp.loading.harness.data_module import DataModule
 from tonicdp.pipes import Take, Windows
 from tonicdp.transforms import DropEvent, RandomFlipLR, ToFrame, ToPointCloud
 

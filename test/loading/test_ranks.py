@@ -7,7 +7,8 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from fixtures import torchrun
-from tonicdp import Loader, stacked_batch_loader
+from tonicdp.loading.ensemble import stacked_batch_loader
+from tonicdp.loading.loader import Loader
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

@@ -12,11 +12,14 @@ from torchdata import nodes
 
 import tonicdp
 from fixtures.functions import Listed, Numbers, listed
-from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, stacked_batch_loader
 from tonicdp.datasets import SyntheticNMNIST
 from tonicdp.errors import LimitError
+from tonicdp.loading.ensemble import stacked_batch_loader
+from tonicdp.loading.loader import Loader
 from tonicdp.loading.order import mixing
+from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
 from tonicdp.pipes import Mapper
+from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.transforms import Compose, ToFrame
 
 FRAMES = [(np.ones((5, 3), np.float32), 0)] * 2

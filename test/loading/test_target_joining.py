@@ -7,7 +7,9 @@ import pytest
 
 from fixtures.events import make
 from fixtures.functions import Listed
-from tonicdp import Loader, collate, stacked_batch_loader
+from tonicdp.loading.collation import collate
+from tonicdp.loading.ensemble import stacked_batch_loader
+from tonicdp.loading.loader import Loader
 from tonicdp.transforms import SliceByTime
 
 FRAMES = np.ones((2, 3))

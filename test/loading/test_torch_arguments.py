@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 
-from tonicdp import Loader
+from tonicdp.loading.loader import Loader
 
 
 class Calling:

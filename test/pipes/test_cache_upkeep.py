@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from fixtures.functions import Listed
-from tonicdp import rng
+from tonicdp._base.random import rng
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.caching import cached, store
 

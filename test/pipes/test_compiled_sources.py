@@ -10,7 +10,7 @@ import pytest
 from fixtures.archives import tar_bytes, write, zip_bytes
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
-from tonicdp import Loader, io
+from tonicdp import io
 from tonicdp._base.edits import Kept
 from tonicdp.batch import Draws, Labels
 from tonicdp.batch.unread import Unread
@@ -18,6 +18,7 @@ from tonicdp.datasets import NMNIST
 from tonicdp.datasets.shared import read_atis
 from tonicdp.errors import CorruptFileError, EventError, TruncatedFileError
 from tonicdp.io.formats.atis import encode_atis
+from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, Index, TarArchiveLoader, ZipArchiveLoader
 from tonicdp.pipes.caching.fingerprint import describe_fully
 from tonicdp.pipes.plan import Request, read

@@ -5,11 +5,12 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 from fixtures.events import random_events
-from tonicdp import DataModule, MultiDataset
 from tonicdp import transforms as T
 from tonicdp.datasets import EventDataset
 from tonicdp.io import open_recording, write_events
+from tonicdp.loading.harness.data_module import DataModule
 from tonicdp.pipes import Take, Windows
+from tonicdp.pipes.ops.multi import MultiDataset
 
 SENSOR = (12, 10, 2)
 DENOISE = T.Denoise(500)

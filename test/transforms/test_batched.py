@@ -3,9 +3,11 @@ import pytest
 import torch
 
 from fixtures.events import SENSOR, make, random_events
-from tonicdp import EventBatch, Loader, collate
+from tonicdp.batch.tensors import EventBatch
 from tonicdp.errors import EventError
 from tonicdp.loading import loader
+from tonicdp.loading.collation import collate
+from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.transforms import (
     Compose,

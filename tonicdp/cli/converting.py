@@ -11,8 +11,8 @@ from tonicdp.cli.messages import reported
 from tonicdp.cli.reading import Reading, with_reading_flags
 from tonicdp.cli.times import length, microseconds
 from tonicdp.io import Recording
+from tonicdp.io.write import WRITERS, check_target, save, writer_for
 from tonicdp.io.writing.contents import Cut
-from tonicdp.io.writing.saving import WRITERS, check_target, save, writer_for
 from tonicdp.transforms import Denoise, DropPixel
 
 _SECOND_US = 1_000_000

@@ -21,10 +21,10 @@ from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, siz
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.events import admit
 from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in, key_of
+from tonicdp.io.read import all_options
 from tonicdp.io.recordings.stated_size import can_state_size, size_in
 from tonicdp.io.records import reading, warn_of_cut
 from tonicdp.io.registry import known, suffix_of
-from tonicdp.io.whole import all_options
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Member, Pipe, ZipArchiveLoader
 from tonicdp.pipes.plan import Request, ahead, plan_of, read
 

@@ -8,7 +8,7 @@ from typing import Any
 from tonicdp._storage.archives.names import composed
 from tonicdp._storage.remote import Location, RemotePath
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.io.bags.storage import METADATA
+from tonicdp.io.formats.rosbag.storage import METADATA
 from tonicdp.io.registry import known
 from tonicdp.pipes import FolderLister
 

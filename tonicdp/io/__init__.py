@@ -5,18 +5,18 @@ from tonicdp.io import zipped as _zipped  # noqa: F401  It registers its format.
 from tonicdp.io.format import Format
 from tonicdp.io.formats.aedat2 import decode_aedat2
 from tonicdp.io.formats.aedat3 import decode_aedat3
-from tonicdp.io.formats.aedat4 import decode_aedat4
+from tonicdp.io.formats.aedat4.decoding import decode_aedat4
 from tonicdp.io.formats.atis import decode_atis
-from tonicdp.io.formats.dat import decode_dat
 from tonicdp.io.formats.mat import decode_mat
 from tonicdp.io.formats.npy import decode_npy, decode_npz
-from tonicdp.io.formats.raw import decode_raw
+from tonicdp.io.formats.prophesee.dat import decode_dat
+from tonicdp.io.formats.prophesee.raw import decode_raw
+from tonicdp.io.formats.text.decoding import decode_text
+from tonicdp.io.read import decode_events, read_events
 from tonicdp.io.recordings.opening import open_recording
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.registry import register_format
-from tonicdp.io.tables.text import decode_text
-from tonicdp.io.whole import decode_events, read_events
-from tonicdp.io.writing.saving import write_events
+from tonicdp.io.write import write_events
 
 __all__ = [
     "ByteSource",

@@ -18,13 +18,13 @@ from tonicdp.io.format import SNIFFED_BYTES, Format, reads
 from tonicdp.io.formats.aedat1 import AEDAT1, AEDAT1_DVS128, has_aedat1_records
 from tonicdp.io.formats.aedat2 import AEDAT2, AEDAT2_DAVIS, AEDAT2_DVS128
 from tonicdp.io.formats.aedat3 import AEDAT3
-from tonicdp.io.formats.aedat4 import AEDAT4
+from tonicdp.io.formats.aedat4.decoding import AEDAT4
 from tonicdp.io.formats.atis import ATIS
-from tonicdp.io.formats.dat import DAT, DAT1, DAT2
 from tonicdp.io.formats.event_stream import EVENT_STREAM
-from tonicdp.io.formats.hdf5_layouts import HDF5
-from tonicdp.io.formats.raw import ENCODINGS, RAW
-from tonicdp.io.formats.rosbag import ROSBAG
+from tonicdp.io.formats.hdf5.layouts import HDF5
+from tonicdp.io.formats.prophesee.dat import DAT, DAT1, DAT2
+from tonicdp.io.formats.prophesee.raw import ENCODINGS, RAW
+from tonicdp.io.formats.rosbag.decoding import ROSBAG
 from tonicdp.io.formats.tables import MAT, NPY, NPZ, TEXT
 from tonicdp.io.records import Bytes
 

@@ -11,12 +11,12 @@ from tonicdp._storage.byte_sources import ByteSource, HeldSource, as_file
 from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TonicDPError
 from tonicdp.io.format import SNIFFED_BYTES, Format
+from tonicdp.io.read import decode_events
 from tonicdp.io.recordings.opening import open_recording
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.records import Bytes, check_expansion, not_a, unsupported
 from tonicdp.io.registry import add_ours, known
 from tonicdp.io.tables.choices import listed
-from tonicdp.io.whole import decode_events
 
 _NOTES = re.compile(r"(?i)\..*|(?:readme|licen[cs]e|notes?|labels?)\.\w+")
 _ENCRYPTED = 1

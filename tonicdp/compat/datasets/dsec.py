@@ -15,7 +15,7 @@ from tonicdp.datasets.files import members_of
 from tonicdp.datasets.repacked import file_in
 from tonicdp.datasets.windowed import Names
 from tonicdp.io import open_recording
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import HttpResource, Resource
 
 _SEQUENCES = datasets.DSEC.known_sequences

@@ -10,7 +10,7 @@ from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._base import integers
 from tonicdp.compat.datasets._long import LongDataset, chosen
 from tonicdp.io import open_recording
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import Resource
 
 _SIDES = "left", "right"

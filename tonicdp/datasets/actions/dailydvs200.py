@@ -7,7 +7,7 @@ from tonicdp.datasets.lists import class_names, near_the_top
 from tonicdp.datasets.shared import from_first, in_order
 from tonicdp.io import decode_aedat4
 from tonicdp.io.format import reads
-from tonicdp.io.formats.aedat4 import AEDAT4
+from tonicdp.io.formats.aedat4.decoding import AEDAT4
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
 _NAMES = "action_description.csv"

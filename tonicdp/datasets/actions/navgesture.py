@@ -10,7 +10,7 @@ from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import from_first, in_order
 from tonicdp.io import decode_dat
 from tonicdp.io.format import reads
-from tonicdp.io.formats.dat import DAT
+from tonicdp.io.formats.prophesee.dat import DAT
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe, Resource
 
 GESTURES = {"do": "down", "ho": "home", "le": "left", "ri": "right", "se": "select", "up": "up"}

@@ -10,7 +10,7 @@ from tonicdp._base.memory import scratch
 from tonicdp.batch import Events, offsets_of
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import TablePipe
 
 

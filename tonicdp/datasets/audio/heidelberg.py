@@ -9,7 +9,7 @@ from tonicdp._storage.remote import Location
 from tonicdp.datasets.audio.cochlea import SpikeReader, as_text
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.repacked import file_in
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import HttpResource, Pipe
 
 _HOSTS = "https://zenkelab.org/datasets/", "https://compneuro.net/datasets/"

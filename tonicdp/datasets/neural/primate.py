@@ -9,7 +9,7 @@ from tonicdp._base import checks
 from tonicdp._storage.source import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.neural.spikes import SpikeTrains
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import HttpResource, Pipe, Resource
 
 _MD5 = {

@@ -8,7 +8,7 @@ from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import admit
 from tonicdp.io import Recording
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes.columns import read_only
 from tonicdp.transforms import DropOffSensor, Rectify
 

@@ -10,7 +10,7 @@ from tonicdp._storage.remote import Location
 from tonicdp.datasets.truths import ArrayTruth, Hdf5Rows
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.io import open_recording
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import HttpResource, Resource, Take
 
 _TRAIN = """

@@ -14,7 +14,7 @@ from tonicdp.datasets.sequences.mvsec_flow import flow_between, is_valid
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import open_recording
-from tonicdp.io.tables.hdf5 import Hdf5File
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import GDriveResource, Resource, Take
 
 _DRIVE_IDS = {

@@ -8,8 +8,8 @@ from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import in_order
 from tonicdp.errors import CorruptFileError, naming
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.tables.columns import from_columns
-from tonicdp.io.tables.hdf5 import Hdf5File
 from tonicdp.pipes import HttpResource, Pipe
 from tonicdp.pipes.columns import as_targets, assignable
 

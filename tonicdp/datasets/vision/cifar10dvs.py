@@ -18,7 +18,7 @@ from tonicdp.datasets.shared import figshare, in_order
 from tonicdp.io import decode_aedat2, decode_aedat4
 from tonicdp.io.format import reads
 from tonicdp.io.formats.aedat2 import AEDAT2
-from tonicdp.io.formats.aedat4 import AEDAT4
+from tonicdp.io.formats.aedat4.decoding import AEDAT4
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe, Resource
 
 _ARCHIVES = {

@@ -7,7 +7,7 @@ from tonicdp.datasets.shared import in_order
 from tonicdp.datasets.strays import on_sensor, warn_of_strays
 from tonicdp.io import decode_dat
 from tonicdp.io.format import reads
-from tonicdp.io.formats.dat import DAT
+from tonicdp.io.formats.prophesee.dat import DAT
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
 _SENSOR_SIZE = (120, 100, 2)

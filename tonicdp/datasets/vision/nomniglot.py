@@ -10,7 +10,7 @@ from tonicdp.datasets.shared import in_order
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat4
 from tonicdp.io.format import reads
-from tonicdp.io.formats.aedat4 import AEDAT4
+from tonicdp.io.formats.aedat4.decoding import AEDAT4
 from tonicdp.io.tables.side_tables import read_rows, text_lines, whole_number
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe
 from tonicdp.transforms.slicers import cut

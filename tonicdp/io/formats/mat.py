@@ -8,7 +8,7 @@ import numpy as np
 
 from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TonicDPError
-from tonicdp.io.formats.hdf5_layouts import decode_hdf5
+from tonicdp.io.formats.hdf5.layouts import decode_hdf5
 from tonicdp.io.records import Bytes, check_expansion, not_a
 from tonicdp.io.tables import choices
 from tonicdp.io.tables.columns import check_extra, fields_among, from_columns, from_named, names_of_extra, tables_among

@@ -3,7 +3,7 @@
 from tonicdp.io.format import Format, starts_with
 from tonicdp.io.formats.mat import decode_mat
 from tonicdp.io.formats.npy import decode_npy, decode_npz
-from tonicdp.io.tables.text import TextStream, decode_text
+from tonicdp.io.formats.text.decoding import TextStream, decode_text
 
 _OPTIONS = ("time_unit", "columns", "extra")
 

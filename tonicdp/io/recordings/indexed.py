@@ -23,12 +23,12 @@ from tonicdp._storage.source import staged, user_cache
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.formats.npy import array_in
+from tonicdp.io.formats.text.decoding import TextStream
 from tonicdp.io.recordings.blocks import COUNT, START, STATE, STOP, Blocks, runs_of, summary
 from tonicdp.io.recordings.by_time import within
 from tonicdp.io.recordings.recording import Recording, checked
 from tonicdp.io.recordings.side_streams import RAW_TRIGGER_DTYPE, during
 from tonicdp.io.records import RecordStream
-from tonicdp.io.tables.text import TextStream
 
 FORMAT_VERSION = 1
 BLOCK_BYTES = 2**16

@@ -14,16 +14,16 @@ from tonicdp._storage.byte_sources import ByteSource, LocalSource, Where, file_n
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import core
 from tonicdp.io.format import Format
-from tonicdp.io.formats.dat import DatStream
-from tonicdp.io.formats.rosbag import file_or_bag
+from tonicdp.io.formats.aedat4.seeking import Aedat4Recording
+from tonicdp.io.formats.prophesee.dat import DatStream
+from tonicdp.io.formats.prophesee.dat_seeking import DatRecording
+from tonicdp.io.formats.rosbag.decoding import file_or_bag
+from tonicdp.io.read import all_options
 from tonicdp.io.recordings import indexed
-from tonicdp.io.recordings.aedat4 import Aedat4Recording
 from tonicdp.io.recordings.loaded import LoadedRecording
 from tonicdp.io.recordings.recording import Recording
-from tonicdp.io.recordings.searched import DatRecording
 from tonicdp.io.records import Bytes, doubt, mapped, reading, warn_of_cut
 from tonicdp.io.registry import known
-from tonicdp.io.whole import all_options
 
 # Where these versions differ from the first, it shows in a recording's `n_events`, `time_range` or every window.
 _SHOWN_IN_THE_KEY = {("evt3", 2), ("text", 2)}

@@ -8,8 +8,8 @@ import numpy as np
 from tonicdp._storage.byte_sources import ByteSource, HeldSource
 from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.io.format import Format, starts_with
-from tonicdp.io.formats.aedat4_file import Aedat4File
-from tonicdp.io.recordings.aedat4 import Aedat4Recording
+from tonicdp.io.formats.aedat4.container import Aedat4File
+from tonicdp.io.formats.aedat4.seeking import Aedat4Recording
 from tonicdp.io.recordings.blocks import gathered
 from tonicdp.io.records import Bytes, check_expansion, cut_short
 

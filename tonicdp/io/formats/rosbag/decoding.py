@@ -7,10 +7,10 @@ import numpy as np
 from tonicdp._storage.byte_sources import ByteSource, HeldSource, Where, open_source
 from tonicdp._storage.remote import located
 from tonicdp.errors import MissingFileError
-from tonicdp.io.bags.storage import FOLDER, MCAP, METADATA, ROS1, SQLITE
-from tonicdp.io.bags.topics import Camera
 from tonicdp.io.format import Format, starts_with
-from tonicdp.io.recordings.bag import BagRecording
+from tonicdp.io.formats.rosbag.seeking import BagRecording
+from tonicdp.io.formats.rosbag.storage import FOLDER, MCAP, METADATA, ROS1, SQLITE
+from tonicdp.io.formats.rosbag.topics import Camera
 from tonicdp.io.recordings.blocks import gathered
 from tonicdp.io.records import Bytes
 

@@ -9,8 +9,8 @@ from tqdm.auto import tqdm
 from tonicdp._storage.byte_sources import ByteSource, file_name, path_of
 from tonicdp._storage.inputs import Input
 from tonicdp.errors import CorruptFileError
-from tonicdp.io.bags import messages
-from tonicdp.io.bags.topics import Block, Camera
+from tonicdp.io.formats.rosbag import messages
+from tonicdp.io.formats.rosbag.topics import Block, Camera
 from tonicdp.io.recordings import indexed
 from tonicdp.io.recordings.blocks import COUNT, START, STATE, STOP, Blocks, gathered, runs_of, summary, thinned
 from tonicdp.io.recordings.by_time import within

@@ -12,9 +12,9 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import CorruptFileError
+from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.tables.choices import likeliest
 from tonicdp.io.tables.columns import fields_among, is_table
-from tonicdp.io.tables.hdf5 import Hdf5File
 
 #: A group may hold an array for each of a million pictures, and links may form a loop.
 MEMBERS_SEARCHED, OBJECTS_SEARCHED = 64, 2_000

@@ -9,7 +9,7 @@ from tonicdp._storage.byte_sources import ByteSource, HeldSource, Where, file_na
 from tonicdp._storage.inputs import note_read
 from tonicdp.errors import TruncatedFileError
 from tonicdp.io.format import SNIFFED_BYTES, Format, reads
-from tonicdp.io.formats.rosbag import file_or_bag
+from tonicdp.io.formats.rosbag.decoding import file_or_bag
 from tonicdp.io.records import Bytes, reading, warn_of_cut
 from tonicdp.io.registry import OURS, known
 from tonicdp.io.tables.columns import check_order, check_time_unit

@@ -8,10 +8,10 @@ import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource
 from tonicdp.errors import CorruptFileError
-from tonicdp.io.bags import messages
-from tonicdp.io.bags.messages import Packet
-from tonicdp.io.bags.storage import Topic, files_of
-from tonicdp.io.formats.evt3 import Evt3Stream
+from tonicdp.io.formats.prophesee.evt3 import Evt3Stream
+from tonicdp.io.formats.rosbag import messages
+from tonicdp.io.formats.rosbag.messages import Packet
+from tonicdp.io.formats.rosbag.storage import Topic, files_of
 from tonicdp.io.recordings import indexed
 from tonicdp.io.records import unsupported
 

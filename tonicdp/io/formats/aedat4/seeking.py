@@ -7,7 +7,7 @@ import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, path_of, read_ranges
 from tonicdp.errors import CorruptFileError
-from tonicdp.io.formats.aedat4_file import Aedat4File
+from tonicdp.io.formats.aedat4.container import Aedat4File
 from tonicdp.io.recordings import indexed
 from tonicdp.io.recordings.blocks import COUNT, EARLIEST, LATEST, START, STATE, STOP, Blocks, gathered, summary, thinned
 from tonicdp.io.recordings.by_time import within

@@ -11,7 +11,7 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
-from tonicdp.io.bags.storage import Topic
+from tonicdp.io.formats.rosbag.storage import Topic
 from tonicdp.io.recordings.side_streams import IMU_DTYPE, frame_dtype, in_rgb_order
 from tonicdp.io.records import unsupported
 

@@ -12,13 +12,13 @@ from tonicdp._storage.byte_sources import ByteSource, HeldSource
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE, admit
 from tonicdp.io.format import Format, starts_with
-from tonicdp.io.formats.hdf5_tables import POLARITIES_TO_TELL, Hdf5Recording, TableRecording
+from tonicdp.io.formats.hdf5.file import Hdf5File
+from tonicdp.io.formats.hdf5.search import places_of_events, whole_number, width_and_height
+from tonicdp.io.formats.hdf5.tables import POLARITIES_TO_TELL, Hdf5Recording, TableRecording
 from tonicdp.io.recordings.by_time import first_from
 from tonicdp.io.records import Bytes, file_being_read
 from tonicdp.io.tables import choices
 from tonicdp.io.tables.columns import MICROSECONDS, from_columns, names_of_extra
-from tonicdp.io.tables.hdf5 import Hdf5File
-from tonicdp.io.tables.hdf5_search import places_of_events, whole_number, width_and_height
 
 _DSEC_WIDTH, _DSEC_HEIGHT = 640, 480
 

@@ -13,11 +13,11 @@ from tqdm.auto import tqdm
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.inputs import Input, refuse_if_input, settled, watching_reads
 from tonicdp._storage.source import PathLike, absolute, staged
+from tonicdp.io.formats.aedat4.writing import AEDAT4
+from tonicdp.io.formats.prophesee.writing import DAT, EVT2, EVT3
 from tonicdp.io.recordings.recording import Recording, files_of
-from tonicdp.io.writing.aedat4 import AEDAT4
 from tonicdp.io.writing.checking import checked_pieces
 from tonicdp.io.writing.contents import Cut, contents_of, is_one_array
-from tonicdp.io.writing.prophesee import DAT, EVT2, EVT3
 from tonicdp.io.writing.tables import CSV, HDF5, NPZ
 from tonicdp.io.writing.writer import Writer
 

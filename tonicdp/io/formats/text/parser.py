@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.jit import kernel
+from tonicdp.io.formats.text.survey import DECIMAL_POINT, DOUBTFUL_POINT, FRACTION, MINUS_ONE, PLAIN, ZERO
 from tonicdp.io.records import Bytes
 from tonicdp.io.tables.column_order import follow
 from tonicdp.io.tables.columns import are_valid, to_microseconds
-from tonicdp.io.tables.text_survey import DECIMAL_POINT, DOUBTFUL_POINT, FRACTION, MINUS_ONE, PLAIN, ZERO
 
 #: Why `parse` stopped.
 FINE, NOT_A_NUMBER, TOO_FEW_VALUES, TOO_MANY_VALUES, NOT_AN_EVENT, TIME_HAS_FRACTION = range(6)

@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tonicdp.errors import CorruptFileError
+from tonicdp.io.formats.hdf5.file import Hdf5File
+from tonicdp.io.formats.hdf5.search import arrays_in, stated_size, stored, upwards_from, whole_number
 from tonicdp.io.recordings.binary_search import SearchedRecording
 from tonicdp.io.recordings.by_time import first_from
 from tonicdp.io.records import check_expansion
 from tonicdp.io.tables import columns as table
 from tonicdp.io.tables.choices import counts_from_one
-from tonicdp.io.tables.hdf5 import Hdf5File
-from tonicdp.io.tables.hdf5_search import arrays_in, stated_size, stored, upwards_from, whole_number
 
 POLARITIES_TO_TELL = 8_192
 # h5py makes one request at a time, and each place costs several.

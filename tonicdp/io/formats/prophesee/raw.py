@@ -7,9 +7,9 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.format import Format
-from tonicdp.io.formats.evt2 import EVT2, EVT21
-from tonicdp.io.formats.evt3 import EVT3
-from tonicdp.io.formats.prophesee import camera_of, header_has, read_header, sensor_in
+from tonicdp.io.formats.prophesee.evt2 import EVT2, EVT21
+from tonicdp.io.formats.prophesee.evt3 import EVT3
+from tonicdp.io.formats.prophesee.header import camera_of, header_has, read_header, sensor_in
 from tonicdp.io.records import Bytes
 
 ENCODINGS = {format.name: format for format in (EVT2, EVT21, EVT3)}

@@ -9,11 +9,7 @@ import numpy as np
 from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import EVENT_DTYPE
-from tonicdp.io.records import Bytes, cut_short, decode_whole
-from tonicdp.io.tables import column_order
-from tonicdp.io.tables import columns as table
-from tonicdp.io.tables.text_layout import THOUSANDS, read_layout
-from tonicdp.io.tables.text_parser import (
+from tonicdp.io.formats.text.parser import (
     FINE,
     NOT_A_NUMBER,
     NOT_AN_EVENT,
@@ -24,7 +20,11 @@ from tonicdp.io.tables.text_parser import (
     most_events,
     parse,
 )
-from tonicdp.io.tables.text_survey import FRACTION, NO_THOUSANDS, NOTES_SHAPE, Survey
+from tonicdp.io.formats.text.survey import FRACTION, NO_THOUSANDS, NOTES_SHAPE, Survey
+from tonicdp.io.records import Bytes, cut_short, decode_whole
+from tonicdp.io.tables import column_order
+from tonicdp.io.tables import columns as table
+from tonicdp.io.tables.text_layout import THOUSANDS, read_layout
 
 _SAMPLES, _SAMPLE_BYTES = 16, 2_048
 _DOUBTFUL_NUMBER = re.compile(rb"[-+]?[0-9]+[.,][0-9]{3}")

@@ -8,7 +8,7 @@ from tonicdp._base.memory import scratch
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import Format
-from tonicdp.io.formats.prophesee import HeadedStream, header_has, origin_facts
+from tonicdp.io.formats.prophesee.header import HeadedStream, header_has, origin_facts
 from tonicdp.io.records import Bytes, decode_whole, not_a, unwrap_clock
 
 _COORDINATE_BITS = {1: (9, 8), 2: (14, 14)}

@@ -13,7 +13,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._base.extras import optional
 from tonicdp._storage.byte_sources import ByteSource, as_file
 from tonicdp.errors import CorruptFileError, TonicDPError
-from tonicdp.io.formats.flatbuffer import Table
+from tonicdp.io.formats.aedat4.flatbuffer import Table
 from tonicdp.io.recordings.indexed import read_ahead
 from tonicdp.io.recordings.side_streams import AEDAT_TRIGGER_DTYPE, IMU_DTYPE, frame_dtype, in_rgb_order
 from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion, not_a, unsupported, zstd

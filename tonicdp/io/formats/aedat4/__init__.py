@@ -1,0 +1,1 @@
+"""AEDAT 4, which iniVation's DV software writes."""

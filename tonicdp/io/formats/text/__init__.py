@@ -1,0 +1,1 @@
+"""Text and CSV files with a line for each event."""
