@@ -14,7 +14,7 @@ from tonicdp.errors import EventError
 from tonicdp.io import Recording, open_recording, read_events, write_events
 from tonicdp.io.recordings import milestones, pieces
 from tonicdp.io.recordings.recording import waits_for_a_store
-from tonicdp.pipes.caching.fingerprint import describe
+from tonicdp.pipes.cache.key import describe
 from tonicdp.transforms import Compose, Decimation, Denoise, DropEvent, DropOffSensor, DropPixel, RefractoryPeriod
 
 SIZE = 8, 6, 2

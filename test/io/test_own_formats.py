@@ -26,7 +26,7 @@ from tonicdp.io import (
     registry,
 )
 from tonicdp.loading.loader import Loader
-from tonicdp.pipes.caching.fingerprint import describe_fully
+from tonicdp.pipes.cache.key import describe_fully
 from tonicdp.pipes.ops.multi import MultiDataset
 
 EVENTS = random_events(0)

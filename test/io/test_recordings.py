@@ -9,7 +9,7 @@ from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import assert_same, make, random_events
 from fixtures.long_datasets import UNIX_US, between, dsec_file, mvsec_file, stepping_back
-from tonicdp._storage.source import user_cache
+from tonicdp._storage.files import user_cache
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import open_recording, read_events
 from tonicdp.io.recordings import indexed

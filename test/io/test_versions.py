@@ -9,7 +9,7 @@ import pytest
 from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import make
-from tonicdp._storage.source import file_states, user_cache
+from tonicdp._storage.files import file_states, user_cache
 from tonicdp.datasets import EventFolder
 from tonicdp.io import decode_atis, decode_raw, open_recording
 from tonicdp.io.format import reads

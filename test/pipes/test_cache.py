@@ -22,7 +22,7 @@ from fixtures.functions import Listed, Logged
 from tonicdp._base.random import rng
 from tonicdp.datasets import NMNIST, EventFolder
 from tonicdp.loading.loader import Loader
-from tonicdp.pipes.caching import store
+from tonicdp.pipes.cache import store
 from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.transforms import Denoise, DropEvent, RandomFlipLR, ToFrame, ToTensor
 

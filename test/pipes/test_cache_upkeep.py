@@ -15,7 +15,8 @@ import pytest
 from fixtures.functions import Listed
 from tonicdp._base.random import rng
 from tonicdp.errors import CorruptFileError
-from tonicdp.pipes.caching import cached, store
+from tonicdp.pipes.cache import cache as cached
+from tonicdp.pipes.cache import store
 
 pytestmark = pytest.mark.filterwarnings("ignore:The cache")
 

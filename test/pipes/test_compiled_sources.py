@@ -20,7 +20,7 @@ from tonicdp.errors import CorruptFileError, EventError, TruncatedFileError
 from tonicdp.io.formats.atis import encode_atis
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, Index, TarArchiveLoader, ZipArchiveLoader
-from tonicdp.pipes.caching.fingerprint import describe_fully
+from tonicdp.pipes.cache.key import describe_fully
 from tonicdp.pipes.plan import Request, read
 from tonicdp.transforms import CropTime, DropEvent
 

@@ -9,9 +9,9 @@ from pathlib import Path, PurePath
 from typing import Any, BinaryIO, Protocol, runtime_checkable
 
 from tonicdp._base.prefetch import in_threads
+from tonicdp._storage.files import PathLike, file_states
 from tonicdp._storage.masking import without_secrets
 from tonicdp._storage.remote import RemotePath, located
-from tonicdp._storage.source import PathLike, file_states
 from tonicdp._storage.stores import REQUESTS_AT_ONCE
 from tonicdp.errors import CorruptFileError, MissingFileError
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tonicdp._storage.files import is_url
 from tonicdp._storage.remote import RemotePath, located
-from tonicdp._storage.source import is_url
 
 Input = str | os.PathLike[str] | RemotePath
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from tonicdp._storage.files import PathLike, absolute, is_url
 from tonicdp._storage.masking import without_secrets
-from tonicdp._storage.source import PathLike, absolute, is_url
 from tonicdp._storage.stores import Store
 from tonicdp.errors import MissingFileError, StoreError
 

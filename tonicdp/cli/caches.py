@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from tonicdp._storage.source import absolute
+from tonicdp._storage.files import absolute
 from tonicdp.errors import MissingFileError
-from tonicdp.pipes.caching.folders import caches_in, remove
-from tonicdp.pipes.caching.store import summary
+from tonicdp.pipes.cache.folders import caches_in, remove
+from tonicdp.pipes.cache.store import summary
 
 Directory = Annotated[Path, typer.Argument(help="The directory that was given to .cache().")]
 

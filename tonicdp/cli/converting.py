@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from tonicdp._storage.source import absolute
+from tonicdp._storage.files import absolute
 from tonicdp.cli.messages import reported
 from tonicdp.cli.reading import Reading, with_reading_flags
 from tonicdp.cli.times import length, microseconds

@@ -13,8 +13,8 @@ from typing import Annotated, Any
 import typer
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._storage.files import is_url
 from tonicdp._storage.remote import Location, located
-from tonicdp._storage.source import is_url
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import MissingFileError
 from tonicdp.io import Recording, open_recording

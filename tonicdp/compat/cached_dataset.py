@@ -10,7 +10,7 @@ import torch
 
 from tonicdp._base.random import rng
 from tonicdp._base.tree import map_leaves
-from tonicdp._storage.source import PathLike, absolute
+from tonicdp._storage.files import PathLike, absolute
 from tonicdp.batch import Events
 from tonicdp.batch.rows import batched_by
 from tonicdp.batch.unread import Unread
@@ -19,7 +19,7 @@ from tonicdp.compat._left_out import explaining
 from tonicdp.compat.transforms import Compose
 from tonicdp.loading.devices import to_device
 from tonicdp.pipes import Pipe
-from tonicdp.pipes.caching.folders import caches_in, remove
+from tonicdp.pipes.cache.folders import caches_in, remove
 from tonicdp.pipes.pipe import as_pipe
 
 __all__ = ["Aug_DiskCachedDataset", "CachedDataset", "DiskCachedDataset", "MemoryCachedDataset"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.download_utils import check_integrity, download_and_extract_archive
 

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from tonicdp._storage.archives.unpacking import explaining_damage, tar_entries
-from tonicdp._storage.source import PathLike, staged
+from tonicdp._storage.files import PathLike, staged
 from tonicdp.compat._left_out import explaining
 from tonicdp.pipes import GDriveResource, HttpResource
 

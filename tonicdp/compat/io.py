@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import read_events
 from tonicdp.io.formats.aedat2 import Aedat2Stream

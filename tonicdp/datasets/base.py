@@ -12,8 +12,8 @@ from tonicdp._base import checks
 from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._storage.download.finding import path_in
 from tonicdp._storage.download.resources import Resource, checksum_of
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.files import locate_all, members_of
 from tonicdp.datasets.sensor import DeclaredSensor
 from tonicdp.errors import CorruptFileError

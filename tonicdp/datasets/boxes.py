@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import RemotePath, located
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.truths import FileTruth, whole_times
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io.formats.npy import array_in

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._storage.download.finding import EXTRACTED, extracted_in, is_present
 from tonicdp._storage.download.resources import Resource, readers_of
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath
-from tonicdp._storage.source import PathLike
 from tonicdp.pipes import FileOpener, FolderLister, TarArchiveLoader, ZipArchiveLoader
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.heads import heads_of
 from tonicdp._storage.archives.names import composed
 from tonicdp._storage.byte_sources import HeldSource
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import RemotePath, located
-from tonicdp._storage.source import PathLike
 from tonicdp.batch import Blobs, Rows
 from tonicdp.datasets.class_folders import folders_beside
 from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder

@@ -15,8 +15,8 @@ from tonicdp._storage.byte_sources import at_once
 from tonicdp._storage.download.checksums import Checksum
 from tonicdp._storage.download.finding import path_in
 from tonicdp._storage.download.resources import checksum_of
+from tonicdp._storage.files import PathLike, absolute, lock_for, move, staged
 from tonicdp._storage.remote import Location, RemotePath
-from tonicdp._storage.source import PathLike, absolute, lock_for, move, staged
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.files import locate, name_in, needed
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError

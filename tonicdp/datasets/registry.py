@@ -5,7 +5,7 @@ from importlib.metadata import EntryPoint
 from typing import Any, TypeVar
 
 from tonicdp._base.plugins import Plugins
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
 
 Dataset = TypeVar("Dataset", bound=EventDataset)

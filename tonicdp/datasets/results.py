@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tonicdp._base.extras import optional
-from tonicdp._storage.source import PathLike, absolute, staged
+from tonicdp._storage.files import PathLike, absolute, staged
 from tonicdp.datasets.boxes import BOX_DTYPE
 
 

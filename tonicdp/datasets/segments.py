@@ -15,8 +15,8 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.names import composed
 from tonicdp._storage.byte_sources import open_source
+from tonicdp._storage.files import PathLike, file_states, is_url
 from tonicdp._storage.remote import Location, located
-from tonicdp._storage.source import PathLike, file_states, is_url
 from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.datasets.lab_files import FileFinder, files_of_recording, matching
 from tonicdp.errors import CorruptFileError, MissingFileError, naming

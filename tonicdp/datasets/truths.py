@@ -9,8 +9,8 @@ import numpy as np
 from tonicdp._base.extras import optional
 from tonicdp._storage.archives.members import files_holding
 from tonicdp._storage.archives.places import address_of
+from tonicdp._storage.files import PathLike, file_states
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike, file_states
 from tonicdp.errors import CorruptFileError, EventError, MissingFileError, naming
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.tables.side_tables import read_rows, real_number, whole_number

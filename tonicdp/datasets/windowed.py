@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from tqdm import tqdm
 
 from tonicdp._base import checks
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.files import locate
 from tonicdp.errors import MissingFileError

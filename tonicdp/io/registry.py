@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple, NoReturn
 
 from tonicdp._base.plugins import Plugins
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.foreign import refuse_foreign
 from tonicdp.io.format import SNIFFED_BYTES, Format, reads

@@ -11,8 +11,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._storage.files import PathLike, absolute, staged
 from tonicdp._storage.inputs import Input, refuse_if_input, settled, watching_reads
-from tonicdp._storage.source import PathLike, absolute, staged
 from tonicdp.io.formats.aedat4.writing import AEDAT4
 from tonicdp.io.formats.prophesee.writing import DAT, EVT2, EVT3
 from tonicdp.io.recordings.recording import Recording, files_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, HeldSource, as_file
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TonicDPError
 from tonicdp.io.format import SNIFFED_BYTES, Format
 from tonicdp.io.read import decode_events

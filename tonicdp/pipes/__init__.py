@@ -7,7 +7,7 @@ from tonicdp._storage.download.gdrive import GDriveReader
 from tonicdp._storage.download.http import HttpReader
 from tonicdp._storage.download.resources import GDriveResource, HttpResource, ManualResource, Resource
 from tonicdp._storage.download.saving import HashChecker, Saver
-from tonicdp.pipes.caching.cached import Cache
+from tonicdp.pipes.cache.cache import Cache
 from tonicdp.pipes.ops.clips import Clips
 from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.ops.selection import Filter, Shuffler, Subset

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tonicdp._storage.source import is_url
+from tonicdp._storage.files import is_url
 from tonicdp.transforms.facts import Groups
 
 #: The span of a sample that may hold any of its recording's events.

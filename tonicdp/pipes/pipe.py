@@ -16,7 +16,7 @@ import torch
 from tonicdp._base.checks import SensorSize, Unassignable
 from tonicdp._base.datapipes import IterDataPipe, MapDataPipe, ask_for_batches_of
 from tonicdp._base.edits import note_edit, without_kept
-from tonicdp._storage.source import PathLike, absolute
+from tonicdp._storage.files import PathLike, absolute
 from tonicdp.batch import Rows
 from tonicdp.pipes.columns import are_labels, as_targets, assignable
 from tonicdp.pipes.groups import by_columns, each_alone, of_plain_dataset
@@ -211,7 +211,7 @@ class Pipe(MapDataPipe[Any]):
             num_workers: The threads that build it.
             key: A name for the samples, in place of looking at the chain. Change it whenever they change.
         """
-        from tonicdp.pipes.caching.cached import Cache
+        from tonicdp.pipes.cache.cache import Cache
 
         return Cache(self, absolute(directory), copies, num_workers=num_workers, key=key)
 
@@ -220,7 +220,7 @@ class Pipe(MapDataPipe[Any]):
 
         The memory is freed when the last process that uses it exits.
         """
-        from tonicdp.pipes.caching.cached import Cache
+        from tonicdp.pipes.cache.cache import Cache
 
         return Cache(self, None, copies, num_workers=num_workers, key=key)
 

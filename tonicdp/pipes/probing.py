@@ -8,7 +8,7 @@ import numpy as np
 from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._base.random import watched
 from tonicdp.pipes.augmenting import augmentation_in
-from tonicdp.pipes.caching.fingerprint import describe
+from tonicdp.pipes.cache.key import describe
 from tonicdp.pipes.columns import own_copy, plain
 from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.pipe import Pipe, facts_of

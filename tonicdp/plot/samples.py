@@ -8,7 +8,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.extras import optional
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.events import is_events
 from tonicdp.io import Recording
 from tonicdp.plot.canvas import colour_limit, draw_balance, figure_of, grid_of_axes, label, panel_inches, pyplot

@@ -18,9 +18,9 @@ from tonicdp._storage.archives.names import with_lower_suffix, zip_names
 from tonicdp._storage.archives.places import Address, address_of, location_of, opened, stamp_number
 from tonicdp._storage.archives.unpacking import explaining_damage, is_compressed_tar, tar_entries, unpack
 from tonicdp._storage.byte_sources import RemoteSource, as_file, at_once
+from tonicdp._storage.files import PathLike, is_url
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp._storage.remote import Location, RemotePath
-from tonicdp._storage.source import PathLike, is_url
-from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, naming
 
 _MAX_NESTING = 2

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tonicdp._storage.byte_sources import RemoteSource, as_file
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike
 from tonicdp.errors import TonicDPError
 
 _SHORT_SKIP_BYTES = 2**16

@@ -19,8 +19,8 @@ from tqdm.auto import tqdm
 
 from tonicdp._storage.archives.members import is_junk
 from tonicdp._storage.archives.places import location_of, opened
+from tonicdp._storage.files import PathLike, is_writable, lock_for, move, user_cache
 from tonicdp._storage.remote import Location, RemotePath
-from tonicdp._storage.source import PathLike, is_writable, lock_for, move, user_cache
 from tonicdp.errors import CorruptFileError, LimitError, TonicDPError
 
 MAX_FILES = 1_000_000

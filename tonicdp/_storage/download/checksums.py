@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tonicdp._storage.archives.places import opened
+from tonicdp._storage.files import file_states, staged, user_cache
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import file_states, staged, user_cache
 
 _RECORD_FORMAT = 1
 

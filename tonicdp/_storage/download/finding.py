@@ -4,8 +4,8 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from tonicdp._storage.byte_sources import at_once
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike
 
 if TYPE_CHECKING:
     from tonicdp._storage.download.resources import Resource

@@ -17,9 +17,9 @@ from tonicdp._storage.download.finding import extracted_in, is_present, path_in
 from tonicdp._storage.download.gdrive import GDriveReader, drive_url
 from tonicdp._storage.download.http import RETRIES, TIMEOUT, HttpReader
 from tonicdp._storage.download.saving import HashChecker, Saver
+from tonicdp._storage.files import PathLike, lock_for
 from tonicdp._storage.masking import shown_address, with_shown_addresses
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike, lock_for
 from tonicdp.errors import CorruptFileError, DownloadError, MissingFileError, TonicDPError
 
 

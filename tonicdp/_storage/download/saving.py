@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from tonicdp._base.datapipes import Stage
 from tonicdp._storage.download.checksums import Checksum, remember
+from tonicdp._storage.files import PathLike, absolute, is_url, lock_for, move
 from tonicdp._storage.masking import shown_address
-from tonicdp._storage.source import PathLike, absolute, is_url, lock_for, move
 from tonicdp.errors import CorruptFileError, DownloadError
 
 BLOCK_BYTES = 2**20

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tonicdp import datasets
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import located
-from tonicdp._storage.source import PathLike
 from tonicdp.batch import Rows
 from tonicdp.compat._adapter import Adapter, Step
 from tonicdp.compat.dataset import Dataset

@@ -7,8 +7,8 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.extras import optional
+from tonicdp._storage.files import PathLike, file_states
 from tonicdp._storage.remote import Location, located
-from tonicdp._storage.source import PathLike, file_states
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.dataset import Dataset
 from tonicdp.datasets import WindowedDataset

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tonicdp import datasets
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._base import integers
 from tonicdp.compat.datasets._long import LongDataset, chosen, table

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tonicdp import datasets
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, located
-from tonicdp._storage.source import PathLike
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._long import LongDataset, chosen, pictures, table
 from tonicdp.compat.io import events_struct

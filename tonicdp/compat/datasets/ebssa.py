@@ -6,7 +6,7 @@ import numpy as np
 
 from tonicdp import datasets
 from tonicdp._base import checks
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._base import _Dataset
 from tonicdp.compat.io import events_struct as events_struct

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp import datasets
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._base import TrainOrTest, integers
 from tonicdp.pipes import Pipe

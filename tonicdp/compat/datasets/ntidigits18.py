@@ -3,7 +3,7 @@
 from typing import Any
 
 from tonicdp import datasets
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat.datasets._base import TrainOrTest, integers
 
 

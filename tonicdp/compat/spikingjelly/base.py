@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tonicdp._base import checks
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Adapter, Step
 from tonicdp.compat.spikingjelly._frames import FramesByDuration, FramesByTime
 from tonicdp.datasets import EventDataset

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tonicdp._base import checks
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat.spikingjelly._sources import Actions
 from tonicdp.compat.spikingjelly.base import WithoutSplits
 from tonicdp.pipes import Pipe

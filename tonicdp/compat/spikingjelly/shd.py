@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base import checks
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.spikingjelly._frames import counted_by_duration, counted_by_segment, segments, within
 from tonicdp.compat.spikingjelly._sources import SpokenCommands, SpokenDigits, StoredSpikes, by_class, numbers_as_text

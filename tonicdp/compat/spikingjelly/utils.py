@@ -12,7 +12,7 @@ from torch.utils.data import Subset
 
 from tonicdp._base import checks
 from tonicdp._base.extras import optional
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Adapter
 from tonicdp.compat.spikingjelly._frames import counted_by_duration, counted_by_segment, segments, within
 from tonicdp.compat.spikingjelly.base import as_columns

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import from_first, in_order
 from tonicdp.io import decode_dat

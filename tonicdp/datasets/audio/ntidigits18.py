@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.audio.cochlea import SpikeReader, as_text
 from tonicdp.datasets.base import EventDataset
 from tonicdp.io.formats.hdf5.file import Hdf5File

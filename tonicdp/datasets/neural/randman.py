@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tonicdp._base import checks
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.neural.spikes import SpikeTrains
 from tonicdp.pipes import Pipe

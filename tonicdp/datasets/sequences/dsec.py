@@ -5,8 +5,8 @@ from typing import Any
 
 from tonicdp._base import checks
 from tonicdp._storage.archives.names import with_lower_suffix
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.files import members_of
 from tonicdp.datasets.sequences import dsec_labels
 from tonicdp.datasets.sequences.dsec_files import (

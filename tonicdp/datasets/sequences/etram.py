@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.files import name_in
 from tonicdp.datasets.repacked import beside
 from tonicdp.datasets.sequences.prophesee import _Detection

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base import checks
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets import truths
 from tonicdp.datasets.sequences.mvsec_flow import flow_between, is_valid
 from tonicdp.datasets.windowed import WindowedDataset

@@ -10,8 +10,8 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.names import with_lower_suffix
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets import aligning
 from tonicdp.datasets.boxes import BoxTruth
 from tonicdp.datasets.repacked import beside, files_in

@@ -11,8 +11,8 @@ from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.archives.places import opened
 from tonicdp._storage.archives.unpacking import explaining_damage, is_zip_file
 from tonicdp._storage.download.finding import is_present
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import figshare, in_order
 from tonicdp.io import decode_aedat2, decode_aedat4

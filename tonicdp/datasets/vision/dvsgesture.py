@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tonicdp._storage.archives.names import with_lower_suffix
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import figshare, in_order
 from tonicdp.errors import CorruptFileError, naming

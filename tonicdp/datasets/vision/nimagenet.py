@@ -9,7 +9,7 @@ from tonicdp._base import checks
 from tonicdp._base.datapipes import Stage, items_of
 from tonicdp._base.jit import kernel
 from tonicdp._base.memory import scratch
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.lists import class_names, names_in
 from tonicdp.datasets.published_labels import with_published_labels

@@ -7,7 +7,7 @@ import numpy as np
 
 from tonicdp._base.jit import helper
 from tonicdp._kernels.steps.columns import Columns, step
-from tonicdp._storage.source import PathLike
+from tonicdp._storage.files import PathLike
 from tonicdp.batch.program import Step
 from tonicdp.batch.rows import compiled_as
 from tonicdp.datasets.base import EventDataset

@@ -11,8 +11,8 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._storage.archives.places import opened
 from tonicdp._storage.archives.unpacking import explaining_damage
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp._storage.source import PathLike
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.shared import DIGITS
 from tonicdp.errors import CorruptFileError

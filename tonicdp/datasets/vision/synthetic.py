@@ -12,7 +12,7 @@ from tonicdp._base import checks
 from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._base.jit import kernel
 from tonicdp._base.random import generator
-from tonicdp._storage.source import PathLike, staged
+from tonicdp._storage.files import PathLike, staged
 from tonicdp.datasets.vision.nmnist import NMNIST, saccade_offset
 from tonicdp.errors import MissingFileError
 from tonicdp.events import EVENT_DTYPE, sorted_by_time

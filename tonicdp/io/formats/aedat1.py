@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.format import Format, starts_with
 from tonicdp.io.formats import aedat2

@@ -7,7 +7,7 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.jit import kernel
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import Format, starts_with

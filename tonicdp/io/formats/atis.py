@@ -13,7 +13,7 @@ from tonicdp._base.memory import scratch
 from tonicdp._kernels.steps.columns import REFUSED, Columns, keep_all, step
 from tonicdp._kernels.steps.sources import set_flags
 from tonicdp._storage.archives.inflating import SIZE, c_functions, read_member
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.batch import Blobs, Events
 from tonicdp.batch.program import Step
 from tonicdp.batch.rows import batched_by

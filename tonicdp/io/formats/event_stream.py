@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from tonicdp._base.jit import kernel
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import of_stream, starts_with
 from tonicdp.io.records import Bytes, RecordStream, cut_short, not_a, unsupported

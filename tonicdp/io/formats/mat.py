@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TonicDPError
 from tonicdp.io.formats.hdf5.layouts import decode_hdf5
 from tonicdp.io.records import Bytes, check_expansion, not_a

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import deflate
 import numpy as np
 
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TonicDPError
 from tonicdp.io.records import Bytes, check_expansion, not_a
 from tonicdp.io.tables.choices import no_such_group

@@ -19,7 +19,7 @@ from tonicdp._storage.byte_sources import (
     path_of,
     read_ranges,
 )
-from tonicdp._storage.source import staged, user_cache
+from tonicdp._storage.files import staged, user_cache
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.formats.npy import array_in

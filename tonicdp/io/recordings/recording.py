@@ -12,9 +12,9 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, path_of
+from tonicdp._storage.files import file_states
 from tonicdp._storage.inputs import Input, note_read
 from tonicdp._storage.remote import RemotePath
-from tonicdp._storage.source import file_states
 from tonicdp.events import EVENT_DTYPE, as_events
 from tonicdp.io.recordings.by_time import first_from, sorted_within
 from tonicdp.io.recordings.filtering import Filter, filtered, filtered_run, fitted_filter, has_users_code, try_out

@@ -9,8 +9,8 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.random import Keys, words_at
+from tonicdp._storage.files import PathLike, absolute
 from tonicdp._storage.remote import located
-from tonicdp._storage.source import PathLike, absolute
 from tonicdp.batch import Drawing, Draws
 from tonicdp.datasets import EventDataset
 from tonicdp.datasets.files import offered_splits, variant_in

@@ -16,7 +16,7 @@ from tonicdp._base.tree import is_nested, keys_of, with_item
 from tonicdp.errors import LimitError
 from tonicdp.loading.devices import to_device
 from tonicdp.pipes import Pipe
-from tonicdp.pipes.caching.fingerprint import describe
+from tonicdp.pipes.cache.key import describe
 
 _PROBES = 16
 _USABLE_SHARE = 0.9

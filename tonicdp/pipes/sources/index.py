@@ -17,7 +17,7 @@ from tonicdp._base.datapipes import items_of
 from tonicdp._storage.archives.members import MAX_MEMBER_BYTES, Member, MemberReader, Storage, files_holding
 from tonicdp._storage.archives.names import MEND_NAMES, GarbledName, composed, with_lower_suffix
 from tonicdp._storage.archives.places import Address
-from tonicdp._storage.source import file_states, is_url
+from tonicdp._storage.files import file_states, is_url
 from tonicdp.batch import Blobs, Labels, Rows
 from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError

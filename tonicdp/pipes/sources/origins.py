@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._storage.files import is_url
 from tonicdp._storage.remote import Location, RemotePath
-from tonicdp._storage.source import is_url
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.pipes.groups import connected
 from tonicdp.transforms.facts import Groups

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._storage.source import file_states, staged, user_cache
+from tonicdp._storage.files import file_states, staged, user_cache
 
 _FORMAT = 1
 #: Fewer files are listed in under a second.

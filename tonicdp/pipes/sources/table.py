@@ -7,8 +7,8 @@ import numpy as np
 
 from tonicdp._base.random import watched
 from tonicdp._storage.byte_sources import ByteSource, open_source
+from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import RemotePath
-from tonicdp._storage.source import PathLike
 from tonicdp.batch import Events, Rows
 from tonicdp.pipes.columns import plain
 from tonicdp.pipes.pipe import Pipe

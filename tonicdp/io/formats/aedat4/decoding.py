@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, HeldSource
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.io.format import Format, starts_with
 from tonicdp.io.formats.aedat4.container import Aedat4File
 from tonicdp.io.formats.aedat4.seeking import Aedat4Recording

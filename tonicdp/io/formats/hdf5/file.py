@@ -14,9 +14,9 @@ from typing import Any, cast
 from tonicdp._base.collector import collector_paused
 from tonicdp._base.extras import optional
 from tonicdp._storage.byte_sources import ByteSource, as_remembering_file, open_source, path_of
+from tonicdp._storage.files import file_states
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp._storage.remote import RemotePath
-from tonicdp._storage.source import file_states
-from tonicdp._storage.stand_ins import refuse_stand_in
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, naming
 
 MAX_OPEN_FILES = 64

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.records import Bytes, RecordStream, not_a
 

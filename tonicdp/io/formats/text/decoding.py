@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tonicdp._storage.stand_ins import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.formats.text.parser import (

@@ -11,8 +11,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from tonicdp.pipes.caching.marks import DETAIL, Lenient, Parts
-from tonicdp.pipes.caching.origins import is_ours, is_users, module_of, would_be_users
+from tonicdp.pipes.cache.marks import DETAIL, Lenient, Parts
+from tonicdp.pipes.cache.origins import is_ours, is_users, module_of, would_be_users
 
 _BOOKKEEPING = {"__module__", "__dict__", "__weakref__", "__doc__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 _BOOKKEEPING |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__parameters__", "__orig_bases__"}

@@ -29,10 +29,10 @@ from tqdm import tqdm
 
 from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._base.edits import without_kept
-from tonicdp._storage.source import file_states
-from tonicdp.pipes.caching.code_parts import class_parts, function_parts
-from tonicdp.pipes.caching.marks import DETAIL, UNKNOWN, Alone, Lenient, Parts
-from tonicdp.pipes.caching.origins import is_ours, is_users, module_of
+from tonicdp._storage.files import file_states
+from tonicdp.pipes.cache.code_parts import class_parts, function_parts
+from tonicdp.pipes.cache.marks import DETAIL, UNKNOWN, Alone, Lenient, Parts
+from tonicdp.pipes.cache.origins import is_ours, is_users, module_of
 
 #: The types whose `repr` says all.
 PLAIN = (type(None), bool, int, float, complex, str, range, type(...), torch.dtype, torch.device)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonicdp.pipes.caching.marks import DETAIL, UNKNOWN, Alone, Lenient
-from tonicdp.pipes.caching.object_parts import PLAIN, declares_its_key, file_state, parts_of
-from tonicdp.pipes.caching.origins import is_ours, is_users, module_of
+from tonicdp.pipes.cache.marks import DETAIL, UNKNOWN, Alone, Lenient
+from tonicdp.pipes.cache.object_parts import PLAIN, declares_its_key, file_state, parts_of
+from tonicdp.pipes.cache.origins import is_ours, is_users, module_of
 from tonicdp.pipes.sources.table import TablePipe
 
 #: Text, or a mapping from the names of parts to their descriptions.

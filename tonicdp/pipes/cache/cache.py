@@ -15,12 +15,13 @@ from tqdm.auto import tqdm
 from tonicdp._base import checks
 from tonicdp._base.prefetch import in_threads
 from tonicdp._base.random import Drawn, watched
-from tonicdp._storage.source import PathLike, absolute
+from tonicdp._storage.files import PathLike, absolute
 from tonicdp.batch import Draws, Events, Labels, Rows
 from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError, in_sample
-from tonicdp.pipes.caching import shared_memory
-from tonicdp.pipes.caching.fingerprint import (
+from tonicdp.pipes.cache import memory as shared_memory
+from tonicdp.pipes.cache.codec import Codec
+from tonicdp.pipes.cache.key import (
     Description,
     describe_fully,
     digest,
@@ -29,10 +30,9 @@ from tonicdp.pipes.caching.fingerprint import (
     unknown_parts,
     without_details,
 )
-from tonicdp.pipes.caching.locations import Locations
-from tonicdp.pipes.caching.packing import reading_steps, unpacked
-from tonicdp.pipes.caching.records import Codec
-from tonicdp.pipes.caching.store import FORMAT_VERSION, Store
+from tonicdp.pipes.cache.locations import Locations
+from tonicdp.pipes.cache.packing import reading_steps, unpacked
+from tonicdp.pipes.cache.store import FORMAT_VERSION, Store
 from tonicdp.pipes.columns import as_targets, assignable
 from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.pipe import Pipe, chain_text, facts_of

@@ -14,8 +14,8 @@ from pathlib import Path
 import filelock
 
 from tonicdp._base.collector import collector_paused
-from tonicdp.pipes.caching import folders
-from tonicdp.pipes.caching.store import Store
+from tonicdp.pipes.cache import folders
+from tonicdp.pipes.cache.store import Store
 
 _SHARED_MEMORY = Path("/dev/shm")
 

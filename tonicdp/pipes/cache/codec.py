@@ -16,7 +16,7 @@ from tonicdp.batch import Rows
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, Graph, Tokens
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
-from tonicdp.pipes.caching.packing import pack_events, unpacked_one, unread_events, with_zeros, without_zeros
+from tonicdp.pipes.cache.packing import pack_events, unpacked_one, unread_events, with_zeros, without_zeros
 
 # Takes the mapped file, and the start and end of each of the record's pieces.
 _Reader = Callable[[Any, list[int]], Any]

@@ -14,9 +14,9 @@ import numpy as np
 
 from tonicdp._kernels.records import are_whole
 from tonicdp._storage.archives.inflating import c_functions
-from tonicdp._storage.source import lock_for, staged
-from tonicdp.pipes.caching.folders import own_files
-from tonicdp.pipes.caching.locations import Locations
+from tonicdp._storage.files import lock_for, staged
+from tonicdp.pipes.cache.folders import own_files
+from tonicdp.pipes.cache.locations import Locations
 
 FORMAT_VERSION = 1
 
