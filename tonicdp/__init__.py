@@ -7,11 +7,14 @@ with _collector_paused():
     from tonicdp._base.random import rng
     from tonicdp.batch import EventBatch
     from tonicdp.events import EVENT_DTYPE, as_events
-    from tonicdp.loading import frameworks as _frameworks  # noqa: F401
+
+    pass
+    from tonicdp.integrations import accelerate as _accelerate  # noqa: F401
+    from tonicdp.integrations import lightning as _lightning  # noqa: F401
+    from tonicdp.integrations.data_module import DataModule
+    from tonicdp.integrations.protocols import Downloadable, HasClassCounts, InMemory, MovableToLocal
     from tonicdp.loading.collation import collate
     from tonicdp.loading.ensemble import StackedLoader, stacked_batch_loader
-    from tonicdp.loading.harness.data_module import DataModule
-    from tonicdp.loading.harness.protocols import Downloadable, HasClassCounts, InMemory, MovableToLocal
     from tonicdp.loading.loader import Loader
     from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
     from tonicdp.pipes.ops.multi import MultiDataset

@@ -8,8 +8,8 @@ from fixtures.archives import write, zip_bytes
 from tonicdp import datasets
 from tonicdp.datasets import NCALTECH101, NMNIST, EventFolder, SyntheticNMNIST
 from tonicdp.errors import CorruptFileError, MissingFileError
+from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import read_events
-from tonicdp.loading.harness.data_module import DataModule
 from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 

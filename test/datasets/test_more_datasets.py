@@ -15,7 +15,7 @@ from tonicdp.compat import spikingjelly
 from tonicdp.datasets.local import LocalCopy
 from tonicdp.datasets.neural.randman import on_manifold
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.loading.harness.data_module import DataModule
+from tonicdp.integrations.data_module import DataModule
 from tonicdp.loading.loader import Loader
 from tonicdp.transforms import RandomFlipLR, ToFrame
 

@@ -15,7 +15,7 @@ from tonicdp import compat
 from tonicdp.datasets import NMNIST
 from tonicdp.datasets.local import LocalCopy
 from tonicdp.errors import CorruptFileError, MissingFileError, StoreError
-from tonicdp.loading.harness.data_module import DataModule
+from tonicdp.integrations.data_module import DataModule
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import HttpResource
 

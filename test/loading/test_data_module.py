@@ -8,8 +8,8 @@ from fixtures.datasets import COPIES
 from fixtures.events import make
 from tonicdp.datasets import NMNIST, SSC, DVSGesture, EventDataset, SyntheticNMNIST, local
 from tonicdp.errors import LimitError
+from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import open_recording, write_events
-from tonicdp.loading.harness.data_module import DataModule
 from tonicdp.pipes import Take, Windows
 from tonicdp.transforms import DropEvent, RandomFlipLR, ToFrame, ToPointCloud
 

@@ -14,7 +14,7 @@ from fixtures.inputs import KINDS, SENSOR, samples
 from release.disk import ROOT, place
 from release.pinning import digest
 from tonicdp import datasets, io, pipes, transforms
-from tonicdp.loading.harness.data_module import DataModule
+from tonicdp.integrations.data_module import DataModule
 from tonicdp.loading.loader import Loader
 
 FRAMES = transforms.ToFrame((34, 34, 2), n_time_bins=2)

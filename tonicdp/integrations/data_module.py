@@ -16,7 +16,7 @@ from tonicdp.datasets import EventDataset
 from tonicdp.datasets.files import offered_splits, variant_in
 from tonicdp.datasets.local import LocalCopy
 from tonicdp.events import is_events
-from tonicdp.loading.harness.resident import best_device, is_fixed_array, require_room, resident, spread_over
+from tonicdp.integrations.resident import best_device, is_fixed_array, require_room, resident, spread_over
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
 from tonicdp.pipes.augmenting import refuse_augmented

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from tonicdp._base import checks, tree
+from tonicdp.integrations.wrapping import Wrapper, wraps
 from tonicdp.loading.checkpoint import Progress
-from tonicdp.loading.frameworks.wrapping import Wrapper, wraps
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.order.epochs import Shard
 from tonicdp.loading.order.sequences import SequentialOrder

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tonicdp.batch import EventBatch
-from tonicdp.loading.frameworks.wrapping import Wrapper, wraps
-from tonicdp.loading.harness.data_module import DataModule
+from tonicdp.integrations.data_module import DataModule
+from tonicdp.integrations.wrapping import Wrapper, wraps
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Order, SamplerOrder, Shard
 

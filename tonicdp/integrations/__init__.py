@@ -1,0 +1,1 @@
+"""`DataModule`, and the wrappers of Lightning, Fabric and accelerate. `docs/frameworks.md` lists what is wrapped."""

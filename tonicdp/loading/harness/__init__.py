@@ -1,1 +1,0 @@
-"""A whole dataset, as a training harness sees it."""
