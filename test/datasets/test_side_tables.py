@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tonicdp.datasets import DVSGesture
-from tonicdp.datasets.truths import read_table
+from tonicdp.datasets.targets.truths import read_table
 from tonicdp.datasets.vision.dvsgesture import read_label_table
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import Member

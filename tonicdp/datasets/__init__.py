@@ -9,14 +9,12 @@ from tonicdp.datasets.actions.ucf101dvs import UCF101DVS
 from tonicdp.datasets.audio.heidelberg import SHD, SSC
 from tonicdp.datasets.audio.ntidigits18 import NTIDIGITS18
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.boxes import BOX_DTYPE, BoxTruth
-from tonicdp.datasets.folder import EventFolder
+from tonicdp.datasets.custom.folder import EventFolder
+from tonicdp.datasets.custom.segments import Recordings, Segments
 from tonicdp.datasets.neural.primate import PrimateReaching
 from tonicdp.datasets.neural.randman import Randman
 from tonicdp.datasets.neural.yinyang import YinYang
 from tonicdp.datasets.registry import load, names, register
-from tonicdp.datasets.results import boxes_by_sequence, write_dsec_flow
-from tonicdp.datasets.segments import Recordings, Segments
 from tonicdp.datasets.sequences.davisdata import DAVISDATA
 from tonicdp.datasets.sequences.dsec import DSEC
 from tonicdp.datasets.sequences.etram import ETraM
@@ -24,10 +22,12 @@ from tonicdp.datasets.sequences.m3ed import M3ED
 from tonicdp.datasets.sequences.mvsec import MVSEC
 from tonicdp.datasets.sequences.prophesee import Gen1, Gen4, Gen4Mini
 from tonicdp.datasets.sequences.tumvie import TUMVIE
+from tonicdp.datasets.targets.boxes import BOX_DTYPE, BoxTruth
+from tonicdp.datasets.targets.results import boxes_by_sequence, write_dsec_flow
+from tonicdp.datasets.targets.truths import ArrayTruth, PngTruth
 from tonicdp.datasets.tracking.ebssa import EBSSA
 from tonicdp.datasets.tracking.eyes import ThreeET, ThreeETPlus
 from tonicdp.datasets.tracking.pedro import PEDRo
-from tonicdp.datasets.truths import ArrayTruth, PngTruth
 from tonicdp.datasets.vision.asldvs import ASLDVS
 from tonicdp.datasets.vision.cifar10dvs import CIFAR10DVS
 from tonicdp.datasets.vision.dvsgesture import DVSGesture

@@ -9,7 +9,7 @@ import numpy as np
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.repacked import beside, file_in
-from tonicdp.datasets.truths import ArrayTruth, PngTruth, microseconds, read_table
+from tonicdp.datasets.targets.truths import ArrayTruth, PngTruth, microseconds, read_table
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.errors import MissingFileError
 from tonicdp.io import open_recording

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp.datasets.boxes import BoxTruth
 from tonicdp.datasets.lists import lines_like
 from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
-from tonicdp.datasets.truths import PngTruth
+from tonicdp.datasets.targets.boxes import BoxTruth
+from tonicdp.datasets.targets.truths import PngTruth
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io.formats.npy import array_in
 from tonicdp.pipes import HttpResource, Member

@@ -6,7 +6,7 @@ import numpy as np
 
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
-from tonicdp.datasets.truths import FileTruth, PngTruth, read_table
+from tonicdp.datasets.targets.truths import FileTruth, PngTruth, read_table
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import Member
 

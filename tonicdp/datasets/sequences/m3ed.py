@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._storage.remote import Location
-from tonicdp.datasets.truths import ArrayTruth, Hdf5Rows
+from tonicdp.datasets.targets.truths import ArrayTruth, Hdf5Rows
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.io import open_recording
 from tonicdp.io.formats.hdf5.file import Hdf5File

@@ -9,8 +9,8 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp.datasets import truths
 from tonicdp.datasets.sequences.mvsec_flow import flow_between, is_valid
+from tonicdp.datasets.targets import truths
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import open_recording

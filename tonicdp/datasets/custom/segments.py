@@ -17,8 +17,8 @@ from tonicdp._storage.archives.names import composed
 from tonicdp._storage.byte_sources import open_source
 from tonicdp._storage.files import PathLike, file_states, is_url
 from tonicdp._storage.remote import Location, located
-from tonicdp.datasets.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
-from tonicdp.datasets.lab_files import FileFinder, files_of_recording, matching
+from tonicdp.datasets.custom.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
+from tonicdp.datasets.custom.lab_files import FileFinder, files_of_recording, matching
 from tonicdp.errors import CorruptFileError, MissingFileError, naming
 from tonicdp.io import Recording, open_recording
 from tonicdp.io.recordings.filtering import has_users_code

@@ -8,7 +8,7 @@ import numpy as np
 
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import RemotePath, located
-from tonicdp.datasets.truths import FileTruth, whole_times
+from tonicdp.datasets.targets.truths import FileTruth, whole_times
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io.formats.npy import array_in
 from tonicdp.io.records import mapped

@@ -9,7 +9,7 @@ import torch
 
 from tonicdp._base.extras import optional
 from tonicdp._storage.files import PathLike, absolute, staged
-from tonicdp.datasets.boxes import BOX_DTYPE
+from tonicdp.datasets.targets.boxes import BOX_DTYPE
 
 
 def boxes_by_sequence(

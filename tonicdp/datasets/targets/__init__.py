@@ -1,0 +1,1 @@
+"""The ground truth of windows, and results in the forms that evaluators take."""
