@@ -77,7 +77,7 @@ def test_a_window_goes_through_few_messages_and_the_index_is_kept(kind, tmp_path
         for number in range(60):
             bag.packet(struct.pack("<3H", 0x8000 | number, 7, 0x2001) + b"\0\xe0" * 2**15)
     open_recording(bag.path)
-    monkeypatch.setattr("tonicdp.io.recordings.bag.BagRecording._build", None)
+    monkeypatch.setattr("tonicdp.io.formats.rosbag.seeking.BagRecording._build", None)
     recording = open_recording(bag.path)
     (file,) = recording._camera.files
     assert recording.between(50 << 12, 51 << 12).tolist() == [(1, 7, 50 << 12, 0)]

@@ -74,7 +74,7 @@ def test_one_of_several_cameras(save):
 
 
 def test_the_unit_is_the_whole_file_s(save, monkeypatch):
-    monkeypatch.setattr("tonicdp.io.formats.hdf5_tables.POLARITIES_TO_TELL", 8)
+    monkeypatch.setattr("tonicdp.io.formats.hdf5.tables.POLARITIES_TO_TELL", 8)
     path = save(under("", t=[*range(1_999), 1_999.5]))
     assert open_recording(path).between(0, 2_000_001)["t"].tolist() == [0, 1_000_000, 2_000_000]
     assert read_events(path, time_unit="ms")["t"][-1] == 1_999_500
