@@ -7,8 +7,6 @@ with _collector_paused():
     from tonicdp._base.random import rng
     from tonicdp.batch import EventBatch
     from tonicdp.events import EVENT_DTYPE, as_events
-
-    pass
     from tonicdp.integrations import accelerate as _accelerate  # noqa: F401
     from tonicdp.integrations import lightning as _lightning  # noqa: F401
     from tonicdp.integrations.data_module import DataModule

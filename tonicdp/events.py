@@ -67,7 +67,7 @@ def as_events(array: np.ndarray | Mapping[str, Any]) -> np.ndarray:
     return _with_binary_polarity(events) if len(events) and events["p"].min() < 0 else events
 
 
-def admit(array: Any, sensor_size: SensorSize | None = None) -> tuple[np.ndarray, Extent]:
+def validate_events(array: Any, sensor_size: SensorSize | None = None) -> tuple[np.ndarray, Extent]:
     """For one recording: convert, sort by time (stably) and check against the sensor."""
     events = with_native_fields(array)
     steps_back, *ranges = rows.survey(core(events), np.array([0, len(events)]))[0].tolist()

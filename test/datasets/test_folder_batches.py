@@ -34,7 +34,7 @@ def folder_with(request, tmp_path):
 
 def test_atis_files_are_decoded_together_and_sorted(folder_with, monkeypatch):
     folder = folder_with(formats.atis(make([9, 3, 5], 1, 2)), sensor_size=SENSOR)
-    monkeypatch.setattr("tonicdp.datasets.custom.folder.admit", None)  # Only reading one by one needs it.
+    monkeypatch.setattr("tonicdp.datasets.custom.folder.validate_events", None)  # Only reading one by one needs it.
     order, written = [5, 0, 4, 2, 2], [*RECORDINGS[:4], make([3, 5, 9], 1, 2), RECORDINGS[5]]
     for number, (events, label) in zip(order, folder.__getitems__(order), strict=True):
         assert_same(events, written[number])

@@ -197,7 +197,7 @@ def test_counts_do_not_wrap_around_after_frames():
         with pytest.raises(EventError, match="70000.*clip="):
             next(iter(Loader(frames.map(step), 2)))
     with pytest.raises(EventError, match="70,000.*clip="):
-        devices.frame_strokes(
+        devices.frame_scatters(
             np.zeros(70_000, np.uint32),
             np.array([[0, 70_000]]),
             np.array([0, 1]),

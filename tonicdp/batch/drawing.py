@@ -79,7 +79,7 @@ class Canvas(NamedTuple):
 
 
 #: Draws on a device, given the batch as a flat tensor of zeros and a function that sends an array there. It pickles.
-DeviceStroke = Callable[[torch.Tensor, Callable[[np.ndarray], torch.Tensor]], None]
+DeviceScatter = Callable[[torch.Tensor, Callable[[np.ndarray], torch.Tensor]], None]
 
 
 @dataclasses.dataclass(slots=True)
@@ -101,7 +101,7 @@ class Drawing:
     fill: Callable[[np.ndarray], Any] | None = None
     paint: Callable[[Canvas], bool] | None = None
     #: From where each sample starts in a batch, and the batch's type, to what draws them there on a device.
-    strokes: Callable[[np.ndarray, torch.dtype], list[DeviceStroke]] | None = None
+    scatters: Callable[[np.ndarray, torch.dtype], list[DeviceScatter]] | None = None
     #: Whether the samples are tensors.
     is_tensor: bool = False
     #: The arrays end to end, if they exist already.
@@ -129,7 +129,7 @@ class Drawing:
 
     def as_type(self, dtype: np.dtype, is_tensor: bool) -> "Drawing":
         """The same samples in a type that holds all their values."""
-        ways = self.paint, self.strokes, is_tensor, self.whole, self.n_writes
+        ways = self.paint, self.scatters, is_tensor, self.whole, self.n_writes
         return Drawing(self.lengths, self.shape, dtype, None, *ways)
 
     def draw_on(self, canvas: Canvas) -> bool:
@@ -148,11 +148,11 @@ class Drawing:
         def paint(canvas: Canvas) -> bool:
             return all(part.draw_on(canvas._replace(starts=canvas.starts[rows])) for part, rows in pairs)
 
-        def strokes(starts: np.ndarray, dtype: torch.dtype) -> list[DeviceStroke]:
-            return [stroke for part, rows in pairs if part.strokes for stroke in part.strokes(starts[rows], dtype)]
+        def scatters(starts: np.ndarray, dtype: torch.dtype) -> list[DeviceScatter]:
+            return [scatter for part, rows in pairs if part.scatters for scatter in part.scatters(starts[rows], dtype)]
 
-        first, has_strokes = parts[0], all(part.strokes for part in parts)
-        return cls(lengths, first.shape, first.dtype, None, paint, strokes if has_strokes else None, first.is_tensor)
+        first, has_scatters = parts[0], all(part.scatters for part in parts)
+        return cls(lengths, first.shape, first.dtype, None, paint, scatters if has_scatters else None, first.is_tensor)
 
     @classmethod
     def of_clips(cls, steps: Sequence["Drawing"], count: int) -> "Drawing":

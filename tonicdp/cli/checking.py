@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from tonicdp._base.tree import map_leaves
 from tonicdp.datasets import EventDataset
-from tonicdp.events import admit, is_events
+from tonicdp.events import is_events, validate_events
 
 _AT_ONCE = 256
 
@@ -57,7 +57,7 @@ def _facts_of(dataset: EventDataset, index: int) -> Facts:
         data, target = dataset[index]
         parts: list[Any] = []
         map_leaves(lambda part, _: parts.append(part), data)
-        streams = [admit(part) for part in parts if is_events(part) and len(part)]
+        streams = [validate_events(part) for part in parts if is_events(part) and len(part)]
     except Exception as error:  # Whatever one sample raises, the others are still read.
         return Facts(fault=str(error) or repr(error))
     label = int(target) if isinstance(target, int | np.integer) else None

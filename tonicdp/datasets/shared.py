@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp.batch.rows import batched_by
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.io import decode_atis, decode_npz
 from tonicdp.io.format import reads
 from tonicdp.io.formats.atis import ATIS, decode_many
@@ -19,7 +19,7 @@ def figshare(file_id: int) -> list[str]:
 
 
 def in_order(events: np.ndarray) -> np.ndarray:
-    return admit(events)[0]
+    return validate_events(events)[0]
 
 
 @reads(ATIS)

@@ -87,7 +87,7 @@ def reading(file: object) -> Iterator[None]:
         file_being_read.reset(token)
 
 
-def doubt(cause: str) -> None:
+def warn_about_file(cause: str) -> None:
     """Warn of something odd about the file being read. Whatever would give wrong events is an error instead."""
     warnings.warn(file_being_read.get() + cause, stacklevel=3)
 

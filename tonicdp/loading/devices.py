@@ -14,16 +14,16 @@ import torch
 
 from tonicdp._base import tree
 from tonicdp.batch import EventBatch
-from tonicdp.batch.drawing import DeviceStroke
+from tonicdp.batch.drawing import DeviceScatter
 from tonicdp.batch.tensors import held_as, sent
 from tonicdp.loading.stacking import by_member
 
 
 @dataclasses.dataclass(frozen=True)
-class Unpainted:
+class DeferredFrames:
     """Frames of shape (B, T, ...) that are drawn once they are on the device."""
 
-    strokes: list[DeviceStroke]
+    scatters: list[DeviceScatter]
     shape: tuple[int, ...]
     dtype: torch.dtype
     batch_first: bool
@@ -34,8 +34,8 @@ class Unpainted:
             return sent(torch.from_numpy(array), device, non_blocking)
 
         batch = torch.zeros(self.shape, dtype=held_as(self.dtype, device), device=device)
-        for stroke in self.strokes:
-            stroke(batch.view(-1), send)
+        for scatter in self.scatters:
+            scatter(batch.view(-1), send)
         return by_member(
             batch if self.batch_first else batch.transpose(0, 1).contiguous(), self.members, self.batch_first
         )
@@ -144,7 +144,7 @@ def _send(stream: Any, batch: Any) -> tuple[Any, list[Any], Any]:
     made = []
 
     def moved(leaf: Any, path: Any) -> Any:
-        if isinstance(leaf, Unpainted) or (isinstance(leaf, EventBatch) and leaf.t.is_cpu):
+        if isinstance(leaf, DeferredFrames) or (isinstance(leaf, EventBatch) and leaf.t.is_cpu):
             made.append(leaf.to(stream.device, non_blocking=True))
         elif type(leaf) is torch.Tensor and leaf.is_cpu and leaf.layout == torch.strided and not leaf.requires_grad:
             made.append(sent(leaf, stream.device, non_blocking=True))

@@ -16,7 +16,7 @@ from tonicdp.batch.casting import require_fit, torch_dtype
 from tonicdp.batch.drawing import kernels_take, multiples
 from tonicdp.batch.layout import fill_padding
 from tonicdp.errors import LimitError, in_sample
-from tonicdp.loading.devices import Unpainted
+from tonicdp.loading.devices import DeferredFrames
 from tonicdp.loading.stacking import by_member
 
 # memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
@@ -69,9 +69,9 @@ class Padder:
         batch_first = padding.batch_first
         shape = self._shape(lengths, drawing.shape, dtype, padding)
         count, longest, size = len(lengths), padding.width, math.prod(drawing.shape)
-        if self.for_device and drawing.strokes and not padding.value and _device_can_draw(drawing, dtype):
-            strokes = drawing.strokes(np.arange(count) * (longest * size), dtype)
-            return Unpainted(strokes, (count, longest, *drawing.shape), dtype, batch_first, self.members)
+        if self.for_device and drawing.scatters and not padding.value and _device_can_draw(drawing, dtype):
+            scatters = drawing.scatters(np.arange(count) * (longest * size), dtype)
+            return DeferredFrames(scatters, (count, longest, *drawing.shape), dtype, batch_first, self.members)
         if dtype not in _DRAWN_TYPES:
             return None
         batch, is_zero = self.pool.take(shape, _DRAWN_TYPES[dtype])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.plot.canvas import axes_or_new, figure_of
 from tonicdp.plot.panels import parts_of
 
@@ -20,7 +20,7 @@ def spike_raster(events: np.ndarray, *, sensor_size: SensorSize | None = None, a
         sensor_size: Gives the range of channels.
         ax: The axes to draw on; by default those of a new figure.
     """
-    events, _ = admit(parts_of(events)[0], sensor_size)
+    events, _ = validate_events(parts_of(events)[0], sensor_size)
     axes = axes_or_new(ax, 7, 3.5)
     axes.scatter(events["t"] / 1000, events["x"], s=2, c="black", linewidths=0, rasterized=True)
     axes.set(xlabel="Time (ms)", ylabel="Channel", ylim=sensor_size and (-0.5, sensor_size[0] - 0.5))

@@ -8,7 +8,7 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp.events import admit, has_rows, is_events, is_sample
+from tonicdp.events import has_rows, is_events, is_sample, validate_events
 from tonicdp.io import Recording
 from tonicdp.plot.survey import Survey, stretch_of
 from tonicdp.transforms import ToFrame
@@ -23,7 +23,7 @@ def parts_of(value: Any) -> tuple[Any, Any]:
 
 def frames_of_clip(steps: Sequence[np.ndarray], sensor_size: SensorSize | None) -> np.ndarray:
     """A frame for each step of a clip of events."""
-    extent = admit(np.concatenate(steps))[1]
+    extent = validate_events(np.concatenate(steps))[1]
     size = sensor_size or (extent.max_x + 1 or 1, extent.max_y + 1 or 1, 2)
     return np.stack([_of_events(step, 1, size)[0] for step in steps])
 
@@ -63,7 +63,7 @@ def panels_of(
 
 
 def _of_events(data: np.ndarray, count: int, sensor_size: SensorSize | None) -> tuple[np.ndarray, list[str]]:
-    events, extent = admit(data)
+    events, extent = validate_events(data)
     if not has_rows(events):
         raise ValueError("These events have no y. Draw them with spike_raster.")
     sensor_size = sensor_size or (extent.max_x + 1 or 1, extent.max_y + 1 or 1, 2)

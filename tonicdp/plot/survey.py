@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError, LimitError
-from tonicdp.events import admit, has_rows
+from tonicdp.events import has_rows, validate_events
 from tonicdp.io import Recording
 from tonicdp.io.recordings.pieces import parts_between
 
@@ -38,7 +38,7 @@ def stretch_of(data: Any, start_us: int | None = None, end_us: int | None = None
     if isinstance(data, Recording):
         first, stop = data.time_range
     else:
-        data = admit(data)[0]
+        data = validate_events(data)[0]
         first, stop = (data["t"].item(0), data["t"].item(-1) + 1) if len(data) else (0, 0)
     start = first if start_us is None else math.ceil(checks.number("start_us", start_us))
     end = stop if end_us is None else math.ceil(checks.number("end_us", end_us))
@@ -68,7 +68,7 @@ class Survey:
                 bar.update(len(part))
 
     def _add(self, part: np.ndarray) -> None:
-        events, extent = admit(part)
+        events, extent = validate_events(part)
         if min(extent.min_x, extent.min_y) < 0:
             raise EventError("An event has a negative x or y. Drop such events with DropOffSensor(sensor_size).")
         bounds = events["t"].searchsorted(self.edges)

@@ -11,7 +11,7 @@ from tonicdp.batch import Draws, Events, Rows
 from tonicdp.errors import EventError
 from tonicdp.transforms.base import on_each_stream
 from tonicdp.transforms.built_in import is_overridden
-from tonicdp.transforms.following import ChangesView
+from tonicdp.transforms.following import TargetMovingTransform
 from tonicdp.transforms.targets import STEP_KINDS, Part, described
 
 Move = Callable[[np.ndarray], np.ndarray]
@@ -42,7 +42,7 @@ def _moved_times(times: np.ndarray, move: Move, part: Part) -> np.ndarray:
     return np.asarray(moved).astype(times.dtype)
 
 
-class ChangesClock(ChangesView):
+class ChangesClock(TargetMovingTransform):
     """Changes the events' times. A subclass does the same to the times in a target, in `_on_times`."""
 
     _tied_to_clock: ClassVar[tuple[str, ...]] = STEP_KINDS

@@ -52,8 +52,10 @@ class ToCounts(ToCells):
         if frame.items != 1:
             lengths = lengths * frame.items
         paint = functools.partial(self._paint, frame, cells, bounds, windows)
-        strokes = functools.partial(devices.frame_strokes, cells, bounds, windows, frame.size, (self.dtype, self.clip))
-        return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, strokes=strokes, n_writes=len(cells))
+        scatters = functools.partial(
+            devices.frame_scatters, cells, bounds, windows, frame.size, (self.dtype, self.clip)
+        )
+        return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, scatters=scatters, n_writes=len(cells))
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         if not self._counts_in_own_type:

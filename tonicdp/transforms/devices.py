@@ -1,6 +1,6 @@
 """Frames and voxel grids in torch operations, for a GPU. It is the one deliberate second implementation.
 
-A loader checks and sizes its samples on the host, and sends strokes that never wait for the device. An `EventBatch`
+A loader checks and sizes its samples on the host, and sends scatters that never wait for the device. An `EventBatch`
 that is there already is checked there, which does wait.
 """
 
@@ -15,7 +15,7 @@ import torch
 from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import painting
 from tonicdp.batch import EventBatch, offsets_of, run_indices
-from tonicdp.batch.drawing import DeviceStroke
+from tonicdp.batch.drawing import DeviceScatter
 from tonicdp.batch.tensors import held_as
 from tonicdp.errors import EventError
 from tonicdp.events import Extent, check_on_sensor
@@ -29,7 +29,7 @@ _Send = Callable[[np.ndarray], torch.Tensor]
 _WRITTEN_AS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def frame_strokes(
+def frame_scatters(
     cells: np.ndarray,
     bounds: np.ndarray,
     windows: np.ndarray,
@@ -37,7 +37,7 @@ def frame_strokes(
     counts: Counts,
     starts: np.ndarray,
     into: torch.dtype,
-) -> list[DeviceStroke]:
+) -> list[DeviceScatter]:
     (dtype, clip), sizes, lengths = counts, np.maximum(bounds[:, 1] - bounds[:, 0], 0), np.diff(windows)
     if min(sizes.max(), clip or math.inf) > min(largest_count(dtype), _largest_in(into)):
         _check_highest(min(painting.highest_count(cells, bounds, size), clip or math.inf), dtype, into)
@@ -83,7 +83,7 @@ def _check_highest(highest: float, dtype: np.dtype, into: torch.dtype) -> None:
         raise EventError(f"A count of {highest:,} does not fit the batch's {into}. Pass a wider dtype, or clip=.")
 
 
-def voxel_strokes(
+def voxel_scatters(
     pixels: int,
     codes: np.ndarray,
     times: np.ndarray,
@@ -92,7 +92,7 @@ def voxel_strokes(
     last_bin: int,
     starts: np.ndarray,
     into: torch.dtype,
-) -> list[DeviceStroke]:
+) -> list[DeviceScatter]:
     """An event travels as its pixel and sign in one number, and its time. See `sinks.to_weights`."""
     spans_at = offsets[1:] + np.arange(len(starts))
     spans = times[spans_at]

@@ -27,7 +27,7 @@ from tonicdp.transforms.targets import (
 )
 
 
-class ChangesView(EventTransform[Any]):
+class TargetMovingTransform(EventTransform[Any]):
     """Changes where or when events lie. A subclass says which parts of a target follow, and how."""
 
     #: What the parts of a target are, by their names. A number is a position in the sample, and `None` is fixed.

@@ -18,7 +18,7 @@ from tonicdp.events import is_boxes
 from tonicdp.transforms.arguments import sensor
 from tonicdp.transforms.checking import within
 from tonicdp.transforms.facts import FROM_PIPE
-from tonicdp.transforms.following import ChangesView
+from tonicdp.transforms.following import TargetMovingTransform
 from tonicdp.transforms.resampling import plane_of, resampled
 from tonicdp.transforms.targets import BOX_KINDS, MAP_KINDS, UNKNOWN, Kinds, Part, as_array, checked_kinds, described
 
@@ -32,7 +32,7 @@ _FORMS = dict.fromkeys(MAP_KINDS, "ends in the sensor's height and width, {}") |
 }
 
 
-class SpatialTransform(ChangesView):
+class SpatialTransform(TargetMovingTransform):
     """Moves events or frames, and their targets, by a 2 × 3 matrix that a subclass gives in `draw`.
 
     The matrix takes pixel `(x, y, 1)` to its new place, so a mirror is `[[-1, 0, width - 1], [0, 1, 0]]`. Events go to
@@ -238,7 +238,7 @@ def _with_edge_filled(images: np.ndarray, is_empty: np.ndarray, part: Part) -> n
     return np.where(is_empty, fill, images)
 
 
-def keep_one_row(step: ChangesView) -> None:
+def keep_one_row(step: TargetMovingTransform) -> None:
     """One number as a new size stands for a square but, on a sensor of one row, for the width alone."""
     arguments = step._arguments
     size = arguments.get("sensor_size")

@@ -65,8 +65,10 @@ class ToWeights(Sink):
 
         if not self._is_plain(dtype):
             return Drawing(lengths, shape, self.dtype, paint=paint)
-        strokes = functools.partial(devices.voxel_strokes, math.prod(shape), *arguments)
-        return Drawing(lengths, shape, self.dtype, paint=paint, strokes=strokes, n_writes=2 * written.ends.item(0, -1))
+        scatters = functools.partial(devices.voxel_scatters, math.prod(shape), *arguments)
+        return Drawing(
+            lengths, shape, self.dtype, paint=paint, scatters=scatters, n_writes=2 * written.ends.item(0, -1)
+        )
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         shape = checks.array_shape((self.n_bins, *self._bin_shape(dtype)), self.dtype.itemsize)

@@ -19,7 +19,7 @@ from tonicdp.batch import Blobs, Rows
 from tonicdp.datasets.custom.class_folders import folders_beside
 from tonicdp.datasets.custom.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in, key_of
 from tonicdp.io.read import all_options
 from tonicdp.io.recordings.stated_size import can_state_size, size_in
@@ -184,10 +184,10 @@ class EventFolder(Pipe):
                 events = error.events
             stated = held_to(self)
             if stated is None:
-                return admit(events, self.sensor_size)[0], label
+                return validate_events(events, self.sensor_size)[0], label
             own_size = self._size_in(data, name, format) if can_state_size(format) else None
         stated.check_stated(own_size, name)
-        return stated.admit(events, name), label
+        return stated.validate_events(events, name), label
 
     def _calls_functions(self) -> bool:
         return plan_of(self.source).calls_functions

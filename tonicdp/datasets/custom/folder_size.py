@@ -9,7 +9,7 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import CorruptFileError, EventError
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.io.registry import suffix_of
 
 #: So many files, evenly spread, are asked when a folder is opened.
@@ -30,9 +30,9 @@ class FolderSize(NamedTuple):
                 f"{name} states the sensor size {tuple(size)}, but {self.stated_by} states {self.size}. {_REMEDY}"
             )
 
-    def admit(self, events: np.ndarray, name: str) -> np.ndarray:
+    def validate_events(self, events: np.ndarray, name: str) -> np.ndarray:
         """The events, sorted. Any that is off the sensor is refused."""
-        events, extent = admit(events)
+        events, extent = validate_events(events)
         width, height, _ = self.size
         if min(extent.min_x, extent.min_y) < 0 or extent.max_x >= width or extent.max_y >= height:
             raise EventError(

@@ -124,7 +124,7 @@ class _Stretches(Pipe):
         events = recording.between(start, end)
         stated = held_to(self)
         if stated is not None and self._outline(position).sensor_size is None:
-            events = stated.admit(events, self.sample_name(position))
+            events = stated.validate_events(events, self.sample_name(position))
         return cut(events, 0, len(events), start) if self.from_zero else events, self.targets.item(position)
 
     def _origin(self, position: int, time_range: tuple[int, int]) -> int:

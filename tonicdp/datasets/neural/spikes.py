@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.pipes import TablePipe
 
 
@@ -27,4 +27,6 @@ class SpikeTrains(TablePipe):
     def read_rows(self, rows: Sequence[int]) -> Iterable[np.ndarray]:
         for row in rows:
             own = slice(*self.offsets[row : row + 2].tolist())
-            yield admit({"x": self.channels[own], "t": self.times[own], "p": np.ones(own.stop - own.start, int)})[0]
+            yield validate_events(
+                {"x": self.channels[own], "t": self.times[own], "p": np.ones(own.stop - own.start, int)}
+            )[0]

@@ -6,7 +6,7 @@ from tonicdp._storage.remote import Location
 from tonicdp.datasets.repacked import beside
 from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
 from tonicdp.errors import CorruptFileError
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.io import Recording
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes.columns import read_only
@@ -26,7 +26,7 @@ class Rectified(Recording):
         self.pixels = np.rint(np.nan_to_num(rectify_map, nan=-1).clip(-1, WIDTH)).astype(np.int16)
 
     def between(self, start_us: int, end_us: int) -> np.ndarray:
-        events, _ = admit(self.recording.between(start_us, end_us), self.sensor_size)
+        events, _ = validate_events(self.recording.between(start_us, end_us), self.sensor_size)
         events["x"], events["y"] = self.pixels[events["y"], events["x"]].T
         return DropOffSensor((WIDTH, HEIGHT, 2))(events)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.lists import Files, Picked, class_names, lines_like, near_the_top
 from tonicdp.errors import CorruptFileError
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.io.formats.npy import arrays_in_npz
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
@@ -57,7 +57,7 @@ def as_stored(data: bytes, *_: int) -> np.ndarray:
     if any(part.size and part.shape[1:] != (3,) for part in parts):
         raise CorruptFileError("It lacks the tables pos and neg, each of three columns. Get a fresh copy.")
     y, x, t = np.concatenate([part.reshape(-1, 3) for part in parts]).T
-    return admit({"x": x, "y": y, "t": t, "p": np.repeat([1, 0], [on.size // 3, off.size // 3])})[0]
+    return validate_events({"x": x, "y": y, "t": t, "p": np.repeat([1, 0], [on.size // 3, off.size // 3])})[0]
 
 
 def centred(data: bytes, height: int, width: int) -> np.ndarray:

@@ -25,7 +25,7 @@ def _folder(name: str, archives: str) -> list[ManualResource]:
 
 
 class NOmniglot(EventDataset):
-    """1,623 handwritten characters by 20 people each, replayed stroke by stroke to a DAVIS346.
+    """1,623 handwritten characters by 20 people each, replayed scatter by scatter to a DAVIS346.
 
     The splits share no class, and each counts its own from 0, by alphabet and then by character. Together they have
     32,460 samples. Times count from a sample's start. `metadata` has its `alphabet`, and its `row` in the character's

@@ -28,7 +28,7 @@ _STEPS = 103
 _CONTRAST_THRESHOLD = 0.17
 _MAX_EVENTS = 40_000
 
-# Each digit is one pen stroke through points (x, y), a pair of figures each, on a 10 x 10 grid.
+# Each digit is one pen scatter through points (x, y), a pair of figures each, on a 10 x 10 grid.
 _STROKES = (
     "40 21 13 16 28 49 68 76 73 61 40",
     "32 50 54 59",
@@ -46,7 +46,7 @@ _STROKES = (
 class SyntheticNMNIST(NMNIST):
     """Synthetic digits in the layout of N-MNIST, for demos and tests. They are no recordings.
 
-    Each is a pen stroke, distorted at random and swept through three saccades; a pixel fires whenever
+    Each is a pen scatter, distorted at random and swept through three saccades; a pixel fires whenever
     its log brightness has changed by a threshold. The archive is written once, below `root`.
 
     Args:

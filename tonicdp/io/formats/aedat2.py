@@ -10,7 +10,7 @@ from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import Format, starts_with
-from tonicdp.io.records import Bytes, RecordStream, decode_whole, doubt, not_a, unwrap_clock
+from tonicdp.io.records import Bytes, RecordStream, decode_whole, not_a, unwrap_clock, warn_about_file
 
 # A DAVIS event can start with "#", but holds bytes that text does not.
 _LINE = re.compile(rb"#[^\x00-\x08\x0a-\x0c\x0e-\x1f]*\n")
@@ -53,7 +53,7 @@ class Aedat2Stream(RecordStream):
             cause = f"This AEDAT 2.0 file is from a {chip}, which joins several cameras or sensors"
             if camera is None:
                 raise CorruptFileError(f"{cause}. Telling them apart is not supported. Save each in a file of its own.")
-            doubt(f"{cause}. Read as one camera's, their events are laid over each other or dropped.")
+            warn_about_file(f"{cause}. Read as one camera's, their events are laid over each other or dropped.")
         addresses = np.frombuffer(data, ">u4", (len(data) - self.start) // 8 * 2, self.start)[::2]
         self.camera = camera or _family_of(chip) or _family_by(addresses[:_RECORDS_TO_TELL])
         model = re.search("|".join(_SENSORS), chip.rpartition(".")[2] if self.camera == "davis" else "128")

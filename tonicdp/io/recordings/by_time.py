@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 
 
 def first_from(time_at: Callable[[int], int], count: int, time: int) -> int:
@@ -13,7 +13,7 @@ def first_from(time_at: Callable[[int], int], count: int, time: int) -> int:
 
 
 def within(events: np.ndarray, start: int, end: int) -> np.ndarray:
-    return sorted_within(admit(events)[0], start, end)
+    return sorted_within(validate_events(events)[0], start, end)
 
 
 def sorted_within(events: np.ndarray, start: int, end: int) -> np.ndarray:

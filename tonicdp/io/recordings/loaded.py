@@ -8,7 +8,7 @@ import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, path_of
 from tonicdp.errors import TruncatedFileError
-from tonicdp.events import admit
+from tonicdp.events import validate_events
 from tonicdp.io.recordings.by_time import first_from
 from tonicdp.io.recordings.recording import Recording, checked
 
@@ -26,12 +26,12 @@ class LoadedRecording(Recording):
     @functools.cached_property
     def _events(self) -> np.ndarray:
         try:
-            return admit(self._read_whole(self.source))[0]
+            return validate_events(self._read_whole(self.source))[0]
         except TruncatedFileError as error:
             if error.events is None:
                 raise
             self._cut = str(error)
-            return admit(error.events)[0]
+            return validate_events(error.events)[0]
 
     def _times_near(self, places: range) -> np.ndarray:
         return self._events["t"][places]

@@ -22,7 +22,7 @@ from tonicdp.io.read import all_options
 from tonicdp.io.recordings import indexed
 from tonicdp.io.recordings.loaded import LoadedRecording
 from tonicdp.io.recordings.recording import Recording
-from tonicdp.io.records import Bytes, doubt, mapped, reading, warn_of_cut
+from tonicdp.io.records import Bytes, mapped, reading, warn_about_file, warn_of_cut
 from tonicdp.io.registry import known
 
 # Where these versions differ from the first, it shows in a recording's `n_events`, `time_range` or every window.
@@ -137,6 +137,8 @@ def _check_stated_size(recording: Recording) -> None:
         cause = f"Its sensor should be {width} x {height}, but events reach x = {x.max()} and y = {y.max()}."
         if share > _MOST_STRAYS:
             recording.sensor_size = None
-            doubt(f"{cause} The size is left unknown. Pass the true one as sensor_size=.")
+            warn_about_file(f"{cause} The size is left unknown. Pass the true one as sensor_size=.")
         else:
-            doubt(f"{cause} They are few, so the size is kept. Drop them with DropOffSensor, or pass sensor_size=.")
+            warn_about_file(
+                f"{cause} They are few, so the size is kept. Drop them with DropOffSensor, or pass sensor_size=."
+            )

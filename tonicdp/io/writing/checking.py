@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError, LimitError
-from tonicdp.events import Extent, admit, has_rows
+from tonicdp.events import Extent, has_rows, validate_events
 from tonicdp.io.tables.columns import field_named
 from tonicdp.io.writing.tables import HDF5
 from tonicdp.io.writing.writer import Contents, Writer
@@ -66,7 +66,7 @@ def checked_pieces(contents: Contents, writer: Writer, on_written: Callable[[int
     written = 0
     previous = contents.first_us
     for piece in contents.pieces:
-        in_order, extent = admit(piece)
+        in_order, extent = validate_events(piece)
         earliest = in_order["t"].item(0)
         latest = in_order["t"].item(-1)
         check_times(earliest, latest, writer)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError
-from tonicdp.events import EVENT_DTYPE, admit, as_events, is_sample
+from tonicdp.events import EVENT_DTYPE, as_events, is_sample, validate_events
 from tonicdp.io.recordings.pieces import parts_between, pieces_of
 from tonicdp.io.recordings.recording import FilteredRecording, Recording
 from tonicdp.io.writing.checking import check_times, checked_size, kept_fields, sorting_note
@@ -93,7 +93,7 @@ def _in_order(events: np.ndarray, writer: Writer, tell: Tell) -> np.ndarray:
     if writer.holds_any_order or not (times[1:] < times[:-1]).any():
         return events
     tell(sorting_note(writer))
-    return admit(events)[0]
+    return validate_events(events)[0]
 
 
 def _pieces(arrays: Iterable[np.ndarray], dtype: np.dtype) -> Iterator[np.ndarray]:

@@ -54,7 +54,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
 }
 #: The arguments that classes of 0.1.0 have gained since.
 _LATER_ARGUMENTS = {
-    "ChangesView": {"kinds"},
+    "TargetMovingTransform": {"kinds"},
     "SpatialTransform": {"min_box_side"},
     "EventDrop": {"style"},
     "ToFrame": {"flatten", "remainder"},

@@ -12,7 +12,7 @@ from tonicdp._base.tree import like, with_item
 from tonicdp.batch import Draws, Events, Labels, Rows, offsets_of
 from tonicdp.batch.unread import Unread, sliced
 from tonicdp.errors import EventError, LimitError, in_sample
-from tonicdp.events import admit, copied
+from tonicdp.events import copied, validate_events
 from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import as_targets, assignable, own_copy, plain, read_only
 from tonicdp.pipes.groups import recordings_in, spans_of, with_spans
@@ -189,8 +189,8 @@ class Sliced(Pipe):
             sample = self.source[recording]
         if self._cuts_plainly:
             try:
-                streams = [admit(stream)[0] for stream in streams_in(sample[0])]
-                sample = with_item(sample, 0, like(sample[0], streams) if streams else admit(sample[0])[0])
+                streams = [validate_events(stream)[0] for stream in streams_in(sample[0])]
+                sample = with_item(sample, 0, like(sample[0], streams) if streams else validate_events(sample[0])[0])
             except Exception as error:
                 raise in_sample(error, self.source.sample_name(recording)) from error
         self._plan.recent.append((recording, sample))

@@ -10,7 +10,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._base.jit import kernel
 from tonicdp._storage.byte_sources import ByteSource, HeldSource
 from tonicdp.errors import CorruptFileError
-from tonicdp.events import EVENT_DTYPE, admit
+from tonicdp.events import EVENT_DTYPE, validate_events
 from tonicdp.io.format import Format, starts_with
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.formats.hdf5.search import places_of_events, whole_number, width_and_height
@@ -32,7 +32,7 @@ def _read(source: ByteSource, **options: Any) -> np.ndarray:
     if isinstance(recording, TableRecording):
         return recording._read(0, recording.n_events)
     recording.check_size()
-    return admit(_searchable(recording)._read(0, recording.n_events))[0]
+    return validate_events(_searchable(recording)._read(0, recording.n_events))[0]
 
 
 def _open(source: ByteSource, **options: Any) -> Hdf5Recording:
