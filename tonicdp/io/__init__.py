@@ -12,8 +12,8 @@ from tonicdp.io.formats.npy import decode_npy, decode_npz
 from tonicdp.io.formats.prophesee.dat import decode_dat
 from tonicdp.io.formats.prophesee.raw import decode_raw
 from tonicdp.io.formats.text.decoding import decode_text
+from tonicdp.io.opening import open_recording
 from tonicdp.io.read import decode_events, read_events
-from tonicdp.io.recordings.opening import open_recording
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.registry import register_format
 from tonicdp.io.write import write_events

@@ -11,8 +11,8 @@ from tonicdp._storage.byte_sources import ByteSource, HeldSource, as_file
 from tonicdp._storage.placeholders import refuse_stand_in
 from tonicdp.errors import CorruptFileError, TonicDPError
 from tonicdp.io.format import SNIFFED_BYTES, Format
+from tonicdp.io.opening import open_recording
 from tonicdp.io.read import decode_events
-from tonicdp.io.recordings.opening import open_recording
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.records import Bytes, check_expansion, not_a, unsupported
 from tonicdp.io.registry import add_ours, known

@@ -8,8 +8,8 @@ from typing import NoReturn
 import numpy as np
 
 from tonicdp._base.jit import kernel, stay_scalar
-from tonicdp.io.recordings.by_time import first_from, sorted_within, within
 from tonicdp.io.recordings.recording import PROBES, Recording, checked
+from tonicdp.io.recordings.seeking import first_from, sorted_within, within
 
 _SEARCH_MARGIN = 8_192
 

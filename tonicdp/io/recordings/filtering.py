@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import watched
 from tonicdp.events import as_events, copied, core, is_events
-from tonicdp.io.recordings.by_time import first_from
+from tonicdp.io.recordings.seeking import first_from
 from tonicdp.transforms.base import check_callable
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import fitted_to_pipe, steps_in

@@ -25,8 +25,8 @@ from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.formats.npy import array_in
 from tonicdp.io.formats.text.decoding import TextStream
 from tonicdp.io.recordings.blocks import COUNT, START, STATE, STOP, Blocks, runs_of, summary
-from tonicdp.io.recordings.by_time import within
 from tonicdp.io.recordings.recording import Recording, checked
+from tonicdp.io.recordings.seeking import within
 from tonicdp.io.recordings.side_streams import RAW_TRIGGER_DTYPE, during
 from tonicdp.io.records import RecordStream
 

@@ -9,8 +9,8 @@ import numpy as np
 from tonicdp._storage.byte_sources import ByteSource, path_of
 from tonicdp.errors import TruncatedFileError
 from tonicdp.events import validate_events
-from tonicdp.io.recordings.by_time import first_from
 from tonicdp.io.recordings.recording import Recording, checked
+from tonicdp.io.recordings.seeking import first_from
 
 
 class LoadedRecording(Recording):

@@ -16,11 +16,11 @@ from tonicdp._storage.files import file_states
 from tonicdp._storage.inputs import Input, note_read
 from tonicdp._storage.remote import RemotePath
 from tonicdp.events import EVENT_DTYPE, as_events
-from tonicdp.io.recordings.by_time import first_from, sorted_within
 from tonicdp.io.recordings.filtering import Filter, filtered, filtered_run, fitted_filter, has_users_code, try_out
 from tonicdp.io.recordings.hot_pixels import hot_pixels_in
 from tonicdp.io.recordings.milestones import Milestones
 from tonicdp.io.recordings.pieces import parts_between
+from tonicdp.io.recordings.seeking import first_from, sorted_within
 from tonicdp.io.recordings.side_streams import ALL_TIME
 from tonicdp.io.records import reading
 from tonicdp.transforms.look_back import look_back_of

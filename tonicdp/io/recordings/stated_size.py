@@ -7,7 +7,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.byte_sources import ByteSource, Where, file_name
 from tonicdp.io.format import Format
 from tonicdp.io.formats.rosbag.decoding import file_or_bag
-from tonicdp.io.recordings.opening import _HEAD_BYTES, _head, _stream
+from tonicdp.io.opening import _HEAD_BYTES, _head, _stream
 from tonicdp.io.records import Bytes, reading
 from tonicdp.io.registry import known
 

@@ -9,7 +9,7 @@ from tonicdp._storage.byte_sources import ByteSource, LocalSource, RemoteSource,
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.formats.prophesee.dat import DatStream
 from tonicdp.io.recordings.binary_search import SearchedRecording
-from tonicdp.io.recordings.by_time import first_from
+from tonicdp.io.recordings.seeking import first_from
 from tonicdp.io.records import cut_short
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from tonicdp._base.jit import kernel
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import of_stream
-from tonicdp.io.formats.prophesee.bits import count_bits, spread_mask
 from tonicdp.io.formats.prophesee.header import HeadedStream, camera_of, origin_facts
+from tonicdp.io.formats.prophesee.words import count_bits, spread_mask
 from tonicdp.io.recordings.side_streams import RAW_TRIGGER_DTYPE
 from tonicdp.io.records import Bytes
 

@@ -7,8 +7,8 @@ import numpy as np
 from tonicdp._base.jit import kernel
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import of_stream
-from tonicdp.io.formats.prophesee.bits import count_bits, spread_mask
 from tonicdp.io.formats.prophesee.header import HeadedStream, origin_facts
+from tonicdp.io.formats.prophesee.words import count_bits, spread_mask
 from tonicdp.io.recordings.side_streams import RAW_TRIGGER_DTYPE
 
 _ADDR_Y, _OTHER_ROW, _ADDR_X, _VECT_BASE_X, _VECT_12, _VECT_8, _TIME_LOW, _TIME_HIGH = 0, 1, 2, 3, 4, 5, 6, 8
