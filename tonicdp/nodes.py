@@ -6,8 +6,8 @@ from typing import Any
 from torchdata.nodes import BaseNode
 
 from tonicdp._base import checks
-from tonicdp.loading.collation import checked_layout
-from tonicdp.loading.stacking import stack
+from tonicdp.loading.collation.collator import checked_layout
+from tonicdp.loading.collation.stacking import stack
 
 __all__ = ["Header", "Stack"]
 

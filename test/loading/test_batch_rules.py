@@ -17,7 +17,7 @@ from fixtures.more_datasets import MORE_COPIES
 from tonicdp import compat
 from tonicdp import transforms as T
 from tonicdp.datasets.registry import find
-from tonicdp.loading.collation import collate
+from tonicdp.loading.collation.collator import collate
 from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.loader import Loader
 from tonicdp.nodes import Stack

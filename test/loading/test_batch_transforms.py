@@ -8,7 +8,7 @@ import tonicdp
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
 from tonicdp import transforms as T
-from tonicdp.loading.collation import collate
+from tonicdp.loading.collation.collator import collate
 from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.loader import Loader
 

@@ -7,7 +7,7 @@ import torch
 from fixtures.events import make
 from tonicdp.batch import Drawing, Labels, Rows
 from tonicdp.batch.tensors import EventBatch
-from tonicdp.loading.collation import Collator, checked_layout, collate
+from tonicdp.loading.collation.collator import Collator, checked_layout, collate
 
 RAGGED = [(np.int16([[1, 2]]), 3), (np.int16([[3, 4], [5, 6]]), 4)]
 

@@ -4,7 +4,7 @@ import torch
 from torchdata import nodes
 
 from fixtures.functions import Listed, Numbers
-from tonicdp.loading.collation import collate
+from tonicdp.loading.collation.collator import collate
 from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.order.epochs import Shard
 from tonicdp.nodes import Stack

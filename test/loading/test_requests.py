@@ -119,7 +119,7 @@ def test_a_global_draw_in_a_worker_thread_is_warned_about(draw):
 
 def test_the_global_generators_are_watched_only_around_a_users_code(dataset, monkeypatch):
     looks = []
-    monkeypatch.setattr("tonicdp.loading.workers.global_states", lambda: looks.append(1) or "unchanged")
+    monkeypatch.setattr("tonicdp.loading.workers.manager.global_states", lambda: looks.append(1) or "unchanged")
     frames = dataset.map(tonicdp.transforms.DropEvent(0.1)).map(ToFrame(n_time_bins=2))
     assert len(list(Loader(frames, 8, num_workers=1))) == 3 and not looks
     assert list(Loader(frames, 8, num_workers=1, collate_fn=len)) == [8, 8, 7] and looks

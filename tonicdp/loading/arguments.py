@@ -12,7 +12,7 @@ from tonicdp._base import checks
 from tonicdp._base.datapipes import MapDataPipe
 from tonicdp.batch.layout import Layout
 from tonicdp.graph import list_dps
-from tonicdp.loading.collation import data_arguments, target_arguments
+from tonicdp.loading.collation.collator import data_arguments, target_arguments
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Order, SamplerOrder, Shard
 from tonicdp.loading.order.sequences import SequentialOrder, WholeOrder
 from tonicdp.pipes.ops.clips import sequence_starts

@@ -11,9 +11,9 @@ from tonicdp._base.random import Keys, drawing_from
 from tonicdp.batch import Draws, EventBatch, Rows
 from tonicdp.batch.layout import Layout, batch_layout
 from tonicdp.errors import in_sample
-from tonicdp.loading.collation import Collator, data_arguments, require_applied
+from tonicdp.loading.collation.collator import Collator, data_arguments, require_applied
+from tonicdp.loading.collation.stacking import in_parts, stack
 from tonicdp.loading.order.epochs import Job
-from tonicdp.loading.stacking import in_parts, stack
 from tonicdp.pipes.ops.clips import as_padding
 from tonicdp.pipes.pipe import facts_of, name_of
 from tonicdp.pipes.plan import Reader, Request, Timing, raise_for_sample, timed

@@ -16,7 +16,7 @@ from tonicdp._base import tree
 from tonicdp.batch import EventBatch
 from tonicdp.batch.drawing import DeviceScatter
 from tonicdp.batch.tensors import held_as, sent
-from tonicdp.loading.stacking import by_member
+from tonicdp.loading.collation.stacking import by_member
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,14 +16,14 @@ from tonicdp.loading import arguments, empty_passes
 from tonicdp.loading.adapters import InOrderView, LoaderNode, SamplerView
 from tonicdp.loading.batches import BatchTransform, LoadBatch
 from tonicdp.loading.checkpoint import Progress, progress_in, require_same_split, seed_in, write_state
-from tonicdp.loading.collation import Collator, checked_layout
+from tonicdp.loading.collation.collator import Collator, checked_layout
+from tonicdp.loading.collation.stacking import stack, unstack
 from tonicdp.loading.devices import arriving, draws_on, is_same_device, pinned, resolved
 from tonicdp.loading.explaining import explain
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Job, Order, Shard
 from tonicdp.loading.order.sequences import SequentialOrder
 from tonicdp.loading.seeding import DrawnSeed
-from tonicdp.loading.stacking import stack, unstack
-from tonicdp.loading.workers import Workers
+from tonicdp.loading.workers.manager import Workers
 from tonicdp.pipes.plan import Reader
 
 _REBUILD = "Pass it to a new Loader."

@@ -14,9 +14,9 @@ from tonicdp._base.memory import Pool
 from tonicdp.batch import Drawing, Events, Labels, Rows
 from tonicdp.batch.layout import Layout
 from tonicdp.batch.rows import are_stacked
-from tonicdp.loading.joining import Argument, DataJoin, TargetJoin
-from tonicdp.loading.padding import FreshMemory, Padder, Padding
-from tonicdp.loading.stacking import by_member
+from tonicdp.loading.collation.joining import Argument, DataJoin, TargetJoin
+from tonicdp.loading.collation.padding import FreshMemory, Padder, Padding
+from tonicdp.loading.collation.stacking import by_member
 
 
 def collate(

@@ -16,8 +16,8 @@ from tonicdp.batch.casting import require_fit, torch_dtype
 from tonicdp.batch.drawing import kernels_take, multiples
 from tonicdp.batch.layout import fill_padding
 from tonicdp.errors import LimitError, in_sample
+from tonicdp.loading.collation.stacking import by_member
 from tonicdp.loading.devices import DeferredFrames
-from tonicdp.loading.stacking import by_member
 
 # memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
 _CACHE_BYTES = 2**25

@@ -13,7 +13,7 @@ from tonicdp._base.random import global_states
 from tonicdp.loading.arguments import WorkerOptions
 from tonicdp.loading.batches import LoadBatch
 from tonicdp.loading.order.epochs import Job
-from tonicdp.loading.processes import Crew
+from tonicdp.loading.workers.process_pool import Crew
 
 Batches = Generator[Any, None, None]
 

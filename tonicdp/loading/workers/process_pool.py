@@ -19,7 +19,7 @@ from tonicdp._base import jit
 from tonicdp.loading.arguments import WorkerOptions
 from tonicdp.loading.batches import LoadBatch
 from tonicdp.loading.order.epochs import Job
-from tonicdp.loading.sharing import new_arena
+from tonicdp.loading.workers.shared_buffer import new_arena
 
 
 class Crew:

@@ -13,8 +13,8 @@ from tonicdp.batch.layout import Clip, Graph, Layout, Path, target_names
 from tonicdp.batch.tensors import event_batch
 from tonicdp.events import is_boxes, is_events
 from tonicdp.io.recordings.side_streams import is_side_stream
-from tonicdp.loading.padding import Padder, Padding
-from tonicdp.loading.stacking import NUMBERS, Members, by_member, in_parts, number_type
+from tonicdp.loading.collation.padding import Padder, Padding
+from tonicdp.loading.collation.stacking import NUMBERS, Members, by_member, in_parts, number_type
 from tonicdp.transforms.targets import is_of_clip
 
 _ARRAYS = (np.ndarray, torch.Tensor)

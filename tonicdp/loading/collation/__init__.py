@@ -1,0 +1,1 @@
+"""Collation: joining the samples of a batch into tensors."""
