@@ -8,7 +8,7 @@ from tonicdp import datasets
 from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import ordered_as
 from tonicdp.compat.datasets._base import TrainOrTest, integers
-from tonicdp.datasets.shared import DIGITS
+from tonicdp.datasets.decoding import DIGITS
 from tonicdp.datasets.vision.nmnist import stabilized
 
 

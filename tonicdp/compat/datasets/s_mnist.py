@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp import datasets
 from tonicdp._storage.files import PathLike
 from tonicdp.compat.datasets._base import TrainOrTest, integers
-from tonicdp.datasets.shared import DIGITS
+from tonicdp.datasets.decoding import DIGITS
 
 
 class SMNIST(TrainOrTest, ours=datasets.SMNIST):

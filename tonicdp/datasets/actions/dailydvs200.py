@@ -3,8 +3,8 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import class_names, near_the_top
-from tonicdp.datasets.shared import from_first, in_order
+from tonicdp.datasets.decoding import from_first, in_order
+from tonicdp.datasets.sample_lists import class_names, near_the_top
 from tonicdp.io import decode_aedat4
 from tonicdp.io.format import reads
 from tonicdp.io.formats.aedat4.decoding import AEDAT4

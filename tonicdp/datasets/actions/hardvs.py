@@ -9,8 +9,8 @@ import numpy as np
 from tonicdp._storage.download.finding import is_present
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Picked, class_names, lines_like, near_the_top, stem_of
-from tonicdp.datasets.shared import from_first, read_npz
+from tonicdp.datasets.decoding import from_first, read_npz
+from tonicdp.datasets.sample_lists import Files, Picked, class_names, lines_like, near_the_top, stem_of
 from tonicdp.io.format import reads
 from tonicdp.io.formats.tables import NPZ
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe, Resource
@@ -61,7 +61,7 @@ class HARDVS(EventDataset):
         return self._listed(read_clip)
 
     def _listed(self, read: Callable[[bytes], np.ndarray]) -> Pipe:
-        files = Files(Index(self.members(), r"[^/]+\.(?:npz|txt)", listed_from=self.files()), _action_and_clip)
+        files = Files(Index(self.members(), r"[^/]+\.(?:npz|txt)", _listed_from=self.files()), _action_and_clip)
         listing = files.member(f"{self.split_name}_label", "txt")
         line = r"(action_(00[1-9]|0[1-9]\d|[12]\d\d|300)/\S+)(?:\s.*)?"
         rows = lines_like(listing, line, "action_001/a_clip 4 0")

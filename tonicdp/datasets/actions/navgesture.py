@@ -7,7 +7,7 @@ import numpy as np
 
 from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import from_first, in_order
+from tonicdp.datasets.decoding import from_first, in_order
 from tonicdp.io import decode_dat
 from tonicdp.io.format import reads
 from tonicdp.io.formats.prophesee.dat import DAT

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Picked
-from tonicdp.datasets.shared import from_first, in_order
+from tonicdp.datasets.decoding import from_first, in_order
+from tonicdp.datasets.sample_lists import Files, Picked
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat2
 from tonicdp.io.format import reads

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Picked, lines_like, near_the_top
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
+from tonicdp.datasets.sample_lists import Files, Picked, lines_like, near_the_top
 from tonicdp.io import decode_npy
 from tonicdp.io.format import reads
 from tonicdp.io.formats.tables import NPY

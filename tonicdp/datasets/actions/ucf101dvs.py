@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, near_the_top
-from tonicdp.datasets.published_labels import with_published_labels
+from tonicdp.datasets.labels import with_published_labels
+from tonicdp.datasets.sample_lists import Files, near_the_top
 from tonicdp.datasets.vision.asldvs import read_upright
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe

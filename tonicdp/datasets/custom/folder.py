@@ -17,7 +17,7 @@ from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import RemotePath, located
 from tonicdp.batch import Blobs, Rows
 from tonicdp.datasets.custom.class_folders import folders_beside
-from tonicdp.datasets.custom.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
+from tonicdp.datasets.custom.stated_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.events import validate_events
 from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in, key_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.tables.columns import from_columns

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Paired, lines_like, near_the_top
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
+from tonicdp.datasets.sample_lists import Files, Paired, lines_like, near_the_top
 from tonicdp.io.format import reads
 from tonicdp.io.formats.hdf5.layouts import HDF5, decode_hdf5
 from tonicdp.io.tables.side_tables import read_rows, real_number

@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Paired, near_the_top
-from tonicdp.datasets.shared import from_first, in_order
+from tonicdp.datasets.decoding import from_first, in_order
+from tonicdp.datasets.sample_lists import Files, Paired, near_the_top
 from tonicdp.datasets.targets.boxes import BOX_DTYPE
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import decode_npy

@@ -14,7 +14,7 @@ from tonicdp._storage.download.finding import is_present
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import figshare, in_order
+from tonicdp.datasets.decoding import figshare, in_order
 from tonicdp.io import decode_aedat2, decode_aedat4
 from tonicdp.io.format import reads
 from tonicdp.io.formats.aedat2 import AEDAT2

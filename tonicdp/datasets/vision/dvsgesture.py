@@ -10,7 +10,7 @@ from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import figshare, in_order
+from tonicdp.datasets.decoding import figshare, in_order
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat3, decode_npy
 from tonicdp.io.format import reads

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Picked, class_names, lines_like, near_the_top
+from tonicdp.datasets.sample_lists import Files, Picked, class_names, lines_like, near_the_top
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import validate_events
 from tonicdp.io.formats.npy import arrays_in_npz
@@ -42,7 +42,7 @@ class ESImageNet(EventDataset):
         return self._listed(centred)
 
     def _listed(self, cut: Callable[..., np.ndarray]) -> Pipe:
-        files = Files(Index(self.members(), r"[^/]+\.(?:npz|txt)", listed_from=self.files()))
+        files = Files(Index(self.members(), r"[^/]+\.(?:npz|txt)", _listed_from=self.files()))
         listing = files.member(f"{self.split_name}label", "txt")
         rows = lines_like(listing, r"(?:\S*/)?(\S+)\.npz\s+(\d{1,3})\s+(\d{1,3})\s+(\d{1,3})", "a.npz 349 194 254")
         positions, rows = files.listed(rows, "npz", listing, self._refuse_incomplete)

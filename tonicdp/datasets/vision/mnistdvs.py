@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import DIGITS, in_order
+from tonicdp.datasets.decoding import DIGITS, in_order
 from tonicdp.io import decode_aedat2
 from tonicdp.io.format import reads
 from tonicdp.io.formats.aedat2 import AEDAT2

@@ -1,8 +1,8 @@
 """N-Caltech101."""
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.published_labels import with_published_labels
-from tonicdp.datasets.shared import read_atis
+from tonicdp.datasets.decoding import read_atis
+from tonicdp.datasets.labels import with_published_labels
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
 
 _OBJECTS = """

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
 from tonicdp.datasets.strays import on_sensor, warn_of_strays
 from tonicdp.io import decode_dat
 from tonicdp.io.format import reads

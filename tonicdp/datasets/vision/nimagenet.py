@@ -11,9 +11,9 @@ from tonicdp._base.jit import kernel
 from tonicdp._base.memory import scratch
 from tonicdp._storage.files import PathLike
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import class_names, names_in
-from tonicdp.datasets.published_labels import with_published_labels
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
+from tonicdp.datasets.labels import with_published_labels
+from tonicdp.datasets.sample_lists import class_names, names_in
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import reads
 from tonicdp.io.formats.npy import arrays_in_npz
@@ -109,9 +109,9 @@ class NImageNet(EventDataset):
         return ["val"] if variant.get("variant") else list(cls.splits)
 
     def build(self) -> Pipe:
-        index = Index(WithInnerTars(self.members()), r"n\d{8}/[^/]+\.npz", listed_from=self.files())
+        index = Index(WithInnerTars(self.members()), r"n\d{8}/[^/]+\.npz", _listed_from=self.files())
         if len(self._kept(index)) < self._published_class_count():
-            index = with_published_labels(index, self._all_ids(), listed_from=self.files())
+            index = with_published_labels(index, self._all_ids(), _listed_from=self.files())
         kept = self._kept(index)
         pipe = FileReader(index).map(read_sample, input_col=0)
         if len(kept) < len(index.classes):

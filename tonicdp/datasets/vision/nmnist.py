@@ -11,7 +11,7 @@ from tonicdp._storage.files import PathLike
 from tonicdp.batch.program import Step
 from tonicdp.batch.rows import compiled_as
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import DIGITS, read_atis
+from tonicdp.datasets.decoding import DIGITS, read_atis
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
 from tonicdp.transforms import CropTime, EventTransform
 from tonicdp.transforms.built_in import add_built_in

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.lists import Files, Picked, near_the_top
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
+from tonicdp.datasets.sample_lists import Files, Picked, near_the_top
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat4
 from tonicdp.io.format import reads

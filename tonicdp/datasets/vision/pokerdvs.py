@@ -6,7 +6,7 @@ import numpy as np
 
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import in_order
+from tonicdp.datasets.decoding import in_order
 from tonicdp.io import decode_aedat2, decode_npy
 from tonicdp.io.format import reads
 from tonicdp.io.formats.aedat2 import AEDAT2

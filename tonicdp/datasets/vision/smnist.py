@@ -14,7 +14,7 @@ from tonicdp._storage.archives.unpacking import explaining_damage
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import DIGITS
+from tonicdp.datasets.decoding import DIGITS
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import as_events
 from tonicdp.pipes import HttpResource, Pipe, TablePipe

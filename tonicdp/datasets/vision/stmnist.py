@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.shared import DIGITS, in_order
+from tonicdp.datasets.decoding import DIGITS, in_order
 from tonicdp.io import decode_mat
 from tonicdp.io.format import reads
 from tonicdp.io.formats.tables import MAT
