@@ -1,9 +1,13 @@
-"""The kinds of argument. Each carries its check, which a function and its class then share."""
+"""The types of the transforms' arguments, each annotated with its check.
 
+A transform declares an argument as `p: Probability = 0.5`, and `Checked` runs the check. A function declares it in the
+same way, and is decorated with `checked`.
+"""
+
+import dataclasses
 import functools
 import inspect
 import math
-import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar, cast
 
@@ -13,89 +17,125 @@ import torch
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 
-Check = Callable[[str, Any], Any]
+#: From an argument's name and value to the value in its plain form. It raises `ValueError` for a bad one.
+Validator = Callable[[str, Any], Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def checked(function: Function) -> Function:
-    """Check each argument whose annotation says how.
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """The check of an argument, as in `Annotated[float, Check(checks.positive)]`."""
 
-    A cache's key holds this closure for a function that a user's own calls by name, so its variables have to stay.
-    """
+    #: It has to accept its own result and return that unchanged, as a transform's checks may run again.
+    validate: Validator
+    #: Whether a transform also refuses a value that looks like seconds. Those of `compat` do not.
+    is_time: bool = False
+
+
+def check_in(annotation: Any) -> Check | None:
+    """Return the check that an annotation carries, if any."""
+    for item in getattr(annotation, "__metadata__", ()):
+        if isinstance(item, Check):
+            return item
+    return None
+
+
+def checked(function: Function) -> Function:
+    """Decorate a function, so that each argument whose annotation carries a `Check` is validated."""
     signature = inspect.signature(function)
-    checks = {
-        name: parameter.annotation.__metadata__[0]
-        for name, parameter in signature.parameters.items()
-        if typing.get_origin(parameter.annotation) is Annotated
-    }
+    check_of = {name: check_in(parameter.annotation) for name, parameter in signature.parameters.items()}
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         given = signature.bind(*arguments, **keywords).arguments
-        return function(
-            **{name: checks[name](name, value) if name in checks else value for name, value in given.items()}
-        )
+        for name, value in given.items():
+            check = check_of[name]
+            if check is not None:
+                given[name] = check.validate(name, value)
+        return function(**given)
 
     return cast(Function, call)
 
 
 def for_each(count: int, value: Any) -> np.ndarray:
-    """A number, or a row of them, for each sample. `np.full` takes several times as long."""
+    """Return a number, or a row of them, repeated for `count` samples. `np.full` takes several times as long."""
     return np.array([value]).repeat(count, 0)
 
 
-def optional(check: Check) -> Check:
-    return lambda name, value: None if value is None else check(name, value)
+def as_pair(value: Any) -> tuple[Any, Any]:
+    """Return a checked argument that is one number or two as two.
+
+    For a range these are its ends. A compiled step draws nothing if they are equal.
+    """
+    return value if isinstance(value, tuple) else (value, value)
 
 
-def _or_range(check: Check) -> Check:
-    def either(name: str, value: Any) -> Any:
-        if np.ndim(value) == 0:
-            return check(name, value)
-        low, high = _pair(check)(name, value)
-        if low > high:
-            raise ValueError(f"As a range, {name} is (low, high), not {value!r}.")
-        return low, high
-
-    return either
+def optional(validate: Validator) -> Validator:
+    """Return a validator that also takes `None`."""
+    return lambda name, value: None if value is None else validate(name, value)
 
 
-def _pair(check: Check) -> Check:
-    """One value stands for both."""
+def choice(*choices: str) -> Validator:
+    """Return a validator that takes only these values."""
 
-    def both(name: str, value: Any) -> Any:
-        if np.shape(value) not in ((), (2,)):
-            raise ValueError(f"{name} must be one number or two, not {value!r}.")
-        return tuple(check(name, item) for item in (value if np.ndim(value) else (value, value)))
-
-    return both
-
-
-def _either_way(name: str, value: Any) -> tuple[float, float]:
-    """One number stands for the range from its negative to it."""
-    return _or_range(checks.number)(name, value) if np.ndim(value) else (-_not_negative(name, value), value)
-
-
-def choice(*choices: str) -> Check:
-    def check(name: str, value: Any) -> Any:
+    def validate(name: str, value: Any) -> Any:
         checks.one_of(name, value, choices)
         return value
 
-    return check
+    return validate
+
+
+def _one_or_two(validate: Validator) -> Validator:
+    """Return a validator that takes one number, or two as a tuple."""
+
+    def validate_each(name: str, value: Any) -> Any:
+        if np.shape(value) == ():
+            return validate(name, value)
+        if np.shape(value) != (2,):
+            raise ValueError(f"{name} must be one number or two, not {value!r}.")
+        return tuple(validate(name, item) for item in value)
+
+    return validate_each
+
+
+def _or_range(validate: Validator) -> Validator:
+    """Return a validator that takes one number, or a range (low, high)."""
+
+    def validate_range(name: str, value: Any) -> Any:
+        valid = _one_or_two(validate)(name, value)
+        low, high = as_pair(valid)
+        if low > high:
+            raise ValueError(f"As a range, {name} is (low, high), not {value!r}.")
+        return valid
+
+    return validate_range
+
+
+def _angles(name: str, value: Any) -> Any:
+    """Validate a range of angles, or the greatest angle either way."""
+    if np.ndim(value) == 0:
+        return _not_negative(name, value)
+    return _or_range(checks.number)(name, value)
 
 
 def sensor(name: str, value: Any) -> SensorSize:
-    return checks.sensor_size((*value, 2) if np.shape(value) == (2,) else value)
+    """Validate a sensor's size. (width, height) alone has two polarities."""
+    if np.shape(value) == (2,):
+        value = (*value, 2)
+    return checks.sensor_size(value)
 
 
-def _size(name: str, value: Any) -> tuple[int, int]:
-    """A third item, as in a sensor's size, is ignored."""
-    return tuple(_pair(checks.whole)(name, value[:2] if np.shape(value) == (3,) else value))
+def _size(name: str, value: Any) -> Any:
+    """Validate one side, or (width, height). A third item, as in a sensor's size, is ignored."""
+    if np.shape(value) == (3,):
+        value = value[:2]
+    return _one_or_two(checks.whole)(name, value)
 
 
 def _pixels(name: str, value: Any) -> tuple[tuple[int, int], ...]:
+    """Validate a list of (x, y). One number is an x in the first row."""
     pixels = [(pixel, 0) if np.ndim(pixel) == 0 else pixel for pixel in value]
-    return tuple(_pair(_natural)(name, pixel) for pixel in pixels)
+    return tuple(_one_or_two(_natural)(name, pixel) for pixel in pixels)
 
 
 def _float_type(name: str, value: Any) -> np.dtype:
@@ -119,57 +159,70 @@ def _torch_type(name: str, value: Any) -> torch.dtype | None:
 
 def in_microseconds(name: str, value: Any) -> None:
     """Refuse a time, or an end of a range of times, that looks like seconds."""
-    for time in () if value is None else np.ravel(value).tolist():
+    if value is None:
+        return
+    for time in np.ravel(value).tolist():
         checks.microseconds(name, time)
 
 
-_share = functools.partial(checks.number, minimum=0, maximum=1)
+_fraction = functools.partial(checks.number, minimum=0, maximum=1)
 _not_negative = functools.partial(checks.number, minimum=0)
 _natural = functools.partial(checks.whole, minimum=0)
+_integer = functools.partial(checks.whole, minimum=-math.inf)
 _Range = float | Sequence[float]
 
-Number = Annotated[float, checks.number]
-OptionalNumber = Annotated[float | None, optional(checks.number)]
-NumberOrRange = Annotated[_Range, _or_range(checks.number)]
-Positive = Annotated[float, checks.positive]
-OptionalPositive = Annotated[float | None, optional(checks.positive)]
-PositiveOrRange = Annotated[_Range, _or_range(checks.positive)]
-NotNegative = Annotated[float, _not_negative]
-OptionalNotNegative = Annotated[float | None, optional(_not_negative)]
-NotNegativeOrRange = Annotated[_Range, _or_range(_not_negative)]
-Share = Annotated[float, _share]
-ShareOrRange = Annotated[_Range, _or_range(_share)]
-Count = Annotated[int, checks.whole]
-OptionalCount = Annotated[int | None, optional(checks.whole)]
-NaturalOrRange = Annotated[int | Sequence[int], _or_range(_natural)]
-Factors = Annotated[Any, _pair(checks.positive)]
-Sensor = Annotated[SensorSize, sensor]
-OptionalSensor = Annotated[SensorSize | None, optional(sensor)]
-Size = Annotated[Any, _size]
-OptionalSize = Annotated[Any, optional(_size)]
-OptionalPixels = Annotated[Any, optional(_pixels)]
-FloatType = Annotated[Any, _float_type]
-NumpyType = Annotated[Any, _numpy_type]
-TorchType = Annotated[torch.dtype | None, _torch_type]
-Decay = Annotated[str, choice("exp", "lin")]
-Method = Annotated[str, choice("integrator", "differentiator", "naive")]
-Whole = Annotated[int, functools.partial(checks.whole, minimum=-math.inf)]
-NaturalPair = Annotated[Any, _pair(_natural)]
-OptionalShareOrRange = Annotated[Any, optional(_or_range(_share))]
-Angles = Annotated[_Range, _either_way]
-Interpolation = Annotated[str, choice("nearest", "bilinear")]
-Along = Annotated[str, choice("space", "time", "events")]
-DropStyle = Annotated[str, choice("tonic", "authors")]
-Natural = Annotated[int, _natural]
-OptionalWhole = Annotated[int | None, optional(functools.partial(checks.whole, minimum=-math.inf))]
-ImageKind = Annotated[str, choice("timestamp", "surface", "event_image", "dist")]
+# Numbers. A "share" is a fraction from 0 to 1.
+Number = Annotated[float, Check(checks.number)]
+OptionalNumber = Annotated[float | None, Check(optional(checks.number))]
+NumberOrRange = Annotated[_Range, Check(_or_range(checks.number))]
+Positive = Annotated[float, Check(checks.positive)]
+OptionalPositive = Annotated[float | None, Check(optional(checks.positive))]
+PositiveOrRange = Annotated[_Range, Check(_or_range(checks.positive))]
+NotNegative = Annotated[float, Check(_not_negative)]
+OptionalNotNegative = Annotated[float | None, Check(optional(_not_negative))]
+NotNegativeOrRange = Annotated[_Range, Check(_or_range(_not_negative))]
+Probability = Annotated[float, Check(_fraction)]
+Share = Annotated[float, Check(_fraction)]
+ShareOrRange = Annotated[_Range, Check(_or_range(_fraction))]
+OptionalShareOrRange = Annotated[_Range | None, Check(optional(_or_range(_fraction)))]
 
-# What follows the first check of a kind is a rule of our own, which `compat` does without. See `Checked`.
-Time = Annotated[Number, in_microseconds]
-OptionalTime = Annotated[OptionalNumber, in_microseconds]
-TimeOrRange = Annotated[NumberOrRange, in_microseconds]
-Duration = Annotated[NotNegative, in_microseconds]
-OptionalDuration = Annotated[OptionalNotNegative, in_microseconds]
-DurationOrRange = Annotated[NotNegativeOrRange, in_microseconds]
-PositiveDuration = Annotated[Positive, in_microseconds]
-OptionalPositiveDuration = Annotated[OptionalPositive, in_microseconds]
+# Whole numbers. A count starts at 1, a natural number at 0.
+Whole = Annotated[int, Check(_integer)]
+OptionalWhole = Annotated[int | None, Check(optional(_integer))]
+Count = Annotated[int, Check(checks.whole)]
+OptionalCount = Annotated[int | None, Check(optional(checks.whole))]
+Natural = Annotated[int, Check(_natural)]
+NaturalOrRange = Annotated[int | Sequence[int], Check(_or_range(_natural))]
+
+# Microseconds.
+Time = Annotated[float, Check(checks.number, is_time=True)]
+OptionalTime = Annotated[float | None, Check(optional(checks.number), is_time=True)]
+TimeOrRange = Annotated[_Range, Check(_or_range(checks.number), is_time=True)]
+Duration = Annotated[float, Check(_not_negative, is_time=True)]
+OptionalDuration = Annotated[float | None, Check(optional(_not_negative), is_time=True)]
+DurationOrRange = Annotated[_Range, Check(_or_range(_not_negative), is_time=True)]
+PositiveDuration = Annotated[float, Check(checks.positive, is_time=True)]
+OptionalPositiveDuration = Annotated[float | None, Check(optional(checks.positive), is_time=True)]
+
+# Geometry. Where one number may stand for two it stays one, and `as_pair` gives both.
+Sensor = Annotated[SensorSize, Check(sensor)]
+OptionalSensor = Annotated[SensorSize | None, Check(optional(sensor))]
+Size = Annotated[int | Sequence[int], Check(_size)]
+OptionalSize = Annotated[int | Sequence[int] | None, Check(optional(_size))]
+Factors = Annotated[_Range, Check(_one_or_two(checks.positive))]
+NaturalPair = Annotated[int | Sequence[int], Check(_one_or_two(_natural))]
+Angles = Annotated[_Range, Check(_angles)]
+OptionalPixels = Annotated[Sequence[Sequence[int]] | None, Check(optional(_pixels))]
+
+# Types of arrays.
+FloatType = Annotated[Any, Check(_float_type)]
+NumpyType = Annotated[Any, Check(_numpy_type)]
+TorchType = Annotated[torch.dtype | None, Check(_torch_type)]
+
+# Choices.
+Along = Annotated[str, Check(choice("space", "time", "events"))]
+Decay = Annotated[str, Check(choice("exp", "lin"))]
+DropStyle = Annotated[str, Check(choice("tonic", "authors"))]
+ImageKind = Annotated[str, Check(choice("timestamp", "surface", "event_image", "dist"))]
+Interpolation = Annotated[str | None, Check(choice("nearest", "bilinear"))]
+Method = Annotated[str, Check(choice("integrator", "differentiator", "naive"))]

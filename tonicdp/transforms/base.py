@@ -21,6 +21,7 @@ from tonicdp.batch import Draws, EventBatch, Rows
 from tonicdp.batch.layout import Clip
 from tonicdp.batch.sinks import Sink
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, is_events, is_sample
+from tonicdp.transforms.arguments import Check, check_in, in_microseconds
 from tonicdp.transforms.built_in import is_built_in, is_overridden
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.fusing import Code, Fused, joined
@@ -253,43 +254,66 @@ def missing_argument(step: Transform, name: str) -> TypeError:
 
 
 class Checked(Transform):
-    """A dataclass whose `_checks` say how its fields are checked. `_arguments` has their checked values."""
+    """Base class of the dataclasses whose arguments are validated, and stored in their plain form.
 
-    _checks: ClassVar[dict[str, Any]] = {}
-    _arguments: dict[str, Any] = {}
+    A field's annotation carries its check, as in `p: Probability = 0.5`. The types are in `arguments.py`. A subclass
+    that declares such a field again, to give it another default, keeps the check.
+    """
+
     _is_random = False
+    _checks: ClassVar[dict[str, Any]] = {}  # TRANSITION
+
+    @property  # TRANSITION
+    def _arguments(self) -> dict[str, Any]:  # TRANSITION
+        return {name: getattr(self, name) for name in self._checks or _checks_of(type(self))}  # TRANSITION
 
     def __post_init__(self) -> None:
-        arguments = {}
-        # What is missing comes first: RandomShift(2) lacks max_shift, more than it has a wrong sensor_size.
-        for name in self._checks:
+        self._validate_arguments()
+
+    def __setstate__(self, state: Any) -> None:
+        """Restore a pickle or a copy."""
+        slots = {}
+        if isinstance(state, tuple):  # A subclass has __slots__.
+            state, slots = state
+        vars(self).update(state or {})
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        # Migration: pickles of release 0.2.0 and earlier hold raw arguments, and the checked ones beside them.
+        if vars(self).pop("_arguments", None):
+            self._validate_arguments()
+
+    def _validate_arguments(self) -> None:
+        """Replace each argument with its checked value. `FROM_PIPE` stays until a pipe fills it in."""
+        checks = _checks_of(type(self))
+        # A missing argument is reported first: RandomShift(2) lacks max_shift, more than it has a wrong sensor_size.
+        for name in checks:
             if getattr(self, name) is REQUIRED:
                 raise missing_argument(self, name)
-        for name, kind in self._checks.items():
+        for name, check in checks.items():
             value = getattr(self, name)
             if value is FROM_PIPE:
-                arguments[name] = value
                 continue
-            arguments[name] = self._checked_argument(name, value, kind)
-            if np.iterable(value) and not isinstance(value, str):  # As a tuple: hashable, and safe from edits.
-                self._set(**{name: arguments[name]})
-        self._set(_arguments=arguments)
-
-    def _checked_argument(self, name: str, value: Any, kind: Any) -> Any:
-        """An annotated kind holds a check, and then any rules that Tonic does not have."""
-        if not hasattr(kind, "__metadata__"):
-            return value
-        check, *rules = kind.__metadata__
-        value = check(name, value)
-        if not self._follows_tonic:
-            for rule in rules:
-                rule(name, value)
-        return value
+            value = check.validate(name, value)
+            if check.is_time and not self._follows_tonic:
+                in_microseconds(name, value)
+            self._set(**{name: value})
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
-        size = self._arguments.get("target_size") or self._arguments.get("size")
-        before = self._arguments.get("sensor_size") or before
-        return (size[0], size[1], before[2]) if size and before else before
+        if "sensor_size" in _checks_of(type(self)):
+            return getattr(self, "sensor_size", None) or before
+        return before
+
+
+@functools.lru_cache(maxsize=1024)
+def _checks_of(kind: type) -> dict[str, Check]:
+    """Return the check of each field that a class, or a base of it, annotates with one."""
+    checks = {}
+    for base in reversed(kind.__mro__):
+        for name, annotation in (inspect.get_annotations(base) | vars(base).get("_checks", {})).items():  # TRANSITION
+            check = check_in(annotation)
+            if check is not None:
+                checks[name] = check
+    return checks
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)

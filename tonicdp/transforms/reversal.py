@@ -13,13 +13,13 @@ from tonicdp.batch import Draws
 from tonicdp.batch.layout import Clip
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
-from tonicdp.transforms.arguments import Share, choice, optional
+from tonicdp.transforms.arguments import Check, Share, choice, optional
 from tonicdp.transforms.base import on_each_stream
 from tonicdp.transforms.clocks import CountsFromSpan, Span, is_frames, refuse_long_span
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import KINDS, Kinds, Part, described, is_of_clip, kinds_field
 
-_Layout = Annotated[str | None, optional(choice("frames", "image", "voxels"))]
+_Layout = Annotated[str | None, Check(optional(choice("frames", "image", "voxels")))]
 
 
 @dataclass(frozen=True)
