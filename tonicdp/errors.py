@@ -62,7 +62,7 @@ class SampleError(TonicDPError, RuntimeError):
 
 @contextlib.contextmanager
 def naming(file: object) -> Iterator[None]:
-    """Puts the name of a file before the package's errors that lack it."""
+    """Put the name of a file before the package's errors that lack it."""
     try:
         yield
     except TonicDPError as error:
@@ -72,23 +72,25 @@ def naming(file: object) -> Iterator[None]:
 
 
 def in_sample(error: Exception, name: str) -> Exception:
-    """An error like `error` whose message starts with the name of the sample that caused it."""
+    """Return an error like `error` whose message starts with the name of the sample that caused it."""
     named = _with_name(error, name)
     vars(named)["sample_name"] = name
     return named
 
 
 def in_step(error: Exception, name: str) -> Exception:
-    """An error like `error` whose message names the transform that raised it."""
+    """Return an error like `error` whose message names the transform that raised it."""
     return error if name in str(error) else _with_name(error, name, keeps_type=isinstance(error, TonicDPError))
 
 
 def _with_name(error: Exception, name: str, keeps_type: bool = False) -> Exception:
+    """Return the error with `name` before its message, in its own type if that can carry the message."""
     name_and_cause = f"{name}: {str(error) or type(error).__name__}"
     named: Exception = SampleError(f"{name_and_cause} ({type(error).__name__})")
     # Python's loops take these two for the end of the data, so they never keep their type.
     if keeps_type or not isinstance(error, IndexError | StopIteration):
         with contextlib.suppress(Exception):
-            if name in str(same_kind := type(error)(name_and_cause)):
+            same_kind = type(error)(name_and_cause)
+            if name in str(same_kind):
                 named = same_kind
     return named

@@ -1,4 +1,4 @@
-"""The event types, and the door through which other arrays become them."""
+"""The event types, and the conversion of other arrays to them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -68,7 +68,7 @@ def as_events(array: np.ndarray | Mapping[str, Any]) -> np.ndarray:
 
 
 def validate_events(array: Any, sensor_size: SensorSize | None = None) -> tuple[np.ndarray, Extent]:
-    """For one recording: convert, sort by time (stably) and check against the sensor."""
+    """Convert one recording, sort it stably by time and check it against the sensor. Returns it with its extent."""
     events = with_native_fields(array)
     steps_back, *ranges = rows.survey(core(events), np.array([0, len(events)]))[0].tolist()
     extent = Extent(*ranges)
@@ -77,11 +77,13 @@ def validate_events(array: Any, sensor_size: SensorSize | None = None) -> tuple[
         extent = extent._replace(min_p=0, max_p=max(extent.max_p, 0))
     if sensor_size is not None:
         check_on_sensor(extent, sensor_size)
-    return (sorted_by_time(events) if steps_back else events), extent
+    if steps_back:
+        events = sorted_by_time(events)
+    return events, extent
 
 
 def copied(*arrays: np.ndarray) -> np.ndarray:
-    """The arrays end to end. NumPy copies bytes many times faster than it does a structured array."""
+    """Copy arrays end to end. NumPy copies bytes many times faster than it does a structured array."""
     if arrays[0].dtype.hasobject or not all(array.flags.c_contiguous for array in arrays):
         return np.concatenate(arrays)
     whole = scratch.empty(sum(map(len, arrays)), arrays[0].dtype)
@@ -94,18 +96,19 @@ def sorted_by_time(events: np.ndarray) -> np.ndarray:
 
 
 def time_order(events: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The indices that sort each of the recordings that lie end to end, stably."""
+    """Return the indices that sort each of the recordings that lie end to end, stably."""
     order = scratch.empty(len(events), np.int64)
     rows.time_order(events, offsets, order, scratch.empty(len(events), np.int64))
     return order
 
 
 def core(events: np.ndarray) -> np.ndarray:
-    """Native events as exactly `EVENT_DTYPE`, the one type that kernels take. A missing `y` is 0."""
+    """Return native events as exactly `EVENT_DTYPE`, the one type that kernels take. A missing `y` is 0."""
     if events.dtype is EVENT_DTYPE or events.dtype == EVENT_DTYPE:
         return events
     if events.dtype == EVENT_DTYPE_1D:
-        rows.add_row(events, result := scratch.empty(len(events), EVENT_DTYPE))
+        result = scratch.empty(len(events), EVENT_DTYPE)
+        rows.add_row(events, result)
         return result
     result = np.zeros(len(events), EVENT_DTYPE)
     for name in "xytp" if has_rows(events) else "xtp":
@@ -114,6 +117,7 @@ def core(events: np.ndarray) -> np.ndarray:
 
 
 def check_on_sensor(extent: Extent, sensor_size: SensorSize) -> None:
+    """Refuse events of this extent unless they all lie on the sensor."""
     width, height, polarities = sensor_size
     min_x, max_x, min_y, max_y, min_p, max_p = extent
     if polarities == 1:
@@ -138,7 +142,7 @@ def check_on_sensor(extent: Extent, sensor_size: SensorSize) -> None:
 
 
 def sensor_around(extent: Extent) -> SensorSize:
-    """The smallest sensor that holds the events."""
+    """Return the smallest sensor that holds the events."""
     polarities = extent.max_p + 1 if extent.min_p < extent.max_p else 1
     sensor_size = max(extent.max_x + 1, 1), max(extent.max_y + 1, 1), polarities
     check_on_sensor(extent, sensor_size)
@@ -146,7 +150,7 @@ def sensor_around(extent: Extent) -> SensorSize:
 
 
 def with_native_fields(array: Any) -> np.ndarray:
-    """`as_events`, short of looking at the polarities."""
+    """Convert as `as_events` does, but leave the polarities as they are."""
     if type(array) is np.ndarray and array.ndim == 1:
         dtype = array.dtype
         if dtype is EVENT_DTYPE or dtype == EVENT_DTYPE or dtype == EVENT_DTYPE_1D:
@@ -155,13 +159,15 @@ def with_native_fields(array: Any) -> np.ndarray:
     standard = {name: _whole_numbers(name, columns.pop(name)) for name in "xytp" if name in columns}
     fields: list[Any] = [(name, np.int64) for name in standard]
     fields += [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
-    events = np.empty(len(standard["t"]), EVENT_DTYPE if len(standard) == 4 and not columns else fields)
+    is_standard = len(standard) == 4 and not columns
+    events = np.empty(len(standard["t"]), EVENT_DTYPE if is_standard else fields)
     for name, column in (standard | columns).items():
         events[name] = column
     return events
 
 
 def _columns(array: Any) -> dict[str, np.ndarray]:
+    """Return the columns of a structured array or a mapping by name, and refuse anything else."""
     if isinstance(array, Mapping):
         columns = {name: np.atleast_1d(column) for name, column in array.items()}
     elif isinstance(array, np.ndarray) and array.dtype.fields and array.squeeze().ndim <= 1:
@@ -178,7 +184,8 @@ def _columns(array: Any) -> dict[str, np.ndarray]:
         raise EventError(
             f"Expected events, a one-dimensional structured array with fields x, y, t and p, but got {found}. {remedy}"
         )
-    if missing := [name for name in "xtp" if name not in columns]:
+    missing = [name for name in "xtp" if name not in columns]
+    if missing:
         raise EventError(f"Events need the fields x, t and p; these lack {missing} and have {list(columns)}.")
     if len({len(column) for column in columns.values()}) > 1:
         lengths = {name: len(column) for name, column in columns.items()}
@@ -187,16 +194,17 @@ def _columns(array: Any) -> dict[str, np.ndarray]:
 
 
 def _whole_numbers(name: str, column: np.ndarray) -> np.ndarray:
+    """Return a column as it is, unless int64 would change its values."""
     kind = column.dtype.kind
     if kind not in "biuf" or column.ndim != 1:
         raise EventError(f"Field {name!r} must hold one number for each event, not {column.dtype}.")
-    if kind == "f" and len(odd := column[~np.isfinite(column) | (column != np.rint(column))]):
-        remedy = (
-            "times are whole microseconds. Multiply seconds by 1e6, or milliseconds by 1e3, and round"
-            if name == "t"
-            else "it must be a whole number. Round it first"
-        )
-        raise EventError(f"Field {name!r} holds {odd[0]}, but {remedy}.")
+    if kind == "f":
+        not_whole = column[~np.isfinite(column) | (column != np.rint(column))]
+        if len(not_whole) > 0:
+            remedy = "it must be a whole number. Round it first"
+            if name == "t":
+                remedy = "times are whole microseconds. Multiply seconds by 1e6, or milliseconds by 1e3, and round"
+            raise EventError(f"Field {name!r} holds {not_whole[0]}, but {remedy}.")
     may_overflow = kind == "f" or (kind == "u" and column.itemsize == 8)
     if may_overflow and len(column) and max(int(column.max()), -int(column.min())) >= 2**63:
         raise EventError(f"Field {name!r} holds a value too large for int64. Subtract an origin first.")

@@ -15,11 +15,12 @@ _LARGEST = 2**62  # Leaves room in int64 to add a time.
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
 MOST_WINDOWS = 10_000_000
 # So many windows, each so short, are a slip of the unit: milliseconds or seconds, where microseconds belong.
-_MOST_SHORT_WINDOWS, _SHORT_WINDOW_US = 1_000_000, 100
+_MOST_SHORT_WINDOWS = 1_000_000
+_SHORT_WINDOW_US = 100
 
 
 def number(name: str, value: Any, *, minimum: float = -math.inf, maximum: float = math.inf) -> float:
-    """A finite number within the bounds. A whole one comes back as an `int`, to keep arithmetic exact."""
+    """Check a finite number within the bounds. A whole one comes back as an `int`, to keep arithmetic exact."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}.")
     real: Any = value
@@ -39,7 +40,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def microseconds(name: str, value: Any, *, minimum: float = -math.inf) -> float:
-    """A time or a duration. One with a fraction, and under 10, was surely meant as seconds."""
+    """Check a time or a duration. One with a fraction, and under 10, was surely meant as seconds."""
     checked = number(name, value, minimum=minimum)
     if isinstance(checked, float) and abs(checked) < 10:
         raise ValueError(
@@ -79,7 +80,7 @@ def sensor_size(value: Any) -> SensorSize:
 
 
 def window_count(count: int, stride_us: float = math.inf) -> int:
-    """The number of windows in one recording. Give their stride if each becomes a sample."""
+    """Check the number of windows in one recording. Give their stride if each becomes a sample."""
     limit = _MOST_SHORT_WINDOWS if stride_us < _SHORT_WINDOW_US else MOST_WINDOWS
     if count > limit:
         raise LimitError(
@@ -90,8 +91,9 @@ def window_count(count: int, stride_us: float = math.inf) -> int:
 
 
 def array_shape(shape: tuple[int, ...], item_bytes: int) -> tuple[int, ...]:
-    """The shape of frames that are about to be made, if the machine could hold them."""
-    if (size := math.prod(shape) * item_bytes) > _MEMORY:
+    """Check that the machine could hold frames of this shape, before they are made."""
+    size = math.prod(shape) * item_bytes
+    if size > _MEMORY:
         raise LimitError(
             f"Frames of shape {shape} take {size / 1e9:,.0f} GB, and the machine has {_MEMORY / 1e9:,.0f} GB. "
             "Times are in microseconds; check the window, or make fewer or smaller frames."
@@ -107,7 +109,8 @@ class Unassignable:
     """
 
     def __init__(self, remedy: str, *default: Any) -> None:
-        self._remedy, self._default = remedy, default
+        self._remedy = remedy
+        self._default = default
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -130,5 +133,6 @@ class Unassignable:
 
 
 def _reads_its_own_samples(kind: type) -> bool:
+    """Whether a class defines `__getitem__`, and inherits none from this package."""
     readers = [base for base in kind.__mro__ if "__getitem__" in vars(base)]
     return kind in readers and not any(base.__module__.startswith("tonicdp.") for base in readers)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """With torch loaded, each full collection takes longer than an import or a listing that sets it off."""
+    """Pause the cycle collector. With torch loaded, a full collection outlasts the import or listing that starts it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -7,6 +7,7 @@ from tonicdp.errors import MissingExtraError
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:
+    """Import `module`, or raise an error that says which `extra` installs it and that `purpose` needs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -33,7 +33,7 @@ meter = _Meter()
 
 
 class Kernel:
-    """Compiled on first use. It runs without the GIL, and has to check its own bounds."""
+    """A function that numba compiles on first use. It runs without the GIL, and has to check its own bounds."""
 
     # Never parallel: OpenMP kills forked workers. Threads come from the loader instead.
     _options: Mapping[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -41,7 +41,9 @@ class Kernel:
     _is_stored = True
 
     def __init__(self, function: Any, inner: "Kernel | None" = None) -> None:
-        self.function, self._inner, self.__doc__ = function, inner, function.__doc__
+        self.function = function
+        self._inner = inner
+        self.__doc__ = function.__doc__
         self._compiled: Any = None
         self._has_run = False
         self._loops: dict[Kernel, Kernel] = {}
@@ -54,7 +56,8 @@ class Kernel:
                 return result
         if meter.seconds is None:
             return self._compiled(*arguments)
-        started, result = time.perf_counter(), self._compiled(*arguments)
+        started = time.perf_counter()
+        result = self._compiled(*arguments)
         meter.seconds += time.perf_counter() - started
         return result
 
@@ -63,8 +66,10 @@ class Kernel:
         _newly_run.append(self)
 
     def inside(self, loop: "Kernel") -> "Kernel":
-        """`loop`, with this kernel as what it calls `inner`."""
-        return self._loops.get(loop) or self._loops.setdefault(loop, Kernel(loop.function, self))
+        """Return `loop`, with this kernel as what it calls `inner`."""
+        if loop not in self._loops:
+            self._loops.setdefault(loop, Kernel(loop.function, self))  # Of two threads, the first wins.
+        return self._loops[loop]
 
     def load(self, kinds: Any) -> None:
         """Compile it, or load it from disk, for arguments of these numba types."""
@@ -77,10 +82,12 @@ class Kernel:
         return self._compiled
 
     def _callees(self) -> dict[str, "Kernel"]:
+        """Return the kernels that this one calls, by name."""
         scope = self.function.__globals__ | {"inner": self._inner}
         return {name: scope[name] for name in self.function.__code__.co_names if isinstance(scope.get(name), Kernel)}
 
     def _sources(self) -> str:
+        """Return text that changes with the file of this kernel, and with that of any that it calls."""
         own = f"{self.function.__qualname__} {_digest_of_file(self.function.__code__.co_filename)}"
         return " ".join([own, *(callee._sources() for callee in self._callees().values())])
 
@@ -95,9 +102,8 @@ class Kernel:
         if numba.config.DISABLE_JIT:
             return functools.partial(_interpreted, function)
         # numba names its cache file after this, and by itself would not notice an edit to a callee's file.
-        function.__qualname__ += (
-            f"_{hashlib.sha256(self._sources().encode()).hexdigest()[:12]}" if self._callees() else ""
-        )
+        if self._callees():
+            function.__qualname__ += f"_{hashlib.sha256(self._sources().encode()).hexdigest()[:12]}"
         compile_with = functools.partial(numba.njit, **self._options)
         if not self._is_stored or isinstance(self._inner, _UsersKernel):
             return compile_with()(function)
@@ -111,6 +117,7 @@ class Kernel:
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
+    """Declare a function that is compiled on first use, and kept on disk."""
     return Kernel(function)
 
 
@@ -127,6 +134,7 @@ class _Helper(Kernel):
 
 
 def helper(function: Callable[..., Any]) -> Kernel:
+    """Declare a kernel that only other kernels call."""
     return _Helper(function)
 
 
@@ -135,7 +143,7 @@ Loop = Callable[..., Any]
 
 
 class _UsersKernel(Kernel):
-    """Nothing of it is kept on disk, where an edit to a constant or a notebook's cell would go unnoticed."""
+    """A user's function as a kernel. It is not kept on disk, where an edit to a constant would go unnoticed."""
 
     def __init__(self, function: Any) -> None:
         super().__init__(getattr(function, "py_func", function))
@@ -173,8 +181,9 @@ def load(description: bytes) -> None:
         names, kinds = pickle.loads(description)
         parts: list[Any] = [getattr(sys.modules.get(module), name, None) for module, name in names]
         if all(isinstance(part, Kernel | types.FunctionType) or hasattr(part, "py_func") for part in parts):
-            parts = list(map(as_kernel, parts))
-            found = parts[1].inside(parts[0]) if parts[1:] else parts[0]
+            found, *inside = map(as_kernel, parts)
+            if inside:
+                found = inside[0].inside(found)
             found.load(kinds)
 
 
@@ -187,7 +196,8 @@ class _Instruction(Kernel):
 
     def __init__(self, function: Any, result: str, build: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._result, self._build = result, build
+        self._result = result
+        self._build = build
 
     def _compile(self, numba: Any) -> Any:
         if numba.config.DISABLE_JIT:
@@ -228,7 +238,8 @@ def _build_scalar(builder: Any) -> Any:
 def _build_prefetch(builder: Any, address: Any) -> Any:
     from llvmlite import ir
 
-    pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+    pointer = ir.IntType(8).as_pointer()
+    flag = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
     function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
     builder.call(function, [builder.inttoptr(address, pointer), flag(0), flag(3), flag(1)])  # Data, into every level.
@@ -253,7 +264,8 @@ def _build_pick_eight(builder: Any, source: Any, order: Any, target: Any) -> Any
 
 
 def _pick_eight(source: int, order: int, target: int) -> int:
-    values, picked = ((ctypes.c_uint32 * 8).from_address(int(at)) for at in (source, target))
+    values = (ctypes.c_uint32 * 8).from_address(int(source))
+    picked = (ctypes.c_uint32 * 8).from_address(int(target))
     picked[:] = [values[int(order) >> 4 * lane & 7] for lane in range(8)]
     return 0
 
@@ -290,7 +302,7 @@ def _digest_of_file(path: str) -> str:
 
 
 def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
-    """numba's own loader first sets up its whole compiler, which takes longer than the rest of a first batch."""
+    """Load a stored kernel. numba's own loader first sets up its compiler, which outlasts a whole first batch."""
     from numba.core.runtime import rtsys
 
     rtsys.initialize(context)
@@ -299,11 +311,13 @@ def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
 
 
 def _interpreted(function: Any, *arguments: Any) -> Any:
-    """For NUMBA_DISABLE_JIT. As compiled code does, it reaches fields as attributes and lets integers wrap."""
+    """Run a kernel as Python, for NUMBA_DISABLE_JIT. As in compiled code, fields are attributes and integers wrap."""
+    views = []
+    for argument in arguments:
+        has_fields = hasattr(argument, "dtype") and argument.dtype.names
+        views.append(argument.view(np.recarray) if has_fields else argument)
     with np.errstate(all="ignore"):
-        return function(
-            *(each.view(np.recarray) if getattr(each, "dtype", np.dtype(int)).names else each for each in arguments)
-        )
+        return function(*views)
 
 
 _held_at_fork: list[Any] = []
@@ -313,13 +327,15 @@ def _before_fork() -> None:
     """Wait for any thread that is loading or compiling a kernel, or the child would wait for it for ever."""
     first_call.acquire()
     _held_at_fork.append(first_call)
-    if compiler := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+    compiler = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    if compiler is not None:
         compiler.acquire()
         _held_at_fork.append(compiler)
 
 
 def _after_fork() -> None:
-    held, _held_at_fork[:] = _held_at_fork[::-1], []
+    held = _held_at_fork[::-1]
+    _held_at_fork.clear()
     for lock in held:
         lock.release()
 

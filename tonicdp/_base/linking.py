@@ -32,7 +32,7 @@ class StepKernel(Kernel):
 
     @property
     def address(self) -> int:
-        """It holds in this process, for as long as this object lives."""
+        """The address of the machine code. It holds in this process, for as long as this object lives."""
         if self._address is None:
             with first_call:
                 self._address = self._linked(load_numba())
@@ -57,7 +57,7 @@ class StepKernel(Kernel):
 
 
 class UsersStepKernel(StepKernel):
-    """It has bounds checks. It is not kept on disk, where an edit to a constant would be missed."""
+    """A user's step. It has bounds checks, and is not kept on disk, where an edit to a constant would be missed."""
 
     _options = {**StepKernel._options, "boundscheck": True}
     _is_stored = False
@@ -73,7 +73,7 @@ class UsersStepKernel(StepKernel):
         return UsersStepKernel, (self._given, self._example)
 
     def _note_run(self) -> None:
-        """Another process could not find it by its name."""
+        """Note nothing, as another process could not find the step by its name."""
 
 
 class _CallStep(Kernel):
@@ -83,7 +83,8 @@ class _CallStep(Kernel):
         from numba.core import cgutils
 
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            convention, kinds = context.call_conv, signature.args[1:]
+            convention = context.call_conv
+            kinds = signature.args[1:]
             pointer = convention.get_function_type(numba.int64, kinds).as_pointer()
             step = builder.inttoptr(values[0], pointer)
             status, result = convention.call_function(builder, step, numba.int64, kinds, values[1:])

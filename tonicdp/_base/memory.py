@@ -26,7 +26,7 @@ class Pool:
         return Pool, (self._blocks.maxlen,)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
-        """An array, and whether it holds zeros."""
+        """Return an array, and whether it holds zeros."""
         count = math.prod(shape)
         size = count * dtype.itemsize
         if size < _SMALLEST_POOLED_BYTES or not self._blocks.maxlen:
@@ -36,11 +36,13 @@ class Pool:
         # Through a memoryview, every later view keeps `lease` alive rather than the block behind it.
         lease = np.frombuffer(block, dtype, count)
         self._blocks.append((block, weakref.ref(lease)))
-        return lease if len(shape) == 1 else lease.reshape(shape), used is None
+        array = lease if len(shape) == 1 else lease.reshape(shape)
+        return array, used is None
 
     def _reuse(self, size: int) -> memoryview | None:
-        """The latest free block that fits, which is the likeliest to be in the processor's cache."""
-        found, passed = None, []
+        """Take the latest free block that fits, which is the likeliest to be in the processor's cache."""
+        found = None
+        passed = []
         while found is None:
             try:  # Each call on a deque is atomic, so there is no lock that a fork could inherit.
                 block, user = entry = self._blocks.pop()
@@ -65,7 +67,8 @@ class _Scratch(threading.local):
     def zeros(self, count: int, dtype: Any) -> np.ndarray:
         if self.pool is None:
             return np.zeros(count, dtype)
-        (array := self.empty(count, dtype)).view(np.uint8).fill(0)  # For bytes NumPy uses memset.
+        array = self.empty(count, dtype)
+        array.view(np.uint8).fill(0)  # For bytes NumPy uses memset.
         return array
 
     def empty(self, count: int, dtype: Any) -> np.ndarray:

@@ -25,7 +25,8 @@ class Prefetcher:
 
     def cancel(self, keys: Iterable[Hashable]) -> None:
         for key in list(keys):
-            if future := self.pending.pop(key, None):
+            future = self.pending.pop(key, None)
+            if future is not None:
                 future.cancel()
 
     def close(self) -> None:
@@ -44,7 +45,11 @@ class Lookahead:
 
     @contextlib.contextmanager
     def on(self, work: Callable[[Any], Any], keys: Iterable[Hashable], count: int) -> Iterator[None]:
-        self._queues.append(queue := (os.getpid(), prefetcher := Prefetcher(count), rest := iter(list(keys))))
+        """Within this context, `count` threads work ahead on `keys`, in their order."""
+        prefetcher = Prefetcher(count)
+        rest = iter(list(keys))
+        queue = os.getpid(), prefetcher, rest
+        self._queues.append(queue)
         try:
             for key in itertools.islice(rest, count):
                 prefetcher.start(key, work, key)
@@ -54,25 +59,31 @@ class Lookahead:
             prefetcher.close()
 
     def take(self, work: Callable[[Any], Any], key: Hashable) -> Any:
-        """`work(key)`, which may be under way already."""
+        """Return `work(key)`, which may be under way already."""
         for process, prefetcher, rest in self._queues.copy():
-            if process == os.getpid() and (future := prefetcher.pending.pop(key, None)):
-                with contextlib.suppress(StopIteration, RuntimeError):  # It is at its end, or was just closed.
-                    prefetcher.start(following := next(rest), work, following)
-                with contextlib.suppress(CancelledError):
-                    return future.result()
+            if process != os.getpid():  # A fork has none of its parent's threads.
+                continue
+            future = prefetcher.pending.pop(key, None)
+            if future is None:
+                continue
+            with contextlib.suppress(StopIteration, RuntimeError):  # It is at its end, or was just closed.
+                following = next(rest)
+                prefetcher.start(following, work, following)
+            with contextlib.suppress(CancelledError):
+                return future.result()
         return work(key)
 
 
 def in_threads(
     work: Callable[[Any], Any], jobs: Iterable[Any], count: int, each: int = 1
 ) -> Generator[Any, None, None]:
-    """`map(work, jobs)` in `count` threads, at most `count * each + 1` results ahead. With 0, the caller works."""
+    """Yield `work(job)` for each job, from `count` threads that are each up to `each` jobs ahead. With 0, use none."""
     if count == 0:
         for job in jobs:
             yield work(job)
         return
-    prefetcher, numbered = Prefetcher(count), enumerate(jobs)
+    prefetcher = Prefetcher(count)
+    numbered = enumerate(jobs)
     try:
         for turn in itertools.count():
             for number, job in itertools.islice(numbered, count * each + 1 - len(prefetcher.pending)):

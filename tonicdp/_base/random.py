@@ -17,6 +17,7 @@ _numpy: Any = np.random  # Its type stubs lack the functions that swap the globa
 
 
 def seed_bytes(key: Key, count: int) -> bytes:
+    """Return `count` bytes of a hash of the key."""
     return hashlib.shake_128("/".join(map(str, key)).encode()).digest(count)
 
 
@@ -32,17 +33,19 @@ class _KeySeed(np.random.bit_generator.ISeedSequence):
 
 
 def generator(*key: int | str) -> np.random.Generator:
+    """Return a generator whose numbers depend on the key alone."""
     seed: Any = _KeySeed(key)
     return np.random.Generator(np.random.PCG64(seed))
 
 
 def random_words(count: int, *key: int | str) -> np.ndarray:
-    """Raw 64-bit draws. Unlike its distributions, NumPy keeps these the same in every release."""
+    """Return raw 64-bit draws. Unlike its distributions, NumPy keeps these the same in every release."""
     seed: Any = _KeySeed(key)
     return np.random.PCG64(seed).random_raw(count)
 
 
 def permutation(length: int, *key: int | str) -> np.ndarray:
+    """Return a random order that depends on the key alone. Checkpoints rest on it, so it must never change."""
     return random_words(length, *key).argsort().astype(np.int64, copy=False)
 
 
@@ -173,7 +176,8 @@ _AS_IT_IS = contextlib.nullcontext()
 
 def drawing_from(*key: int | str) -> drawing_with:
     """A context in which whatever this thread draws follows from `key`. The sample stays in its sequence."""
-    outer, row = current.keys, current.row
+    outer = current.keys
+    row = current.row
     has_sequence = outer is not None and outer.has_sequences
 
     def fill(table: np.ndarray) -> None:
@@ -200,7 +204,8 @@ def watched(*key: int | str, globals_too: bool) -> Iterator[Drawn]:
     draws = Drawn()
     outer = current.was_asked, current.has_augmented
     current.was_asked = current.has_augmented = False
-    with drawing_from(*key), _seeded_globals(key, draws) if globals_too else contextlib.nullcontext():
+    seeding = _seeded_globals(key, draws) if globals_too else contextlib.nullcontext()
+    with drawing_from(*key), seeding:
         yield draws
     draws.own = current.was_asked
     draws.to_augment = current.has_augmented
@@ -227,7 +232,9 @@ def global_states() -> tuple[Any, ...]:
 
 @contextlib.contextmanager
 def _seeded_globals(key: Key, draws: Drawn) -> Iterator[None]:
-    python_state, numpy_generator = random.getstate(), _numpy.get_bit_generator()
+    """Seed the three global generators for a while, and note in `draws` whether any was drawn from."""
+    python_state = random.getstate()
+    numpy_generator = _numpy.get_bit_generator()
     with torch.random.fork_rng(devices=[]):
         seed = random_words(1, "globals", *key).item()
         random.seed(seed)

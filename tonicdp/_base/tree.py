@@ -5,14 +5,14 @@ from typing import Any
 
 
 def like(template: Any, items: list[Any]) -> Any:
-    """`items` in the same kind of sequence as `template` or, for a mapping, under its keys."""
+    """Return `items` in the same kind of sequence as `template` or, for a mapping, under its keys."""
     if isinstance(template, Mapping):
         return dict(zip(template, items, strict=True))
     return template._make(items) if hasattr(template, "_make") else type(template)(items)
 
 
 def with_item(sample: Any, column: Any, value: Any) -> Any:
-    """A copy of a tuple, named tuple, list or dict in which one item is replaced."""
+    """Return a copy of a tuple, named tuple, list or dict in which one item is replaced."""
     if type(sample) is tuple and column == 0:
         return (value, *sample[1:])
     if isinstance(sample, Mapping):
@@ -27,7 +27,7 @@ def is_nested(value: Any) -> bool:
 
 
 def is_plain_nest(value: Any) -> bool:
-    """Not a subclass, which `like` might not be able to make again."""
+    """Whether it is exactly a dict, list or tuple. `like` might not be able to make a subclass again."""
     return type(value) in (dict, list, tuple)
 
 
@@ -36,7 +36,7 @@ def keys_of(branch: Any) -> Sequence[Any]:
 
 
 def named_path(value: Any, path: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A path into `value`, with the name of a named tuple's field in place of its position."""
+    """Return a path into `value`, with the name of a named tuple's field in place of its position."""
     named = []
     for key in path:
         named.append(value._fields[key] if hasattr(value, "_fields") else key)
@@ -50,15 +50,18 @@ def zip_leaves(
     is_branch: Callable[[Sequence[Any], tuple[Any, ...]], bool] = lambda values, path: is_nested(values[0]),
     path: tuple[Any, ...] = (),
 ) -> Any:
-    """The structure that `values` share, with `function(leaves, path)` in place of the leaves at each path."""
+    """Return the structure of `values`, with `function(leaves, path)` in place of the leaves at each path."""
     if not is_branch(values, path):
         return function(values, path)
-    columns = ((key, [value[key] for value in values]) for key in keys_of(values[0]))
-    return like(values[0], [zip_leaves(function, column, is_branch, (*path, key)) for key, column in columns])
+    results = []
+    for key in keys_of(values[0]):
+        column = [value[key] for value in values]
+        results.append(zip_leaves(function, column, is_branch, (*path, key)))
+    return like(values[0], results)
 
 
 def map_leaves(
     function: Callable[[Any, tuple[Any, ...]], Any], value: Any, is_branch: Callable[[Any], bool] = is_nested
 ) -> Any:
-    """`value` with `function(leaf, path)` in place of each leaf."""
+    """Return `value` with `function(leaf, path)` in place of each leaf."""
     return zip_leaves(lambda leaves, path: function(leaves[0], path), [value], lambda values, _: is_branch(values[0]))

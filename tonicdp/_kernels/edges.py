@@ -48,9 +48,11 @@ def _step(
     scale: int,
     limit: int,
 ) -> int:
-    """Window k starts at `start + k * stride`. No edge is beyond `limit`."""
+    """Write the edges, if there is room. Window k starts at `start + k * stride`, and no edge is beyond `limit`."""
+    if 2 * count > len(edges):
+        return count
     at, at_part = start
-    for k in range(count if 2 * count <= len(edges) else 0):
+    for k in range(count):
         end_part = at_part + width[1]
         edges[2 * k] = min(at + (at_part > 0), limit)
         edges[2 * k + 1] = min(_sum(at, width[0]) + (end_part > 0) + (end_part > scale), limit)
@@ -64,14 +66,16 @@ def _step(
 
 @helper
 def _sum(time: int, duration: int) -> int:
-    """It stops short of overflowing, far beyond every event."""
+    """Add a duration to a time. The sum stops short of overflowing, far beyond every event."""
     return time + duration if time < _NO_END - 4 - duration else _NO_END - 4
 
 
 @helper
 def _step_by_floats(edges: np.ndarray, count: int, start: float, stride: float, width: float) -> int:
-    """Tonic's edges, which go through float64."""
-    for k in range(count if 2 * count <= len(edges) else 0):
+    """Write Tonic's edges, which go through float64, if there is room."""
+    if 2 * count > len(edges):
+        return count
+    for k in range(count):
         edges[2 * k] = math.ceil(min(k * stride + start, 9e18))
         edges[2 * k + 1] = math.ceil(min(k * stride + start + width, 9e18))
     return count
@@ -79,10 +83,11 @@ def _step_by_floats(edges: np.ndarray, count: int, start: float, stride: float, 
 
 @helper
 def _cover(edges: np.ndarray, ints: np.ndarray, origin: int, span: int, span_part: int) -> int:
-    """Bins that each share a part of their width with the next, the last ending with the span."""
+    """Write bins that each share a part of their width with the next, the last ending with the span."""
     if span < 0 or (span == 0 and span_part < 0):
         span = span_part = 0
-    count, scale = ints[N_BINS], ints[SCALE]
+    count = ints[N_BINS]
+    scale = ints[SCALE]
     parts = (count - 1) * ints[BIN_STRIDE] + ints[BIN_WIDTH]
     stride = _divided(span, scale * ints[BIN_STRIDE], span_part * ints[BIN_STRIDE], scale * parts)
     width = _divided(span, scale * ints[BIN_WIDTH], span_part * ints[BIN_WIDTH], scale * parts)
@@ -91,7 +96,7 @@ def _cover(edges: np.ndarray, ints: np.ndarray, origin: int, span: int, span_par
 
 @helper
 def _count(ints: np.ndarray, span: int, span_part: int) -> tuple[int, bool]:
-    """The number of windows of a fixed width, and whether the last ends exactly with the span."""
+    """Return the number of windows of a fixed width, and whether the last ends exactly with the span."""
     if span < ints[WIDTH]:
         return 1, False
     further, left = _divided(span - ints[WIDTH], ints[SCALE], span_part - ints[WIDTH_PART], ints[STRIDE])
@@ -102,7 +107,7 @@ def _count(ints: np.ndarray, span: int, span_part: int) -> tuple[int, bool]:
 
 @helper
 def cut(ints: np.ndarray, floats: np.ndarray, n: int, first: int, last: int, edges: np.ndarray) -> int:
-    """The number of windows of a recording. If there is room, `edges` gets the start and end of each in turn."""
+    """Return the number of windows of a recording. If there is room, `edges` gets the start and end of each."""
     way = ints[WAY]
     scale = ints[SCALE]
     count = ints[N_BINS]
@@ -145,7 +150,8 @@ def cut(ints: np.ndarray, floats: np.ndarray, n: int, first: int, last: int, edg
     elif way == COUNT_WINDOWS:
         count, _ = _count(ints, n, 0)
         # These edges round down, which is rounding up from just above the number before.
-        _step(edges, count, (-1, 1) if scale > 1 else (0, 0), stride, width, scale, n)
+        first_edge = (-1, 1) if scale > 1 else (0, 0)
+        _step(edges, count, first_edge, stride, width, scale, n)
     elif way == COUNT_BINS and not ints[IS_LEGACY]:
         _cover(edges, ints, 0, n, 0)
     elif way == COUNT_BINS:
@@ -153,13 +159,17 @@ def cut(ints: np.ndarray, floats: np.ndarray, n: int, first: int, last: int, edg
         _step(edges, count, (0, 0), (math.floor(size * (1 - floats[OVERLAP])), 0), (size, 0), 1, n)
     else:
         if not ints[OVER_TIME]:
-            origin, span = 0, n
+            origin = 0
+            span = n
         size = max(span, 0) // count
         _step(edges, count, (origin, 0), (size, 0), (size, 0), 1, _NO_END)
         last_end = origin + max(span, 0) + (ints[OVER_TIME] != 0 and not ints[HAS_END] and span >= 0)
 
     if 2 * count <= len(edges):
-        edges[2 * count - 1] = edges[2 * count - 1] + closes if last_end == _NO_END else last_end
+        if last_end == _NO_END:
+            edges[2 * count - 1] += closes
+        else:
+            edges[2 * count - 1] = last_end
     return count
 
 

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import kernel, prefetch, stay_scalar
+from tonicdp._base.jit import helper, kernel, prefetch, stay_scalar
 
 #: What `reduce_pixels` takes from an event, and how it reduces a pixel's values.
 ONE, SIGN, TIME = range(3)
 SUM, MAX, MIN, MEAN, VARIANCE = range(5)
 #: In place of a polarity.
 BOTH = -1
+#: What `reduce_pixels` adds up for each pixel.
+_COUNT, _TOTAL, _SQUARES = range(3)
 _EVENTS_AHEAD = 16
 
 
@@ -45,7 +47,8 @@ def spread_widely(
             for lower in range(2):
                 cell = (int(w) + later) * step + (np.int64(coming.y_and_sign >> 1) + lower) * width + np.int64(coming.x)
                 prefetch(np.int64(out.ctypes.data) + cell * out.itemsize)
-        left, top = (int(u), int(v)) if truncates else (math.floor(u), math.floor(v))
+        left = int(u) if truncates else math.floor(u)
+        top = int(v) if truncates else math.floor(v)
         if 0 <= left < width - 1 and 0 <= top < height - 1 and w + 1 < bins:
             # With fixed lengths these loops are unrolled, so that the processor waits for several cells at once.
             for later in range(2):
@@ -64,12 +67,15 @@ def spread_widely(
 
 @kernel
 def normalize(grids: np.ndarray, ddof: int) -> None:
-    """Each row's cells that are not 0, in place."""
+    """Give the cells of each row that are not 0 a mean of 0 and a deviation of 1, in place."""
     for grid in grids:
-        count, total, squares = 0, 0.0, 0.0
+        count = 0
+        total = 0.0
+        squares = 0.0
         for value in grid:
             if value != 0:
-                count, total = count + 1, total + value
+                count += 1
+                total += value
         mean = total / max(count, 1)
         for value in grid:
             if value != 0:
@@ -80,64 +86,95 @@ def normalize(grids: np.ndarray, ddof: int) -> None:
                 grid[i] = (grid[i] - mean) / deviation
 
 
+@helper
+def _first_time_and_span(events: np.ndarray) -> tuple[int, int]:
+    """Return the first time, and the time from there to the last event. That is at least 1, so that it can divide."""
+    if len(events) == 0:
+        return 0, 1
+    return events[0].t, max(events[-1].t - events[0].t, 1)
+
+
 @kernel
 def reduce_pixels(events: np.ndarray, row: int, out: np.ndarray, channels: np.ndarray, runs: np.ndarray) -> None:
-    """A row of `channels` is a run of events, a polarity, a value and a reduction. `runs[row]` has the runs' ends."""
+    """Fill each channel with a statistic of each pixel's events.
+
+    A row of `channels` is a run of events, a polarity, a value and a reduction. `runs[row]` has the runs' ends.
+    """
     stay_scalar()
-    first, span = (events[0].t, max(events[-1].t - events[0].t, 1)) if len(events) else (0, 1)
+    first, span = _first_time_and_span(events)
     totals = np.zeros((out.shape[2], out.shape[3], 3))
     for channel in range(len(channels)):
         run, polarity, what, how = channels[channel]
         own = events[runs[row, run, 0] : runs[row, run, 1]]
         for event in own:
-            if polarity == BOTH or (event.p > 0) == polarity:
-                value = 1.0 if what == ONE else 2.0 * (event.p > 0) - 1 if what == SIGN else (event.t - first) / span
-                count, total = totals[event.y, event.x, 0], totals[event.y, event.x, 1]
-                if how == MAX or how == MIN:
-                    total = value if not count or (value > total) == (how == MAX) else total
-                else:
-                    total += value
-                totals[event.y, event.x, 0], totals[event.y, event.x, 1] = count + 1, total
-                totals[event.y, event.x, 2] += value * value
+            if polarity != BOTH and (event.p > 0) != polarity:
+                continue
+            if what == ONE:
+                value = 1.0
+            elif what == SIGN:
+                value = 2.0 * (event.p > 0) - 1
+            else:
+                value = (event.t - first) / span
+            count = totals[event.y, event.x, _COUNT]
+            total = totals[event.y, event.x, _TOTAL]
+            if how != MAX and how != MIN:
+                total += value
+            elif count == 0 or (value > total) == (how == MAX):
+                total = value
+            totals[event.y, event.x, _COUNT] = count + 1
+            totals[event.y, event.x, _TOTAL] = total
+            totals[event.y, event.x, _SQUARES] += value * value
         for event in own:
-            count, total, squares = (
-                totals[event.y, event.x, 0],
-                totals[event.y, event.x, 1],
-                totals[event.y, event.x, 2],
-            )
-            if count:
-                variance = max(squares / count - (total / count) ** 2, 0.0)
-                out[row, channel, event.y, event.x] = (
-                    variance if how == VARIANCE else total / count if how == MEAN else total
-                )
-                totals[event.y, event.x, 0] = totals[event.y, event.x, 1] = totals[event.y, event.x, 2] = 0
+            count = totals[event.y, event.x, _COUNT]
+            if count == 0:
+                continue
+            result = totals[event.y, event.x, _TOTAL]
+            if how == VARIANCE:
+                result = max(totals[event.y, event.x, _SQUARES] / count - (result / count) ** 2, 0.0)
+            elif how == MEAN:
+                result /= count
+            out[row, channel, event.y, event.x] = result
+            totals[event.y, event.x, _COUNT] = 0
+            totals[event.y, event.x, _TOTAL] = 0
+            totals[event.y, event.x, _SQUARES] = 0
 
 
 @kernel
 def mix_densities(events: np.ndarray, row: int, out: np.ndarray, clip: int) -> None:
-    """The events are in order, so each channel is a snapshot of one running sum."""
+    """Draw `ToMixedDensityStack`. The events are in order, so each channel is a snapshot of one running sum."""
     stay_scalar()
-    first, span = (events[0].t, max(events[-1].t - events[0].t, 1)) if len(events) else (0, 1)
-    bins, sums, at = out.shape[1], np.zeros(out.shape[2:], np.int32), 0
+    first, span = _first_time_and_span(events)
+    bins = out.shape[1]
+    sums = np.zeros(out.shape[2:], np.int32)
+    at = 0
     for k in range(bins):
-        limit, channel = 2.0 ** (k + 1 - bins), out[row, k]
-        if k:
-            before, after = out[row, k - 1].reshape(-1), channel.reshape(-1)
+        limit = 2.0 ** (k + 1 - bins)
+        channel = out[row, k]
+        if k > 0:
+            before = out[row, k - 1].reshape(-1)
+            after = channel.reshape(-1)
             for i in range(len(after)):
                 after[i] = before[i]
         while at < len(events) and min(max((events[at].t - first) / span, 1e-6), 1 - 1e-6) < limit:
-            x, y = events[at].x, events[at].y
+            x = events[at].x
+            y = events[at].y
             sums[y, x] += 2 * (events[at].p > 0) - 1
-            channel[y, x], at = min(max(sums[y, x], -clip), clip), at + 1
+            channel[y, x] = min(max(sums[y, x], -clip), clip)
+            at += 1
 
 
 @kernel
 def recent_ages(events: np.ndarray, row: int, out: np.ndarray, ends: np.ndarray, ages: tuple[float, float]) -> None:
+    """Draw `ToTORE`: the logarithms of the ages of each pixel's latest events, the ON ones first."""
     stay_scalar()
-    (youngest, oldest), depth = ages, out.shape[1] // 2
+    youngest, oldest = ages
+    depth = out.shape[1] // 2
     taken = np.zeros((2, out.shape[2], out.shape[3]), np.int32)
     for i in range(len(events) - 1, -1, -1):
-        x, y, side, age = events[i].x, events[i].y, np.int64(events[i].p == 0), ends[row] - events[i].t
+        x = events[i].x
+        y = events[i].y
+        side = np.int64(events[i].p == 0)
+        age = ends[row] - events[i].t
         if age > oldest:
             break
         if age > 0 and taken[side, y, x] < depth:
@@ -152,33 +189,51 @@ def nearest_neighbours(
     """Fill each event's row of `found` from its nearest neighbour on. `reach` is the radius and the scale of time."""
     radius, scale = reach
     side = max(math.ceil(radius), 1)
-    across, down = sensor[0] // side + 1, sensor[1] // side + 1
-    # Each cell of the sensor has a list of its events, from the oldest that is still within reach.
-    heads, following = np.full(across * down, len(events)), np.empty(len(events), np.int64)
+    across = sensor[0] // side + 1
+    down = sensor[1] // side + 1
+
+    # Each cell of the sensor has a linked list of its events, from the oldest that is still within reach.
+    heads = np.full(across * down, len(events))
+    following = np.empty(len(events), np.int64)
     for i in range(len(events) - 1, -1, -1):
         cell = events[i].y // side * across + events[i].x // side
-        following[i], heads[cell] = heads[cell], i
+        following[i] = heads[cell]
+        heads[cell] = i
+
     distances = np.empty(found.shape[1])
     for i in range(len(events)):
-        own, count, column, line = found[offsets[row] + i], 0, events[i].x // side, events[i].y // side
+        neighbours = found[offsets[row] + i]
+        count = 0
+        column = events[i].x // side
+        line = events[i].y // side
+        stop = i if is_causal else len(events)
         for y in range(max(line - 1, 0), min(line + 2, down)):
             for cell in range(y * across + max(column - 1, 0), y * across + min(column + 2, across)):
                 while heads[cell] < i and (events[i].t - events[heads[cell]].t) * scale > radius:
                     heads[cell] = following[heads[cell]]
                 j = heads[cell]
-                while j < (i if is_causal else len(events)) and (events[j].t - events[i].t) * scale <= radius:
-                    apart = (events[j].x - events[i].x) ** 2 + (events[j].y - events[i].y) ** 2
-                    distance, at = apart + ((events[j].t - events[i].t) * scale) ** 2, count
+                while j < stop and (events[j].t - events[i].t) * scale <= radius:
+                    in_space = (events[j].x - events[i].x) ** 2 + (events[j].y - events[i].y) ** 2
+                    distance = in_space + ((events[j].t - events[i].t) * scale) ** 2
                     if j != i and distance <= radius * radius:
-                        while at and (
-                            distance < distances[at - 1] or (distance == distances[at - 1] and j < own[at - 1])
-                        ):
-                            at -= 1
-                            if at + 1 < len(own):
-                                own[at + 1], distances[at + 1] = own[at], distances[at]
-                        if at < len(own):
-                            own[at], distances[at], count = j, distance, min(count + 1, len(own))
+                        count = _insert_by_distance(neighbours, distances, count, j, distance)
                     j = following[j]
+
+
+@helper
+def _insert_by_distance(neighbours: np.ndarray, distances: np.ndarray, count: int, new: int, distance: float) -> int:
+    """Put `new` in its place among the first `count` neighbours, if it has one. Returns their new number."""
+    at = count
+    while at > 0 and (distance < distances[at - 1] or (distance == distances[at - 1] and new < neighbours[at - 1])):
+        at -= 1
+        if at + 1 < len(neighbours):
+            neighbours[at + 1] = neighbours[at]
+            distances[at + 1] = distances[at]
+    if at >= len(neighbours):
+        return count
+    neighbours[at] = new
+    distances[at] = distance
+    return min(count + 1, len(neighbours))
 
 
 @kernel

@@ -27,7 +27,7 @@ def locate(
     items: np.ndarray,
     labels: np.ndarray,
 ) -> np.ndarray:
-    """What each of `slots` holds. For `(events, label)`, it fills in the slot's label and its item for `from_cache`.
+    """Return what each of `slots` holds. For `(events, label)`, also fill in its label and its `from_cache` item.
 
     `places` has each slot's offset, length and CRC. A label is used without another look, so the CRC is checked here.
     """
@@ -78,8 +78,10 @@ def _length_at(record: np.ndarray, at: int) -> int:
 @helper
 def _has_at(text: np.ndarray, at: int, expected: np.ndarray) -> bool:
     """Whether `expected` is at `at`, with something after it."""
-    is_there = at + len(expected) < len(text)
-    for i in range(len(expected) if is_there else 0):
+    if at + len(expected) >= len(text):
+        return False
+    is_there = True
+    for i in range(len(expected)):
         is_there &= text[at + i] == expected[i]
     return is_there
 
@@ -99,9 +101,14 @@ def _parsed(outline: np.ndarray) -> tuple[int, int, int]:
     digits = outline[at + is_negative : len(outline) - 1]
     is_sound = word_bytes == 2 or word_bytes == 4 or word_bytes == 8
     is_sound &= outline[len(outline) - 1] == _CLOSING and 0 < len(digits) <= _MOST_DIGITS
+    if not is_sound:
+        return 0, 0, 0
     label = 0
-    for i in range(len(digits) if is_sound else 0):
+    for i in range(len(digits)):
         digit = np.int64(digits[i]) - _ZERO
-        is_sound &= 0 <= digit <= 9
+        if not 0 <= digit <= 9:
+            return 0, 0, 0
         label = 10 * label + digit
-    return has_rows, word_bytes if is_sound else 0, -label if is_negative else label
+    if is_negative:
+        label = -label
+    return has_rows, word_bytes, label

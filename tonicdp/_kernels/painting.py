@@ -18,7 +18,10 @@ _FAINTEST = 1e-300  # Below this, floats turn denormal and arithmetic slows a hu
 
 @kernel
 def paint_each(flat: np.ndarray, starts: np.ndarray, layout: tuple[int, int, int], arguments: Any) -> bool:
-    """`layout` is the step between items, their size, and how many to clear. Returns whether a kernel said True."""
+    """Clear each sample, and have the inner kernel draw it. Returns whether that gave True for any.
+
+    `layout` is the step between items, their size, and how many to clear.
+    """
     said = False
     for row in range(len(starts)):
         _clear(flat[starts[row] :], layout)  # Just before it is drawn, so that it is still in the cache.
@@ -36,7 +39,8 @@ def paint_each_aside(
     arguments: Any,
 ) -> bool:
     """As `paint_each`, for sums that have to be made in the type of `own` and only then converted."""
-    (step, size, room), said = layout, False
+    step, size, room = layout
+    said = False
     for row in range(len(starts)):
         _clear(own, (size, size, lengths[row]))
         said |= bool(inner(own, size, row, *arguments))
@@ -48,7 +52,9 @@ def paint_each_aside(
 @kernel
 def _clear(out: np.ndarray, layout: tuple[int, int, int]) -> None:
     step, size, count = layout
-    size, count = (size * count, 1) if step == size and count > 0 else (size, count)
+    if step == size and count > 0:  # The items follow each other, so they are cleared as one.
+        size *= count
+        count = 1
     for k in range(count):
         item = out[k * step :]
         for i in range(size):  # LLVM makes this a memset.
@@ -57,15 +63,19 @@ def _clear(out: np.ndarray, layout: tuple[int, int, int]) -> None:
 
 @kernel
 def _copy(values: np.ndarray, out: np.ndarray, step: int, size: int, count: int) -> None:
-    size, count = (size * count, 1) if step == size else (size, count)
+    if step == size:
+        size *= count
+        count = 1
     for k in range(count):
-        source, item = values[k * size :], out[k * step :]
+        source = values[k * size :]
+        item = out[k * step :]
         for i in range(size):
             item[i] = source[i]
 
 
 @kernel
 def copy(out: np.ndarray, step: int, row: int, values: np.ndarray, offsets: np.ndarray, size: int) -> bool:
+    """Draw a sample whose array exists already."""
     _copy(values[offsets[row] * size :], out, step, size, offsets[row + 1] - offsets[row])
     return False
 
@@ -144,7 +154,9 @@ def count_alone(
 
 @kernel
 def highest_count(cells: np.ndarray, bounds: np.ndarray, size: int) -> int:
-    counts, highest = np.zeros(size, np.int64), 0
+    """Return the most events that any cell has in one window."""
+    counts = np.zeros(size, np.int64)
+    highest = 0
     for k in range(len(bounds)):
         for cell in cells[bounds[k, 0] : bounds[k, 1]]:
             counts[cell] += 1
@@ -229,12 +241,15 @@ def decay(
     dt: float,
     tau: float,
 ) -> bool:
-    """Each time surface is the last one faded, with the new events drawn over it."""
-    fade, own = math.exp(-dt / tau), bounds[windows[row] : windows[row + 1]]
+    """Draw time surfaces. Each is the last one faded, with the new events drawn over it."""
+    fade = math.exp(-dt / tau)
+    own = bounds[windows[row] : windows[row + 1]]
     for k in range(len(own)):
-        surface, before = out[k * step :], out[max(k - 1, 0) * step :]
-        for cell in range(size if k else 0):
-            surface[cell] = before[cell] * fade if before[cell] > _FAINTEST else 0.0
+        surface = out[k * step :]
+        before = out[max(k - 1, 0) * step :]
+        if k > 0:
+            for cell in range(size):
+                surface[cell] = before[cell] * fade if before[cell] > _FAINTEST else 0.0
         for i in range(own[k, 0], own[k, 1]):
             surface[cells[i]] = math.exp((events[i].t - events[own[0, 0]].t - (k + 1) * dt) / tau)
     return False
@@ -252,9 +267,15 @@ def sum_patches(
     tau: float,
     exponential: bool,
 ) -> None:
-    """Each pixel keeps the total weight of its recent events, so the work does not grow with their rate."""
-    sums, counts, (width, height) = all_sums[row], all_counts[row], sensor
-    polarities, radius = sums.shape[1], sums.shape[2] // 2
+    """Add up the time surfaces of `ToAveragedTimesurface`, and count the events of each cell.
+
+    Each pixel keeps the total weight of its recent events, so the work does not grow with their rate.
+    """
+    sums = all_sums[row]
+    counts = all_counts[row]
+    width, height = sensor
+    polarities = sums.shape[1]
+    radius = sums.shape[2] // 2
     recent = np.zeros((polarities, height, width), np.int32)
     weight = np.zeros((polarities, height, width))
     as_of = np.zeros((polarities, height, width), np.int64)
@@ -266,7 +287,9 @@ def sum_patches(
             recent[at] -= 1
             weight[at] -= _faded(1.0, 1, as_of[at] - old.t, tau, exponential)
             oldest += 1
-        p, left, top = min(event.p, polarities - 1), event.x - event.x % cell_size, event.y - event.y % cell_size
+        p = min(event.p, polarities - 1)
+        left = event.x - event.x % cell_size
+        top = event.y - event.y % cell_size
         cell = top // cell_size * -(-width // cell_size) + left // cell_size
         counts[cell, p] += 1
         sums[cell, p, radius, radius] += 1
@@ -276,11 +299,15 @@ def sum_patches(
                     now = _faded(weight[p, y, x], recent[p, y, x], event.t - as_of[p, y, x], tau, exponential)
                     sums[cell, p, y - event.y + radius, x - event.x + radius] += now
         at = (p, event.y, event.x)
-        weight[at] = 1 + (_faded(weight[at], recent[at], event.t - as_of[at], tau, exponential) if recent[at] else 0)
+        if recent[at]:
+            weight[at] = 1 + _faded(weight[at], recent[at], event.t - as_of[at], tau, exponential)
+        else:
+            weight[at] = 1
         as_of[at] = event.t
         recent[at] += 1
 
 
 @kernel
 def _faded(weight: float, n_events: int, age: int, tau: float, exponential: bool) -> float:
+    """Return the total weight of some events, `age` microseconds later."""
     return weight * math.exp(-age / tau) if exponential else weight - n_events * age / (3 * tau)

@@ -8,24 +8,30 @@ from tonicdp._kernels.steps.geometry import nearest
 
 @kernel
 def find_sources(matrices: np.ndarray, width: int, height: int, sources: np.ndarray) -> bool:
-    """For each new pixel, the nearest old one or −1. Returns whether every matrix has an inverse."""
+    """Give each new pixel the nearest old one, or −1. Returns whether every matrix has an inverse."""
     for row in range(len(matrices)):
-        a, b, d, e = matrices[row, 0, 0], matrices[row, 0, 1], matrices[row, 1, 0], matrices[row, 1, 1]
-        area = a * e - b * d
-        if area == 0:
+        matrix = matrices[row]
+        determinant = matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]
+        if determinant == 0:
             return False
-        a, b, d, e = a / area, b / area, d / area, e / area
-        for j in range(sources.shape[1]):
-            v, line = j - matrices[row, 1, 2], sources[row, j]
-            for i in range(len(line)):
-                u = i - matrices[row, 0, 2]
-                x, y = nearest(e * u - b * v), nearest(a * v - d * u)
-                line[i] = y * width + x if (0 <= x < width) & (0 <= y < height) else -1
+        xx = matrix[0, 0] / determinant
+        xy = matrix[0, 1] / determinant
+        yx = matrix[1, 0] / determinant
+        yy = matrix[1, 1] / determinant
+        for new_y in range(sources.shape[1]):
+            v = new_y - matrix[1, 2]
+            line = sources[row, new_y]
+            for new_x in range(len(line)):
+                u = new_x - matrix[0, 2]
+                x = nearest(yy * u - xy * v)
+                y = nearest(xx * v - yx * u)
+                line[new_x] = y * width + x if (0 <= x < width) & (0 <= y < height) else -1
     return True
 
 
 @kernel
 def composed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the table of sources that moves pixels as `first` and then `second` do."""
     sources = np.full(second.shape, -1, np.int32)
     for row in range(len(second)):
         for i in range(second.shape[1]):
@@ -38,12 +44,14 @@ def composed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def gather(
     out: np.ndarray, step: int, row: int, old: np.ndarray, starts: np.ndarray, lengths: np.ndarray, sources: np.ndarray
 ) -> None:
-    """For `Canvas.paint`. `old` is (items, planes in an item, pixels)."""
+    """Draw a sample's moved pixels, for `Canvas.paint`. `old` is (items, planes in an item, pixels)."""
     stay_scalar()
-    places, size = sources[row], np.uint32(old.shape[2])
+    places = sources[row]
+    size = np.uint32(old.shape[2])
     for k in range(lengths[row]):
         for plane in range(old.shape[1]):
-            source, target = old[starts[row] + k, plane], out[k * step + plane * len(places) :]
+            source = old[starts[row] + k, plane]
+            target = out[k * step + plane * len(places) :]
             for i in range(len(places)):
                 if np.uint32(places[i]) < size:
                     target[i] = source[np.uint32(places[i])]
@@ -54,6 +62,7 @@ def add_up(old: np.ndarray, columns: np.ndarray, rows: np.ndarray, new: np.ndarr
     """Add each pixel of some (H, W) planes to the one that `columns` and `rows` give."""
     for plane in range(len(old)):
         for y in range(len(rows)):
-            source, target = old[plane, y], new[plane, rows[y]]
+            source = old[plane, y]
+            target = new[plane, rows[y]]
             for x in range(len(columns)):
                 target[np.uint64(columns[x])] += source[x]

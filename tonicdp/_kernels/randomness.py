@@ -28,6 +28,7 @@ _HEIGHTS = np.exp(-(_WIDTHS**2) / 2)
 
 @helper
 def mixed(word: np.uint64) -> np.uint64:
+    """Scramble a word, by SplitMix64's output function."""
     word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return word ^ word >> np.uint64(31)
@@ -41,35 +42,39 @@ def next_word(rng: np.ndarray) -> np.uint64:
 
 @helper
 def as_share(word: np.uint64) -> float:
-    """From 0 to below 1."""
+    """Turn a random word into a float from 0 to below 1."""
     return np.int64(word >> np.uint64(11)) * 2.0**-53
 
 
 @helper
 def share(rng: np.ndarray) -> float:
-    """From 0 to below 1."""
+    """Draw a float from 0 to below 1."""
     return as_share(next_word(rng))
 
 
 @helper
 def between(rng: np.ndarray, low: float, high: float) -> float:
-    """From `low` to below `high`. What is certain is not drawn, so that a step with one value is not random."""
+    """Draw a float from `low` to below `high`. One value is not drawn, so that its step does not count as random."""
     return low if low == high else low + (high - low) * share(rng)
 
 
 @helper
 def happens(rng: np.ndarray, chance: float) -> bool:
-    return share(rng) < chance if 0 < chance < 1 else chance == 1
+    """Draw whether something happens. What is certain is not drawn."""
+    if 0 < chance < 1:
+        return share(rng) < chance
+    return chance == 1
 
 
 @helper
 def below(rng: np.ndarray, size: int) -> int:
-    """A whole number from 0 to below `size`."""
+    """Draw a whole number from 0 to below `size`."""
     return np.int64(high_product(next_word(rng), np.uint64(size)))
 
 
 @helper
 def normal(rng: np.ndarray) -> float:
+    """Draw from the standard normal distribution."""
     word = next_word(rng)
     layer = word & np.uint64(255)
     value = (2 * as_share(word) - 1) * _WIDTHS[layer]
@@ -78,7 +83,7 @@ def normal(rng: np.ndarray) -> float:
 
 @helper
 def _normal_at_edge(rng: np.ndarray, layer: int, value: float) -> float:
-    """One draw in a hundred falls where its layer reaches beyond the curve."""
+    """Finish a draw that fell where its layer reaches beyond the curve, as one in a hundred does."""
     while abs(value) >= _WIDTHS[layer + 1]:
         while layer == 0:
             beyond = -math.log(1 - share(rng)) / _TAIL
@@ -127,6 +132,7 @@ def _generator_of(table: np.ndarray, row: int, draws: bool) -> np.ndarray:
 
 @kernel
 def fill_floats(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, are_normal: bool, out: np.ndarray) -> None:
+    """Draw `counts[k]` floats from the generator in row `rows[k]` of `table`, for each k in turn."""
     at = 0
     for k in range(len(rows)):
         rng = _generator_of(table, rows[k], counts[k] > 0)
@@ -137,6 +143,7 @@ def fill_floats(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, are_nor
 
 @kernel
 def fill_integers(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+    """As `fill_floats`, for whole numbers below `sizes[k]`."""
     at = 0
     for k in range(len(rows)):
         rng = _generator_of(table, rows[k], counts[k] > 0)
@@ -147,7 +154,7 @@ def fill_integers(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, sizes
 
 @kernel
 def fill_choices(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
-    """`out` holds True. Leave `counts` of each run so."""
+    """Clear all but `counts[k]` of each run of flags in `out`, which are all set."""
     at = 0
     for k in range(len(rows)):
         rng = _generator_of(table, rows[k], True)

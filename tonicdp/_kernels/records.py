@@ -7,30 +7,37 @@ from tonicdp._base.jit import call_c, helper, kernel, stay_scalar
 #: Packed events start with the first time; the least x, y, p and step in time; the bits of x, y and p; the last
 #: time; and the greatest x, y and p. Then comes a word for each event.
 HEADER_BYTES = 96
+FIRST_TIME, LEAST_X, LEAST_Y, LEAST_P, LEAST_STEP, X_BITS, Y_BITS, P_BITS = range(8)
+LAST_TIME, GREATEST_X, GREATEST_Y, GREATEST_P = range(8, 12)
 
 
 @kernel
 def are_whole(crc32: int, data: np.ndarray, size: int, rows: np.ndarray, salts: np.ndarray) -> bool:
     """Whether each row's offset, length and CRC are those of a record in the first `size` bytes."""
     for i in range(len(rows)):
-        start, length = rows[i, 0], rows[i, 1]
+        start = rows[i, 0]
+        length = rows[i, 1]
+        crc = rows[i, 2]
         if not (0 <= start < size and 0 < length <= size - start):
             return False
-        if call_c(crc32, (salts[i], np.int64(data.ctypes.data) + start, length)) & 0xFFFFFFFF != rows[i, 2]:
+        if call_c(crc32, (salts[i], np.int64(data.ctypes.data) + start, length)) & 0xFFFFFFFF != crc:
             return False
     return True
 
 
 @kernel
 def first_pieces(data: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The start and end of each record's first three pieces. One that it lacks is empty."""
+    """Return the start and end of each record's first three pieces. One that it lacks is empty."""
     edges = np.zeros((6, len(rows)), np.int64)
     for i in range(len(rows)):
-        at, stop = rows[i, 0], rows[i, 0] + rows[i, 1]
+        at = rows[i, 0]
+        stop = rows[i, 0] + rows[i, 1]
         for piece in range(0, 6, 2):
             size = data[at : at + 8].view(np.int64)[0] if at + 8 <= stop else -1
             if 0 <= size <= stop - at - 8:
-                edges[piece, i], edges[piece + 1, i], at = at + 8, at + 8 + size, at + 8 + size + -size % 8
+                edges[piece, i] = at + 8
+                edges[piece + 1, i] = at + 8 + size
+                at += 8 + size + -size % 8
     return edges
 
 
@@ -38,7 +45,7 @@ def first_pieces(data: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def unpack(
     data: np.ndarray, starts: np.ndarray, word_bytes: np.ndarray, offsets: np.ndarray, events: np.ndarray
 ) -> None:
-    """The events exactly as they were stored, which the columns of a compiled step might not hold."""
+    """Unpack the events exactly as they were stored, which the columns of a compiled step might not hold."""
     for row in range(len(starts)):
         own = events[offsets[row] : offsets[row + 1]]
         header = data[starts[row] :][:HEADER_BYTES].view(np.int64)
@@ -54,9 +61,17 @@ def unpack(
 @helper
 def _unpack(words: np.ndarray, header: np.ndarray, events: np.ndarray) -> None:
     stay_scalar()
-    t, min_x, min_y, min_p, min_step = header[0], header[1], header[2], header[3], header[4]
-    y_shift, p_shift, t_shift = header[5], header[5] + header[6], header[5] + header[6] + header[7]
-    x_mask, y_mask, p_mask = (1 << header[5]) - 1, (1 << header[6]) - 1, (1 << header[7]) - 1
+    t = header[FIRST_TIME]
+    min_x = header[LEAST_X]
+    min_y = header[LEAST_Y]
+    min_p = header[LEAST_P]
+    min_step = header[LEAST_STEP]
+    y_shift = header[X_BITS]
+    p_shift = y_shift + header[Y_BITS]
+    t_shift = p_shift + header[P_BITS]
+    x_mask = (1 << header[X_BITS]) - 1
+    y_mask = (1 << header[Y_BITS]) - 1
+    p_mask = (1 << header[P_BITS]) - 1
     for i in range(len(events)):
         word = np.int64(words[i])
         t += (word >> t_shift) + min_step
@@ -78,11 +93,10 @@ def scatter(
     own: np.ndarray,
 ) -> bool:
     """Draw an array from the places and values of what is not zero. Its values are bytes, or of the type of `own`."""
+    # The pieces of `first_pieces` are the outline, the places and the values.
     count = (edges[3, row] - edges[2, row]) // 4
-    places, values = (
-        data[edges[2, row] : edges[2, row] + 4 * count].view(np.uint32),
-        data[edges[4, row] : edges[5, row]],
-    )
+    places = data[edges[2, row] : edges[2, row] + 4 * count].view(np.uint32)
+    values = data[edges[4, row] : edges[5, row]]
     if len(values) == count * own.itemsize:
         _scatter(out, step, size, lengths[row], places, values.view(own.dtype))
     elif len(values) == count:
@@ -95,4 +109,6 @@ def _scatter(out: np.ndarray, step: int, size: int, length: int, places: np.ndar
     for i in range(len(places)):
         place = np.int64(places[i])
         if place < length * size:
-            out[np.uint64(place if step == size else place // size * step + place % size)] = values[i]
+            if step != size:
+                place = place // size * step + place % size
+            out[np.uint64(place)] = values[i]

@@ -53,6 +53,7 @@ def require_fit(values: Any, into: torch.dtype) -> None:
 
 @functools.cache
 def _always_fits(own: torch.dtype, into: torch.dtype) -> bool:
+    """Whether every value of the type `own` fits, so that none has to be looked at."""
     if own in (into, torch.bool) or own.is_complex or into.is_complex:
         return True
     if into.is_floating_point and into not in _LIMITS:  # The 8-bit floats round nearly everything, on request.
@@ -70,7 +71,7 @@ def _range_of(dtype: torch.dtype) -> tuple[int, int]:
 
 
 def _comparable(tensor: torch.Tensor) -> Any:
-    """The values as NumPy's if they are on the host, as torch cannot compare its unsigned types."""
+    """Return the values as NumPy's if they are on the host, as torch cannot compare its unsigned types."""
     tensor = tensor.detach()
     if tensor.is_sparse:
         tensor = tensor.coalesce().values()

@@ -44,7 +44,6 @@ class Canvas(NamedTuple):
     flat: np.ndarray
     starts: np.ndarray
     step: int
-    #: The size of an item.
     size: int
     #: The number of items to clear in each sample, padding included; 0 if `flat` holds zeros.
     room: int
@@ -116,7 +115,8 @@ class Drawing:
         if self.fill is not None and self.whole is None:
             longest = int(self.lengths.max(initial=0))
             shape = checks.array_shape((len(self), longest, *self.shape), self.dtype.itemsize)
-            returned = self.fill(out := scratch.zeros(math.prod(shape), self.dtype).reshape(shape))
+            out = scratch.zeros(math.prod(shape), self.dtype).reshape(shape)
+            returned = self.fill(out)
             if isinstance(returned, np.ndarray) and returned.size and not np.may_share_memory(returned, out):
                 raise TypeError("A Drawing's fill has to write into the array that it is given, not return another.")
             is_used = np.arange(longest) < self.lengths[:, None]
@@ -124,25 +124,34 @@ class Drawing:
 
     @classmethod
     def of(cls, whole: np.ndarray, lengths: Any) -> "Drawing":
-        """From arrays that exist already, end to end along their first axis."""
+        """Wrap arrays that exist already, end to end along their first axis."""
         return cls(lengths, whole.shape[1:], whole.dtype, whole=whole)
 
     def as_type(self, dtype: np.dtype, is_tensor: bool) -> "Drawing":
         """The same samples in a type that holds all their values."""
-        ways = self.paint, self.scatters, is_tensor, self.whole, self.n_writes
-        return Drawing(self.lengths, self.shape, dtype, None, *ways)
+        return Drawing(
+            self.lengths,
+            self.shape,
+            dtype,
+            paint=self.paint,
+            scatters=self.scatters,
+            is_tensor=is_tensor,
+            whole=self.whole,
+            n_writes=self.n_writes,
+        )
 
     def draw_on(self, canvas: Canvas) -> bool:
-        """Returns False if the canvas has a type or layout that the samples cannot be drawn in."""
-        if (whole := self.whole) is None:
-            return bool(self.paint and self.paint(canvas))
-        if is_exact := canvas.holds_values(whole):
-            canvas.paint(painting.copy, whole.reshape(-1), offsets_of(self.lengths), canvas.size)
-        return is_exact
+        """Draw the samples. Returns False if the canvas has a type or layout that they cannot be drawn in."""
+        if self.whole is None:
+            return self.paint is not None and bool(self.paint(canvas))
+        if not canvas.holds_values(self.whole):
+            return False
+        canvas.paint(painting.copy, self.whole.reshape(-1), offsets_of(self.lengths), canvas.size)
+        return True
 
     @classmethod
     def merged(cls, parts: Sequence["Drawing"], places: Sequence[np.ndarray], lengths: np.ndarray) -> "Drawing":
-        """`places` says which row each part's samples become."""
+        """Join several drawings. `places` says which row each part's samples become."""
         pairs = list(zip(parts, places, strict=True))
 
         def paint(canvas: Canvas) -> bool:
@@ -151,18 +160,27 @@ class Drawing:
         def scatters(starts: np.ndarray, dtype: torch.dtype) -> list[DeviceScatter]:
             return [scatter for part, rows in pairs if part.scatters for scatter in part.scatters(starts[rows], dtype)]
 
-        first, has_scatters = parts[0], all(part.scatters for part in parts)
-        return cls(lengths, first.shape, first.dtype, None, paint, scatters if has_scatters else None, first.is_tensor)
+        first = parts[0]
+        has_scatters = all(part.scatters for part in parts)
+        return cls(
+            lengths,
+            first.shape,
+            first.dtype,
+            paint=paint,
+            scatters=scatters if has_scatters else None,
+            is_tensor=first.is_tensor,
+        )
 
     @classmethod
     def of_clips(cls, steps: Sequence["Drawing"], count: int) -> "Drawing":
-        """From a drawing for each step of `count` clips in turn, which all have one sample of one shape."""
-        length, shape = len(steps) // count, (steps[0].lengths.item(), *steps[0].shape)
+        """Join a drawing for each step of `count` clips in turn, which all have one sample of one shape."""
+        length = len(steps) // count
+        shape = (steps[0].lengths.item(), *steps[0].shape)
 
         def paint(canvas: Canvas) -> bool:
             places = (canvas.starts[:, None] + np.arange(length) * canvas.step).reshape(-1, 1)
             size = canvas.size // shape[0]
-            own = canvas._replace(step=size, size=size, room=shape[0] * bool(canvas.room))
+            own = canvas._replace(step=size, size=size, room=shape[0] if canvas.room else 0)
             return canvas.room <= length and all(
                 step.draw_on(own._replace(starts=place)) for step, place in zip(steps, places, strict=True)
             )
@@ -201,6 +219,7 @@ class Drawing:
 
     def items(self) -> list[Any]:
         """Each sample's array."""
-        whole, edges = self.joined(), itertools.pairwise(offsets_of(self.lengths).tolist())
+        whole = self.joined()
+        edges = itertools.pairwise(offsets_of(self.lengths).tolist())
         arrays = [whole[start:stop] for start, stop in edges] if len(self) > 1 else [whole]
         return list(map(torch.from_numpy, arrays)) if self.is_tensor else arrays

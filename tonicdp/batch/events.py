@@ -29,7 +29,7 @@ SUBPIXELS = "x_subpixel", "y_subpixel"
 
 
 def offsets_of(lengths: Any) -> np.ndarray:
-    """Where each of some runs starts when they are laid end to end, and then where the last one ends."""
+    """Return where each of some runs starts when they are laid end to end, and then where the last one ends."""
     if len(lengths) == 1:
         return np.array([0, lengths[0]])
     offsets = np.zeros(len(lengths) + 1, np.int64)
@@ -38,18 +38,20 @@ def offsets_of(lengths: Any) -> np.ndarray:
 
 
 def run_indices(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each index of each run, in turn."""
+    """Return each index of each run, in turn."""
     offsets = offsets_of(counts)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
 
 
 def require_limits(events: np.ndarray) -> None:
     """Refuse events that the columns of a compiled step cannot hold."""
+    if len(events) == 0:
+        return
     limits = {"x": (-(2**31), 2**31 - 1), "y": (-(2**31), 2**31 - 1), "t": (1 - TIME_LIMIT, TIME_LIMIT - 1)}
-    names = (events.dtype.names or ()) if len(events) else ()
-    for name in names:
+    for name in events.dtype.names or ():
         low, high = limits.get(name, (-1, 255))
-        least, greatest = int(events[name].min()), int(events[name].max())
+        least = int(events[name].min())
+        greatest = int(events[name].max())
         if name == "p":
             check_polarity(least)
         if least < low or greatest > high:
@@ -64,8 +66,9 @@ _LIMITS = {
 
 
 class Events:
-    """Sample `row` is `buffer[offsets[row] : offsets[row + 1]]`. The methods change it in place, and return it.
+    """The events of several samples, end to end in one array.
 
+    Sample `row` is `buffer[offsets[row] : offsets[row + 1]]`. The methods change the object in place, and return it.
     It remembers what is known of its order and range, so that a chain checks them once. So read `buffer` after
     `sorted` or `within`, and change it only through the methods. A caller's array is copied before it is written to.
 
@@ -80,45 +83,53 @@ class Events:
 
     def __init__(self, buffer: np.ndarray, offsets: np.ndarray, dtype: np.dtype = EVENT_DTYPE) -> None:
         #: Always of `EVENT_DTYPE`, the one type that kernels take. A missing `y` is 0.
-        self.buffer, self.offsets = buffer, offsets
+        self.buffer = buffer
+        self.offsets = offsets
         #: The type of the samples' own arrays.
         self.dtype = dtype
         #: If that has further fields, an array of it that runs beside `buffer`. Its x, y, t and p are stale.
         self.extra: np.ndarray | None = None
+        #: Whether `buffer` is a caller's array, which has to be copied before it is written to.
         self.is_shared = False
         self.assume()
 
     def assume(self, is_sorted: bool = False, sensor: SensorSize | None = None) -> Self:
         """Say what is known: that times are in order and no polarity is negative, and a sensor that holds all."""
-        self.is_sorted, self.sensor = is_sorted, sensor
+        self.is_sorted = is_sorted
+        self.sensor = sensor
         self._survey: np.ndarray | None = None
         return self
 
     def assume_surveyed(self, steps_back: bool, *greatest: int) -> Self:
         """As `assume`, from a decoder's look at the order and at the greatest x, y and p as unsigned numbers."""
         x, y, p = map(int, greatest)
-        return self.assume(not steps_back, (x + 1, y + 1, p + 1)) if max(x, y, p) < 2**62 else self
+        if max(x, y, p) >= 2**62:  # One of them is negative.
+            return self
+        return self.assume(not steps_back, (x + 1, y + 1, p + 1))
 
     @classmethod
     def of(cls, *arrays: Any) -> "Events":
-        """From anything that `as_events` takes, all with the same fields."""
+        """Join anything that `as_events` takes, all with the same fields."""
         if len(arrays) == 1:
             whole = with_native_fields(arrays[0])
             offsets = np.array([0, len(whole)])
         else:
             native = list(map(with_native_fields, arrays))
-            offsets, whole = offsets_of(list(map(len, native))), copied(*native)
+            offsets = offsets_of([len(array) for array in native])
+            whole = copied(*native)
         events = cls(core(whole), offsets, whole.dtype)
         events.is_shared = events.buffer is arrays[0]
-        events.extra = None if events.buffer is whole or whole.dtype == EVENT_DTYPE_1D else whole
+        if events.buffer is not whole and whole.dtype != EVENT_DTYPE_1D:
+            events.extra = whole
         return events
 
     @classmethod
     def assembled(
         cls, lengths: np.ndarray, runs: Sequence[tuple["Events", np.ndarray, np.ndarray, np.ndarray]]
     ) -> Self:
-        """Samples of these lengths, copied from others. `runs` has `(events, starts, counts, new starts)`."""
-        offsets, first = offsets_of(lengths), runs[0][0]
+        """Copy samples of these lengths together from others. `runs` has `(events, starts, counts, new starts)`."""
+        offsets = offsets_of(lengths)
+        first = runs[0][0]
         result = cls(scratch.empty(offsets[-1], EVENT_DTYPE), offsets, first.dtype)
         result.extra = None if first.extra is None else np.zeros(offsets[-1], first.dtype)
         for events, starts, counts, to in runs:
@@ -156,10 +167,12 @@ class Events:
 
     def add_fields(self, fields: Sequence[tuple[str, Any]]) -> Self:
         """Give the sorted events further fields, as `(name, type)`. They are in `extra`, and hold zeros."""
-        old, self.dtype = self.sorted().extra, np.dtype([*self.dtype.descr, *fields])
+        old = self.sorted().extra
+        self.dtype = np.dtype([*self.dtype.descr, *fields])
         self.extra = scratch.zeros(len(self.buffer), self.dtype)
-        for name in () if old is None else old.dtype.names or ():
-            self.extra[name] = old[name]  # type: ignore[index]
+        if old is not None:
+            for name in old.dtype.names or ():
+                self.extra[name] = old[name]
         return self
 
     def subpixels(self) -> tuple[np.ndarray, ...]:
@@ -176,14 +189,17 @@ class Events:
                 whole[name] = self.buffer[name]
             return whole
         if not self.has_rows:
-            rows.drop_row(self.buffer, whole := scratch.empty(len(self.buffer), EVENT_DTYPE_1D))
+            whole = scratch.empty(len(self.buffer), EVENT_DTYPE_1D)
+            rows.drop_row(self.buffer, whole)
             return whole
         return self.buffer
 
     def items(self) -> list[np.ndarray]:
         """Each sample's events."""
         whole = self.joined()
-        return [whole[a:b] for a, b in itertools.pairwise(self.offsets.tolist())] if len(self) > 1 else [whole]
+        if len(self) <= 1:
+            return [whole]
+        return [whole[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
 
     def parts(self, places: Sequence[np.ndarray]) -> Iterator["Events"]:
         """Copies of the samples in each of these sets of rows."""
@@ -207,14 +223,18 @@ class Events:
 
     def sorted(self) -> Self:
         """Sort each sample by time, stably, and make a polarity of −1 a 0. Every step starts with this."""
-        if not self.is_sorted:
-            steps_back, min_x, max_x, min_y, max_y, min_p, max_p = (survey := self._surveyed())[-1].tolist()
-            self.is_sorted, self.sensor = True, (max_x + 1, max_y + 1, max_p + 1) if min(min_x, min_y) >= 0 else None
-            if steps_back:
-                self.take(time_order(self.buffer, self.offsets)).is_sorted, self._survey = True, survey
-            if min_p < 0:
-                check_polarity(min_p)
-                self.edit(rows.unsign_polarities, keeps_order=True)
+        if self.is_sorted:
+            return self
+        survey = self._surveyed()
+        steps_back, min_x, max_x, min_y, max_y, min_p, max_p = survey[-1].tolist()
+        self.sensor = (max_x + 1, max_y + 1, max_p + 1) if min(min_x, min_y) >= 0 else None
+        if steps_back:
+            self.take(time_order(self.buffer, self.offsets))
+            self._survey = survey  # A new order changes no range.
+        self.is_sorted = True
+        if min_p < 0:
+            check_polarity(min_p)
+            self.edit(rows.unsign_polarities, keeps_order=True)
         return self
 
     def within_limits(self) -> Self:
@@ -225,7 +245,9 @@ class Events:
         return self
 
     def is_known_within(self, sensor_size: SensorSize | None) -> bool:
-        if not (self.is_sorted and (known := self.sensor) and sensor_size):
+        """Whether every event is known to be on the sensor, without a look at them."""
+        known = self.sensor
+        if not self.is_sorted or known is None or sensor_size is None:
             return False
         return known[0] <= sensor_size[0] and known[1] <= sensor_size[1] and known[2] <= sensor_size[2]
 
@@ -235,8 +257,10 @@ class Events:
             return self
         extents = self.extents()
         extent = Extent(*extents[-1].tolist())
-        if sensor_size[2] == 1 and extent.min_p < extent.max_p and not (extents[:-1, 4] < extents[:-1, 5]).any():
-            extent = extent._replace(min_p=extent.max_p)  # Each sample may have its own value of the one polarity.
+        if sensor_size[2] == 1 and extent.min_p < extent.max_p:
+            *_, least_p, greatest_p = extents[:-1].T
+            if not (least_p < greatest_p).any():  # Each sample may have its own value of the one polarity.
+                extent = extent._replace(min_p=extent.max_p)
         check_on_sensor(extent, sensor_size)
         self.sensor = sensor_size[0], sensor_size[1], extent.max_p + 1
         return self
@@ -270,11 +294,15 @@ class Events:
 
         One that also changes the events has to say so with `edits`.
         """
-        buffer = (self.sorted()._own() if edits else self.sorted()).buffer
+        self.sorted()
+        if edits:
+            self._own()
+        buffer = self.buffer
         kept = scratch.empty(len(buffer), EVENT_DTYPE) if self.is_shared else buffer
         mask = np.ones(len(buffer), bool) if mask is None else mask
         self.offsets = as_kernel(kernel).inside(rows.keep_each)(buffer, self.offsets, mask, kept, arguments)
-        self.buffer, self.is_shared = kept[: self.offsets[-1]], False
+        self.buffer = kept[: self.offsets[-1]]
+        self.is_shared = False
         self.extra = None if self.extra is None else self.extra.compress(mask)
         return self.assume() if edits else self.assume(True, self.sensor)
 
@@ -288,11 +316,16 @@ class Events:
 
     def take(self, order: np.ndarray, offsets: np.ndarray | None = None) -> Self:
         """Make the events those at these indices into `buffer`, with new `offsets` if the samples' lengths change."""
-        if (self.offsets if offsets is None else offsets)[-1] != len(order):
+        if offsets is None:
+            offsets = self.offsets
+        if offsets[-1] != len(order):
             raise ValueError("If take changes the number of events, it needs the samples' new offsets too.")
-        if not rows.gather(self.buffer, order, taken := scratch.empty(len(order), EVENT_DTYPE)):
+        taken = scratch.empty(len(order), EVENT_DTYPE)
+        if not rows.gather(self.buffer, order, taken):
             raise ValueError(f"take needs indices from 0 to below {len(self.buffer):,}.")
-        self.buffer, self.offsets, self.is_shared = taken, self.offsets if offsets is None else offsets, False
+        self.buffer = taken
+        self.offsets = offsets
+        self.is_shared = False
         self.extra = None if self.extra is None else self.extra.take(order)
         return self.assume(sensor=self.sensor)
 
@@ -307,15 +340,21 @@ class Events:
         """Add the events of each of `other`'s samples, after any of the same time. Their extra fields are zero."""
         if len(other) != len(self):
             raise ValueError(f"concat needs as many samples on both sides, not {len(self)} and {len(other)}.")
-        merged, offsets = scratch.empty(len(self.buffer) + len(other.buffer), EVENT_DTYPE), self.offsets + other.offsets
+        merged = scratch.empty(len(self.buffer) + len(other.buffer), EVENT_DTYPE)
+        offsets = self.offsets + other.offsets
         is_own = rows.merge(self.sorted().buffer, self.offsets, other.sorted().buffer, other.offsets, merged)
         if self.extra is not None:
-            self.extra, extra = np.zeros(len(merged), self.dtype), self.extra
-            self.extra[is_own] = extra
-        self.buffer, self.offsets, self.is_shared = merged, offsets, False
+            extra = np.zeros(len(merged), self.dtype)
+            extra[is_own] = self.extra
+            self.extra = extra
+        self.buffer = merged
+        self.offsets = offsets
+        self.is_shared = False
         return self.assume(True)
 
     def _own(self) -> Self:
+        """Copy the buffer if it is a caller's."""
         if self.is_shared:
-            self.buffer, self.is_shared = copied(self.buffer), False
+            self.buffer = copied(self.buffer)
+            self.is_shared = False
         return self

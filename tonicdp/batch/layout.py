@@ -37,10 +37,11 @@ class Layout(NamedTuple):
     step_targets: bool | tuple[Any, ...] = False
 
     def width(self, longest: int) -> int:
+        """Return the padded length of a batch whose longest sample has this one."""
         return longest + -longest % (self.pad_to_multiple or 1)
 
     def padded(self, arrays: Sequence[np.ndarray], path: Path = ()) -> torch.Tensor:
-        """The arrays that a batch transform has made of the data, as `collate` would join them."""
+        """Join the arrays that a batch transform has made of the data, as `collate` would."""
         dtype = self.dtype_of(path) or torch_dtype(arrays[0].dtype)
         batch = torch.zeros((len(arrays), self.width(max(map(len, arrays))), *arrays[0].shape[1:]), dtype=dtype)
         for position, (row, array) in enumerate(zip(batch, arrays, strict=True)):
@@ -53,7 +54,9 @@ class Layout(NamedTuple):
         return batch if self.batch_first else batch.transpose(0, 1).contiguous()
 
     def with_lengths(self, batch: Any, lengths: Any) -> Any:
-        if (at := self.lengths_at) is None:
+        """Return the batch with new `lengths`, if it holds any."""
+        at = self.lengths_at
+        if at is None:
             return batch
         return with_item(batch, at, beside(batch[at], lengths))
 
@@ -82,8 +85,11 @@ class Layout(NamedTuple):
 
 
 def by_name(values: Mapping[Any, float], names: Path, default: Any) -> Any:
-    """The value for the innermost of `names` that has one."""
-    return next((values[name] for name in reversed(names) if name in values), default)
+    """Return the value for the innermost of `names` that has one."""
+    for name in reversed(names):
+        if name in values:
+            return values[name]
+    return default
 
 
 def target_names(path: Path) -> Path:
@@ -114,7 +120,9 @@ class Clip(list[Any]):
 
     @staticmethod
     def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
-        if len(shapes := {array.shape for array in arrays}) > 1:
+        """Stack the arrays of a clip's steps, which have to have one shape."""
+        shapes = {array.shape for array in arrays}
+        if len(shapes) > 1:
             raise EventError(f"A clip's steps give arrays of the shapes {sorted(shapes)}. Use a fixed number of bins.")
         return np.stack(arrays)
 
@@ -128,8 +136,10 @@ class Graph(dict[str, Any]):
 
     @classmethod
     def joined(cls, graphs: Sequence["Graph"]) -> dict[str, torch.Tensor]:
+        """Join graphs as PyTorch Geometric does. `batch` says which graph each node is from."""
         counts = [len(graph["x"]) for graph in graphs]
-        edges = [graph["edge_index"] + first for graph, first in zip(graphs, np.cumsum([0, *counts]), strict=False)]
+        first_nodes = np.cumsum([0, *counts[:-1]])
+        edges = [graph["edge_index"] + first for graph, first in zip(graphs, first_nodes, strict=True)]
         columns = {
             name: np.concatenate([graph[name] for graph in graphs]) for name in graphs[0] if name != "edge_index"
         }

@@ -56,9 +56,10 @@ class Step:
         #: Our own steps are given an array as its address, so it is held here.
         self.arguments = arguments
         self.refusal = refusal
-        for argument in arguments if self.is_users else ():
-            if not isinstance(argument, numbers.Real | np.bool_):
-                raise TypeError(f"The arguments of a Step are numbers, not {argument!r}.")
+        if self.is_users:
+            for argument in arguments:
+                if not isinstance(argument, numbers.Real | np.bool_):
+                    raise TypeError(f"The arguments of a Step are numbers, not {argument!r}.")
 
     @property
     def is_users(self) -> bool:
@@ -102,7 +103,7 @@ SIDE_COUNTS = 2
 
 
 class _Memory(threading.local):
-    """A thread's columns."""
+    """A thread's columns, in one block that `runner.run` divides."""
 
     def __init__(self) -> None:
         self.make_room(0)
@@ -126,9 +127,11 @@ class _Memory(threading.local):
             return np.frombuffer(self.block.data, dtype, count, start + at * self.room)
 
         events = np.empty(count, EVENT_DTYPE)
-        for name, at, dtype in ("t", 0, np.int64), ("x", 8, np.int32), ("y", 12, np.int32), ("p", 16, np.uint8):
-            events[name] = column(at, dtype)
-        return events[column(17, np.uint8) != 0]
+        events["t"] = column(runner.T_AT, np.int64)
+        events["x"] = column(runner.X_AT, np.int32)
+        events["y"] = column(runner.Y_AT, np.int32)
+        events["p"] = column(runner.P_AT, np.uint8)
+        return events[column(runner.KEEP_AT, np.uint8) != 0]
 
 
 _memory = _Memory()
@@ -216,6 +219,7 @@ class Program:
         return self._lines[_memory.state.item(columns.LINE)]
 
     def _refuse(self) -> NoReturn:
+        """Raise the error for the events that a step has refused."""
         if _memory.state.item(columns.LINE) < self._n_source_lines:
             raise SourceRefused
         refusal = self._stopped_at().step.refusal
@@ -234,6 +238,7 @@ class Program:
 
 
 def _bytes(size: int) -> np.ndarray:
+    """Return memory for a sink, in a multiple of 16 bytes so that it can be viewed as any type."""
     return scratch.empty(size + 15 & -16, np.uint8) if size else _NO_BYTES
 
 
@@ -250,4 +255,7 @@ def _assembled(lines: list[Line], n_params: int) -> np.ndarray:
 
 
 def _as_int64(value: Any) -> int:
-    return int(min(max(value, -(2**63)), 2**63 - 1)) if value == value else 0
+    """Return the nearest int64 toward zero, or 0 for a NaN."""
+    if value != value:
+        return 0
+    return int(min(max(value, -(2**63)), 2**63 - 1))

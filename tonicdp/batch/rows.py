@@ -71,7 +71,7 @@ class Labels(StackedTargets):
 
 
 def are_stacked(rest: Any) -> TypeGuard[StackedTargets]:
-    """`isinstance` would take several times as long, as `Sequence` is an abstract class."""
+    """Whether the targets are one array. `isinstance` would take longer, as `Sequence` is an abstract class."""
     return type(rest) in (Labels, StackedTargets)
 
 
@@ -83,11 +83,12 @@ class Rows(NamedTuple):
     rest: Sequence[Any] | None = None
 
     def items(self) -> list[Any]:
+        """Return each sample's data."""
         data: Any = self.read().data
         return data if isinstance(data, list) else data.items()
 
     def read(self) -> "Rows":
-        """With the data in memory, if a compiled step was to read it."""
+        """Return the rows with their data in memory, if a compiled step was to read it."""
         return Rows(read_now(self.data), self.rest) if type(self.data) is Unread else self
 
     def n_bytes(self) -> int:
@@ -99,6 +100,7 @@ class Rows(NamedTuple):
         return 0 if held is None else int(held.nbytes)
 
     def samples(self) -> list[Any]:
+        """Return the whole samples."""
         if self.rest is None:
             return self.items()
         if are_stacked(self.rest):
@@ -106,8 +108,10 @@ class Rows(NamedTuple):
         return [with_item(sample, 0, item) for sample, item in zip(self.rest, self.items(), strict=True)]
 
     def split(self) -> "Rows":
-        """With the data apart from the rest, if each sample is a tuple `(data, target, ...)`."""
-        samples = self.data if self.rest is None and isinstance(self.data, list) else None
+        """Return the rows with the data apart from the rest, if each sample is a tuple `(data, target, ...)`."""
+        samples = self.data
+        if self.rest is not None or not isinstance(samples, list):
+            return self
         if samples and all(isinstance(sample, tuple) and is_sample(sample) for sample in samples):
             return Rows([sample[0] for sample in samples], [with_item(sample, 0, None) for sample in samples])
         return self
@@ -118,14 +122,14 @@ class Rows(NamedTuple):
             return [self]
         if type(self.data) is Unread:
             return self.read().parts(places)
-        rests = [self.rest and _rows_of(self.rest, rows) for rows in places]
-        if isinstance(data := self.data, Events | Drawing):
-            return list(map(Rows, data.parts(places), rests))
+        rests = [None if self.rest is None else _rows_of(self.rest, rows) for rows in places]
+        if isinstance(self.data, Events | Drawing):
+            return [Rows(part, rest) for part, rest in zip(self.data.parts(places), rests, strict=True)]
         items = self.items()
         return [Rows([items[row] for row in rows.tolist()], rest) for rows, rest in zip(places, rests, strict=True)]
 
     def with_rest(self, rest: list[Any]) -> "Rows":
-        """After a change to the targets. Events in their place make the samples stereo pairs."""
+        """Return the rows with new targets. Events in their place make the samples stereo pairs."""
         rows = Rows(self.data, rest)
         return rows if all(map(is_sample, rest)) else Rows(rows.samples())
 
@@ -145,7 +149,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def merged(cls, parts: Sequence["Rows"], places: Sequence[np.ndarray]) -> "Rows":
-        """`places` says which row each part's samples become."""
+        """Join several parts, in the cheapest form that they share. `places` says which rows each becomes."""
         if len(parts) == 1:
             return parts[0]
         order = np.concatenate(places).argsort()
@@ -181,13 +185,20 @@ def _rows_of(rest: Sequence[Any], rows: np.ndarray) -> Sequence[Any]:
 
 
 def _bytes_in(item: Any) -> int:
-    """Of an array, or of the arrays in a clip or a stereo pair."""
-    if isinstance(item, list | tuple | dict):
-        return sum(map(_bytes_in, item.values() if isinstance(item, dict) else item))
-    return item.nbytes if isinstance(item, np.ndarray) else len(item) if isinstance(item, bytes | bytearray) else 0
+    """Return the size of an array or a file, or of the arrays in a clip or a stereo pair."""
+    if isinstance(item, np.ndarray):
+        return item.nbytes
+    if isinstance(item, bytes | bytearray):
+        return len(item)
+    if isinstance(item, dict):
+        return sum(map(_bytes_in, item.values()))
+    if isinstance(item, list | tuple):
+        return sum(map(_bytes_in, item))
+    return 0
 
 
 def _form(rows: Rows) -> tuple[Any, ...]:
+    """Return what parts have to agree on to be joined without being taken apart into samples."""
     return (
         isinstance(rows.data, Events),
         isinstance(rows.data, Drawing),

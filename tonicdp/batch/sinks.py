@@ -13,7 +13,7 @@ from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 
 
 class Sink:
-    """A subclass has `steps`, and defines `many`."""
+    """Base class of the ends of a program. A subclass has `steps`, and defines `many`."""
 
     steps: tuple[Step, ...] = ()
     #: Whether the result of `one` may refer to what the steps wrote.
@@ -24,7 +24,7 @@ class Sink:
         return 0, 0
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Any:
-        """`Events` or a `Drawing`. `dtype` is that of the events at the sink, and `source` is `Unread.owner`."""
+        """Return `Events` or a `Drawing`. `dtype` is that of the events at the sink, and `source` is `Unread.owner`."""
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         """The array of a lone sample."""
@@ -32,6 +32,8 @@ class Sink:
 
 
 class ToRecords(Sink):
+    """The sink of a chain that gives events."""
+
     def __init__(self, keeps_sign: bool = False, moves_subpixels: bool = False, is_sorted: bool = False) -> None:
         self.steps = (Step(sinks.to_records, keeps_sign),)
         self._moves_subpixels = moves_subpixels
@@ -88,6 +90,7 @@ def read_now(unread: Unread) -> Any:
 
 
 def read_by_steps(unread: Unread) -> Written:
+    """Run the source's steps alone, and write the events as they are."""
     program = _readers.get(unread.steps)
     if program is None:
         program = _readers[unread.steps] = Program(unread.steps, map(Line, _AS_THEY_ARE.steps), 0)

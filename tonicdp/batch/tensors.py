@@ -46,6 +46,11 @@ class EventBatch:
 
     @classmethod
     def from_events(cls, recordings: Sequence[np.ndarray]) -> "EventBatch":
+        """Join recordings that have the same fields.
+
+        Args:
+            recordings: Each sample's events.
+        """
         recordings = [with_native_fields(events) for events in recordings]
         layouts = {events.dtype.names or () for events in recordings}
         if len(layouts) != 1:
@@ -71,9 +76,11 @@ class EventBatch:
         """The batch on `device`. Pinned columns travel as they are, and others in the narrowest type that holds them.
 
         Args:
+            device: Where the batch is to be.
             non_blocking: Do not wait for a copy from the host to a CUDA device.
         """
-        if (target := torch.device(device)) == self.device:
+        target = torch.device(device)
+        if target == self.device:
             return self
 
         def moved(column: torch.Tensor) -> torch.Tensor:
@@ -114,21 +121,24 @@ class EventBatch:
 
 
 def event_batch(events: Events, pool: Pool) -> EventBatch:
+    """Copy events into the columns of a batch, with memory from `pool`."""
     table, _ = pool.take((4, len(events.buffer)), np.dtype(np.int64))
     check_polarity(to_columns(events.buffer, table))
     x, y, t, p = map(torch.from_numpy, table)
-    further = [name for name in events.dtype.names or () if name not in ("x", "y", "t", "p")]
-    extra = {name: torch.from_numpy(events.extra[name].copy()) for name in further if events.extra is not None}
+    extra = {}
+    if events.extra is not None:
+        further = [name for name in events.dtype.names or () if name not in ("x", "y", "t", "p")]
+        extra = {name: torch.from_numpy(events.extra[name].copy()) for name in further}
     return EventBatch(x, y if events.has_rows else None, t, p, torch.from_numpy(events.offsets), extra)
 
 
 def held_as(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """Apple's GPUs have no float64."""
+    """Return the type in which `device` holds values of `dtype`. Apple's GPUs have no float64."""
     return torch.float32 if dtype == torch.float64 and device.type == "mps" else dtype
 
 
 def sent(tensor: torch.Tensor, device: torch.device, non_blocking: bool = False) -> torch.Tensor:
-    """`tensor` on `device`. Its memory may be used again at once."""
+    """Copy `tensor` to `device`. Its memory may be used again at once."""
     if non_blocking and device.type == "cuda":
         # The copy reads from pinned memory of torch's own, which torch hands out again only after the copy is done.
         return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
@@ -142,12 +152,13 @@ def sent(tensor: torch.Tensor, device: torch.device, non_blocking: bool = False)
 
 
 def beside(tensor: torch.Tensor, values: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """`values` on the device of `tensor`. Unlike `torch.as_tensor`, it does not wait for a GPU's work to end."""
+    """Put `values` on the device of `tensor`. Unlike `torch.as_tensor`, it does not wait for a GPU's work."""
     own = torch.as_tensor(values, dtype=dtype)
     return sent(own, tensor.device, non_blocking=True) if own.is_cpu and not tensor.is_cpu else own.to(tensor.device)
 
 
 def _narrowest(column: torch.Tensor) -> torch.Tensor:
+    """Convert an int64 column to the smallest type that holds its values."""
     if column.dtype != torch.int64 or column.numel() == 0:
         return column
     low, high = (int(bound) for bound in column.aminmax())

@@ -47,6 +47,7 @@ class Unread:
 
 
 def of_events(events: Events) -> Unread:
+    """Describe events that are in memory to the step that reads them."""
     table = np.zeros((len(events), sources.RECORDS_ITEM), np.int64)
     starts = events.offsets[:-1]
     buffer = np.ascontiguousarray(events.buffer, EVENT_DTYPE)
@@ -68,7 +69,7 @@ def of_events(events: Events) -> Unread:
 
 
 def of_arrays(arrays: Sequence[np.ndarray]) -> Unread:
-    """From events that all have the same type."""
+    """Describe arrays of events that all have the same type, without copying them together."""
     if not all(map(is_plain, arrays)):
         return of_events(Events.of(*arrays))
     dtype = arrays[0].dtype

@@ -38,6 +38,8 @@ _BETWEEN = "between two functions"
 
 
 class Timing(NamedTuple):
+    """How long one step took on a batch, for `Loader.explain`."""
+
     #: The stage, function or transform, or the name of a compiled run.
     what: Any
     #: Why the step went sample by sample, or `None` if it did not.
@@ -73,7 +75,10 @@ class _Stages(NamedTuple):
     @classmethod
     def of(cls, steps: Sequence[AnyStep]) -> "_Stages":
         functions = [place for place, step in enumerate(steps) if step.obstacle]
-        first, stop = (functions[0], functions[-1] + 1) if functions else (len(steps), len(steps))
+        if not functions:
+            return cls(steps, [], [])
+        first = functions[0]
+        stop = functions[-1] + 1
         return cls(steps[:first], steps[first:stop], steps[stop:])
 
 
@@ -82,61 +87,72 @@ class Plan:
 
     def __init__(self, dataset: Any, through: Through | None = None) -> None:
         """`through` is what `dataset` does, if it is to be seen through even though a subclass has its own indexing."""
-        source = dataset = _pipe_behind(dataset)
+        dataset = _pipe_behind(dataset)
         # A pipe keeps its plan. A cycle would hold a dropped chain's memory and files until the next full collection.
         self._dataset = weakref.ref(dataset) if isinstance(dataset, Pipe) else lambda: dataset
+        #: The indices that each stage picks from the one before it, from the last stage back.
         self.choices: list[np.ndarray] = []
+        #: The lists of steps that a user could edit in place, which would outdate this plan.
         self.editable_lists: list[list[Any]] = []
-        links: list[Link] = []
-        while through := through or through_of(source):
-            if through.indices is not None:
-                self.choices.append(through.indices)
-            if through.fn is not None:
-                links[:0] = links_of(through.fn, through.column, through.call)
-                self.editable_lists += editable_lists_in(through.fn)
-            source = _pipe_behind(source._pipe_to_read())
-            through = None
-        self.source = source
+        self.source, links = self._flatten(dataset, through or through_of(dataset))
         self.steps = fuse(links)
+        self._length = len(self.choices[0]) if self.choices else None
+
+        source = self.source
         self._read_together = _Stages.of(self.steps)
         by_index = Link(source, None, functools.partial(sample_of, source), _BY_INDEX)
         self._read_by_index = _Stages.of([by_index, *self.steps])
+        self._only_run = _only_run_of(self.steps) if has_hooks(source) else None
 
         has_functions = bool(self._read_together.one_by_one)
         source_has_functions = not has_hooks(source) or source._calls_functions()
         #: Whether reading a sample calls a function or indexes a dataset, either of which may be a user's.
         self.calls_functions = has_functions or source_has_functions
         self.has_users_code = source_has_functions or has_users_code(self.steps)
+        # With functions on both sides, each sample has to pass through all of them before the next is read.
         self._asks_source = has_hooks(source) and not (has_functions and source_has_functions)
         #: Whether the source may have to fetch its samples. See `Pipe._ahead`.
         self.may_fetch = isinstance(source, Pipe) and source._may_fetch()
-        self._length = len(self.choices[0]) if self.choices else None
-        is_one_run = len(self.steps) == 1 and isinstance(self.steps[0], CompiledRun) and self.steps[0].takes_lone_labels
-        #: If the whole chain is one compiled call, a lone sample takes the shortest way through it.
-        self._only_run: Any = self.steps[0].fused if is_one_run and has_hooks(source) else None  # type: ignore[union-attr]
+
         #: The samples read so far, and the most bytes that their steps have handed each other.
-        self._count = self._bytes = 0
+        self._count = 0
+        self._bytes = 0
         #: Whether a function has changed a transform, which then has to run before the function is called again.
         self._edits_itself = False
+
+    def _flatten(self, stage: Any, through: Through | None) -> tuple[Any, list[Link]]:
+        """Walk back over the stages that only choose or map samples. Returns their source, and their steps in order."""
+        links: list[Link] = []
+        while through is not None:
+            if through.indices is not None:
+                self.choices.append(through.indices)
+            if through.fn is not None:
+                links = links_of(through.fn, through.column, through.call) + links
+                self.editable_lists += editable_lists_in(through.fn)
+            stage = _pipe_behind(stage._pipe_to_read())
+            through = through_of(stage)
+        return stage, links
 
     @property
     def dataset(self) -> Any:
         return self._dataset()
 
     def in_source(self, indices: np.ndarray) -> np.ndarray:
+        """Turn indices into the dataset into indices into its source."""
         for choice in self.choices:
             indices = choice.take(indices)
         return indices
 
     def sample(self, index: int) -> Any:
-        """`dataset[index]`."""
+        """Return `dataset[index]`."""
         if self._length is not None or not isinstance(self.source, Pipe):
             is_valid = type(index) is int and self._length is not None and 0 <= index < self._length
             index = index if is_valid else self.dataset._position(index)
         position = index
         for choice in self.choices:
             position = choice.item(position)
-        if self._only_run is not None and (found := self.source._lone_sample(position)) is not None:
+        found = None if self._only_run is None else self.source._lone_sample(position)
+        if found is not None:
             steps, table, row, dtype, label = found
             try:
                 return self._only_run.one_of(steps, table, row, dtype), label
@@ -155,7 +171,7 @@ class Plan:
         return sample
 
     def read(self, request: Request) -> Rows:
-        """The samples. An error in a batch step does not yet name one."""
+        """Read the samples. An error in a batch step does not yet name one."""
         indices = self.in_source(request.indices)
         rows = None
         if self._asks_source:
@@ -209,15 +225,20 @@ class Plan:
         return rows
 
     def _part_size(self, left: int) -> int:
+        """Return how many of the samples that are `left` to read next."""
         if not self._count or self._edits_itself:
             return 1
         if not self._bytes and left <= self._count:
             return left
         # It grows by steps, as the first samples may be small ones.
         size = min(_PART_BYTES * self._count / max(self._bytes, 1), 64 * self._count)
-        return math.ceil(left / max(round(left / size), 1)) if size >= _SMALLEST_PART else 1
+        if size < _SMALLEST_PART:
+            return 1
+        n_parts = max(round(left / size), 1)
+        return math.ceil(left / n_parts)
 
     def _together(self, steps: Sequence[AnyStep], rows: Rows, request: Request) -> Rows:
+        """Run each step on all the samples at once."""
         for step in steps:
             request.draws.begin_step()
             if isinstance(step, CompiledRun):
@@ -229,6 +250,7 @@ class Plan:
         return rows
 
     def _batched(self, step: Link, rows: Rows, request: Request) -> Rows:
+        """Run a batch step, or call it on each sample if it declines these."""
         if type(rows.data) is Unread and not step.takes_targets and not step.decodes:
             rows = rows.read()
         result = step.on_rows(_held(rows), request.draws)
@@ -238,10 +260,12 @@ class Plan:
         return self._one_by_one([declined], rows, request, is_followed=False)
 
     def _compiled(self, run: CompiledRun, rows: Rows, request: Request) -> Rows:
+        """Make one compiled call, or run the steps that it gives in its place."""
         try:
             result = timed(request, run, None, run.on_rows)(rows, request.draws)
         except Exception as error:
-            if (row := vars(error).pop("row", None)) is None:
+            row = vars(error).pop("row", None)
+            if row is None:
                 raise
             raise in_sample(error, name_of(self.dataset, request.indices.item(row))) from error
         if isinstance(result, Rows):
@@ -251,6 +275,7 @@ class Plan:
         return self._together(result, rows, request)
 
     def _branched(self, choice: Link, rows: Rows, request: Request) -> Rows:
+        """Run each branch of a random choice on the samples that drew it."""
         branches = choice.branches(request.draws)
         places = [chosen for chosen, _ in branches]
         parts = zip(rows.parts(places), branches, strict=True)
@@ -258,6 +283,8 @@ class Plan:
         return Rows.merged(results, places)
 
     def _one_by_one(self, steps: Sequence[AnyStep], rows: Rows, request: Request, is_followed: bool) -> Rows:
+        """Take each sample through all of `steps` in turn. `is_followed` says whether batch steps come after."""
+
         def through_all(row: int, sample: Any) -> Any:
             for step in steps:
                 current.generator = None
@@ -275,7 +302,7 @@ class Plan:
         rows, given = timed(request, "arrays for Python", None, _with_items)(rows)
 
         def with_copy(row: int, sample: Any) -> Any:
-            """A user's code may write the next sample into the same array, before the next step has read this one."""
+            """Copy the result, as a user's code may write the next sample into the same array."""
             sample = through_all(row, sample)
             if type(sample) is tuple and has_label_only(sample) and type(sample[0]) is np.ndarray:
                 return _own_copy(sample[0], given[row]), sample[1]
@@ -284,6 +311,13 @@ class Plan:
         may_reuse = is_followed and len(numbers) > 1 and not (len(steps) == 1 and gives_fresh_arrays(steps[0].fn))
         samples = request.draws.each(with_copy if may_reuse else through_all, numbers, Rows(given, rows.rest).samples())
         return Rows(samples).split()
+
+
+def _only_run_of(steps: Sequence[AnyStep]) -> Any:
+    """If a whole chain is one compiled call, return that. A lone sample then takes the shortest way through it."""
+    if len(steps) == 1 and isinstance(steps[0], CompiledRun) and steps[0].takes_lone_labels:
+        return steps[0].fused
+    return None
 
 
 def _with_items(rows: Rows) -> tuple[Rows, list[Any]]:
@@ -367,13 +401,14 @@ def sample_of(dataset: Any, index: int) -> Any:
     try:
         return dataset[index]
     except Exception as error:
-        if (name := name_of(dataset, index)) in str(error):
+        name = name_of(dataset, index)
+        if name in str(error):
             raise
         raise in_sample(error, name) from error
 
 
 def timed(request: Request, what: Any, obstacle: str | None, work: Callable[..., Any]) -> Callable[..., Any]:
-    """`work`, which notes its time if the request asks for that. `what` and `obstacle` are as in `Timing`."""
+    """Return `work`, wrapped to note its time if the request asks for that. See `Timing` for the rest."""
     if request.timings is None:
         return work
     is_compiled = isinstance(what, CompiledRun) and obstacle is None
@@ -383,7 +418,7 @@ def timed(request: Request, what: Any, obstacle: str | None, work: Callable[...,
 
 @contextlib.contextmanager
 def _timing(timings: list[Timing], entry: Timing) -> Iterator[None]:
-    """Steps that are timed within it count for themselves alone."""
+    """Add an entry for the time spent in this context, less that of the steps that are timed within it."""
     count = len(timings)
     outer = meter.seconds
     meter.seconds = 0.0

@@ -24,7 +24,10 @@ MAX_PIXELS = 2**26
 
 #: In place of a number of events: the step refuses them, or it needs `state[WANTED]` of the columns' or the outputs'
 #: room. The runner's caller then makes that room and starts again.
-REFUSED, NEEDS_ROOM, NEEDS_OUT, NEEDS_SIDE = -1, -2, -3, -4
+REFUSED = -1
+NEEDS_ROOM = -2
+NEEDS_OUT = -3
+NEEDS_SIDE = -4
 
 # The places in `Columns.state`. The first four are flags of the sample, which its source sets.
 HAS_ROWS = 0  # Whether the events have a y.
@@ -75,11 +78,13 @@ class Columns(NamedTuple):
 
 
 def example() -> Columns:
+    """Return empty columns, from which numba takes the type of a step's first argument."""
     kinds = "i4", "i4", "i8", "u1", "?", "i4", "f4", "f4", "u8", "i8", "i8", "f8", "u1", "u1"
     return Columns(*(np.empty(0, kind) for kind in kinds))
 
 
 def step(function: Callable[..., Any]) -> StepKernel:
+    """Declare one of the package's own compiled steps."""
     return StepKernel(function, example)
 
 
@@ -97,6 +102,7 @@ def uniform(events: Columns, low: float, high: float) -> float:
 
 @helper
 def wants(state: np.ndarray, code: int, amount: int) -> int:
+    """Note how much room a step needs, and return `code` for the step to return."""
     state[WANTED] = amount
     return code
 
@@ -112,7 +118,7 @@ def count_kept(keep: np.ndarray, n: int) -> int:
 
 @helper
 def kept_range(keep: np.ndarray, n: int) -> tuple[int, int]:
-    """The position of the first event that is kept, and the one after the last. They are equal if there is none."""
+    """Return the position of the first event that is kept, and the one after the last. With none, they are equal."""
     first = 0
     while first < n and not keep[first]:
         first += 1

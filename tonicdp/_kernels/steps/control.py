@@ -23,7 +23,7 @@ from tonicdp._kernels.steps.columns import (
 
 @step
 def sort(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """Checking costs so little that nothing has to be remembered about the order."""
+    """Sort the events by time, stably. Checking costs so little that nothing is remembered about the order."""
     if events.state[IS_SORTED]:
         events.state[IS_SORTED] = 0
         return n
@@ -75,7 +75,7 @@ def refuse(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int
 
 @step
 def before_users_step(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """A user's step is given only events that are kept."""
+    """Compact the events, so that a user's step is given only those that are kept."""
     n = compact(events, n)
     events.state[WANTED] = n
     return n
@@ -83,7 +83,7 @@ def before_users_step(events: Columns, n: int, ints: np.ndarray, floats: np.ndar
 
 @step
 def after_users_step(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """Later steps rely on the number of events, and on the size of their times."""
+    """Check the number of events and the size of their times, on which later steps rely."""
     if n > events.state[WANTED]:
         events.state[COUNT] = 0
         return REFUSED
@@ -96,7 +96,7 @@ def after_users_step(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
 
 @step
 def set_params(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """For a transform whose parameters are the same for every sample."""
+    """Copy the arguments to `params`, for a transform whose parameters are the same for every sample."""
     for k in range(len(floats)):
         events.params[k] = floats[k]
     return n
@@ -104,7 +104,10 @@ def set_params(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
 
 @step
 def choose_branch(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are the steps to skip for each branch, then the chance of each but the last, or an earlier one."""
+    """Draw a branch, and jump to it.
+
+    The arguments are the steps to skip for each branch, and then the cumulative chances of all but the last.
+    """
     count = (len(ints) + 1) // 2
     drawn = share(events.rng)
     chosen = 0
@@ -116,5 +119,6 @@ def choose_branch(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray)
 
 @step
 def skip(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Jump over as many steps as the argument says."""
     events.state[SKIP] = ints[0]
     return n

@@ -30,6 +30,8 @@ def _rank_bits() -> np.ndarray:
 
 
 _RANK_BITS = _rank_bits()
+#: The ways of `event_drop`. 0 drops nothing.
+_BY_TIME, _BY_AREA, _BY_CHANCE = range(1, 4)
 
 
 @helper
@@ -42,19 +44,22 @@ def _keep_times(events: Columns, n: int, first: int, last: int, keeps_inside: bo
 
 @step
 def keep_between(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Keep the events from the time in the first argument to that in the second, inclusive."""
     _keep_times(events, n, ints[0], ints[1], True)
     return n
 
 
 @helper
 def _picked_bits(rng: np.ndarray, size: int, count: int) -> np.ndarray:
-    """Bytes with `count` of their first `size` bits set, every choice equally likely. It suits up to half of them."""
+    """Return bytes with `count` of their first `size` bits set, every choice equally likely."""
+    # Places are drawn until enough new ones are hit, which suits up to half of them.
     bits = np.zeros(size // 8 + 2, np.uint8)
     state = rng[0]
     while count:
         state += GOLDEN
         at = high_product(mixed(state), np.uint64(size))
-        byte, shift = at >> np.uint64(3), at & np.uint64(7)
+        byte = at >> np.uint64(3)
+        shift = at & np.uint64(7)
         was = np.uint64(bits[byte])
         bits[byte] = was | np.uint64(1) << shift
         count -= 1 - np.int64(was >> shift & np.uint64(1))
@@ -64,7 +69,7 @@ def _picked_bits(rng: np.ndarray, size: int, count: int) -> np.ndarray:
 
 @helper
 def _bits_from(bits: np.ndarray, at: np.uint64) -> np.uint64:
-    """The eight bits from this one on."""
+    """Return the eight bits from this one on."""
     byte = at >> np.uint64(3)
     pair = np.uint64(bits[byte]) | np.uint64(bits[byte + np.uint64(1)]) << np.uint64(8)
     return pair >> (at & np.uint64(7)) & np.uint64(255)
@@ -90,7 +95,7 @@ def _keep_by_rank(keep: np.ndarray, n: int, bits: np.ndarray, keeps_set: bool) -
 
 @helper
 def _drop_share(events: Columns, n: int, ratio: float) -> int:
-    """It picks ranks among the events that are kept, so the result is the same whether or not they are compact."""
+    """Drop a share of the events. It picks by rank, so the result is the same whether or not they are compact."""
     count = count_kept(events.keep, n)
     n_dropped = np.int64(ratio * count + 0.5)
     picks_those_kept = 2 * n_dropped > count  # Whichever are fewer.
@@ -101,7 +106,7 @@ def _drop_share(events: Columns, n: int, ratio: float) -> int:
 
 @step
 def drop_share(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """Exactly a share from the range in the arguments, rounded to nearest."""
+    """Drop exactly a share from the range in the arguments, rounded to nearest."""
     if floats[1] > 0:
         next_word(events.rng)  # It counts as random even on a sample that is too small to lose any.
     return _drop_share(events, n, between(events.rng, floats[0], floats[1]))
@@ -121,14 +126,14 @@ def _drop_stretch(events: Columns, n: int, ratio: float) -> None:
 
 @step
 def drop_stretch(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """A stretch whose share of the recording is from the range in the arguments."""
+    """Drop a stretch of time whose share of the recording is from the range in the arguments."""
     _drop_stretch(events, n, between(events.rng, floats[0], floats[1]))
     return n
 
 
 @helper
 def _drop_box(events: Columns, n: int, box: tuple[int, int, int, int], with_arms: bool) -> None:
-    """`box` is its left, top, width and height. Its arms are its whole columns and rows."""
+    """Drop the events in a box of left, top, width and height. Its arms are its whole columns and rows."""
     x, y = events.x, events.y
     marks = events.keep.view(np.uint8)
     left, top, across, down = box
@@ -142,9 +147,10 @@ def _drop_box(events: Columns, n: int, box: tuple[int, int, int, int], with_arms
 
 @helper
 def _random_box(events: Columns, n: int, width: int, height: int, ratio: float) -> tuple[int, int, int, int]:
-    """Its sides are `ratio` of the sensor's. With a width of 0 the sensor is the smallest around the compact events."""
+    """Draw a box whose sides are `ratio` of the sensor's. A width of 0 stands for the compact events' own extent."""
     if width == 0:
-        width, height = range_of(events.x, n)[1] + 1, range_of(events.y, n)[1] + 1
+        width = range_of(events.x, n)[1] + 1
+        height = range_of(events.y, n)[1] + 1
     if not events.state[HAS_ROWS]:
         height = 1
     across = np.int64(width * ratio)
@@ -161,7 +167,7 @@ def require_corner(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray
 
 @step
 def drop_area(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are the width and height, and a range for the share of each."""
+    """Drop a random box. The arguments are the width and height, and a range for its share of each."""
     ratio = between(events.rng, floats[2], floats[3])
     _drop_box(events, n, _random_box(events, n, ints[0], ints[1], ratio), False)
     return n
@@ -169,26 +175,30 @@ def drop_area(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> 
 
 @step
 def event_drop(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are the width and height, and whether to follow the authors, who never drop everything."""
+    """Apply `EventDrop`: drop nothing, a stretch of time, a box, or a share of the events.
+
+    The arguments are the width and height, and whether to follow the authors, who never drop everything.
+    """
     way = below(events.rng, 4)
     tenths = (1 + below(events.rng, 9)) / 10
     follows_authors = ints[2] != 0
     if follows_authors:
         n = compact(events, n)
-    if way == 1 and follows_authors:
+    if way == _BY_TIME and follows_authors:
         t, keep = events.t, events.keep
         last = t[n - 1] if n else 0
         place = share(events.rng)
-        for i in range(n if last else 0):
-            keep[i] = (t[i] < place * last) | (t[i] > (place + tenths) * last)
-    elif way == 1:
+        if last != 0:
+            for i in range(n):
+                keep[i] = (t[i] < place * last) | (t[i] > (place + tenths) * last)
+    elif way == _BY_TIME:
         _drop_stretch(events, n, tenths)
-    elif way == 2:
+    elif way == _BY_AREA:
         left, top, across, down = _random_box(events, n, ints[0], ints[1], (1 + below(events.rng, 5)) / 20)
         if follows_authors and not events.state[HAS_ROWS]:
             down = 0  # The one row of a line is no arm of a cross.
         _drop_box(events, n, (left, top, across, down), follows_authors)
-    elif way == 3:
+    elif way == _BY_CHANCE:
         n = _drop_share(events, n, tenths)
     if follows_authors and count_kept(events.keep, n) == 0:
         keep_all(events.keep, n)
@@ -197,14 +207,18 @@ def event_drop(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
 
 @step
 def draw_square(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """Its left, top, width and height. The arguments are the sensor's sides, a length or 0, and a range of areas."""
+    """Draw the left, top, width and height of a square.
+
+    The arguments are the sensor's width and height, a length or 0, and a range for the share of the sensor's area.
+    """
     pixels = between(events.rng, floats[3], floats[4]) * floats[0] * floats[1]
     for axis in range(2):
         if ints[2]:
             side = ints[2] // 2 * 2
             corner = below(events.rng, ints[axis]) - side // 2
         else:
-            side = np.int64(min(max(np.rint(math.sqrt(pixels) if ints[1] > 1 else pixels), 1.0), floats[axis]))
+            length = math.sqrt(pixels) if ints[1] > 1 else pixels
+            side = np.int64(min(max(np.rint(length), 1.0), floats[axis]))
             corner = below(events.rng, ints[axis] - side + 1)
         events.params[axis] = corner
         events.params[2 + axis] = side
@@ -213,6 +227,7 @@ def draw_square(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -
 
 @step
 def drop_square(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Drop the events in the square that `draw_square` has drawn."""
     box = events.params
     _drop_box(events, n, (np.int64(box[0]), np.int64(box[1]), np.int64(box[2]), np.int64(box[3])), False)
     return n
@@ -228,6 +243,7 @@ def _keep_run(events: Columns, n: int, count: int, keeps_inside: bool) -> None:
 
 @step
 def keep_run(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Keep a random run of as many consecutive events as the argument says."""
     n = compact(events, n)
     _keep_run(events, n, ints[0], True)
     return n
@@ -235,16 +251,20 @@ def keep_run(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
 
 @step
 def drop_run(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """From one event up to the share in the argument."""
+    """Drop a random run of consecutive events, from one up to the share in the argument."""
     n = compact(events, n)
     most = np.int64(n * floats[0])
-    _keep_run(events, n, 1 + below(events.rng, most) if most else 0, False)
+    count = 1 + below(events.rng, most) if most else 0
+    _keep_run(events, n, count, False)
     return n
 
 
 @step
 def drop_pixels_by_chance(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """A pixel's number is the generator's at the pixel's own place, so no table of pixels is needed."""
+    """Drop each pixel with the chance in the argument.
+
+    A pixel's random number is the generator's at the pixel's own place, so no table of pixels is needed.
+    """
     x, y = events.x, events.y
     marks = events.keep.view(np.uint8)
     key = next_word(events.rng)
@@ -257,13 +277,16 @@ def drop_pixels_by_chance(events: Columns, n: int, ints: np.ndarray, floats: np.
 
 @step
 def drop_off_sensor(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """A rectified event has to be on the sensor by its true place too."""
+    """Drop the events off the sensor. A rectified event has to be on it by its true place too."""
     x, y, right, down = events.x, events.y, events.right, events.down
     marks = events.keep.view(np.uint8)
-    last_x, last_y = last_of(ints[0]), last_of(ints[1])
+    last_x = last_of(ints[0])
+    last_y = last_of(ints[1])
     for i in range(n):
         marks[i] &= (np.uint32(x[i]) <= last_x) & (np.uint32(y[i]) <= last_y)
-    for i in range(n if events.state[HAS_SUBPIXELS] else 0):
+    if not events.state[HAS_SUBPIXELS]:
+        return n
+    for i in range(n):
         u = x[i] + np.float64(right[i]) + 0.5
         v = y[i] + np.float64(down[i]) + 0.5
         marks[i] &= (u >= 0) & (u < floats[0]) & (v >= 0) & (v < floats[1])
@@ -272,11 +295,14 @@ def drop_off_sensor(events: Columns, n: int, ints: np.ndarray, floats: np.ndarra
 
 @step
 def drop_beyond_border(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """Before a representation. See `transforms.subpixels`."""
+    """Before a representation, drop the rectified events whose true place is beyond the sensor's border."""
+    if not events.state[HAS_SUBPIXELS]:
+        return n
     x, y, right, down = events.x, events.y, events.right, events.down
     marks = events.keep.view(np.uint8)
-    last_x, last_y = ints[0] - 1, ints[1] - 1
-    for i in range(n if events.state[HAS_SUBPIXELS] else 0):
+    last_x = ints[0] - 1
+    last_y = ints[1] - 1
+    for i in range(n):
         is_near = (abs(right[i]) <= 0.5) & (abs(down[i]) <= 0.5)
         marks[i] &= is_near & ((right[i] < 0.5) | (x[i] != last_x)) & ((down[i] < 0.5) | (y[i] != last_y))
     return n

@@ -25,12 +25,13 @@ from tonicdp._kernels.steps.columns import (
 )
 from tonicdp._kernels.steps.timing import span_of
 
+#: The left, top, width and height of a table with a cell for each pixel.
 Grid = tuple[int, int, int, int]
 
 
 @helper
 def _grid_around(events: Columns, n: int) -> Grid:
-    """Its left, top, width and height. It takes in pixel (0, 0), and has a margin of one."""
+    """Return a grid that holds the events and pixel (0, 0), with a margin of one."""
     left, right = range_of(events.x, n)
     top, bottom = range_of(events.y, n)
     return left - 1, top - 1, right - left + 3, bottom - top + 3
@@ -38,47 +39,64 @@ def _grid_around(events: Columns, n: int) -> Grid:
 
 @helper
 def _is_too_large(grid: Grid) -> bool:
-    return float(grid[2]) * grid[3] > MAX_PIXELS
+    _, _, width, height = grid
+    return float(width) * height > MAX_PIXELS
+
+
+@helper
+def _n_cells(grid: Grid) -> int:
+    _, _, width, height = grid
+    return width * height
 
 
 @helper
 def _cell(x: int, y: int, grid: Grid) -> np.uint64:
-    return np.uint64((y - grid[1]) * grid[2] + x - grid[0])
+    left, top, width, _ = grid
+    return np.uint64((y - top) * width + x - left)
 
 
 @helper
 def _needs_wide_clock(t: np.ndarray, n: int, reach: int) -> bool:
-    """Four bytes for a pixel's time keep twice as much in the cache."""
+    """Whether a pixel's time needs eight bytes. Four keep twice as much in the cache."""
     return t[n - 1] - t[0] >= 2**31 - 2 - reach
 
 
 @step
 def denoise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are how long an event supports its neighbours, and whether every pixel fired at time 0."""
+    """Drop the events that have no recent neighbour.
+
+    The arguments are how long an event supports its neighbours, and whether every pixel fired at time 0.
+    """
     n = compact(events, n)
     grid = _grid_around(events, n)
     if _is_too_large(grid):
         return REFUSED
-    if n and _needs_wide_clock(events.t, n, ints[0]):
-        _denoise(events, n, grid, np.zeros(grid[2] * grid[3], np.uint64), ints[0], ints[1] != 0)
-    elif n:
-        _denoise(events, n, grid, np.zeros(grid[2] * grid[3], np.uint32), ints[0], ints[1] != 0)
+    if n == 0:
+        return n
+    reach = ints[0]
+    fired_at_zero = ints[1] != 0
+    if _needs_wide_clock(events.t, n, reach):
+        _denoise(events, n, grid, np.zeros(_n_cells(grid), np.uint64), reach, fired_at_zero)
+    else:
+        _denoise(events, n, grid, np.zeros(_n_cells(grid), np.uint32), reach, fired_at_zero)
     return n
 
 
 @helper
 def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, reach: int, fired_at_zero: bool) -> None:
-    """`latest` counts from out of every event's reach, so that 0 is never."""
+    """`latest` gets each pixel's last time. It counts from out of every event's reach, so that 0 stands for never."""
     stay_scalar()
+    left, top, width, height = grid
     x, y, t, keep = events.x, events.y, events.t, events.keep
     first = t[0]
     lead = np.uint64(reach + 1)
     if fired_at_zero and first <= reach:
         zero = np.uint64(min(-first, t[n - 1] - first)) + lead  # No later time is needed to support them all.
-        for row in range(-grid[1], grid[3] - 1):
-            for column in range(-grid[0], grid[2] - 1):
-                latest[row * grid[2] + column] = zero
-    down, one = np.uint64(grid[2]), np.uint64(1)
+        for row in range(-top, height - 1):
+            for column in range(-left, width - 1):
+                latest[row * width + column] = zero
+    down = np.uint64(width)
+    one = np.uint64(1)
     for i in range(n):
         at = _cell(x[i], y[i], grid)
         elapsed = np.uint64(t[i] - first)
@@ -89,16 +107,18 @@ def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, reach: int
 
 @step
 def refractory(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The period is from the range in the arguments."""
+    """Drop the events that follow their pixel's last one too soon. The period is from the range in the arguments."""
     period = ints[0] if ints[0] == ints[1] else np.int64(between(events.rng, floats[0], floats[1]))
     n = compact(events, n)
     grid = _grid_around(events, n)
     if _is_too_large(grid):
         return REFUSED
-    if n and _needs_wide_clock(events.t, n, period):
-        _refractory(events, n, grid, np.zeros(grid[2] * grid[3], np.uint64), period)
-    elif n:
-        _refractory(events, n, grid, np.zeros(grid[2] * grid[3], np.uint32), period)
+    if n == 0:
+        return n
+    if _needs_wide_clock(events.t, n, period):
+        _refractory(events, n, grid, np.zeros(_n_cells(grid), np.uint64), period)
+    else:
+        _refractory(events, n, grid, np.zeros(_n_cells(grid), np.uint32), period)
     return n
 
 
@@ -117,12 +137,13 @@ def _refractory(events: Columns, n: int, grid: Grid, ready: np.ndarray, period: 
 
 @step
 def decimate(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Keep every so many events of each pixel, as the argument says."""
     n = compact(events, n)
     grid = _grid_around(events, n)
     if _is_too_large(grid):
         return REFUSED
     x, y, keep = events.x, events.y, events.keep
-    seen = np.zeros(grid[2] * grid[3], np.int32)
+    seen = np.zeros(_n_cells(grid), np.int32)
     every = ints[0]
     for i in range(n):
         at = _cell(x[i], y[i], grid)
@@ -134,7 +155,7 @@ def decimate(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
 
 @step
 def drop_pixels(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """Those that are listed or hot. A recording with no duration has no rates, and so no hot pixels.
+    """Drop the pixels that are listed or hot. A recording with no duration has no rates, and so no hot pixels.
 
     The arguments are the address and the number of the listed pairs, the highest rate in Hz or 0, and whether to refuse
     a recording in which one event exceeds that.
@@ -146,12 +167,14 @@ def drop_pixels(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -
     if _is_too_large(grid) or (most < 1 and ints[3]):
         return REFUSED
     x, y, keep = events.x, events.y, events.keep
-    counts = np.zeros(grid[2] * grid[3], np.int32)
-    for i in range(n if most < np.inf else 0):
-        counts[_cell(x[i], y[i], grid)] += 1
+    counts = np.zeros(_n_cells(grid), np.int32)
+    if most < np.inf:
+        for i in range(n):
+            counts[_cell(x[i], y[i], grid)] += 1
+    left, top, width, height = grid
     listed = array_at(ints[0], 2 * ints[1], np.int64)
     for k in range(ints[1]):
-        if listed[2 * k] < grid[0] + grid[2] and listed[2 * k + 1] < grid[1] + grid[3]:
+        if listed[2 * k] < left + width and listed[2 * k + 1] < top + height:
             counts[_cell(listed[2 * k], listed[2 * k + 1], grid)] = -1
     _keep_sound(x[:n], y, keep, counts, grid, most)
     return n
@@ -159,6 +182,7 @@ def drop_pixels(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -
 
 @helper
 def _keep_sound(x: np.ndarray, y: np.ndarray, keep: np.ndarray, counts: np.ndarray, grid: Grid, most: float) -> None:
+    """Keep the events of the pixels that count at most `most`. A count of -1 is huge as an unsigned number."""
     stay_scalar()
     highest = np.uint32(min(most, 2.0**31))
     for i in range(len(x)):
@@ -167,7 +191,10 @@ def _keep_sound(x: np.ndarray, y: np.ndarray, keep: np.ndarray, counts: np.ndarr
 
 @step
 def add_noise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are the sensor's size, and a range for the number of events. They follow any of the same time."""
+    """Add events at random pixels and times, each after any that has the same time.
+
+    The arguments are the sensor's size, and a range for the number of events.
+    """
     rng = events.rng
     next_word(rng)  # It counts as random even on a sample with no events.
     n = compact(events, n)
@@ -185,17 +212,25 @@ def add_noise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> 
     for k in range(count - 1, -1, -1):  # Merged from the end, in place.
         time = times[order[k]]
         while i >= 0 and t[i] > time:
-            old, new = np.uint64(i), np.uint64(i + k + 1)
-            x[new], y[new], t[new], p[new] = x[old], y[old], t[old], p[old]
+            old = np.uint64(i)
+            new = np.uint64(i + k + 1)
+            x[new] = x[old]
+            y[new] = y[old]
+            t[new] = t[old]
+            p[new] = p[old]
             if has_riders:
-                place[new], right[new], down[new] = place[old], right[old], down[old]
+                place[new] = place[old]
+                right[new] = right[old]
+                down[new] = down[old]
             i -= 1
         at = i + k + 1
         x[at] = below(rng, min(ints[0], 2**31))
         y[at] = below(rng, min(ints[1], 2**31)) if events.state[HAS_ROWS] else 0
         t[at] = time
         p[at] = own_polarity if ints[2] == 1 else np.uint8(below(rng, min(ints[2], 256)))
-        place[at], right[at], down[at] = -1, 0, 0
+        place[at] = -1
+        right[at] = 0
+        down[at] = 0
     keep_all(events.keep, n + count)
     return n + count
 
@@ -207,7 +242,9 @@ def integrate(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> 
     The arguments are the width and height; the threshold; the windows in a step of time, or 0 for the integrator
     itself; the length of a step; and a way of cutting.
     """
-    width, pixels, parts = ints[0], ints[0] * ints[1], ints[3]
+    width = ints[0]
+    pixels = ints[0] * ints[1]
+    parts = ints[3]
     first, _ = span_of(events, n)
     last = events.t[n - 1] if n else first
     n_windows = cut(ints[5:], floats[5:], n, first, last, ints[:0])
@@ -234,7 +271,7 @@ def integrate(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> 
 def _emissions(
     events: Columns, n: int, edges: np.ndarray, width: int, pixels: int, threshold: int, parts: int
 ) -> np.ndarray:
-    """A number for each, which sorts as they are to be ordered. Only a pixel that just had an event can cross."""
+    """Return a code for each spike, which sorts as they are to be ordered. A pixel crosses only after an event."""
     x, y, t, p = events.x, events.y, events.t, events.p
     potential = np.zeros(pixels, np.int32)
     codes = np.empty(n, np.int64)
@@ -259,7 +296,7 @@ def _emissions(
 
 @helper
 def _rises(codes: np.ndarray, cells: int) -> np.ndarray:
-    """Of sorted codes, those of the cells that fire more often in the next step than in this one."""
+    """Return those of some sorted codes whose cells fire more often in the next step than in this one."""
     rises = np.empty(len(codes), np.int64)
     count = at = behind = 0
     while at < len(codes):

@@ -27,8 +27,18 @@ ADDRESS, FIRST, STOP, PARAMS_AT, BEGINS, PURPOSE = range(6)
 LINE_WORDS = 6
 #: The words before the table: the number of lines, of arguments and of a sample's parameters.
 HEAD_WORDS = 3
-#: The bytes of a thread's memory for each event: the columns, and as many parameters at most.
-BYTES_AN_EVENT = 4 + 4 + 8 + 1 + 1 + 4 + 4 + 4 + 8
+#: Where each column starts in a thread's memory, in bytes for each event that there is room for.
+T_AT = 0
+X_AT = T_AT + 8
+Y_AT = X_AT + 4
+P_AT = Y_AT + 4
+KEEP_AT = P_AT + 1
+PLACE_AT = KEEP_AT + 1
+RIGHT_AT = PLACE_AT + 4
+DOWN_AT = RIGHT_AT + 4
+#: After the columns come a sample's parameters, of which there are at most as many as there is room for events.
+OWN_PARAMS_AT = DOWN_AT + 4
+BYTES_AN_EVENT = OWN_PARAMS_AT + 8
 BYTES_BESIDES = 8 * (STATE_WORDS + 1) + 64
 
 
@@ -49,7 +59,9 @@ def run(
     `keys` and `params` have a row for each sample, or none if they are not wanted. `ends` gets three rows: the
     number of items in `out` and in `side` before each sample and after the last, and each sample's number in `side`.
     """
-    n_lines, n_arguments, n_params = program[0], program[1], program[2]
+    n_lines = program[0]
+    n_arguments = program[1]
+    n_params = program[2]
     ints_at = np.int64(program.ctypes.data) + 8 * (HEAD_WORDS + LINE_WORDS * n_lines)
     floats_at = ints_at + 8 * n_arguments
 
@@ -59,14 +71,14 @@ def run(
     rng = array_at(start + 8 * STATE_WORDS, 1, np.uint64)
     room = state[ROOM]
     at = (start + BYTES_BESIDES) & -64
-    t = array_at(at, room, np.int64)
-    x = array_at(at + 8 * room, room, np.int32)
-    y = array_at(at + 12 * room, room, np.int32)
-    p = array_at(at + 16 * room, room, np.uint8)
-    keep = array_at(at + 17 * room, room, np.bool_)
-    place = array_at(at + 18 * room, room, np.int32)
-    right = array_at(at + 22 * room, room, np.float32)
-    down = array_at(at + 26 * room, room, np.float32)
+    t = array_at(at + T_AT * room, room, np.int64)
+    x = array_at(at + X_AT * room, room, np.int32)
+    y = array_at(at + Y_AT * room, room, np.int32)
+    p = array_at(at + P_AT * room, room, np.uint8)
+    keep = array_at(at + KEEP_AT * room, room, np.bool_)
+    place = array_at(at + PLACE_AT * room, room, np.int32)
+    right = array_at(at + RIGHT_AT * room, room, np.float32)
+    down = array_at(at + DOWN_AT * room, room, np.float32)
     own_out = array_at(np.int64(out.ctypes.data), len(out), np.uint8)
     own_side = array_at(np.int64(side.ctypes.data), len(side), np.uint8)
     no_keys = np.zeros(4, np.uint64)
@@ -80,8 +92,10 @@ def run(
         n = item[0]
         if max(n + 1, n_params) > room:
             return wants(state, NEEDS_ROOM, max(n + 1, n_params))
-        params_at = np.int64(params.ctypes.data) + 8 * row * n_params if len(params) else at + 30 * room
-        if not len(params):
+        if len(params):
+            params_at = np.int64(params.ctypes.data) + 8 * row * n_params
+        else:
+            params_at = at + OWN_PARAMS_AT * room
             array_at(params_at, n_params, np.float64)[:] = 0
         own_keys = keys[row] if len(keys) else no_keys
         first_state = rng[0] = own_keys[STATE] if own_keys[HAS_DRAWN] else mixed(own_keys[KEY])
@@ -118,7 +132,7 @@ def run(
 
 @helper
 def _note_drawn(keys: np.ndarray, state: np.uint64) -> None:
-    """A transform that draws uses up one of the sample's keys."""
+    """Save the generator's state. A transform that draws uses up one of the sample's keys."""
     if not keys[HAS_DRAWN]:
         keys[KEY] += GOLDEN
         keys[HAS_DRAWN] = 1

@@ -57,14 +57,21 @@ def to_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
         return wants(state, NEEDS_OUT, 32 * (at + count + 1))
     out = events.out.view(np.int64)[4 * at :]
     first, stop = kept_range(events.keep, n)
-    x, y, t, p = events.x[first:], events.y[first:], events.t[first:], events.p[first:]
+    x = events.x[first:]
+    y = events.y[first:]
+    t = events.t[first:]
+    p = events.p[first:]
     if count == stop - first:
         for i in range(count):
-            out[4 * i], out[4 * i + 1], out[4 * i + 2], out[4 * i + 3] = x[i], y[i], t[i], p[i]
+            out[4 * i] = x[i]
+            out[4 * i + 1] = y[i]
+            out[4 * i + 2] = t[i]
+            out[4 * i + 3] = p[i]
     else:
         _write_kept(events, n, out)
-    for i in range(count if ints[0] and state[IS_SIGNED] else 0):
-        out[4 * i + 3] -= out[4 * i + 3] == 0
+    if ints[0] and state[IS_SIGNED]:
+        for i in range(count):
+            out[4 * i + 3] -= out[4 * i + 3] == 0
     state[OUT_AT] += count
     return _write_riders(events, n, at) if has_riders else n
 
@@ -90,13 +97,15 @@ def _write_riders(events: Columns, n: int, at: int) -> int:
     subpixels = events.side.view(np.float32)[3 * at :]
     place, right, down = events.place, events.right, events.down
     for i in range(n):
-        places[3 * i], subpixels[3 * i + 1], subpixels[3 * i + 2] = place[i], right[i], down[i]
+        places[3 * i] = place[i]
+        subpixels[3 * i + 1] = right[i]
+        subpixels[3 * i + 2] = down[i]
     return n
 
 
 @helper
 def _height(events: Columns, n: int, height: int) -> int:
-    """That of the frames. Events with no y lie in one row, whatever an earlier step has left in that column."""
+    """Return the frames' height. Events with no y are put in one row, whatever a step has left in that column."""
     if events.state[HAS_ROWS]:
         return height
     y = events.y
@@ -107,15 +116,20 @@ def _height(events: Columns, n: int, height: int) -> int:
 
 @helper
 def _find_cells(events: Columns, n: int, width: int, height: int, polarities: int, cells: np.ndarray) -> bool:
-    """Each event's place in a flattened frame. Returns whether all that are kept lie on the sensor."""
+    """Write each event's place in a flattened frame. Returns whether all that are kept lie on the sensor."""
     x, y, p = events.x, events.y, events.p
     least_p = np.uint32(least_polarity(events, n, polarities))
-    line, plane = np.uint32(width), np.uint32(width * height)
+    line = np.uint32(width)
+    plane = np.uint32(width * height)
     most_x = most_y = most_p = np.uint32(0)
     for i in range(n):
-        own_x, own_y, own_p = np.uint32(x[i]), np.uint32(y[i]), np.uint32(p[i] - least_p)
+        own_x = np.uint32(x[i])
+        own_y = np.uint32(y[i])
+        own_p = np.uint32(p[i] - least_p)
         cells[i] = np.uint32(own_p * plane) + np.uint32(own_y * line) + own_x
-        most_x, most_y, most_p = max(most_x, own_x), max(most_y, own_y), max(most_p, own_p)
+        most_x = max(most_x, own_x)
+        most_y = max(most_y, own_y)
+        most_p = max(most_p, own_p)
     are_all_on = most_x <= last_of(width) and most_y <= last_of(height) and most_p <= last_of(polarities)
     return are_all_on or is_on_sensor(events, n, width, height, polarities)
 
@@ -125,7 +139,8 @@ def _cut_kept(events: Columns, n: int, count: int, ints: np.ndarray, floats: np.
     """Write the edges of the windows to `side`, with times turned into positions. Returns their number, or a code."""
     state = events.state
     first, stop = kept_range(events.keep, n)
-    first_time, last_time = (events.t[first], events.t[stop - 1]) if count else (0, 0)
+    first_time = events.t[first] if count else 0
+    last_time = events.t[stop - 1] if count else 0
     edges = events.side.view(np.int64)[2 * state[SIDE_AT] :]
     n_windows = cut(ints, floats, count, first_time, last_time, edges)
     if n_windows > MOST_WINDOWS:
@@ -202,8 +217,15 @@ def to_stacked_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
     the next; and a way of cutting.
     """
     state = events.state
+    width = ints[0]
+    height = ints[1]
+    polarities = ints[2]
+    columns_at = ints[3]
+    lines_at = ints[4]
+    new_width = ints[5]
+    new_height = ints[6]
     n = compact(events, n)
-    if not is_on_sensor(events, n, ints[0], _height(events, n, ints[1]), ints[2]):
+    if not is_on_sensor(events, n, width, _height(events, n, height), polarities):
         return REFUSED
     if len(events.out) < 4 * (state[OUT_AT] + n):
         return wants(state, NEEDS_OUT, 4 * (state[OUT_AT] + n))
@@ -211,15 +233,18 @@ def to_stacked_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
     if n_bins < 0:
         return n_bins
     bounds = events.side.view(np.int64)[2 * state[SIDE_AT] :]
-    columns = array_at(ints[3], ints[0], np.int64)
-    lines = array_at(ints[4], ints[1], np.int64) if state[HAS_ROWS] else np.zeros(1, np.int64)
-    channel = ints[5] * (ints[6] if state[HAS_ROWS] else 1)
     bins = bounds[: 2 * n_bins]
-    if ints[5] == ints[0] and ints[6] == ints[1]:
-        stop = _stack_all(events, bins, ints[0], ints[7] * channel, ints[8] * channel)
+    channel = new_width * new_height if state[HAS_ROWS] else new_width
+    bin_step = ints[7] * channel
+    polarity_step = ints[8] * channel
+    if new_width == width and new_height == height:
+        stop = _stack_all(events, bins, width, bin_step, polarity_step)
     else:
-        stop = _stack(events, bins, columns, lines, ints[7] * channel, ints[8] * channel)
-    bounds[0], bounds[1] = state[OUT_AT], stop
+        columns = array_at(columns_at, width, np.int64)
+        lines = array_at(lines_at, height, np.int64) if state[HAS_ROWS] else np.zeros(1, np.int64)
+        stop = _stack(events, bins, columns, lines, bin_step, polarity_step)
+    bounds[0] = state[OUT_AT]
+    bounds[1] = stop
     state[OUT_AT] = stop
     state[SIDE_AT] += 1
     return n
@@ -234,7 +259,9 @@ def _stack_all(events: Columns, bins: np.ndarray, width: int, bin_step: int, pol
     for k in range(len(bins) // 2):
         first = bins[2 * k]
         count = max(bins[2 * k + 1] - first, 0)
-        x, y, p = events.x[first:], events.y[first:], events.p[first:]
+        x = events.x[first:]
+        y = events.y[first:]
+        p = events.p[first:]
         cells = events.out.view(np.uint32)[at:]
         origin = np.uint32(k * bin_step)
         for i in range(count):
@@ -271,21 +298,31 @@ def to_weights(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
     if not is_on_sensor(events, n, ints[0], _height(events, n, ints[1]), ints[2]):
         return REFUSED
     x, y, t, p = events.x, events.y, events.t, events.p
-    start = ints[4] if ints[3] else t[0] if n else 0
-    end = ints[6] if ints[5] else t[n - 1] if n else 0
-    first, stop = 0, n
+    has_start = ints[3]
+    has_end = ints[5]
+    start = t[0] if n else 0
+    end = t[n - 1] if n else 0
+    if has_start:
+        start = ints[4]
+    if has_end:
+        end = ints[6]
+    first = 0
+    stop = n
     while first < stop and t[first] < start:
         first += 1
     while stop > first and t[stop - 1] > end:
         stop -= 1
     count = stop - first
-    words = 4 if state[HAS_SUBPIXELS] or ints[3] or ints[5] else 1
+    words = 4 if state[HAS_SUBPIXELS] or has_start or has_end else 1
     if len(events.out) < 4 * words * (state[OUT_AT] + count):
         return wants(state, NEEDS_OUT, 4 * words * (state[OUT_AT] + count))
     if len(events.side) < 8 * (state[SIDE_AT] + count + 1):
         return wants(state, NEEDS_SIDE, 8 * (state[SIDE_AT] + count + 1))
 
-    x, y, t, p = x[first:], y[first:], t[first:], p[first:]
+    x = x[first:]
+    y = y[first:]
+    t = t[first:]
+    p = p[first:]
     elapsed = events.side.view(np.int64)[state[SIDE_AT] :]
     for i in range(count):
         elapsed[i] = t[i] - start
@@ -297,7 +334,9 @@ def to_weights(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
             out[i] = 2 * (np.uint32(y[i]) * width + np.uint32(x[i])) + (p[i] > 0)
     else:
         subpixels = out.view(np.float32)
-        right, down, has_subpixels = events.right[first:], events.down[first:], state[HAS_SUBPIXELS]
+        right = events.right[first:]
+        down = events.down[first:]
+        has_subpixels = state[HAS_SUBPIXELS]
         for i in range(count):
             out[4 * i] = x[i]
             out[4 * i + 1] = 2 * y[i] + (p[i] > 0)

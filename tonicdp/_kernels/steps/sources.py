@@ -4,7 +4,21 @@ import numpy as np
 
 from tonicdp._base.jit import call_c, helper
 from tonicdp._base.linking import array_at
-from tonicdp._kernels.records import HEADER_BYTES
+from tonicdp._kernels.records import (
+    FIRST_TIME,
+    GREATEST_P,
+    GREATEST_X,
+    GREATEST_Y,
+    HEADER_BYTES,
+    LAST_TIME,
+    LEAST_P,
+    LEAST_STEP,
+    LEAST_X,
+    LEAST_Y,
+    P_BITS,
+    X_BITS,
+    Y_BITS,
+)
 from tonicdp._kernels.steps.columns import (
     HAS_PLACES,
     HAS_ROWS,
@@ -38,20 +52,21 @@ def set_flags(state: np.ndarray, has_rows: int, is_signed: bool) -> None:
 
 @step
 def from_nothing(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """For a program that only draws."""
+    """Give no events, for a program that only draws."""
     set_flags(events.state, 1, False)
     return 0
 
 
 @helper
 def _beyond_limits(x: int, y: int, t: int, p: int) -> int:
-    """Not 0 if one of these does not fit its column. A polarity of -1 fits."""
+    """Return something other than 0 if one of these does not fit its column. A polarity of -1 fits."""
     is_time_beyond = np.uint64(t + (TIME_LIMIT - 1)) > np.uint64(2 * (TIME_LIMIT - 1))
     return (x + 2**31 | y + 2**31) >> 32 | np.int64(is_time_beyond) | np.int64(np.uint64(p + 1) > np.uint64(256))
 
 
 @step
 def from_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Fill the columns from an array of events in memory."""
     item = events.item
     words = array_at(item[RECORDS_AT], item[FIELDS] * n, np.int64)
     x, y, t, p = events.x, events.y, events.t, events.p
@@ -59,14 +74,25 @@ def from_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) 
     signs = 0
     if item[FIELDS] == 4:
         for i in range(n):
-            own_x, own_y, own_t, own_p = words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]
-            x[i], y[i], t[i], p[i] = np.int32(own_x), np.int32(own_y), own_t, np.uint8(max(own_p, 0))
+            own_x = words[4 * i]
+            own_y = words[4 * i + 1]
+            own_t = words[4 * i + 2]
+            own_p = words[4 * i + 3]
+            x[i] = np.int32(own_x)
+            y[i] = np.int32(own_y)
+            t[i] = own_t
+            p[i] = np.uint8(max(own_p, 0))
             beyond |= _beyond_limits(own_x, own_y, own_t, own_p)
             signs |= own_p
     else:
         for i in range(n):
-            own_x, own_t, own_p = words[3 * i], words[3 * i + 1], words[3 * i + 2]
-            x[i], y[i], t[i], p[i] = np.int32(own_x), 0, own_t, np.uint8(max(own_p, 0))
+            own_x = words[3 * i]
+            own_t = words[3 * i + 1]
+            own_p = words[3 * i + 2]
+            x[i] = np.int32(own_x)
+            y[i] = 0
+            t[i] = own_t
+            p[i] = np.uint8(max(own_p, 0))
             beyond |= _beyond_limits(own_x, 0, own_t, own_p)
             signs |= own_p
     keep_all(events.keep, n)
@@ -78,6 +104,7 @@ def from_records(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) 
 
 @helper
 def _number_events(events: Columns, n: int) -> None:
+    """Note each event's position, by which its extra fields are found again, and copy its subpixels."""
     events.state[HAS_PLACES] = 1
     place = events.place
     for i in range(n):
@@ -100,10 +127,14 @@ def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
     if item[RECORD_BYTES] and call_c(ints[0], record) & 0xFFFFFFFF != item[CRC]:
         return REFUSED
     header = array_at(item[HEADER_AT], HEADER_BYTES // 8, np.int64)
-    first_time, least_x, least_y, least_p, least_step = header[0], header[1], header[2], header[3], header[4]
+    first_time = header[FIRST_TIME]
+    least_x = header[LEAST_X]
+    least_y = header[LEAST_Y]
+    least_p = header[LEAST_P]
+    least_step = header[LEAST_STEP]
     if _beyond_limits(least_x, least_y, first_time, least_p) or least_step <= -TIME_LIMIT:
         return REFUSED
-    if _beyond_limits(header[9], header[10], header[8], header[11]):
+    if _beyond_limits(header[GREATEST_X], header[GREATEST_Y], header[LAST_TIME], header[GREATEST_P]):
         return REFUSED
     at = item[HEADER_AT] + HEADER_BYTES
     if item[WORD_BYTES] == 4:
@@ -124,26 +155,32 @@ def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
 
 @helper
 def _unpack(events: Columns, words: np.ndarray, header: np.ndarray, zero: np.unsignedinteger) -> None:
-    """`zero` has the type to work in. Casting back to it after each operation lets the loops use narrow vectors."""
+    """Fill the columns from packed words.
+
+    `zero` has the type to work in. Casting back to it after each operation lets the loops use narrow vectors.
+    """
     word_type = type(zero)
     x, y, t, p = events.x, events.y, events.t, events.p
-    least_x, least_y, least_p = np.int32(header[1]), np.int32(header[2]), np.int32(header[3])
+    least_x = np.int32(header[LEAST_X])
+    least_y = np.int32(header[LEAST_Y])
+    least_p = np.int32(header[LEAST_P])
     last_bit = 63 if words.itemsize == 8 else 31  # A field that would start beyond it has no bits.
-    y_shift = word_type(header[5] & last_bit)
-    p_shift = word_type(header[5] + header[6] & last_bit)
-    x_mask = word_type((1 << header[5]) - 1)
-    y_mask = word_type((1 << header[6]) - 1)
-    p_mask = word_type((1 << header[7]) - 1)
+    y_shift = word_type(header[X_BITS] & last_bit)
+    p_shift = word_type(header[X_BITS] + header[Y_BITS] & last_bit)
+    x_mask = word_type((1 << header[X_BITS]) - 1)
+    y_mask = word_type((1 << header[Y_BITS]) - 1)
+    p_mask = word_type((1 << header[P_BITS]) - 1)
     for i in range(len(words)):
         x[i] = np.int32(words[i] & x_mask) + least_x
         y[i] = np.int32(word_type(words[i] >> y_shift) & y_mask) + least_y
         p[i] = max(np.int32(np.int32(word_type(words[i] >> p_shift) & p_mask) + least_p), np.int32(0))
     keep_all(events.keep, len(words))
-    time_shift = np.uint64(header[5] + header[6] + header[7])
-    least_step = header[4]
-    now = header[0]
+    time_shift = np.uint64(header[X_BITS] + header[Y_BITS] + header[P_BITS])
+    least_step = header[LEAST_STEP]
+    now = header[FIRST_TIME]
     for i in range(len(words)):
         now += np.int64(np.uint64(words[i]) >> time_shift)
         t[i] = now
-    for i in range(len(words) if least_step else 0):  # It is 0 if any two events share a time.
-        t[i] += (i + 1) * least_step
+    if least_step != 0:  # It is 0 if any two events share a time.
+        for i in range(len(words)):
+            t[i] += (i + 1) * least_step

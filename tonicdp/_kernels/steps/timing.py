@@ -29,7 +29,7 @@ _SMALL_TIME = 2**50
 
 @helper
 def span_of(events: Columns, n: int) -> tuple[int, int]:
-    """The first and the last time, as given or else of the events that are kept."""
+    """Return the first and the last time, as given or else of the events that are kept."""
     if events.params[HAS_SPAN]:
         times = events.params.view(np.int64)
         return times[SPAN_FIRST], times[SPAN_LAST]
@@ -39,12 +39,13 @@ def span_of(events: Columns, n: int) -> tuple[int, int]:
 
 @helper
 def _stays_within(t: np.ndarray, n: int, factor: float, offset: float, limit: int) -> bool:
+    """Whether the scaled times, which are sorted, all stay below `limit` in size."""
     return n == 0 or max(abs(t[0] * factor + offset), abs(t[n - 1] * factor + offset)) < limit
 
 
 @helper
 def _ready_to_scale(events: Columns, n: int, factor: float, offset: float) -> int:
-    """The number of events, or `REFUSED` if a time would pass the limit."""
+    """Return the number of events, or `REFUSED` if a time would pass the limit."""
     if not _stays_within(events.t, n, factor, offset, TIME_LIMIT):
         n = compact(events, n)  # Those that were dropped do not count.
     return n if _stays_within(events.t, n, factor, offset, TIME_LIMIT) else REFUSED
@@ -61,7 +62,7 @@ def _scale_exactly(events: Columns, n: int, factor: int, offset: int) -> int:
 
 @step
 def draw_numbers(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """One parameter from each range in the arguments."""
+    """Draw one parameter from each range in the arguments."""
     for k in range(len(floats) // 2):
         events.params[k] = between(events.rng, floats[2 * k], floats[2 * k + 1])
     return n
@@ -69,21 +70,23 @@ def draw_numbers(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) 
 
 @step
 def draw_whether(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Draw whether the transform applies to this sample. The argument is the chance."""
     events.params[DRAWN] = happens(events.rng, floats[0])
     return n
 
 
 @step
 def scale_exactly(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are a whole factor and a whole offset."""
+    """Scale the times by a whole factor and a whole offset, which are the arguments."""
     return _scale_exactly(events, n, ints[0], ints[1])
 
 
 @step
 def scale(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """By the factor and the offset in the arguments or, if there are none, in `params`. It cuts toward zero."""
+    """Scale the times, cutting toward zero. The factor and the offset are the arguments, or else in `params`."""
     given = floats if len(floats) else events.params
-    factor, offset = given[0], given[1]
+    factor = given[0]
+    offset = given[1]
     if factor == 1 and offset == 0:  # A float would round times beyond 2**53.
         return n
     n = _ready_to_scale(events, n, factor, offset)
@@ -98,7 +101,7 @@ def scale(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
 
 @helper
 def _scale_small(t: np.ndarray, n: int, factor: float, offset: float) -> None:
-    """Most processors convert between int64 and float64 one at a time, but add many at once. See `_BIAS`."""
+    """Scale small times. Most processors convert int64 one at a time, but add many at once. See `_BIAS`."""
     for i in range(n):
         time = np.int64(t[i] + _BIAS_BITS).view(np.float64) - _BIAS
         t[i] = np.float64(np.trunc(time * factor + offset) + _BIAS).view(np.int64) - _BIAS_BITS
@@ -106,16 +109,23 @@ def _scale_small(t: np.ndarray, n: int, factor: float, offset: float) -> None:
 
 @step
 def align(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+    """Make the first time 0."""
     return _scale_exactly(events, n, 1, -span_of(events, n)[0])
 
 
 @step
 def jitter(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """The arguments are the deviation, whether to drop what it takes below 0, and whether to drop what was there."""
+    """Add normal noise to each time.
+
+    The arguments are the deviation, whether to drop the events that it takes below 0, and whether to drop those that
+    were there already.
+    """
     stay_scalar()
     n = compact(events, n)
     t, keep, rng = events.t, events.keep, events.rng
-    deviation, keeps_all, spares_negative = floats[0], not ints[1], not ints[2]
+    deviation = floats[0]
+    keeps_all = not ints[1]
+    spares_negative = not ints[2]
     for i in range(n):
         change = np.rint(normal(rng) * deviation)
         if max(abs(change), abs(t[i] + change)) >= TIME_LIMIT - 1024:  # Less what a float may be off by.
@@ -135,7 +145,7 @@ def _turn(column: np.ndarray, n: int) -> None:
 
 @step
 def reverse(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """If it was drawn, count back from the last time."""
+    """If `draw_whether` says so, play the events backwards from the last time."""
     if not events.params[DRAWN]:
         return n
     n = _scale_exactly(events, n, -1, span_of(events, n)[1])
@@ -154,9 +164,11 @@ def reverse(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> in
 
 @step
 def flip_polarities(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
-    """If it was drawn."""
+    """If `draw_whether` says so, swap ON and OFF."""
+    if not events.params[DRAWN]:
+        return n
     p = events.p
-    for i in range(n if events.params[DRAWN] else 0):
+    for i in range(n):
         p[i] = p[i] == 0
     return n
 
@@ -171,7 +183,7 @@ def merge_polarities(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
 
 @kernel
 def shift_records(events: np.ndarray, row: int, offsets: np.ndarray) -> None:
-    """For `Events.edit`, on slices that are cut outside a chain of steps."""
+    """Add `offsets[row]` to a sample's times. It is for `Events.edit`, on slices that no compiled step cuts."""
     stay_scalar()
     offset = offsets[row]
     for i in range(len(events)):
