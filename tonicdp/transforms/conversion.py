@@ -13,8 +13,7 @@ from tonicdp.batch import Canvas, Drawing, Draws, Events, offsets_of
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.errors import EventError
 from tonicdp.events import EVENT_DTYPE, is_events
-from tonicdp.transforms.arguments import Count, NumpyType, Sensor, TorchType, for_each
-from tonicdp.transforms.base import Checked
+from tonicdp.transforms.arguments import Checked, Count, NumpyType, Sensor, TorchType, for_each
 from tonicdp.transforms.dropping import choose
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.representation import Representation

@@ -16,7 +16,7 @@ from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.program import SIDE_COUNTS, Step, Written
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 from tonicdp.transforms import devices
-from tonicdp.transforms.pixels import ToCells, cells_in, largest_count, overflow_error, plane_of
+from tonicdp.transforms.cells import ToCells, cells_in, largest_count, overflow_error, plane_of
 from tonicdp.transforms.thinning import kept_pixels
 
 #: What a column or a row that is left out adds to a cell. Nothing that the other adds makes up for it.

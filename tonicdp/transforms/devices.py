@@ -19,7 +19,7 @@ from tonicdp.batch.drawing import DeviceScatter
 from tonicdp.batch.tensors import held_as
 from tonicdp.errors import EventError
 from tonicdp.events import Extent, check_on_sensor
-from tonicdp.transforms.pixels import largest_count, overflow_error
+from tonicdp.transforms.cells import largest_count, overflow_error
 from tonicdp.transforms.windows import Windows
 
 #: The frames' own type, and where their counts stop.

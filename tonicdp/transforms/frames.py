@@ -15,10 +15,9 @@ from tonicdp._kernels import grids
 from tonicdp.batch import Drawing, Draws, EventBatch, Events, Rows
 from tonicdp.batch.sinks import Sink
 from tonicdp.transforms import devices
-from tonicdp.transforms.base import Transform, missing_argument
-from tonicdp.transforms.counting import ToCounts, ToStackedCounts
-from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
-from tonicdp.transforms.pixels import (
+from tonicdp.transforms.arguments import missing_argument
+from tonicdp.transforms.base import Transform
+from tonicdp.transforms.cells import (
     MOST_CELLS,
     check_counts,
     largest_count,
@@ -28,12 +27,12 @@ from tonicdp.transforms.pixels import (
     sensor_of,
     through_sink,
 )
-from tonicdp.transforms.representation import Representation
-from tonicdp.transforms.subpixels import without_off_sensor
+from tonicdp.transforms.counting import ToCounts, ToStackedCounts
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
+from tonicdp.transforms.representation import Representation, without_off_sensor
 from tonicdp.transforms.targets import Kinds, kinds_field
 from tonicdp.transforms.thinning import Thinning, kept_pixels
-from tonicdp.transforms.times import refuse_narrow_bins, refuse_seconds
-from tonicdp.transforms.windows import RegularWindows, SpanBins, choose_windows
+from tonicdp.transforms.windows import RegularWindows, SpanBins, choose_windows, refuse_narrow_bins, refuse_seconds
 
 
 class _Counting(Representation):

@@ -11,11 +11,10 @@ from tonicdp._base.random import drawing_input
 from tonicdp._kernels import grids
 from tonicdp.batch import Draws, Events
 from tonicdp.batch.layout import Graph
-from tonicdp.transforms.arguments import Count, NotNegative, OptionalCount, Positive, Sensor, for_each
-from tonicdp.transforms.base import Checked
+from tonicdp.transforms.arguments import Checked, Count, NotNegative, OptionalCount, Positive, Sensor, for_each
 from tonicdp.transforms.dropping import choose
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
-from tonicdp.transforms.subpixels import without_off_sensor
+from tonicdp.transforms.representation import without_off_sensor
 
 
 @dataclass(frozen=True)

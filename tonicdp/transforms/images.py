@@ -13,6 +13,7 @@ from tonicdp._kernels import grids
 from tonicdp._kernels.grids import BOTH, MAX, MEAN, MIN, ONE, SIGN, SUM, TIME, VARIANCE
 from tonicdp.batch import Drawing, Events
 from tonicdp.transforms.arguments import (
+    Checked,
     Count,
     Duration,
     ImageKind,
@@ -22,10 +23,9 @@ from tonicdp.transforms.arguments import (
     Sensor,
     for_each,
 )
-from tonicdp.transforms.base import Checked
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.representation import Representation
-from tonicdp.transforms.times import refuse_seconds
+from tonicdp.transforms.windows import refuse_seconds
 
 _ON, _OFF = 1, 0
 # Each is the run of events, the polarity, the value and the reduction.

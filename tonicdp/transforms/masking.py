@@ -15,7 +15,7 @@ from tonicdp.batch.layout import batch_layout
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import Count, OptionalCount, OptionalShareOrRange, Sensor, Share, Whole, for_each
-from tonicdp.transforms.checking import within
+from tonicdp.transforms.event_checks import within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.resampling import plane_of, resampled

@@ -13,8 +13,7 @@ from tonicdp.batch import EventBatch
 from tonicdp.batch.layout import Layout, batch_layout
 from tonicdp.batch.tensors import beside
 from tonicdp.events import sorted_by_time
-from tonicdp.transforms.arguments import Along, Count, Positive, Share
-from tonicdp.transforms.base import Checked
+from tonicdp.transforms.arguments import Along, Checked, Count, Positive, Share
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import Kinds, described, parts_of
 

@@ -18,7 +18,7 @@ from tonicdp.batch.program import Step
 from tonicdp.batch.unread import has_subpixels
 from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import Natural
-from tonicdp.transforms.checking import require_sensor
+from tonicdp.transforms.event_checks import require_sensor
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.masking import OnFramesAlone

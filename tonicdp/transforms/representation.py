@@ -1,5 +1,6 @@
 """The base of the transforms from events to arrays."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import torch
@@ -9,14 +10,14 @@ from tonicdp._base.random import drawing_input
 from tonicdp._base.tree import is_nested, map_leaves, with_item
 from tonicdp.batch import Drawing, Draws, EventBatch, Events
 from tonicdp.batch.drawing import kernels_take
+from tonicdp.batch.events import SUBPIXELS
 from tonicdp.batch.layout import Clip, batch_layout
 from tonicdp.errors import EventError
 from tonicdp.events import is_events
 from tonicdp.transforms.base import Transform, lone_run, takes
 from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.facts import FROM_PIPE, Facts
-from tonicdp.transforms.subpixels import batch_without_off_sensor, without_off_sensor
-from tonicdp.transforms.times import refuse_fixed_times
+from tonicdp.transforms.windows import refuse_fixed_times
 
 
 class Representation(Transform):
@@ -119,3 +120,31 @@ class Representation(Transform):
         if not isinstance(drawing, Drawing) or len(drawing) != len(events):
             raise TypeError(f"{type(self).__name__}.prepare has to return a Drawing, with a length for each sample.")
         return drawing
+
+
+def without_off_sensor(events: Events, sensor_size: SensorSize | None) -> Events:
+    """`events`, without the rectified ones that left the sensor."""
+    subpixels = events.subpixels()
+    if not subpixels:
+        return events
+    return events.select(_are_on_sensor(events.buffer, subpixels, sensor_size))
+
+
+def batch_without_off_sensor(batch: EventBatch, sensor_size: SensorSize | None) -> EventBatch:
+    """As `without_off_sensor`, on the batch's device."""
+    if batch.y is None or not set(SUBPIXELS) <= set(batch.extra):
+        return batch
+    kept = _are_on_sensor({"x": batch.x, "y": batch.y}, [batch.extra[name] for name in SUBPIXELS], sensor_size)
+    offsets = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[batch.offsets]
+    extra = {name: column[kept] for name, column in batch.extra.items()}
+    return EventBatch(batch.x[kept], batch.y[kept], batch.t[kept], batch.p[kept], offsets, extra)
+
+
+def _are_on_sensor(pixels: Mapping[str, Any] | Any, subpixels: Any, sensor_size: SensorSize | None) -> Any:
+    """A mask, from arrays or from tensors."""
+    right, down = subpixels
+    kept = (abs(right) <= 0.5) & (abs(down) <= 0.5)
+    if sensor_size:  # A half rounds up, which from the last pixel is off the sensor.
+        kept &= (right < 0.5) | (pixels["x"] != sensor_size[0] - 1)
+        kept &= (down < 0.5) | (pixels["y"] != sensor_size[1] - 1)
+    return kept

@@ -11,8 +11,16 @@ from tonicdp._base.tree import is_nested, keys_of, like
 from tonicdp.batch import Events
 from tonicdp.errors import EventError
 from tonicdp.events import copied, is_events
-from tonicdp.transforms.times import refuse_seconds
-from tonicdp.transforms.windows import AtIndices, AtTimes, CountBins, CountWindows, TimeBins, TimeWindows, Windows
+from tonicdp.transforms.windows import (
+    AtIndices,
+    AtTimes,
+    CountBins,
+    CountWindows,
+    TimeBins,
+    TimeWindows,
+    Windows,
+    refuse_seconds,
+)
 
 
 @runtime_checkable

@@ -12,10 +12,9 @@ from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws, EventBatch, Events
 from tonicdp.batch.layout import Layout, Tokens, batch_layout
 from tonicdp.errors import LimitError
-from tonicdp.transforms.arguments import Sensor
-from tonicdp.transforms.base import Checked
+from tonicdp.transforms.arguments import Checked, Sensor
 from tonicdp.transforms.facts import FROM_PIPE
-from tonicdp.transforms.subpixels import batch_without_off_sensor, without_off_sensor
+from tonicdp.transforms.representation import batch_without_off_sensor, without_off_sensor
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tonicdp.batch.program import Step, Written
 from tonicdp.batch.sinks import Sink
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import EVENT_DTYPE, Extent, sensor_around
-from tonicdp.transforms.checking import require_sensor
+from tonicdp.transforms.event_checks import require_sensor
 from tonicdp.transforms.fusing import Code, Fused
 from tonicdp.transforms.windows import Cut, RegularWindows
 
