@@ -8,7 +8,7 @@ import numpy as np
 
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.remote import Location
-from tonicdp.datasets.repacked import beside, file_in
+from tonicdp.datasets.files import beside, file_in
 from tonicdp.datasets.targets.truths import ArrayTruth, PngTruth, microseconds, read_table
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.errors import MissingFileError
@@ -45,7 +45,7 @@ class DAVISDATA(WindowedDataset):
     licence = "Believed to be CC BY-NC-SA 3.0"
 
     @classmethod
-    def is_in_all(cls, sequence: str, target: str) -> bool:
+    def _is_in_all(cls, sequence: str, target: str) -> bool:
         """The list is a user's and not the authors', so for a sequence that is named, its files decide."""
         return target != "pose" or sequence not in _WITHOUT_POSES
 

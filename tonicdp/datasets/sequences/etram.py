@@ -5,8 +5,7 @@ from typing import Any
 
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
-from tonicdp.datasets.files import name_in
-from tonicdp.datasets.repacked import beside
+from tonicdp.datasets.files import beside, name_in
 from tonicdp.datasets.sequences.prophesee import _Detection
 from tonicdp.errors import MissingFileError
 from tonicdp.pipes import ManualResource

@@ -12,7 +12,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
-from tonicdp.datasets.repacked import beside, files_in
+from tonicdp.datasets.files import beside, files_in
 from tonicdp.datasets.strays import StrayFilter
 from tonicdp.datasets.targets import aligning
 from tonicdp.datasets.targets.boxes import BoxTruth

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._storage.remote import Location
-from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
+from tonicdp.datasets.sequences.dsec.files import HEIGHT, WIDTH
 from tonicdp.datasets.targets.truths import FileTruth, PngTruth, read_table
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import Member

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tonicdp._storage.remote import Location
-from tonicdp.datasets.repacked import beside
-from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
+from tonicdp.datasets.files import beside
+from tonicdp.datasets.sequences.dsec.files import HEIGHT, WIDTH
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import validate_events
 from tonicdp.io import Recording

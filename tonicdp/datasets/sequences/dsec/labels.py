@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp.datasets.lists import lines_like
-from tonicdp.datasets.sequences.dsec_files import HEIGHT, WIDTH
+from tonicdp.datasets.sample_lists import lines_like
+from tonicdp.datasets.sequences.dsec.files import HEIGHT, WIDTH
 from tonicdp.datasets.targets.boxes import BoxTruth
 from tonicdp.datasets.targets.truths import PngTruth
 from tonicdp.errors import CorruptFileError, naming

@@ -8,8 +8,8 @@ from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location
 from tonicdp.datasets.files import members_of
-from tonicdp.datasets.sequences import dsec_labels
-from tonicdp.datasets.sequences.dsec_files import (
+from tonicdp.datasets.sequences.dsec import labels as dsec_labels
+from tonicdp.datasets.sequences.dsec.files import (
     HEIGHT,
     ONLY_WITH_BOXES,
     PICTURE_TARGETS,
@@ -22,8 +22,8 @@ from tonicdp.datasets.sequences.dsec_files import (
     is_only_with_boxes,
     published_part,
 )
-from tonicdp.datasets.sequences.dsec_rectifying import Rectified, RectifiedExactly, rectify_map_beside
-from tonicdp.datasets.sequences.dsec_truths import FlowTimes, PictureTruth
+from tonicdp.datasets.sequences.dsec.rectifying import Rectified, RectifiedExactly, rectify_map_beside
+from tonicdp.datasets.sequences.dsec.truths import FlowTimes, PictureTruth
 from tonicdp.datasets.windowed import WindowedDataset, listed
 from tonicdp.io import open_recording
 from tonicdp.pipes import Resource, Take, Truth

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.remote import Location
-from tonicdp.datasets.repacked import file_in, files_in, is_zip
+from tonicdp.datasets.files import file_in, files_in, is_zip
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import HttpResource
 

@@ -1,0 +1,5 @@
+"""DSEC, with its detection and semantic extensions."""
+
+from tonicdp.datasets.sequences.dsec.dataset import DSEC
+
+__all__ = ["DSEC"]
