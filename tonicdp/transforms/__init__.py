@@ -3,13 +3,12 @@
 from tonicdp._kernels.steps.columns import uniform
 from tonicdp.batch import Canvas, Drawing, Draws, Events
 from tonicdp.batch.program import Step
-from tonicdp.transforms import functional, pickled_names  # noqa: F401
+from tonicdp.transforms import functional
 from tonicdp.transforms.affine import RandomRotation, RandomShear, RandomShift, RandomZoom, Resize
 from tonicdp.transforms.base import Compose, SameDraw, Transform
 from tonicdp.transforms.built_in import add_built_in
 from tonicdp.transforms.choosing import RandomApply, RandomChoice
 from tonicdp.transforms.conversion import NumpyAsType, Repeat, ToBinaRep, ToOneHotEncoding, ToPointCloud, ToTensor
-from tonicdp.transforms.downsampling import Downsample, EventDownsampling
 from tonicdp.transforms.dropping import (
     DropEvent,
     DropEventByArea,
@@ -22,7 +21,15 @@ from tonicdp.transforms.dropping import (
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.frames import ToFrame, ToImage, ToSparseTensor, ToStackedHistogram
-from tonicdp.transforms.geometry import CenterCrop, RandomCrop, RandomFlipLR, RandomFlipUD, SpatialJitter
+from tonicdp.transforms.geometry import (
+    CenterCrop,
+    Downsample,
+    EventDownsampling,
+    RandomCrop,
+    RandomFlipLR,
+    RandomFlipUD,
+    SpatialJitter,
+)
 from tonicdp.transforms.graphs import ToGraph
 from tonicdp.transforms.images import ToERGO12, ToMixedDensityStack, ToTimestampImage, ToTORE
 from tonicdp.transforms.masking import Cutout, DropEventRun, KeepFrames, RandomEventRun, RandomMask
@@ -30,7 +37,6 @@ from tonicdp.transforms.mixing import CutMix, EventMix, MixUp
 from tonicdp.transforms.noise import Decimation, Denoise, RefractoryPeriod, UniformNoise
 from tonicdp.transforms.rectifying import NormalizeNonzero, Rectify
 from tonicdp.transforms.representation import Representation
-from tonicdp.transforms.reversal import RandomTimeReversal
 from tonicdp.transforms.slicers import (
     SliceAtIndices,
     SliceAtTimePoints,
@@ -42,7 +48,15 @@ from tonicdp.transforms.slicers import (
 )
 from tonicdp.transforms.spatial import SpatialTransform
 from tonicdp.transforms.surfaces import ToAveragedTimesurface, ToTimesurface, ToVoxelGrid
-from tonicdp.transforms.timing import CropTime, MergePolarities, RandomFlipPolarity, TimeAlignment, TimeJitter, TimeSkew
+from tonicdp.transforms.timing import (
+    CropTime,
+    MergePolarities,
+    RandomFlipPolarity,
+    RandomTimeReversal,
+    TimeAlignment,
+    TimeJitter,
+    TimeSkew,
+)
 from tonicdp.transforms.tokens import ToTokens
 
 __all__ = [
@@ -130,6 +144,7 @@ __all__ = [
     "uniform",
 ]
 
+# Exporting a class also lists it as one of the package's own, which the engine may run on whole batches.
 add_built_in(globals()[name] for name in __all__)
 
 for _name in functional.__all__:

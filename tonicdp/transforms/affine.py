@@ -1,4 +1,4 @@
-"""The geometry of the spiking-network papers, for events and for frames."""
+"""Resizing, shifts, rotations, shears and zooms, for events and for frames."""
 
 import functools
 from collections.abc import Sequence
@@ -21,14 +21,14 @@ from tonicdp.transforms.arguments import (
     PositiveOrRange,
     Sensor,
     Size,
+    as_pair,
 )
 from tonicdp.transforms.base import purpose_of
-from tonicdp.transforms.checking import refuse, refusing, within
+from tonicdp.transforms.event_checks import raising, refusing, within
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.resampling import plane_of, with_planes
-from tonicdp.transforms.spatial import SpatialTransform, fixed, scaling, sources_along
+from tonicdp.transforms.spatial import SpatialTransform, fixed, scaling, sources_along, width_and_height
 from tonicdp.transforms.targets import BOX_KINDS, Kinds, kinds_field, last_boxes
-from tonicdp.transforms.timing import ends
 
 _BILINEAR_TAKES_FRAMES = 'Resize(mode="bilinear") gives fractions, so it takes frames. Put it after ToFrame.'
 
@@ -52,16 +52,16 @@ class Resize(SpatialTransform):
     [[1, 3]]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    target_size: int | Sequence[int] = REQUIRED
-    mode: str | None = None
+    sensor_size: Sensor = FROM_PIPE
+    target_size: Size = REQUIRED
+    mode: Interpolation = None
     _: KW_ONLY
     align_corners: bool = False
     kinds: Kinds | None = kinds_field()
     refuses = ()
     cuts_boxes = False
-    _checks = {"sensor_size": Sensor, "target_size": Size, "mode": Interpolation, "align_corners": bool}
     _is_random = False
+    #: Whether `mode` was given, which accepts that shrinking drops events.
     _is_mode_named = True
 
     def __post_init__(self) -> None:
@@ -72,21 +72,59 @@ class Resize(SpatialTransform):
             raise ValueError('align_corners goes with mode="bilinear".')
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize:
-        (width, height), (_, rows, polarities) = self._arguments["target_size"], self.sensor_size
-        return width, height if rows > 1 else 1, polarities
+        _, old_height, polarities = self.sensor_size
+        width, height = width_and_height(self, self.target_size)
+        if old_height == 1:
+            height = 1
+        return width, height, polarities
+
+    def steps(self) -> Sequence[Step]:
+        objection = self._objection_to_events()
+        if objection:
+            return [refusing(objection)]
+        x, y = self._sides
+        resample = Step(
+            geometry.resample,
+            *self._warp_arguments,
+            _first_new_pixels(*x),
+            _first_new_pixels(*y),
+            self.mode == "bilinear",
+            refusal=raising(_BILINEAR_TAKES_FRAMES),
+        )
+        return [*within(self.sensor_size), resample]
+
+    def on_frames(self, frames: Drawing, matrices: np.ndarray, draws: Draws) -> Drawing:
+        if self.mode == "nearest":
+            return super().on_frames(frames, matrices, draws)
+        return with_planes(frames, plane_of(self, frames, self.sensor_size), self._interpolated)
+
+    def sources(self, matrices: np.ndarray, before: SensorSize) -> np.ndarray:
+        x, y = self._sides
+        return sources_along(_nearest(*x), _nearest(*y), before[0], len(matrices))
+
+    @property
+    def _sides(self) -> list[tuple[int, int]]:
+        """The old and the new number of pixels, along x and along y."""
+        old_width, old_height, _ = self.sensor_size
+        new_width, new_height, _ = self.sensor_after(None)
+        return [(old_width, new_width), (old_height, new_height)]
 
     def _drawing_steps(self) -> Sequence[Step]:
-        return fixed(scaling(*(new / old for old, new in self._sides)))
+        factors = [new / old for old, new in self._sides]
+        return fixed(scaling(*factors))
 
     def _fitted_to(self, facts: Facts) -> Self:
         fitted = super()._fitted_to(facts)
-        is_on_events = facts.windows is not None and facts.windows.cut_off_by is None  # Only filters have had them.
-        if is_on_events and fitted.sensor_size is not FROM_PIPE and (objection := fitted._objection_to_events()):
-            raise EventError(objection)
+        # Windows that only filters have had are sure to be events, so the error need not wait for a sample.
+        is_on_events = facts.windows is not None and facts.windows.cut_off_by is None
+        if is_on_events and fitted.sensor_size is not FROM_PIPE:
+            objection = fitted._objection_to_events()
+            if objection:
+                raise EventError(objection)
         return fitted
 
     def _objection_to_events(self) -> str | None:
-        """Shrinking drops events, so the mode has to be named."""
+        """Return the error message if it would drop events although `mode` was not given, and otherwise `None`."""
         if self._is_mode_named or all(new >= old for old, new in self._sides):
             return None
         return (
@@ -95,38 +133,31 @@ class Resize(SpatialTransform):
             "put Resize after ToFrame."
         )
 
-    def steps(self) -> Sequence[Step]:
-        if objection := self._objection_to_events():
-            return [refusing(objection)]
-        columns, rows = (offsets_of(np.bincount(_nearest(old, new), minlength=old)) for old, new in self._sides)
-        arguments = *self._warp_arguments, columns, rows, self.mode == "bilinear"
-        refusal = functools.partial(refuse, _BILINEAR_TAKES_FRAMES)
-        return [*within(self.sensor_size), Step(geometry.resample, *arguments, refusal=refusal)]
-
-    def on_frames(self, frames: Drawing, matrices: np.ndarray, draws: Draws) -> Drawing:
-        if self.mode == "nearest":
-            return super().on_frames(frames, matrices, draws)
-        return with_planes(frames, plane_of(self, frames, self.sensor_size), self._blended)
-
-    def _blended(self, images: np.ndarray) -> np.ndarray:
-        floats = torch.from_numpy(images.astype(np.float64 if images.dtype == np.float64 else np.float32))[:, None]
-        size = self.sensor_after(None)[1::-1]
-        resized = torch.nn.functional.interpolate(floats, size, mode="bilinear", align_corners=self.align_corners)
+    def _interpolated(self, images: np.ndarray) -> np.ndarray:
+        """Return (N, H, W) images, resized bilinearly."""
+        dtype = np.float64 if images.dtype == np.float64 else np.float32
+        with_channel = torch.from_numpy(images.astype(dtype))[:, None]
+        width, height, _ = self.sensor_after(None)
+        resized = torch.nn.functional.interpolate(
+            with_channel,
+            (height, width),
+            mode="bilinear",
+            align_corners=self.align_corners,
+        )
         return resized[:, 0].numpy()
-
-    def sources(self, matrices: np.ndarray, before: SensorSize) -> np.ndarray:
-        x, y = (_nearest(old, new) for old, new in self._sides)
-        return sources_along(x, y, before[0], len(matrices))
-
-    @property
-    def _sides(self) -> list[tuple[int, int]]:
-        return list(zip(self.sensor_size[:2], self.sensor_after(None), strict=False))
 
 
 @functools.cache
 def _nearest(old: int, new: int) -> np.ndarray:
-    """The old pixel that each new one takes. torch is asked, as its float32 may differ from exact division."""
-    return torch.nn.functional.interpolate(torch.arange(float(old), device="cpu")[None, None], new)[0, 0].int().numpy()
+    """Return the old pixel that each new one takes. torch is asked, as its float32 may differ from exact division."""
+    pixels = torch.arange(float(old), device="cpu")
+    resized = torch.nn.functional.interpolate(pixels[None, None], new)
+    return resized[0, 0].int().numpy()
+
+
+def _first_new_pixels(old: int, new: int) -> np.ndarray:
+    """Return offsets, by which old pixel `i` becomes the new ones from `offsets[i]` to before `offsets[i + 1]`."""
+    return offsets_of(np.bincount(_nearest(old, new), minlength=old))
 
 
 @dataclass(frozen=True)
@@ -144,24 +175,26 @@ class RandomShift(SpatialTransform):
     [1, 2, 3]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    max_shift: int | Sequence[int] = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    max_shift: NaturalPair = REQUIRED
     wrap: bool = False
     _: KW_ONLY
-    deviation: float | None = None
+    deviation: OptionalPositive = None
     kinds: Kinds | None = kinds_field()
     version = 2
-    _checks = {"sensor_size": Sensor, "max_shift": NaturalPair, "wrap": bool, "deviation": OptionalPositive}
 
     @property
     def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (*BOX_KINDS, "points", "track", "pose", "rectify_map") if self.wrap else ()
+        """The kinds of target that cannot follow."""
+        if self.wrap:
+            return *BOX_KINDS, "points", "track", "pose", "rectify_map"
+        return ()
 
     def _purpose(self) -> str:
         return purpose_of(self)
 
     def _drawing_steps(self) -> Sequence[Step]:
-        most_x, most_y = self._arguments["max_shift"]
+        most_x, most_y = as_pair(self.max_shift)
         if self.sensor_size[1] == 1:
             most_y = 0
         return [Step(geometry.draw_shift, -most_x, most_x, -most_y, most_y, self.deviation or 0)]
@@ -174,21 +207,30 @@ class RandomShift(SpatialTransform):
     def sources(self, matrices: np.ndarray, before: SensorSize) -> np.ndarray:
         if not self.wrap:
             return super().sources(matrices, before)
-        x, y = ((np.arange(before[axis]) - matrices[:, axis, 2:]).astype(np.int32) % before[axis] for axis in (0, 1))
-        return y[:, :, None] * before[0] + x[:, None]
+        width, height, _ = before
+        shift_x = matrices[:, 0, 2:]
+        shift_y = matrices[:, 1, 2:]
+        columns = (np.arange(width) - shift_x).astype(np.int32) % width
+        rows = (np.arange(height) - shift_y).astype(np.int32) % height
+        return rows[:, :, None] * width + columns[:, None]
 
 
 class _AboutCentre(SpatialTransform):
-    """Draws one number from a range, such as an angle, and makes the matrix from that."""
+    """Base class of the transforms that draw one number from a range, such as an angle, and make a matrix of it."""
 
     version = 2
 
     def _purpose(self) -> str:
         return purpose_of(self)
 
-    def _drawing_with(self, kernel: Any, name: str) -> list[Step]:
-        """The drawing steps, for a number from the argument with this name."""
-        return [Step(kernel, *self.sensor_size[:2], *ends(self._arguments[name]))]
+    def _drawing_with(self, kernel: Any, ends: tuple[float, float]) -> list[Step]:
+        """Return the drawing steps, in which `kernel` draws its number from this range."""
+        return [Step(kernel, *self.sensor_size[:2], *ends)]
+
+
+def _range_of_angles(degrees: Any) -> tuple[float, float]:
+    """Return checked `degrees` as a range. One number is the greatest angle either way."""
+    return degrees if isinstance(degrees, tuple) else (-degrees, degrees)
 
 
 @dataclass(frozen=True)
@@ -204,13 +246,12 @@ class RandomRotation(_AboutCentre):
     [[2, 4], [1, 3]]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    degrees: float | Sequence[float] = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    degrees: Angles = REQUIRED
     kinds: Kinds | None = kinds_field()
-    _checks = {"sensor_size": Sensor, "degrees": Angles}
 
     def _drawing_steps(self) -> Sequence[Step]:
-        return self._drawing_with(geometry.draw_rotation, "degrees")
+        return self._drawing_with(geometry.draw_rotation, _range_of_angles(self.degrees))
 
 
 @dataclass(frozen=True)
@@ -226,18 +267,17 @@ class RandomShear(_AboutCentre):
     [[0, 1, 0], [0, 1, 0], [0, 1, 0]]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    degrees: float | Sequence[float] = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    degrees: Angles = REQUIRED
     kinds: Kinds | None = kinds_field()
-    _checks = {"sensor_size": Sensor, "degrees": Angles}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if max(map(abs, self._arguments["degrees"])) >= 90:
+        if any(abs(angle) >= 90 for angle in _range_of_angles(self.degrees)):
             raise ValueError(f"A shear is by less than 90 degrees, not {self.degrees!r}.")
 
     def _drawing_steps(self) -> Sequence[Step]:
-        return self._drawing_with(geometry.draw_shear, "degrees")
+        return self._drawing_with(geometry.draw_shear, _range_of_angles(self.degrees))
 
 
 @dataclass(frozen=True)
@@ -256,33 +296,47 @@ class RandomZoom(_AboutCentre):
     [[2, 2, 3, 3]]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    factors: float | Sequence[float] = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    factors: PositiveOrRange = REQUIRED
     _: KW_ONLY
     anywhere: bool = False
     min_box_side: float = 0
     kinds: Kinds | None = kinds_field()
     refuses = ()
-    _checks = {"sensor_size": Sensor, "factors": PositiveOrRange}
 
     @property
     def _n_params(self) -> int:  # type: ignore[override]
         return geometry.ZOOM_PARAMS if self.anywhere else geometry.MATRIX_PARAMS
 
     def _drawing_steps(self) -> Sequence[Step]:
-        return self._drawing_with(geometry.draw_zoom_anywhere if self.anywhere else geometry.draw_zoom, "factors")
+        kernel = geometry.draw_zoom_anywhere if self.anywhere else geometry.draw_zoom
+        return self._drawing_with(kernel, as_pair(self.factors))
 
     def _sees_targets_first(self) -> bool:
         return bool(self.anywhere)
 
     def draw(self, draws: Draws, targets: Sequence[Any] = ()) -> np.ndarray:
+        """Return a 2 × 3 matrix for each sample.
+
+        Args:
+            draws: The samples' random generators.
+            targets: The samples' targets, in which `anywhere` looks for a box to keep in view.
+        """
         table = np.zeros((len(draws), self._n_params))
-        for row, target in enumerate(targets if self.anywhere else ()):
-            boxes = last_boxes(target)
-            if boxes is not None and len(boxes):
-                # Only a sample with boxes draws here, so that any other gets the zoom that the compiled chain gives it.
-                chosen = draws[row : row + 1].of_sequence(f"a box for {self._purpose()}").integers(len(boxes)).item()
-                table[row, geometry.BOXES :] = geometry.ONE_BOX, *boxes[chosen][list("xywh")].tolist()
-            elif boxes is not None:
-                table[row, geometry.BOXES] = geometry.EMPTY_BOXES
+        if self.anywhere:
+            for row, target in enumerate(targets):
+                self._choose_box(target, draws, table, row)
         return self._params_of(self._drawn_table(draws, table))
+
+    def _choose_box(self, target: Any, draws: Draws, table: np.ndarray, row: int) -> None:
+        """Write into a sample's row of parameters which of its boxes the zoom has to keep in view."""
+        boxes = last_boxes(target)
+        if boxes is None:
+            return
+        if len(boxes) == 0:
+            table[row, geometry.BOXES] = geometry.EMPTY_BOXES
+            return
+        # Only a sample with boxes draws here, so that any other gets the zoom that the compiled chain gives it.
+        own_draws = draws[row : row + 1].of_sequence(f"a box for {self._purpose()}")
+        box = boxes[own_draws.integers(len(boxes)).item()]
+        table[row, geometry.BOXES :] = (geometry.ONE_BOX, box["x"], box["y"], box["w"], box["h"])

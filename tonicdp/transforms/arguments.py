@@ -1,4 +1,4 @@
-"""The types of the transforms' arguments, each annotated with its check.
+"""The validation of the transforms' arguments, and their types, each annotated with its check.
 
 A transform declares an argument as `p: Probability = 0.5`, and `Checked` runs the check. A function declares it in the
 same way, and is decorated with `checked`.
@@ -16,6 +16,8 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
+from tonicdp.transforms.base import Transform
+from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 
 #: From an argument's name and value to the value in its plain form. It raises `ValueError` for a bad one.
 Validator = Callable[[str, Any], Any]
@@ -55,6 +57,72 @@ def checked(function: Function) -> Function:
         return function(**given)
 
     return cast(Function, call)
+
+
+def missing_argument(step: Transform, name: str) -> TypeError:
+    """Return the error for an argument that is still `REQUIRED`."""
+    return TypeError(
+        f"{type(step).__name__} needs the argument {name}. If you leave out sensor_size, give the other arguments as "
+        f"keywords: {type(step).__name__}({name}=...)."
+    )
+
+
+class Checked(Transform):
+    """Base class of the dataclasses whose arguments are validated, and stored in their plain form.
+
+    A field's annotation carries its check, as in `p: Probability = 0.5`. A subclass that declares
+    such a field again, to give it another default, keeps the check.
+    """
+
+    _is_random = False
+
+    def __post_init__(self) -> None:
+        self._validate_arguments()
+
+    def __setstate__(self, state: Any) -> None:
+        """Restore a pickle or a copy."""
+        slots = {}
+        if isinstance(state, tuple):  # A subclass has __slots__.
+            state, slots = state
+        vars(self).update(state or {})
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        # Migration: pickles of release 0.2.0 and earlier hold raw arguments, and the checked ones beside them.
+        if vars(self).pop("_arguments", None):
+            self._validate_arguments()
+
+    def _validate_arguments(self) -> None:
+        """Replace each argument with its checked value. `FROM_PIPE` stays until a pipe fills it in."""
+        check_of = _checks_of(type(self))
+        # A missing argument is reported first: RandomShift(2) lacks max_shift, more than it has a wrong sensor_size.
+        for name in check_of:
+            if getattr(self, name) is REQUIRED:
+                raise missing_argument(self, name)
+        for name, check in check_of.items():
+            value = getattr(self, name)
+            if value is FROM_PIPE:
+                continue
+            value = check.validate(name, value)
+            if check.is_time and not self._follows_tonic:
+                in_microseconds(name, value)
+            self._set(**{name: value})
+
+    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        if "sensor_size" in _checks_of(type(self)):
+            return getattr(self, "sensor_size", None) or before
+        return before
+
+
+@functools.lru_cache(maxsize=1024)
+def _checks_of(kind: type) -> dict[str, Check]:
+    """Return the check of each field that a class, or a base of it, annotates with one."""
+    check_of = {}
+    for base in reversed(kind.__mro__):
+        for name, annotation in inspect.get_annotations(base).items():
+            check = check_in(annotation)
+            if check is not None:
+                check_of[name] = check
+    return check_of
 
 
 def for_each(count: int, value: Any) -> np.ndarray:
@@ -221,6 +289,7 @@ TorchType = Annotated[torch.dtype | None, Check(_torch_type)]
 
 # Choices.
 Along = Annotated[str, Check(choice("space", "time", "events"))]
+ArrayLayout = Annotated[str | None, Check(optional(choice("frames", "image", "voxels")))]
 Decay = Annotated[str, Check(choice("exp", "lin"))]
 DropStyle = Annotated[str, Check(choice("tonic", "authors"))]
 ImageKind = Annotated[str, Check(choice("timestamp", "surface", "event_image", "dist"))]

@@ -1,7 +1,6 @@
 """Transforms that decide at random which other one runs."""
 
 import dataclasses
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
@@ -15,8 +14,9 @@ from tonicdp.batch.draws import purpose_word
 from tonicdp.transforms.base import (
     Compose,
     Transform,
+    are_same_steps,
     has_label_only,
-    inner_code,
+    inner_codes,
     keeps_targets,
     lone_run,
     moves_targets,
@@ -29,67 +29,80 @@ Function = Callable[[Any], Any]
 
 
 class Branching(Transform):
-    """Each sample takes one of `_branches`. The engine runs each branch on its own samples together."""
+    """Base class of the transforms that send each sample down one of several branches.
+
+    The engine runs each branch on all the samples that drew it together.
+    """
 
     _branches: list[Compose]
-    #: The chance of each branch or an earlier one.
+    #: For each branch but the last, the chance of it or an earlier one.
     _chances: np.ndarray
+    #: What it draws for. See `Draws.of_sequence`.
     _purpose: str
-
-    def _prepare(self, steps: Iterable[Function | None], weights: Iterable[float]) -> None:
-        branches, totals = [Compose([] if step is None else [step]) for step in steps], np.cumsum(list(weights))
-        self._set(_branches=branches, _chances=totals[:-1] / totals[-1], _purpose=purpose_of(self))
-
-    def _inner_steps(self) -> Sequence[Any]:
-        return self._branches
-
-    def _fitted_to(self, facts: Facts) -> Self:
-        # A filter that runs on some samples only cannot be one of their recording.
-        branches = [branch._fitted_to(facts.cut_off(type(self).__name__)) for branch in self._branches]
-        return self if all(map(operator.is_, branches, self._branches)) else self._but(_branches=branches)
-
-    def _facts_after(self, facts: Facts) -> Facts:
-        after = super()._facts_after(facts)
-        is_users = any(branch._facts_after(facts).windows is None for branch in self._branches)
-        return after.but(windows=None) if is_users else after
-
-    def _code(self) -> Code | None:
-        branches = list(map(inner_code, self._branches))
-        if any(code is None or code.retypings for code in branches):  # A batch's events have one type.
-            return None
-        purpose = purpose_word(self._purpose) if self._may_move_targets() else 0
-        return branching(type(self).__name__, list(filter(None, branches)), self._chances.tolist(), purpose)
-
-    def _chosen(self, draws: Draws) -> np.ndarray:
-        if self._may_move_targets():  # The view must not jump in the middle of a sequence.
-            draws = draws.of_sequence(self._purpose)
-        return self._chances.searchsorted(draws.random(), "right")
 
     def apply(self, data: Any) -> Any:
         run = lone_run(self)
         if run is not None and run.takes(data):
             return run.fused.one(data)
         with as_one_sample():
-            return self._branches[self._chosen(Draws()).item()].apply(data)
+            number = self._chosen(Draws()).item()
+            return self._branches[number].apply(data)
 
     def apply_sample(self, sample: Any) -> Any:
         if has_label_only(sample) and self._keeps_labels():
             return super().apply_sample(sample)
         with as_one_sample():
-            return self._branches[self._chosen(Draws()).item()].apply_sample(sample)
-
-    def _on_item(self, item: Any) -> Any:
-        return self.apply(item)
+            number = self._chosen(Draws()).item()
+            return self._branches[number].apply_sample(sample)
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         sizes = {branch.sensor_after(before) for branch in self._branches}
         return sizes.pop() if len(sizes) == 1 else None
 
+    def _set_branches(self, steps: Iterable[Function | None], weights: Sequence[float]) -> None:
+        """Store a branch for each step. A subclass calls it once its own arguments are set."""
+        branches = [Compose([] if step is None else [step]) for step in steps]
+        totals = np.cumsum(weights)
+        self._set(_branches=branches, _chances=totals[:-1] / totals[-1], _purpose=purpose_of(self))
+
+    def _chosen(self, draws: Draws) -> np.ndarray:
+        """Draw the number of a branch for each sample."""
+        if self._may_move_targets():  # The view must not jump in the middle of a sequence.
+            draws = draws.of_sequence(self._purpose)
+        return self._chances.searchsorted(draws.random(), "right")
+
+    def _inner_steps(self) -> Sequence[Any]:
+        return self._branches
+
+    def _on_item(self, item: Any) -> Any:
+        return self.apply(item)  # All the streams of a sample take the same branch.
+
+    def _code(self) -> Code | None:
+        codes = inner_codes(self._branches)
+        if codes is None or any(code.retypings for code in codes):  # A batch's events have one type.
+            return None
+        purpose = purpose_word(self._purpose) if self._may_move_targets() else 0
+        return branching(type(self).__name__, codes, self._chances.tolist(), purpose)
+
     def _may_move_targets(self) -> bool:
-        return any(map(moves_targets, self._branches))
+        return any(moves_targets(branch) for branch in self._branches)
 
     def _may_change_labels(self) -> bool:
-        return super()._may_change_labels() or not all(map(keeps_targets, self._branches))
+        return super()._may_change_labels() or not all(keeps_targets(branch) for branch in self._branches)
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        # A filter that runs on only some samples cannot be run on their recording.
+        facts = facts.cut_off(type(self).__name__)
+        branches = [branch._fitted_to(facts) for branch in self._branches]
+        if are_same_steps(branches, self._branches):
+            return self
+        return self._but(_branches=branches)
+
+    def _facts_after(self, facts: Facts) -> Facts:
+        after = super()._facts_after(facts)
+        if any(branch._facts_after(facts).windows is None for branch in self._branches):
+            return after.but(windows=None)  # A user's code may have had the windows.
+        return after
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -108,13 +121,14 @@ class RandomChoice(Branching):
     weights: tuple[float, ...] | None = None
 
     def __init__(self, steps: Iterable[Function | None], weights: Iterable[float] | None = None) -> None:
-        shares = None if weights is None else tuple(checks.number("A weight", each, minimum=0) for each in weights)
-        self._set(steps=tuple(steps), weights=shares)
+        if weights is not None:
+            weights = tuple(checks.number("A weight", weight, minimum=0) for weight in weights)
+        self._set(steps=tuple(steps), weights=weights)
         if not self.steps:
             raise ValueError("RandomChoice needs at least one step.")
-        if shares is not None and (len(shares) != len(self.steps) or not any(shares)):
-            raise ValueError(f"RandomChoice needs one weight for each step, and at least one above 0, not {shares}.")
-        self._prepare(self.steps, shares or [1] * len(self.steps))
+        if self.weights is not None and (len(self.weights) != len(self.steps) or not any(self.weights)):
+            raise ValueError(f"RandomChoice needs one weight for each step, and at least one above 0, not {weights}.")
+        self._set_branches(self.steps, self.weights or [1] * len(self.steps))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,4 +148,5 @@ class RandomApply(Branching):
 
     def __post_init__(self) -> None:
         chance = checks.number("p", self.p, minimum=0, maximum=1)
-        self._prepare([Compose(self.step) if isinstance(self.step, list) else self.step, None], [chance, 1 - chance])
+        step = Compose(self.step) if isinstance(self.step, list) else self.step
+        self._set_branches([step, None], [chance, 1 - chance])

@@ -1,7 +1,6 @@
 """Transforms that drop events."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
@@ -18,14 +17,14 @@ from tonicdp.transforms.arguments import (
     OptionalPixels,
     OptionalPositive,
     OptionalSensor,
+    Probability,
     Sensor,
-    Share,
     ShareOrRange,
+    as_pair,
 )
-from tonicdp.transforms.checking import require_few_pixels, within, within_own
+from tonicdp.transforms.event_checks import require_few_pixels, within, within_own
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, Facts
-from tonicdp.transforms.timing import ends
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,10 @@ class DropEvent(EventTransform):
     3
     """
 
-    p: float | Sequence[float]
-    _checks = {"p": ShareOrRange}
+    p: ShareOrRange
 
     def steps(self) -> list[Step]:
-        return [Step(dropping.drop_share, *ends(self._arguments["p"]))]
+        return [Step(dropping.drop_share, *as_pair(self.p))]
 
 
 @dataclass(frozen=True)
@@ -62,11 +60,10 @@ class DropEventByTime(EventTransform):
     True
     """
 
-    duration_ratio: float | Sequence[float] = 0.2
-    _checks = {"duration_ratio": ShareOrRange}
+    duration_ratio: ShareOrRange = 0.2
 
     def steps(self) -> list[Step]:
-        return [Step(dropping.drop_stretch, *ends(self._arguments["duration_ratio"]))]
+        return [Step(dropping.drop_stretch, *as_pair(self.duration_ratio))]
 
 
 @dataclass(frozen=True)
@@ -85,19 +82,18 @@ class DropEventByArea(EventTransform):
     True
     """
 
-    sensor_size: SensorSize | None = FROM_PIPE
-    area_ratio: float | Sequence[float] = 0.2
-    _checks = {"sensor_size": OptionalSensor, "area_ratio": ShareOrRange}
+    sensor_size: OptionalSensor = FROM_PIPE
+    area_ratio: ShareOrRange = 0.2
     _is_geometric = True
 
     def steps(self) -> list[Step]:
-        drop = Step(dropping.drop_area, *_sides(self.sensor_size), *ends(self._arguments["area_ratio"]))
+        drop = Step(dropping.drop_area, *_sides(self.sensor_size), *as_pair(self.area_ratio))
         return [*within_own(self.sensor_size), drop]
 
 
 @dataclass(frozen=True)
 class DropOffSensor(EventTransform):
-    """Drop the events whose pixel is not on the sensor, such as the few strays in a published recording.
+    """Drop the events whose pixel is not on the sensor, as a few are in some published recordings.
 
     Args:
         sensor_size: (width, height, polarities). By default it is the pipe's.
@@ -108,8 +104,7 @@ class DropOffSensor(EventTransform):
     [(3, 0, 0, 1)]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    _checks = {"sensor_size": Sensor}
+    sensor_size: Sensor = FROM_PIPE
     _is_random = False
     look_back_us = 0
 
@@ -134,10 +129,9 @@ class EventDrop(EventTransform):
     True
     """
 
-    sensor_size: SensorSize | None = FROM_PIPE
+    sensor_size: OptionalSensor = FROM_PIPE
     _: KW_ONLY
-    style: str = "tonic"
-    _checks = {"sensor_size": OptionalSensor, "style": DropStyle}
+    style: DropStyle = "tonic"
     _is_geometric = True
 
     def steps(self) -> list[Step]:
@@ -160,9 +154,8 @@ class DropPixel(EventTransform):
     [0, 2, 3]
     """
 
-    coordinates: Sequence[Sequence[int]] | None = None
-    hot_pixel_frequency: float | None = None
-    _checks = {"coordinates": OptionalPixels, "hot_pixel_frequency": OptionalPositive}
+    coordinates: OptionalPixels = None
+    hot_pixel_frequency: OptionalPositive = None
     _is_random = False
     #: Whether the pipe says that the sensor has one row.
     _is_on_line = False
@@ -174,33 +167,39 @@ class DropPixel(EventTransform):
 
     @property
     def look_back_us(self) -> float:
-        """A pixel's rate is that of the whole recording."""
+        """The look-back: none for listed pixels, but a pixel's rate is that of the whole recording."""
         return 0 if self.hot_pixel_frequency is None else math.inf
 
     def steps(self) -> list[Step]:
-        listed = self._listed()
-        hertz = self._arguments["hot_pixel_frequency"] or 0
-        return [Step(filters.drop_pixels, listed, len(listed), hertz, not self._follows_tonic, refusal=self._refuse)]
+        listed = self._listed_pixels()
+        hertz = self.hot_pixel_frequency or 0
+        refuses_short_samples = not self._follows_tonic
+        return [Step(filters.drop_pixels, listed, len(listed), hertz, refuses_short_samples, refusal=self._refuse)]
 
     def _refuse(self, events: np.ndarray) -> None:
+        """Raise the error for events that the compiled step has refused."""
         if self.hot_pixel_frequency and not self._follows_tonic:
-            _require_rates(events, float(self.hot_pixel_frequency))
+            _require_long_enough(events, float(self.hot_pixel_frequency))
         require_few_pixels(events)
 
     def _fitted_to(self, facts: Facts) -> Self:
-        return self._but(_is_on_line=True) if _is_line(facts.sensor_size) and not self._follows_tonic else self
+        if _has_one_row(facts.sensor_size) and not self._follows_tonic:
+            return self._but(_is_on_line=True)
+        return self
 
     def _on_raster(self, raster: np.ndarray) -> np.ndarray:
-        plane = _plane_of(raster, self._is_on_line)
-        dropped = np.zeros(plane, bool)
+        height, width = _height_and_width(raster, self._is_on_line)
         if self.hot_pixel_frequency:
-            dropped = raster.reshape(-1, *plane).sum(axis=0) > self.hot_pixel_frequency
-        listed = self._listed()
-        x, y = listed[(listed < dropped.shape[::-1]).all(axis=1)].T
-        dropped[y, x] = True
+            dropped = raster.reshape(-1, height, width).sum(axis=0) > self.hot_pixel_frequency
+        else:
+            dropped = np.zeros((height, width), bool)
+        x, y = self._listed_pixels().T
+        is_inside = (x < width) & (y < height)
+        dropped[y[is_inside], x[is_inside]] = True
         return _without_pixels(raster, dropped)
 
-    def _listed(self) -> np.ndarray:
+    def _listed_pixels(self) -> np.ndarray:
+        """Return `coordinates` as an (N, 2) array."""
         return np.array(self.coordinates or (), np.int64).reshape(-1, 2)
 
 
@@ -219,9 +218,8 @@ class RandomDropPixel(EventTransform):
     0
     """
 
-    p: float
-    sensor_size: SensorSize | None = FROM_PIPE
-    _checks = {"p": Share, "sensor_size": OptionalSensor}
+    p: Probability
+    sensor_size: OptionalSensor = FROM_PIPE
 
     def __post_init__(self) -> None:
         if self.sensor_size is FROM_PIPE:
@@ -229,28 +227,29 @@ class RandomDropPixel(EventTransform):
         super().__post_init__()
 
     def steps(self) -> list[Step]:
-        return [*within(self.sensor_size), Step(dropping.drop_pixels_by_chance, self._arguments["p"])]
+        return [*within(self.sensor_size), Step(dropping.drop_pixels_by_chance, self.p)]
 
     def _on_raster(self, raster: np.ndarray) -> np.ndarray:
-        plane = _plane_of(raster, _is_line(self.sensor_size) and not self._follows_tonic)
-        return _without_pixels(raster, rng().random(plane) < self._arguments["p"])
+        plane = _height_and_width(raster, _has_one_row(self.sensor_size) and not self._follows_tonic)
+        return _without_pixels(raster, rng().random(plane) < self.p)
 
 
 def choose(events: Events, counts: np.ndarray, draws: Draws, rows: np.ndarray | None) -> Events:
     """Keep `counts` events at random, in the samples that `rows` marks or else in all."""
     if rows is None or rows.all():
         return events.select(draws.choose(events.offsets, counts))
-    mask, lengths = np.ones(len(events.buffer), bool), events.lengths
-    mask[rows.repeat(lengths)] = draws[rows].choose(offsets_of(lengths[rows]), counts[rows])
-    return events.select(mask)
+    lengths = events.lengths
+    is_kept = np.ones(len(events.buffer), bool)
+    is_kept[rows.repeat(lengths)] = draws[rows].choose(offsets_of(lengths[rows]), counts[rows])
+    return events.select(is_kept)
 
 
 def _sides(sensor_size: SensorSize | None) -> tuple[int, int]:
-    """The width and height. To a step, zeros stand for the smallest sensor that holds each recording."""
+    """Return the width and height for a step, to which zeros are the smallest sensor that holds each recording."""
     return (0, 0) if sensor_size is None else sensor_size[:2]
 
 
-def _require_rates(events: np.ndarray, hertz: float) -> None:
+def _require_long_enough(events: np.ndarray, hertz: float) -> None:
     """Refuse a sample in which every pixel that fires would count as hot. One with no duration has no rates at all."""
     duration = int(np.ptp(events["t"]))
     if duration and hertz * duration * 1e-6 < 1:
@@ -261,16 +260,17 @@ def _require_rates(events: np.ndarray, hertz: float) -> None:
         )
 
 
-def _is_line(sensor_size: SensorSize | None) -> bool:
+def _has_one_row(sensor_size: SensorSize | None) -> bool:
     return sensor_size is not None and sensor_size[1] == 1
 
 
-def _plane_of(raster: np.ndarray, is_line: bool) -> tuple[int, ...]:
-    """The height and width. The frames of a sensor with one row have their polarities where others have rows."""
-    return (1, raster.shape[-1]) if is_line else raster.shape[-2:]
+def _height_and_width(raster: np.ndarray, has_one_row: bool) -> tuple[int, ...]:
+    """Return the sensor's height and width. Frames of one row have their polarities where others have rows."""
+    return (1, raster.shape[-1]) if has_one_row else raster.shape[-2:]
 
 
 def _without_pixels(raster: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+    """Return a copy of the raster, with zeros at the dropped pixels."""
     result = raster.copy()
     result[..., np.broadcast_to(dropped, raster.shape[-2:])] = 0
     return result

@@ -1,4 +1,7 @@
-"""The compiled steps that check events, and the errors for those that they refuse."""
+"""The compiled steps that check events, and their errors.
+
+A compiled step cannot raise. When it refuses a sample, its `refusal` is called with those events, and raises the error.
+"""
 
 import functools
 
@@ -8,43 +11,62 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._kernels.steps import control, dropping
 from tonicdp._kernels.steps.columns import MAX_PIXELS
 from tonicdp.batch import Events
-from tonicdp.batch.program import Step
+from tonicdp.batch.program import Refusal, Step
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import Extent, check_on_sensor, sensor_around
 
 
 def within(sensor_size: SensorSize | None) -> list[Step]:
-    """The step that refuses events off this sensor, if one is given."""
+    """Return the step that refuses events off this sensor, or no step if none is given."""
     if sensor_size is None:
         return []
     return [Step(control.require_sensor, *sensor_size, refusal=functools.partial(require_sensor, sensor_size))]
 
 
 def within_own(sensor_size: SensorSize | None) -> list[Step]:
-    """As `within`, where `None` is the smallest sensor that holds each recording."""
-    return within(sensor_size) or [Step(dropping.require_corner, refusal=lambda events: sensor_around(extent(events)))]
+    """Return steps as `within` does, where `None` is the smallest sensor that holds each recording."""
+    if sensor_size is not None:
+        return within(sensor_size)
+    return [Step(dropping.require_corner, refusal=_require_some_sensor)]
 
 
 def refusing(message: str) -> Step:
-    """A step that takes no events at all."""
-    return Step(control.refuse, refusal=functools.partial(refuse, message))
+    """Return a step that refuses all events, with this message."""
+    return Step(control.refuse, refusal=raising(message))
 
 
-def refuse(message: str, events: np.ndarray) -> None:
+def raising(message: str) -> Refusal:
+    """Return a step's refusal that raises an `EventError` with this message."""
+    return functools.partial(_raise_event_error, message)
+
+
+def _raise_event_error(message: str, events: np.ndarray) -> None:
     raise EventError(message)
 
 
-def extent(events: np.ndarray) -> Extent:
+def refusing_overflow(factor: float | tuple[float, float]) -> Refusal:
+    """Return the refusal of a step that multiplies the times by this factor, or by one from this range."""
+    amount = f"up to {factor[1]:g}" if isinstance(factor, tuple) else f"{factor:g}"
+    return raising(f"Multiplying the times by {amount} overflows int64. Apply TimeAlignment first.")
+
+
+def _extent_of(events: np.ndarray) -> Extent:
     return Extent(*Events.of(events).extents()[-1].tolist())
 
 
 def require_sensor(sensor_size: SensorSize, events: np.ndarray) -> None:
-    check_on_sensor(extent(events), sensor_size)
+    """Raise if any event is off this sensor."""
+    check_on_sensor(_extent_of(events), sensor_size)
+
+
+def _require_some_sensor(events: np.ndarray) -> None:
+    """Raise if no sensor could hold the events."""
+    sensor_around(_extent_of(events))
 
 
 def require_few_pixels(events: np.ndarray) -> None:
-    """A filter keeps something for each pixel from (0, 0) to the furthest event."""
-    min_x, max_x, min_y, max_y, *_ = extent(events)
+    """Raise if the events span too many pixels for a filter, which keeps a value for each from (0, 0) on."""
+    min_x, max_x, min_y, max_y, *_ = _extent_of(events)
     width = max(max_x, 0) - min(min_x, 0) + 1
     height = max(max_y, 0) - min(min_y, 0) + 1
     if (width + 2) * (height + 2) > MAX_PIXELS:

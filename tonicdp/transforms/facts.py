@@ -10,7 +10,7 @@ from tonicdp._base.checks import SensorSize
 
 
 class Groups(NamedTuple):
-    """Which samples share source material, and so belong in the same part of a split."""
+    """The groups of samples that share source material, and so belong in the same part of a split."""
 
     #: For each sample, the number of its group. The numbers need not be consecutive.
     numbers: np.ndarray
@@ -24,14 +24,14 @@ class Groups(NamedTuple):
     recordings: "Groups | None" = None
 
     def at(self, indices: np.ndarray) -> "Groups":
-        """The groups of the samples at `indices`."""
+        """Return the groups of the samples at `indices`."""
         spans = None if self.spans is None else self.spans[indices]
         recordings = None if self.recordings is None else self.recordings.at(indices)
         return Groups(self.numbers[indices], self.name_of, spans, self.clock, recordings)
 
 
 class Windowing(NamedTuple):
-    """The samples are stretches of longer recordings."""
+    """The facts of samples that are stretches of longer recordings."""
 
     #: Whether their times are still those of the recording, so that each sample starts at another time.
     keeps_clock: bool
@@ -43,13 +43,13 @@ class Windowing(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    """What is known at one point of a chain, without reading a sample."""
+    """The facts that are known at one point of a chain, without reading a sample."""
 
     #: (width, height, polarities), or `None` if that is not known.
     sensor_size: SensorSize | None = None
     #: What the parts of the target are, as a transform's `kinds`.
     target_kinds: Mapping[str | int, Any] = dataclasses.field(default_factory=dict)
-    #: Works out the groups, which few chains need. `None` stands for a group for each sample.
+    #: A function that works out the groups, which few chains need. `None` stands for a group for each sample.
     groups: Callable[[], Groups] | None = None
     #: Whether a step may draw random numbers. Only reading samples shows whether one does.
     may_augment: bool = False
@@ -57,23 +57,25 @@ class Facts:
     windows: Windowing | None = None
 
     def but(self, **changes: Any) -> "Facts":
-        """These facts, with some replaced."""
+        """Return these facts, with some replaced."""
         return dataclasses.replace(self, **changes)
 
     def at(self, indices: np.ndarray) -> "Facts":
-        """The facts of the samples at `indices`."""
+        """Return the facts of the samples at `indices`."""
         groups = self.groups
-        return self if groups is None else self.but(groups=lambda: groups().at(indices))
+        if groups is None:
+            return self
+        return self.but(groups=lambda: groups().at(indices))
 
     def cut_off(self, stage: str) -> "Facts":
-        """The facts after `stage`, through which a filter cannot read the recording."""
+        """Return the facts after `stage`, through which a filter cannot read the recording."""
         if self.windows is None or self.windows.cut_off_by:
             return self
         return self.but(windows=self.windows._replace(cut_off_by=stage))
 
 
 def agreed(members: Sequence[Facts]) -> Facts:
-    """What holds of several datasets' samples, end to end. Their groups are left to the caller."""
+    """Return the facts that hold of several datasets' samples, end to end. Their groups are left to the caller."""
     sizes = {facts.sensor_size for facts in members}
     return Facts(
         sensor_size=sizes.pop() if len(sizes) == 1 else None,
@@ -84,18 +86,26 @@ def agreed(members: Sequence[Facts]) -> Facts:
 
 
 def _shared_kinds(members: Sequence[Mapping[str | int, Any]]) -> dict[str | int, Any]:
-    """The kinds that every pipe declares alike."""
-    first = members[0] if members else {}
-    return {key: kind for key, kind in first.items() if all(key in kinds and kinds[key] == kind for kinds in members)}
+    """Return the kinds that every pipe declares alike."""
+    if not members:
+        return {}
+    shared = {}
+    for key, kind in members[0].items():
+        if all(key in kinds and kinds[key] == kind for kinds in members):
+            shared[key] = kind
+    return shared
 
 
 def _joined_windowing(members: Sequence[Windowing]) -> Windowing | None:
-    """What holds of one pipe of windows limits what may follow them all."""
+    """Return the windowing of several pipes of windows. What holds of one limits what may follow them all."""
     if not members:
         return None
-    cut_off_by = next((windows.cut_off_by for windows in members if windows.cut_off_by), None)
-    keeps_clock = any(windows.keeps_clock for windows in members)
-    return Windowing(keeps_clock, cut_off_by, are_clips=any(windows.are_clips for windows in members))
+    stages = [windows.cut_off_by for windows in members if windows.cut_off_by]
+    return Windowing(
+        keeps_clock=any(windows.keeps_clock for windows in members),
+        cut_off_by=stages[0] if stages else None,
+        are_clips=any(windows.are_clips for windows in members),
+    )
 
 
 class _FromPipe:
@@ -113,7 +123,8 @@ class _FromPipe:
     def __repr__(self) -> str:
         return "FROM_PIPE"
 
-    __reduce__ = __repr__
+    def __reduce__(self) -> str:
+        return "FROM_PIPE"  # A pickle or a copy refers to the one instance, by its name.
 
 
 class _Required:
@@ -122,7 +133,8 @@ class _Required:
     def __repr__(self) -> str:
         return "REQUIRED"
 
-    __reduce__ = __repr__
+    def __reduce__(self) -> str:
+        return "REQUIRED"
 
 
 FROM_PIPE: Any = _FromPipe()

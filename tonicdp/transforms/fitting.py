@@ -1,9 +1,10 @@
 """Fitting a step to a pipe: what `map` checks and fills in when it is given a function or a transform."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tonicdp.transforms.base import Compose, Transform, facts_after, fitted, is_batched, is_plain
+from tonicdp.transforms.base import Compose, Transform, facts_after, fitted, is_plain, steps_in_turn
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.look_back import stated_look_back
 
@@ -12,7 +13,10 @@ Column = int | str | None
 
 
 def fitted_to_pipe(step: Function, facts: Facts, column: Column = None) -> Function:
-    """`step` as it runs on item `column` of samples with these facts. No `sensor_size` in it is left open."""
+    """Return `step` as it runs on item `column` of samples with these facts.
+
+    It raises if a `sensor_size` in it is left open.
+    """
     if _is_beside_data(column):
         facts = Facts()  # They describe the data, which this step is not given.
     elif column == 0:
@@ -29,7 +33,7 @@ def fitted_to_pipe(step: Function, facts: Facts, column: Column = None) -> Funct
 
 
 def facts_after_map(step: Function, facts: Facts, column: Column) -> Facts:
-    """The facts after `pipe.map(step, column)`. The step has to be a fitted one."""
+    """Return the facts after `pipe.map(step, column)`. The step has to be a fitted one."""
     if _is_beside_data(column):
         kinds = {key: kind for key, kind in facts.target_kinds.items() if _is_elsewhere(key, column)}
         return facts.but(target_kinds=kinds, may_augment=facts_after(step, facts).may_augment)
@@ -37,36 +41,35 @@ def facts_after_map(step: Function, facts: Facts, column: Column) -> Facts:
     if column == 0:
         return after.but(target_kinds=facts.target_kinds)
     is_given_data_alone = column is None and (is_plain(step) or stated_look_back(step) is not None)
-    return after if is_given_data_alone else after.but(target_kinds={})
+    if is_given_data_alone:
+        return after
+    return after.but(target_kinds={})  # It may have changed the target in any way.
 
 
 def leading_filters(step: Function) -> tuple[list[Function], Function | None]:
-    """The filters that `step` begins with, and the rest of it, or `None` if nothing is left."""
-    steps = _in_turn(step)
-    count = next((place for place, each in enumerate(steps) if stated_look_back(each) is None), len(steps))
-    if count == 0:
+    """Return the filters that `step` begins with, and the rest of it, or `None` if nothing is left."""
+    steps = steps_in_turn(step)
+    filters = list(itertools.takewhile(lambda inner: stated_look_back(inner) is not None, steps))
+    if not filters:
         return [], step
-    return steps[:count], Compose(steps[count:]) if steps[count:] else None
+    rest = steps[len(filters) :]
+    return filters, Compose(rest) if rest else None
 
 
 def steps_in(step: Any) -> Iterator[Any]:
-    """`step`, and every step within it."""
+    """Yield `step`, and every step within it."""
     yield step
     if isinstance(step, Transform):
         for inner in step._inner_steps():
             yield from steps_in(inner)
 
 
-def _in_turn(step: Function) -> list[Function]:
-    if isinstance(step, Compose) and is_batched(step):
-        return [inner for each in step._inner_steps() for inner in _in_turn(each)]
-    return [step]
-
-
 def _is_beside_data(column: Column) -> bool:
+    """Return whether `column` is the position of the target or of a later item."""
     return isinstance(column, int) and column > 0
 
 
 def _is_elsewhere(key: str | int, column: Column) -> bool:
-    """Whether a key of `target_kinds` is about another item of the sample. Names are about the target."""
-    return key != column if isinstance(key, int) else column != 1
+    """Return whether a key of `target_kinds` is about another item of the sample than `column`."""
+    position = key if isinstance(key, int) else 1  # A name is that of a part of the target.
+    return position != column

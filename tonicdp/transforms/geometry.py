@@ -1,46 +1,88 @@
-"""Crops, flips and jitter: the transforms that move events in space at their own scale."""
+"""Crops, flips, jitter and downsampling: transforms that move events in space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
-from tonicdp._kernels.steps import geometry
+from tonicdp._kernels import planes
+from tonicdp._kernels.steps import filters, geometry, timing
+from tonicdp._kernels.steps.columns import MAX_PIXELS
+from tonicdp.batch import Drawing, Draws, Events
+from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.program import Step
-from tonicdp.errors import EventError
-from tonicdp.transforms.arguments import NotNegative, Number, Sensor, Share, Size
-from tonicdp.transforms.checking import require_sensor, within
+from tonicdp.errors import EventError, LimitError
+from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
+from tonicdp.transforms.arguments import (
+    Factors,
+    Method,
+    NotNegative,
+    Number,
+    OptionalCount,
+    OptionalNotNegative,
+    OptionalPositive,
+    OptionalSensor,
+    OptionalSize,
+    Positive,
+    Probability,
+    Sensor,
+    Size,
+    as_pair,
+)
+from tonicdp.transforms.cells import overflow_error
+from tonicdp.transforms.clocks import CountsFromSpan, Span, retimed
+from tonicdp.transforms.event_checks import raising, refusing_overflow, require_sensor, within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
-from tonicdp.transforms.spatial import SpatialTransform, fixed
-from tonicdp.transforms.targets import Kinds, kinds_field
+from tonicdp.transforms.resampling import plane_of, with_planes
+from tonicdp.transforms.spatial import SpatialTransform, fixed, scaling, sources_along, width_and_height
+from tonicdp.transforms.targets import KINDS, STEP_KINDS, UNKNOWN, Kinds, Part, kinds_field
+from tonicdp.transforms.windows import TimeWindows
+
+# The axes, as kernels number them and as `sensor_size` orders them.
+_X = 0
+_Y = 1
 
 
 class _Crop(SpatialTransform):
+    """Base class of the transforms that keep a box of the sensor."""
+
     refuses = ()
 
     @property
-    def _size(self) -> tuple[int, int]:
-        return self._arguments.get("size") or self._arguments["target_size"]
+    def _new_size(self) -> tuple[int, int]:
+        """The width and height of the box. A subclass defines it."""
+        raise NotImplementedError
+
+    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        _, _, polarities = self._sensor_before
+        return *self._new_size, polarities
 
     def steps(self) -> Sequence[Step]:
+        # An event that is off the sensor is an error. Tonic drops it.
+        drops = self._follows_tonic
         return [
-            Step(geometry.drop_strays, *self._before, self._follows_tonic, refusal=self._refuse_strays),
+            Step(geometry.drop_strays, *self._sensor_before, drops, refusal=self._refuse_out_of_bounds),
             Step(geometry.warp, *self._warp_arguments),
         ]
 
-    def _refuse_strays(self, events: np.ndarray) -> None:
-        width, height, _ = self._before
-        x, y = events["x"], events["y"]
-        if strays := np.count_nonzero((x < 0) | (x >= width) | (y < 0) | (y >= height)):
+    def _refuse_out_of_bounds(self, events: np.ndarray) -> None:
+        """Raise the error for events that are off the sensor."""
+        width, height, _ = self._sensor_before
+        x = events["x"]
+        y = events["y"]
+        n_outside = np.count_nonzero((x < 0) | (x >= width) | (y < 0) | (y >= height))
+        if n_outside:
             raise EventError(
-                f"{strays:,} events of one sample are off the sensor_size {self.sensor_size} of {self._name}. Pass the "
-                "size that they are on, or leave it out to take the pipe's. If they really are strays, put "
+                f"{n_outside:,} events of one sample are off the sensor_size {self.sensor_size} of {self._name}. Pass "
+                "the size that they are on, or leave it out to take the pipe's. If they really are strays, put "
                 "DropOffSensor first."
             )
-        require_sensor(self._before, events)  # It is a polarity that is off.
+        require_sensor(self._sensor_before, events)  # It is a polarity that is off.
 
 
 @dataclass(frozen=True)
@@ -59,16 +101,22 @@ class CenterCrop(_Crop):
     [(0, 0, 10), (1, 1, 20)]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    size: int | Sequence[int] = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    size: Size = REQUIRED
     min_box_side: float = field(default=0, kw_only=True, repr=False)
     kinds: Kinds | None = kinds_field()
     version = 2
-    _checks = {"sensor_size": Sensor, "size": Size}
     _is_random = False
 
+    @property
+    def _new_size(self) -> tuple[int, int]:
+        return width_and_height(self, self.size)
+
     def _drawing_steps(self) -> Sequence[Step]:
-        left, top = ((side - new) // 2 for side, new in zip(self.sensor_size, self._size, strict=False))
+        width, height, _ = self.sensor_size
+        new_width, new_height = self._new_size
+        left = (width - new_width) // 2
+        top = (height - new_height) // 2
         return fixed([[1, 0, -left], [0, 1, -top]])
 
 
@@ -86,26 +134,35 @@ class RandomCrop(_Crop):
     (5, 2, 2, 3)
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    target_size: int | Sequence[int] = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    target_size: Size = REQUIRED
     min_box_side: float = field(default=0, kw_only=True, repr=False)
     kinds: Kinds | None = kinds_field()
-    _checks = {"sensor_size": Sensor, "target_size": Size}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sensor_size is FROM_PIPE:
             return
+        width, height, _ = self.sensor_size
+        new_width, new_height = self._new_size
         # A sensor of one row has no rows to cut, whatever the height.
-        if self._size[0] > self.sensor_size[0] or self._size[1] > self.sensor_size[1] > 1:
-            raise ValueError(f"target_size {self._size} must fit inside sensor_size {self.sensor_size}.")
+        if new_width > width or (height > 1 and new_height > height):
+            raise ValueError(f"target_size {self._new_size} must fit inside sensor_size {self.sensor_size}.")
+
+    @property
+    def _new_size(self) -> tuple[int, int]:
+        return width_and_height(self, self.target_size)
 
     def _purpose(self) -> str:
         return "crop"
 
     def _drawing_steps(self) -> Sequence[Step]:
-        spare_x, spare_y = (max(side - new, 0) for side, new in zip(self.sensor_size, self._size, strict=False))
-        return [Step(geometry.draw_shift, -spare_x, 0, -spare_y, 0, 0)]
+        width, height, _ = self.sensor_size
+        new_width, new_height = self._new_size
+        spare_x = max(width - new_width, 0)
+        spare_y = max(height - new_height, 0)
+        deviation = 0  # Every shift is equally likely.
+        return [Step(geometry.draw_shift, -spare_x, 0, -spare_y, 0, deviation)]
 
 
 @dataclass(frozen=True)
@@ -123,17 +180,16 @@ class RandomFlipLR(SpatialTransform):
     [3, 2, 1, 0]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    p: float = 0.5
+    sensor_size: Sensor = FROM_PIPE
+    p: Probability = 0.5
     kinds: Kinds | None = kinds_field()
     cuts_boxes = False
-    _checks = {"sensor_size": Sensor, "p": Share}
 
     def _purpose(self) -> str:
         return "left and right"
 
     def _drawing_steps(self) -> Sequence[Step]:
-        return [Step(geometry.draw_flip, 0, self.sensor_size[0], self._arguments["p"])]
+        return [Step(geometry.draw_flip, _X, self.sensor_size[_X], self.p)]
 
 
 @dataclass(frozen=True)
@@ -151,18 +207,17 @@ class RandomFlipUD(SpatialTransform):
     [3, 2, 1, 0]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    p: float = 0.5
+    sensor_size: Sensor = FROM_PIPE
+    p: Probability = 0.5
     kinds: Kinds | None = kinds_field()
     refuses = ("pose",)
     cuts_boxes = False
-    _checks = {"sensor_size": Sensor, "p": Share}
 
     def _purpose(self) -> str:
         return "up and down"
 
     def _drawing_steps(self) -> Sequence[Step]:
-        return [Step(geometry.draw_flip, 1, self.sensor_size[1], self._arguments["p"])]
+        return [Step(geometry.draw_flip, _Y, self.sensor_size[_Y], self.p)]
 
 
 @dataclass(frozen=True)
@@ -182,18 +237,11 @@ class SpatialJitter(EventTransform):
     4
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    var_x: float = 1
-    var_y: float = 1
-    sigma_xy: float = 0
+    sensor_size: Sensor = FROM_PIPE
+    var_x: NotNegative = 1
+    var_y: NotNegative = 1
+    sigma_xy: Number = 0
     clip_outliers: bool = False
-    _checks = {
-        "sensor_size": Sensor,
-        "var_x": NotNegative,
-        "var_y": NotNegative,
-        "sigma_xy": Number,
-        "clip_outliers": bool,
-    }
     _is_geometric = True
 
     def __post_init__(self) -> None:
@@ -202,8 +250,280 @@ class SpatialJitter(EventTransform):
             raise ValueError(f"sigma_xy ({self.sigma_xy}) is a covariance, so its square is at most var_x * var_y.")
 
     def steps(self) -> Sequence[Step]:
-        (width, height, _), var_x, var_y, sigma_xy, drops = self._arguments.values()
-        x_by_x = math.sqrt(var_x)
-        y_by_x = sigma_xy / x_by_x if var_x else 0
-        y_by_y = math.sqrt(max(var_y - y_by_x**2, 0))
-        return [*within(self.sensor_size), Step(geometry.jitter, width, height, x_by_x, y_by_x, y_by_y, bool(drops))]
+        width, height, _ = self.sensor_size
+        # The Cholesky factor of the covariance, which turns two independent normal draws into the two moves.
+        x_by_x = math.sqrt(self.var_x)
+        y_by_x = self.sigma_xy / x_by_x if self.var_x else 0
+        y_by_y = math.sqrt(max(self.var_y - y_by_x**2, 0))
+        jitter = Step(geometry.jitter, width, height, x_by_x, y_by_x, y_by_y, bool(self.clip_outliers))
+        return [*within(self.sensor_size), jitter]
+
+
+@dataclass(frozen=True)
+class Downsample(SpatialTransform):
+    """Scale times and coordinates, cutting toward zero. No event is dropped or merged, so in frames counts add up.
+
+    Args:
+        time_factor: Multiplies t, in the target too; 0.001 gives milliseconds.
+        spatial_factor: Multiplies x and y: one number, or one for each.
+        sensor_size: The size before, which `target_size` needs. By default it is the pipe's.
+        target_size: The new (width, height), in place of `spatial_factor` and in exact arithmetic.
+        kinds: What the parts of a target are. See `SpatialTransform`.
+
+    >>> from tonicdp import as_events
+    >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
+    >>> Downsample(spatial_factor=0.5)(events)["x"].tolist()
+    [0, 0, 1, 1]
+    """
+
+    time_factor: Positive = 1
+    spatial_factor: Factors = 1
+    sensor_size: OptionalSensor = FROM_PIPE
+    target_size: OptionalSize = None
+    kinds: Kinds | None = kinds_field()
+    version = 2
+    cuts_boxes = False
+    _is_random = False
+
+    def __post_init__(self) -> None:
+        if self.sensor_size is FROM_PIPE and self.target_size is None:
+            self._set(sensor_size=None, _wants_size=True)
+        super().__post_init__()
+        if self.target_size is not None and self.sensor_size is None:
+            raise ValueError("target_size needs sensor_size.")
+
+    @property
+    def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The kinds of target that cannot follow."""
+        return STEP_KINDS if self._scales_target_times else ()
+
+    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        before = super().sensor_after(before)
+        if before is None:
+            return None
+        width, height, polarities = before
+        if self.target_size is not None:
+            return *width_and_height(self, self.target_size), polarities
+        x_scale, y_scale = self._scales
+        new_height = _scaled_side(height, y_scale) if height > 1 else 1
+        return _scaled_side(width, x_scale), new_height, polarities
+
+    def steps(self) -> Sequence[Step]:
+        steps = within(self._sensor_before)
+        if self._scales != (1, 1):
+            steps.append(_rescaling(self._scales, moves_subpixels=True))
+        if self.time_factor != 1:
+            kernel = timing.scale_exactly if isinstance(self.time_factor, int) else timing.scale
+            offset = 0
+            steps.append(Step(kernel, self.time_factor, offset, refusal=refusing_overflow(self.time_factor)))
+        return steps
+
+    def on_frames(self, frames: Drawing, matrices: np.ndarray, draws: Draws) -> Drawing:
+        if self.time_factor != 1:
+            raise EventError("Frames have no times for time_factor to scale. Put Downsample before the representation.")
+        # Frames of (T, P, W), from a sensor of one row, look like (T, H, W) with two rows at most.
+        may_lack_rows = len(frames.shape) < 2 or (len(frames.shape) == 2 and frames.shape[0] <= 2)
+        if self.sensor_size is None and may_lack_rows:
+            raise EventError(
+                "Downsample takes events or frames, and cannot tell whether an array of shape "
+                f"{(frames.lengths.item(0), *frames.shape)} has rows of pixels. Pass sensor_size."
+            )
+        return with_planes(frames, plane_of(self, frames, self.sensor_size), self._added_up)
+
+    def sources(self, matrices: np.ndarray, before: SensorSize) -> np.ndarray:
+        width, height, _ = before
+        x_scale, y_scale = self._scales
+        return sources_along(_middle_pixels(width, x_scale), _middle_pixels(height, y_scale), width, len(matrices))
+
+    def on_points(self, points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        without_shift = matrix * [1, 1, 0]  # Points are scaled about pixel (0, 0), as the events are.
+        return super().on_points(points, without_shift)
+
+    @property
+    def _scales(self) -> tuple[float | Fraction, float | Fraction]:
+        """The factors for x and for y."""
+        if self.sensor_size and self.target_size is not None:
+            return _exact_scales(self.sensor_size, width_and_height(self, self.target_size))
+        return as_pair(self.spatial_factor)
+
+    @property
+    def _scales_target_times(self) -> bool:
+        return self.time_factor != 1 and not self._follows_tonic
+
+    def _drawing_steps(self) -> Sequence[Step]:
+        x_scale, y_scale = self._scales
+        return fixed(scaling(float(x_scale), float(y_scale)))
+
+    def _added_up(self, images: np.ndarray) -> np.ndarray:
+        """Return (N, H, W) images, in which each new pixel is the sum of the old ones that fall into it."""
+        n_images, height, width = images.shape
+        x_scale, y_scale = self._scales
+        new_columns = np.array([int(x * x_scale) for x in range(width)])
+        new_rows = np.array([int(y * y_scale) for y in range(height)])
+        shape = (n_images, _scaled_side(height, y_scale), _scaled_side(width, x_scale))
+        sums = np.zeros(shape, np.float64 if images.dtype.kind == "f" else np.int64)
+        addends = images if kernels_take(images.dtype) else images.astype(sums.dtype)
+        planes.add_up(addends, new_columns, new_rows, sums)
+        result = sums.astype(images.dtype)
+        if images.dtype.kind in "iu" and not np.array_equal(result, sums):
+            raise overflow_error(images.dtype)
+        return result
+
+    def _moves(self, part: Part) -> bool:
+        return super()._moves(part) or (part.has_times and self._scales_target_times)
+
+    def _moved_part(self, part: Part, matrices: np.ndarray, row: int) -> Any:
+        if super()._moves(part):
+            part = part._replace(value=super()._moved_part(part, matrices, row))
+        if part.has_times and self._scales_target_times:
+            return retimed(part, lambda times: times * self.time_factor)
+        return part.value
+
+    def _needs_declaration(self, part: Part) -> bool:
+        changes_time_alone = self._scales == (1, 1)
+        return super()._needs_declaration(part) and not (part.has_times and changes_time_alone)
+
+
+def _exact_scales(sensor_size: SensorSize, new_size: tuple[int, int]) -> tuple[Fraction, Fraction]:
+    """Return the factors for x and for y that take a sensor to a new width and height."""
+    return Fraction(new_size[0], sensor_size[0]), Fraction(new_size[1], sensor_size[1])
+
+
+def _rescaling(scales: Iterable[float | Fraction], moves_subpixels: bool) -> Step:
+    """Return the step that multiplies x and y, in exact arithmetic where a scale is a `Fraction`."""
+    arguments: list[float] = []
+    for scale in scales:
+        if isinstance(scale, Fraction):
+            arguments.extend([scale.denominator, scale.numerator, float(scale)])
+        else:
+            arguments.extend([0, 0, float(scale)])
+    refusal = raising("Scaled so, x or y would not fit in 32 bits. Use a smaller factor or size.")
+    return Step(geometry.rescale, *arguments, moves_subpixels, refusal=refusal)
+
+
+def _scaled_side(side: int, scale: float | Fraction) -> int:
+    """Return the number of pixels along a scaled side, which has room for the events of the last old pixel."""
+    return max(int((side - 1) * scale) + 1, int(side * scale))
+
+
+def _middle_pixels(side: int, scale: float | Fraction) -> np.ndarray:
+    """Return the old pixel at the middle of each new one, along one side."""
+    middles = np.arange(_scaled_side(side, scale)) + 0.5
+    return (middles / float(scale)).astype(int).clip(max=side - 1)
+
+
+@dataclass(frozen=True)
+class EventDownsampling(CountsFromSpan):
+    """Reduce the resolution and the number of events together (Ghosh, Nowotny and Knight, 2023).
+
+    The result is new events, with no extra fields, whose time starts at 0. The last `dt` counts even if it is not
+    complete. Parts of a target that lie on the sensor are refused, and the times of others follow the events.
+
+    Args:
+        sensor_size: The size before. By default it is the pipe's.
+        target_size: The (width, height) after.
+        downsampling_method: With `"integrator"`, each new pixel sums ON minus OFF, and fires when that reaches
+            the threshold. `"differentiator"` fires where the integrator's rate rises. `"naive"` only rescales.
+        dt: The time step in **milliseconds**; 1 by default.
+        noise_threshold: The threshold. By default any imbalance fires.
+        differentiator_time_bins: The integrator's steps in each `dt`; 2 by default.
+        kinds: What the parts of the target are. See `SpatialTransform`.
+
+    >>> from tonicdp import as_events
+    >>> events = as_events({"x": [0, 1, 2, 3], "y": [0, 1, 2, 3], "t": [0, 10, 20, 30], "p": [1, 0, 1, 0]})
+    >>> EventDownsampling((4, 4, 2), (2, 2), "naive")(events)["x"].tolist()
+    [0, 0, 1, 1]
+    """
+
+    sensor_size: Sensor = FROM_PIPE
+    target_size: Size = REQUIRED
+    downsampling_method: Method = "integrator"
+    dt: OptionalPositive = None
+    noise_threshold: OptionalNotNegative = None
+    differentiator_time_bins: OptionalCount = None
+    kinds: Kinds | None = kinds_field()
+    version = 2
+    _is_random = False
+    _is_geometric = True
+
+    @property
+    def refuses(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The kinds of target that cannot follow."""
+        if self._follows_tonic:
+            return ()
+        return tuple(kind for kind in KINDS if kind != "series" or self._restarts_clock)
+
+    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        _, _, polarities = self.sensor_size
+        return *self._new_size, polarities
+
+    def steps(self) -> Sequence[Step]:
+        rescale = _rescaling(_exact_scales(self.sensor_size, self._new_size), moves_subpixels=False)
+        steps = [*within(self.sensor_size), rescale]
+        if self.downsampling_method == "naive":
+            return steps
+        threshold = max(math.ceil(self.noise_threshold or 0), 1)
+        integrate = Step(
+            filters.integrate,
+            *self._new_size,
+            threshold,
+            self._windows_per_step,
+            self._step_us,
+            *self._windows().cut(),
+            refusal=self._refuse_to_integrate,
+        )
+        return [*steps, integrate]
+
+    @property
+    def _new_size(self) -> tuple[int, int]:
+        return width_and_height(self, self.target_size)
+
+    @property
+    def _restarts_clock(self) -> bool:  # type: ignore[override]
+        return self.downsampling_method != "naive"
+
+    @property
+    def _step_us(self) -> float:
+        """`dt` in microseconds."""
+        return 1000 * (self.dt or 1)
+
+    @property
+    def _windows_per_step(self) -> int:
+        """The number of the differentiator's windows in a step of time, or 0 for the integrator itself."""
+        if self.downsampling_method != "differentiator":
+            return 0
+        return self.differentiator_time_bins or 2
+
+    def _windows(self) -> TimeWindows:
+        """Return the windows of time over which each new pixel sums its events."""
+        width_us = self._step_us / max(self._windows_per_step, 1)
+        return TimeWindows(width_us, include_incomplete=not self._follows_tonic)
+
+    def _needs_declaration(self, part: Part) -> bool:
+        # Unlike other transforms of time, it does not pass rows with times: they may lie on the sensor too.
+        return part.kind == UNKNOWN and not self._follows_tonic
+
+    def _moves(self, part: Part) -> bool:
+        return self._restarts_clock and super()._moves(part)
+
+    def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
+        return (times - span.first) // self._step_us * self._step_us
+
+    def _refuse_to_integrate(self, events: np.ndarray) -> None:
+        """Raise the error for events that the compiled step has refused."""
+        width, height = self._new_size
+        if width * height > MAX_PIXELS:
+            raise LimitError(f"target_size is {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,} in all.")
+        self._windows().edges(Events.of(events).spans())  # It raises if this stream alone has too many windows.
+        raise LimitError(
+            "The events lie too far from the first one of their sample. Check that times are microseconds, and that "
+            "all streams are on one clock."
+        )
+
+    def _retyping(self) -> Callable[[np.dtype], np.dtype] | None:
+        return None if self.downsampling_method == "naive" else _without_extra_fields
+
+
+def _without_extra_fields(dtype: np.dtype) -> np.dtype:
+    """Return the type of the new events that are made from events of this type."""
+    return EVENT_DTYPE if "y" in (dtype.names or ()) else EVENT_DTYPE_1D

@@ -9,7 +9,7 @@ from tonicdp.transforms.facts import Windowing
 
 
 def stated_look_back(step: Any) -> float | None:
-    """The `look_back_us` of a step: `math.inf` if it needs the whole recording, and `None` if it is no filter."""
+    """Return a step's `look_back_us`: `math.inf` if it needs the whole recording, and `None` if it is no filter."""
     look_back = getattr(step, "look_back_us", None)
     if look_back is None or getattr(step, "_follows_tonic", False):
         return None
@@ -19,7 +19,10 @@ def stated_look_back(step: Any) -> float | None:
 
 
 def look_back_of(step: Callable[[Any], Any]) -> int:
-    """How many microseconds before a window a filter has to see. Any step that cannot clean a recording is refused."""
+    """Return how many microseconds before a window a filter has to see.
+
+    It raises for a step that cannot filter a recording piece by piece.
+    """
     look_back = stated_look_back(step)
     if look_back is None:
         raise ValueError(
@@ -46,7 +49,7 @@ def require_recording(step: Any, windows: Windowing | None) -> None:
             f"{_name(step)} has to see the events before each sample, and cannot read them through "
             f"{windows.cut_off_by}. Put it before {windows.cut_off_by}, ahead of every step that is no filter."
         )
-    look_back_of(step)
+    look_back_of(step)  # It raises if the filter needs the whole recording.
 
 
 def _name(step: Any) -> str:

@@ -4,14 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from tonicdp._base.checks import SensorSize
 from tonicdp._kernels.steps import filters
 from tonicdp.batch.program import Step
-from tonicdp.transforms.arguments import Count, DurationOrRange, NaturalOrRange, PositiveDuration, Sensor
-from tonicdp.transforms.checking import require_few_pixels, within
+from tonicdp.transforms.arguments import (
+    Count,
+    DurationOrRange,
+    NaturalOrRange,
+    PositiveDuration,
+    Sensor,
+    as_pair,
+)
+from tonicdp.transforms.event_checks import require_few_pixels, within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
-from tonicdp.transforms.timing import ends
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,14 @@ class Denoise(EventTransform):
     [(1, 0, 109, 1)]
     """
 
-    filter_time: float
+    filter_time: PositiveDuration
     _: KW_ONLY
     legacy: bool = False
-    _checks = {"filter_time": PositiveDuration, "legacy": bool}
     _is_random = False
 
     @property
     def look_back_us(self) -> int:
-        """`filter_time`."""
+        """The look-back, which is `filter_time`."""
         return math.ceil(self.filter_time)
 
     def steps(self) -> list[Step]:
@@ -61,17 +65,15 @@ class RefractoryPeriod(EventTransform):
     [0, 90]
     """
 
-    delta: float | Sequence[float]
-    _checks = {"delta": DurationOrRange}
+    delta: DurationOrRange
 
     @property
     def look_back_us(self) -> float:
-        """`delta`. One that is drawn would have to be the same for the whole recording."""
-        delta = self._arguments["delta"]
-        return math.inf if isinstance(delta, tuple) else math.ceil(delta)
+        """The look-back, which is `delta`. A period that is drawn would have to be the same for the whole recording."""
+        return math.inf if isinstance(self.delta, Sequence) else math.ceil(self.delta)
 
     def steps(self) -> list[Step]:
-        return [Step(filters.refractory, *ends(self._arguments["delta"]), refusal=require_few_pixels)]
+        return [Step(filters.refractory, *as_pair(self.delta), refusal=require_few_pixels)]
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,12 @@ class Decimation(EventTransform):
     [10, 90]
     """
 
-    n: int
-    _checks = {"n": Count}
+    n: Count
     _is_random = False
     look_back_us = math.inf  # It counts from the recording's start.
 
     def steps(self) -> list[Step]:
-        return [Step(filters.decimate, self._arguments["n"], refusal=require_few_pixels)]
+        return [Step(filters.decimate, self.n, refusal=require_few_pixels)]
 
 
 @dataclass(frozen=True)
@@ -112,12 +113,14 @@ class UniformNoise(EventTransform):
     10
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    n: int | Sequence[int] = REQUIRED
-    _checks = {"sensor_size": Sensor, "n": NaturalOrRange}
+    sensor_size: Sensor = FROM_PIPE
+    n: NaturalOrRange = REQUIRED
+    #: Whether the events that it is given have to be on the sensor too.
     _checks_events = True
     _is_geometric = True
 
     def steps(self) -> list[Step]:
-        add = Step(filters.add_noise, *self.sensor_size, *ends(self._arguments["n"]))
-        return [*within(self.sensor_size), add] if self._checks_events else [add]
+        add = Step(filters.add_noise, *self.sensor_size, *as_pair(self.n))
+        if self._checks_events:
+            return [*within(self.sensor_size), add]
+        return [add]

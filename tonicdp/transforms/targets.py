@@ -1,4 +1,7 @@
-"""What each part of a target is: by a declaration, a box's fields or a documented name, and never by its shape."""
+"""Taking a target apart, and identifying each part as boxes, a map, points and so on.
+
+A part's kind comes from a declaration, a box's fields or a documented name, and never from its shape.
+"""
 
 import dataclasses
 import enum
@@ -12,6 +15,7 @@ import numpy as np
 from tonicdp._base import checks, tree
 from tonicdp.events import is_boxes
 
+#: The name of a kind, a kind of map with the value of its empty edge, or `None` for a part that is fixed.
 Kind = str | tuple[str, float] | None
 Kinds = Mapping[str | int, Kind]
 
@@ -26,21 +30,23 @@ UNKNOWN = "unknown"
 _NAMED_KINDS = {"boxes": "boxes", "pose": "pose", "imu": "pose", "triggers": None}
 #: A name that starts with one of these is that of a map.
 _MAP_NAMES = ("depth", "disparity", "flow", "image", "mask", "rectify_map", "semantic")
+#: The class of a semantic map's pixel that has none.
 _NO_CLASS = 255
 #: Where a window lies in its recording. They are on the recording's clock, whichever clock the events are on.
 _WINDOW_EDGES = {"start_us", "end_us"}
+#: The keys that the target of every clip has.
 _CLIP_FLAGS = {"labelled", "padded"}
-_PLAIN = (numbers.Number, np.generic, str, bytes, os.PathLike, enum.Enum)
-_LABELS = {int, float, str, type(None)}
+_SCALAR_TYPES = (numbers.Number, np.generic, str, bytes, os.PathLike, enum.Enum)
+_LABEL_TYPES = {int, float, str, type(None)}
 
 
 def kinds_field() -> Any:
-    """The `kinds` argument of a transform that is a dataclass."""
+    """Return the field for the `kinds` argument of a transform that is a dataclass."""
     return dataclasses.field(default=None, kw_only=True, repr=False, hash=False)
 
 
 def checked_kinds(kinds: Any) -> dict[str | int, Kind] | None:
-    """A checked copy of a transform's `kinds` or a dataset's `target_kinds`."""
+    """Return a checked copy of a transform's `kinds` or a dataset's `target_kinds`."""
     if kinds is None:
         return None
     if not isinstance(kinds, Mapping) or not all(isinstance(key, str | int) for key in kinds):
@@ -52,16 +58,18 @@ def _checked_kind(key: str | int, kind: Any) -> Kind:
     if not isinstance(kind, tuple | list):
         checks.one_of(f"The kind of {key!r}", kind, (*KINDS, None))
         return kind
-    if len(kind) != 2 or kind[0] not in MAP_KINDS or not isinstance(kind[1], int | float | np.integer | np.floating):
+    number_types = (int, float, np.integer, np.floating)
+    if len(kind) != 2 or kind[0] not in MAP_KINDS or not isinstance(kind[1], number_types):
         raise ValueError(
             f"As a pair, the kind of {key!r} is a kind of map and the number that fills its empty edge, such as "
             f"('map', 255), not {kind!r}."
         )
-    return kind[0], np.asarray(kind[1]).item()
+    name, fill = kind
+    return name, np.asarray(fill).item()
 
 
 def without_fill(kind: Kind) -> str | None:
-    """The name of a kind, which may be a pair."""
+    """Return the name of a kind, which may be a pair."""
     return kind[0] if isinstance(kind, tuple) else kind
 
 
@@ -90,24 +98,24 @@ class Part(NamedTuple):
 
 
 def described(key: str | int) -> str:
-    """How a message names the part that a key of `kinds` stands for."""
+    """Return how a message names the part that a key of `kinds` stands for."""
     if isinstance(key, str):
         return f"the target's {key!r}"
     return "the target" if key == 1 else f"item {key} of the sample"
 
 
 def has_plain_label(sample: Any) -> bool:
-    """Whether a sample has nothing beside its data but a number or a text. It is the quick way past `parts_of`."""
-    return len(sample) == 2 and type(sample[1]) in _LABELS
+    """Return whether a sample has just a number or a text beside its data, and so needs no `parts_of`."""
+    return len(sample) == 2 and type(sample[1]) in _LABEL_TYPES
 
 
 def is_of_clip(target: Any) -> bool:
-    """Whether `clips` made this target, so that its numbers and plain arrays have a first axis for the steps."""
+    """Return whether `clips` made this target. Its numbers and plain arrays then have a first axis for the steps."""
     return isinstance(target, Mapping) and target.keys() >= _CLIP_FLAGS
 
 
 def parts_of(sample: Any, *declarations: Kinds, is_batch: bool = False) -> list[Part]:
-    """The parts of everything in a sample but its data. The arguments are those of `map_parts`."""
+    """Return the parts of everything in a sample but its data. The arguments are those of `map_parts`."""
     parts: list[Part] = []
 
     def collect(part: Part) -> Any:
@@ -122,7 +130,7 @@ def parts_of(sample: Any, *declarations: Kinds, is_batch: bool = False) -> list[
 def map_parts(
     function: Callable[[Part], Any], item: Any, position: int, *declarations: Kinds, is_batch: bool = False
 ) -> Any:
-    """One item of a sample, with `function(part)` in place of each of its parts.
+    """Return one item of a sample, with `function(part)` in place of each of its parts.
 
     Args:
         function: From a `Part` to its new value.
@@ -136,60 +144,99 @@ def map_parts(
     added_axes = int(is_clip) + int(is_batch)
 
     def visit(value: Any, path: tuple[Any, ...]) -> Any:
+        if is_window and len(path) == 1 and _is_name_of_time(path[0]):
+            return function(Part(value, path[0], None, is_time=True))
         is_label_of_window = (is_clip or is_window) and path == ("target",)
         is_whole = position == 1 and (not path or is_label_of_window)
         names = [key for key in reversed(tree.named_path(item, path)) if isinstance(key, str)]
-        part = _identified(value, names, position, declarations, added_axes, is_whole)
-        is_time = is_window and len(path) == 1 and str(path[0]).endswith("_us") and path[0] not in _WINDOW_EDGES
-        return function(Part(value, path[0], None, is_time=True) if is_time else part)
+        return function(_identified(value, names, position, declarations, added_axes, is_whole))
 
-    return tree.map_leaves(visit, item, lambda value: tree.is_nested(value) and bool(value) and as_array(value) is None)
+    return tree.map_leaves(visit, item, _has_parts)
+
+
+def _has_parts(value: Any) -> bool:
+    """Return whether `value` is a container to look into. A list of numbers is one array."""
+    return tree.is_nested(value) and bool(value) and as_array(value) is None
+
+
+def _is_name_of_time(key: Any) -> bool:
+    """Return whether this key of a window's target is that of a time on the events' clock."""
+    return str(key).endswith("_us") and key not in _WINDOW_EDGES
 
 
 def _identified(
-    value: Any, names: list[str], position: int, declarations: Sequence[Kinds], added_axes: int, is_whole: bool
+    value: Any,
+    names: list[str],
+    position: int,
+    declarations: Sequence[Kinds],
+    added_axes: int,
+    is_whole: bool,
 ) -> Part:
-    """`names` are those of the dicts' items and named tuples' fields that `value` lies in, from its own outward."""
+    """Return a value as a `Part`, with its kind.
+
+    Args:
+        value: An array, or anything else that is not looked into.
+        names: Those of the dicts' items and named tuples' fields that `value` lies in, from its own outward.
+        position: The position in the sample of the item that `value` lies in.
+        declarations: Checked kinds. Where several speak of the value, the first wins.
+        added_axes: How many of its first axes are those of a batch's samples and a clip's steps.
+        is_whole: Whether it is the whole target.
+    """
     own_key: str | int = names[0] if names else position
     array = as_array(value)
-    keys: list[str | int] = [*names, position]
-    declared = next(((key, kinds[key]) for kinds in declarations for key in keys if key in kinds), None)
-    if _is_plain(value if array is None else array, added_axes):
+    declared = _first_declared([*names, position], declarations)
+
+    if _is_scalar(value if array is None else array, added_axes):
         key, kind = declared or (own_key, None)
         # A number is fixed unless its own name is declared, as that of a steering angle may be.
-        is_declared = names[:1] == [key] and not is_absent(value) and not isinstance(value, str)
+        is_declared = bool(names) and key == own_key and not is_absent(value) and not isinstance(value, str)
         return Part(value, key, without_fill(kind) if is_declared else None)
+
     is_vector = array is not None and not _fields(array) and array.ndim - added_axes == 1
     if declared:
         key, kind = declared
         if kind not in (None, "series", "pose") and is_vector and key != own_key and not is_whole:
             # Beside the points or boxes that its parent's name stands for, it may be their labels or scores.
             return Part(value, own_key, UNKNOWN)
-        return Part(value, key, *kind) if isinstance(kind, tuple) else Part(value, key, kind, _fill_of(key, array))
+        if isinstance(kind, tuple):
+            name, fill = kind
+            return Part(value, key, name, fill)
+        return Part(value, key, kind, _default_fill(key, array))
+
     if is_boxes(value):
         return Part(value, own_key, "boxes")
-    if is_whole and is_vector:
+    if is_whole and is_vector:  # Such as a one-hot label.
         return Part(value, own_key, None)
-    for name in names if array is not None else ():  # The values for each camera bear their parent's name.
-        if name in _NAMED_KINDS:
-            return Part(value, name, _NAMED_KINDS[name])
-        if name.startswith(_MAP_NAMES) and array.ndim - added_axes >= 2:
-            return Part(value, name, _kind_of_map(name, array), _fill_of(name, array))
+    if array is not None:
+        for name in names:  # The values for each camera bear their parent's name.
+            if name in _NAMED_KINDS:
+                return Part(value, name, _NAMED_KINDS[name])
+            if name.startswith(_MAP_NAMES) and array.ndim - added_axes >= 2:
+                return Part(value, name, _kind_of_map(name, array), _default_fill(name, array))
     return Part(value, own_key, UNKNOWN)
 
 
+def _first_declared(keys: Sequence[str | int], declarations: Sequence[Kinds]) -> tuple[str | int, Kind] | None:
+    """Return the first of these keys that is declared, with its kind."""
+    for kinds in declarations:
+        for key in keys:
+            if key in kinds:
+                return key, kinds[key]
+    return None
+
+
 def is_absent(value: Any) -> bool:
-    """Whether a part's value says that this sample has none."""
+    """Return whether a part's value says that this sample has none."""
     return value is None or (tree.is_nested(value) and not value)
 
 
-def _is_plain(value: Any, added_axes: int) -> bool:
-    """Whether it is a number, a text or nothing, or such values of several steps or samples."""
+def _is_scalar(value: Any, added_axes: int) -> bool:
+    """Return whether `value` is a number, a text or nothing, or such values of several steps or samples."""
     if _fields(value):
         return False
-    if isinstance(value, _PLAIN) or is_absent(value):
+    if isinstance(value, _SCALAR_TYPES) or is_absent(value) or _is_text(value):
         return True
-    return _is_text(value) or getattr(value, "ndim", np.inf) <= added_axes
+    return hasattr(value, "ndim") and value.ndim <= added_axes
 
 
 def _is_text(value: Any) -> bool:
@@ -205,18 +252,22 @@ def _is_mask(name: str, array: Any) -> bool:
 
 
 def _kind_of_map(name: str, array: Any) -> str:
-    if _is_mask(name, array):
-        return "map"
-    return next((kind for kind in ("flow", "disparity", "rectify_map") if name.startswith(kind)), "map")
+    """Return the kind of a map with a documented name. A mask such as `flow_valid` is a plain map."""
+    if not _is_mask(name, array):
+        for kind in ("flow", "disparity", "rectify_map"):
+            if name.startswith(kind):
+                return kind
+    return "map"
 
 
-def _fill_of(key: str | int, array: Any) -> float:
+def _default_fill(key: str | int, array: Any) -> float:
+    """Return the value of a map's empty edge, where the declaration gives none."""
     has_classes = isinstance(key, str) and key.startswith("semantic") and not _is_mask(key, array)
     return _NO_CLASS if has_classes else 0
 
 
 def keys_in(sample: Any) -> set[str | int]:
-    """Every key that a transform's `kinds` can have for this sample."""
+    """Return every key that a transform's `kinds` can have for this sample."""
     keys: set[str | int] = set(range(1, len(sample)))
     beside = list(sample[1:])
 
@@ -229,27 +280,35 @@ def keys_in(sample: Any) -> set[str | int]:
 
 
 def last_boxes(target: Any) -> np.ndarray | None:
-    """A target's structured boxes, if it has such an array. Of a clip's, those of the last step that has any."""
-    found = [part.value for part in parts_of((None, target)) if is_boxes(part.value)]
-    if not found:
+    """Return a target's structured boxes, if it has such an array. Of a clip's, those of the last step with any."""
+    arrays = [part.value for part in parts_of((None, target)) if is_boxes(part.value)]
+    if not arrays:
         return None
-    boxes = next((each for each in reversed(found) if each.size), found[0]).reshape(-1)
-    return boxes[boxes["step"] == boxes["step"].max(initial=0)] if "step" in (boxes.dtype.names or ()) else boxes
+    filled = [array for array in arrays if array.size]
+    boxes = filled[-1] if filled else arrays[0]
+    boxes = boxes.reshape(-1)
+    if "step" not in _fields(boxes):
+        return boxes
+    return boxes[boxes["step"] == boxes["step"].max(initial=0)]
 
 
-def as_array(part: Any) -> Any:
-    """An array or tensor as it is, and lists of numbers as an array. `None` for anything else."""
-    if hasattr(part, "shape") and hasattr(part, "dtype"):
-        return part
-    first = part
+def as_array(value: Any) -> Any:
+    """Return an array or tensor as it is, lists of numbers as an array, and `None` for anything else."""
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return value
+    first = value
     while isinstance(first, list | tuple) and first:
         first = first[0]
+    if first is value or not isinstance(first, numbers.Real):
+        return None
     try:
-        array = np.array(part) if first is not part and isinstance(first, numbers.Real) else None
+        array = np.array(value)
     except ValueError:  # The lists differ in length.
         return None
-    return array if array is not None and array.dtype.kind in "biuf" else None
+    return array if array.dtype.kind in "biuf" else None
 
 
 def _fields(array: Any) -> tuple[str, ...]:
-    return getattr(getattr(array, "dtype", None), "names", None) or ()
+    """Return the fields of a structured array. Anything else has none."""
+    dtype = getattr(array, "dtype", None)
+    return getattr(dtype, "names", None) or ()

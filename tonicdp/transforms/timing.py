@@ -1,23 +1,33 @@
 """Transforms of time and polarity."""
 
-import functools
 import math
-import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from tonicdp._kernels.steps import control, dropping, timing
-from tonicdp.batch import Events
-from tonicdp.batch.program import Refusal, Step
+from tonicdp.batch import Draws, Events
+from tonicdp.batch.program import Step
+from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
-from tonicdp.transforms.arguments import Duration, OptionalTime, PositiveOrRange, Share, TimeOrRange
-from tonicdp.transforms.checking import refuse
-from tonicdp.transforms.clocks import ChangesClock, CountsFromSpan, Span, refuse_long_span
+from tonicdp.transforms import reversal
+from tonicdp.transforms.arguments import (
+    ArrayLayout,
+    Duration,
+    OptionalTime,
+    PositiveOrRange,
+    Probability,
+    TimeOrRange,
+    as_pair,
+)
+from tonicdp.transforms.base import on_each_stream
+from tonicdp.transforms.clocks import ChangesClock, CountsFromSpan, Span, is_frames, refuse_long_span
+from tonicdp.transforms.event_checks import raising, refusing_overflow
 from tonicdp.transforms.event_transform import EventTransform
-from tonicdp.transforms.targets import STEP_KINDS, Kinds, Part, kinds_field
+from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.targets import KINDS, STEP_KINDS, Kinds, Part, described, is_of_clip, kinds_field
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,10 @@ class CropTime(ChangesClock):
     [10, 20]
     """
 
-    min: float | None = 0
-    max: float | None = None
+    min: OptionalTime = 0
+    max: OptionalTime = None
     kinds: Kinds | None = kinds_field()
     version = 2
-    _checks = {"min": OptionalTime, "max": OptionalTime}
     _tied_to_clock = (*STEP_KINDS, "flow")
     _is_random = False
 
@@ -56,14 +65,16 @@ class CropTime(ChangesClock):
 
     def on_target(self, target: Any, params: None, row: int) -> Any:
         cut = super().on_target(target, params, row)
-        if not isinstance(target, Mapping) or "labelled" not in target or not is_boxes(target.get("boxes")):
+        has_labelled_boxes = isinstance(target, Mapping) and "labelled" in target and is_boxes(target.get("boxes"))
+        if not has_labelled_boxes:
             return cut
         return cut | {"labelled": _still_labelled(target["labelled"], target["boxes"], cut["boxes"])}
 
     @property
     def _kept_times(self) -> tuple[int, int]:
-        first = -(2**63) if self.min is None else math.ceil(self._arguments["min"])
-        last = 2**63 - 1 if self.max is None else math.floor(self._arguments["max"])
+        """The first and the last whole microsecond that is kept."""
+        first = -(2**63) if self.min is None else math.ceil(self.min)
+        last = 2**63 - 1 if self.max is None else math.floor(self.max)
         return first, last
 
     def _moves(self, part: Part) -> bool:
@@ -76,9 +87,13 @@ class CropTime(ChangesClock):
 
 
 def _still_labelled(labelled: Any, before: np.ndarray, after: np.ndarray) -> Any:
-    """A window, or a step of a clip, whose boxes are all cut off would otherwise look like an empty scene."""
+    """Return `labelled` for a window, or for each step of a clip, whose boxes have been cut from `before` to `after`.
+
+    One that has lost all its boxes is no longer labelled, as it would look like an empty scene.
+    """
     if "step" not in (before.dtype.names or ()):
-        return False if len(before) and not len(after) else labelled
+        is_emptied = len(before) > 0 and len(after) == 0
+        return False if is_emptied else labelled
     emptied = np.setdiff1d(before["step"], after["step"])
     return labelled & ~np.isin(np.arange(len(labelled)), emptied)
 
@@ -129,37 +144,40 @@ class TimeSkew(ChangesClock):
     [5, 25, 45, 65]
     """
 
-    coefficient: float | Sequence[float]
-    offset: float | Sequence[float] = 0
+    coefficient: PositiveOrRange
+    offset: TimeOrRange = 0
     kinds: Kinds | None = kinds_field()
     version = 2
-    _checks = {"coefficient": PositiveOrRange, "offset": TimeOrRange}
     _n_params = 2
 
     def steps(self) -> list[Step]:
-        refusal = refusing_overflow(self._arguments["coefficient"])
-        if whole := self._whole_numbers:
+        refusal = refusing_overflow(self.coefficient)
+        whole = self._whole_numbers
+        if whole is not None:
             return [Step(timing.scale_exactly, *whole, refusal=refusal)]
         return [Step(timing.scale, refusal=refusal)]
 
     def _drawing_steps(self) -> list[Step]:
-        return [Step(timing.draw_numbers, *ends(self._arguments["coefficient"]), *ends(self._arguments["offset"]))]
+        return [Step(timing.draw_numbers, *as_pair(self.coefficient), *as_pair(self.offset))]
 
     @property
     def _whole_numbers(self) -> tuple[int, int] | None:
         """The factor and the offset, if both are fixed integers. As parameters they would be rounded to floats."""
-        pair = self._arguments["coefficient"], self._arguments["offset"]
-        are_whole = all(isinstance(value, numbers.Integral) for value in pair)
-        return pair if are_whole and not self._draws_in_python() else None
+        if isinstance(self.coefficient, int) and isinstance(self.offset, int) and not self._draws_in_python():
+            return self.coefficient, self.offset
+        return None
 
     def _params_of(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return table[:, 0], table[:, 1]
+        factors = table[:, 0]
+        offsets = table[:, 1]
+        return factors, offsets
 
     def _table_of(self, params: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         return super()._table_of(np.stack(params, 1))
 
     def _on_times(self, times: np.ndarray, params: tuple[np.ndarray, np.ndarray], row: int) -> np.ndarray:
-        factor, offset = self._whole_numbers or (params[0][row], params[1][row])
+        factors, offsets = params
+        factor, offset = self._whole_numbers or (factors[row], offsets[row])
         return times * factor + offset
 
 
@@ -178,21 +196,134 @@ class TimeJitter(EventTransform):
     4
     """
 
-    std: float
+    std: Duration
     clip_negative: bool = True
     sort_timestamps: bool = False
     version = 2
-    _checks = {"std": Duration, "clip_negative": bool, "sort_timestamps": bool}
 
     def steps(self) -> list[Step]:
-        std = self._arguments["std"]
-        refusal = functools.partial(refuse, f"A jitter with std={std:g} takes a time beyond the limit of ±2**62 µs.")
-        jitter = Step(timing.jitter, std, bool(self.clip_negative), self._follows_tonic, refusal=refusal)
-        return [jitter, Step(control.sort)] if self.sort_timestamps else [jitter]
+        refusal = raising(f"A jitter with std={self.std:g} takes a time beyond the limit of ±2**62 µs.")
+        steps = [Step(timing.jitter, self.std, bool(self.clip_negative), self._follows_tonic, refusal=refusal)]
+        if self.sort_timestamps:
+            steps.append(Step(control.sort))
+        return steps
 
     @property
     def _unsorts(self) -> bool:  # type: ignore[override]
         return not self.sort_timestamps
+
+
+@dataclass(frozen=True)
+class RandomTimeReversal(CountsFromSpan):
+    """With probability `p`, play events, frames or a clip backwards. Reversed events start at t = 0.
+
+    `flip_polarities` also swaps ON and OFF, as a scene played backwards would. Polarity that came as −1/1 stays so.
+    A clip's last window comes first, in its target too, and its padding stays at the end.
+
+    Args:
+        p: The chance of a reversal, from 0 to 1.
+        flip_polarities: Also swap ON and OFF, which in a voxel grid turns the signs.
+        layout: What an array is, if it could be several things: `"frames"`, (T, P, ...); `"image"`, (P, ...); or
+            `"voxels"`, (K, ...) with ON counted up and OFF down.
+        kinds: What the parts of the target are. Boxes and points with a field `t` follow, and other kinds are refused.
+
+    >>> from tonicdp import as_events
+    >>> events = as_events({"x": [0, 0, 0, 0], "y": [0, 0, 0, 0], "t": [0, 10, 20, 90], "p": [1, 1, 1, 1]})
+    >>> RandomTimeReversal(p=1)(events)[["t", "p"]].tolist()
+    [(0, 0), (70, 0), (80, 0), (90, 0)]
+    """
+
+    p: Probability = 0.5
+    flip_polarities: bool = True
+    layout: ArrayLayout = field(default=None, kw_only=True, repr=False)
+    kinds: Kinds | None = kinds_field()
+    version = 2
+    _tied_to_clock = KINDS
+    _follows_if_timed = ("boxes", "xywh", "points")
+    _keeps_sign = True
+    #: The pipe's `sensor_size`, which says whether an array has rows of pixels.
+    _pipe_sensor = None
+
+    def steps(self) -> list[Step]:
+        steps = [Step(timing.reverse, refusal=refuse_long_span)]
+        if self.flip_polarities:
+            steps.append(Step(timing.flip_polarities))
+        return steps
+
+    def on_target(self, target: Any, span: Span, row: int) -> Any:
+        target = super().on_target(target, span, row)
+        if span.drawn[row] and is_of_clip(target):
+            return reversal.reversed_target(target, reversal.count_real_steps(target))
+        return target
+
+    def _drawing_steps(self) -> list[Step]:
+        return [Step(timing.draw_whether, self.p)]
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        fitted = super()._fitted_to(facts)
+        return fitted if facts.sensor_size is None else fitted._but(_pipe_sensor=facts.sensor_size)
+
+    def _reaches(self, sample: Any) -> bool:
+        return super()._reaches(sample) or (is_of_clip(sample[1]) and not self._follows_tonic)
+
+    def _on_raster(self, raster: np.ndarray) -> np.ndarray:
+        return self._on_array(raster, reverses=self.draw(Draws()).item())
+
+    def _on_array(self, array: np.ndarray, reverses: bool) -> np.ndarray:
+        """Return a copy of a plain array, reversed or not. One of unclear layout is an error either way."""
+        layout = self.layout or self._layout_of(array)
+        if not reverses:
+            return array.copy()
+        return reversal.reversed_array(array, layout, self.flip_polarities)
+
+    def _layout_of(self, array: np.ndarray) -> str:
+        """Return the layout of an array, where none was given."""
+        if self._follows_tonic:
+            return "frames" if array.ndim == 4 or array.shape[1] <= 2 else "image"
+        possible = reversal.possible_layouts(array, self._pipe_sensor)
+        if possible == {"frames", "voxels"} and not self.flip_polarities:
+            return "frames"  # Either has time first, and nothing else changes.
+        if len(possible) != 1:
+            raise EventError(
+                f"RandomTimeReversal cannot tell where time and polarity are in an array of {array.dtype} and shape "
+                f'{array.shape}. Put it before the representation, or pass layout="frames" for (T, P, ...), '
+                'layout="image" for (P, ...) or layout="voxels" for a grid of signed values.'
+            )
+        return possible.pop()
+
+    def _on_streams(self, data: Any, target: Any, span: Span, draws: Draws) -> Any:
+        reverses = span.drawn.item()
+        n_real_steps = reversal.count_real_steps(target) if is_of_clip(target) else None
+
+        def on_stream(stream: Any) -> Any:
+            if not is_frames(stream):
+                return self._on_stream(stream, span, draws)
+            if n_real_steps is None:
+                return self._on_array(stream, reverses)
+            # The first axis is that of a clip's steps.
+            steps = [self._on_array(step, reverses) for step in stream]
+            if reverses:
+                steps = reversal.reversed_steps(steps, n_real_steps)
+            return np.stack(steps)
+
+        data = on_each_stream(on_stream, data)
+        return reversal.with_clips_reversed(data, n_real_steps) if reverses else data
+
+    def _moved_part(self, part: Part, span: Span, row: int) -> Any:
+        if span.last is None:
+            raise EventError(
+                f"RandomTimeReversal cannot move the times in {described(part.key)}, as frames do not say when they "
+                f"end. Put it before the representation or, to leave those times, pass kinds={{{part.key!r}: None}}."
+            )
+        if not span.drawn[row]:
+            return part.value
+        moved = super()._moved_part(part, span, row)
+        if part.has_timed_rows and moved.ndim == 1:
+            return moved[::-1].copy()  # Rows that were in order of time stay so.
+        return moved
+
+    def _on_times(self, times: np.ndarray, span: Span, row: int) -> np.ndarray:
+        return span.last - times
 
 
 @dataclass(frozen=True)
@@ -208,8 +339,7 @@ class RandomFlipPolarity(EventTransform):
     [0, 1, 0, 1]
     """
 
-    p: float = 0.5
-    _checks = {"p": Share}
+    p: Probability = 0.5
     _n_params = 1
     _keeps_sign = True
 
@@ -217,7 +347,7 @@ class RandomFlipPolarity(EventTransform):
         return [Step(timing.flip_polarities)]
 
     def _drawing_steps(self) -> list[Step]:
-        return [Step(timing.draw_whether, self._arguments["p"])]
+        return [Step(timing.draw_whether, self.p)]
 
     def _purpose(self) -> str:
         return "polarity"
@@ -240,17 +370,6 @@ class MergePolarities(EventTransform):
 
     def steps(self) -> list[Step]:
         return [Step(timing.merge_polarities)]
-
-
-def ends(value: float | tuple[float, float]) -> tuple[float, float]:
-    """A number or a range, as the range that a step draws from. A step draws nothing if the ends are equal."""
-    return value if isinstance(value, tuple) else (value, value)
-
-
-def refusing_overflow(factor: float | tuple[float, float]) -> Refusal:
-    """For a step that multiplies the times by this factor, or by one from this range."""
-    amount = f"up to {factor[1]:g}" if isinstance(factor, tuple) else f"{factor:g}"
-    return functools.partial(refuse, f"Multiplying the times by {amount} overflows int64. Apply TimeAlignment first.")
 
 
 def shift_times(events: Events, offsets: np.ndarray) -> Events:
