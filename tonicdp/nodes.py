@@ -15,7 +15,7 @@ _STATE_VERSION = 1
 
 
 class Stack(BaseNode):
-    """Stacks one item from each source along a new first axis, and ends with the shortest source.
+    """A node that stacks one item from each source along a new first axis, and ends with the shortest source.
 
     Tensors, arrays and numbers become tensors, with frames padded to the longest. Tuples and dicts keep their
     structure, and anything else becomes a list with an entry for each source.
@@ -41,16 +41,23 @@ class Stack(BaseNode):
         super().__init__()
         if not sources:
             raise ValueError("Stack needs at least one source.")
-        if len(set(map(id, sources))) < len(sources):
+        if len({id(source) for source in sources}) < len(sources):
             raise ValueError("A node has one consumer, so each source of Stack must be a node of its own.")
-        self.sources = tuple(map(_node, sources))
+        self.sources = tuple(_checked_node(source) for source in sources)
         self.strict = strict
         self._layout = checked_layout(pad_value=pad_value, target_pad_value=target_pad_value)
         self._ended = False
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        """Reset every source.
+
+        Args:
+            initial_state: What `state_dict` returned. Without it, the sources begin their next epoch.
+        """
         super().reset(initial_state)
-        states = [None] * len(self.sources) if initial_state is None else _read(initial_state)["sources"]
+        states: list[Any] = [None] * len(self.sources)
+        if initial_state is not None:
+            states = _checked_state(initial_state)["sources"]
         if len(states) != len(self.sources):
             raise ValueError(f"The state is of a Stack of {len(states)} sources, and this has {len(self.sources)}.")
         for source, state in zip(self.sources, states, strict=True):
@@ -58,9 +65,12 @@ class Stack(BaseNode):
         self._ended = False
 
     def next(self) -> Any:
+        """Return the next item of every source, stacked."""
         if self._ended:
             raise StopIteration
-        items, ended, errors = [], [], []
+        items = []
+        ended = []
+        errors = []
         # Every source is pulled whatever the others do, or their epochs and positions would drift apart.
         for number, source in enumerate(self.sources):
             try:
@@ -80,11 +90,12 @@ class Stack(BaseNode):
         raise StopIteration
 
     def get_state(self) -> dict[str, Any]:
+        """Return the states of the sources."""
         return {"version": _STATE_VERSION, "sources": [source.state_dict() for source in self.sources]}
 
 
 class Header(BaseNode):
-    """The first `n` items of each epoch of `source`.
+    """A node that gives the first `n` items of each epoch of `source`.
 
     Args:
         source: A node of `torchdata.nodes`.
@@ -93,32 +104,44 @@ class Header(BaseNode):
 
     def __init__(self, source: BaseNode, n: int) -> None:
         super().__init__()
-        self.source = _node(source)
+        self.source = _checked_node(source)
         self.n = checks.whole("n", n, minimum=0)
         self._count = 0
-        self._restored = False
+        self._is_freshly_restored = False
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        """Reset the source, and the count of items.
+
+        Args:
+            initial_state: What `state_dict` returned. Without it, the source begins its next epoch.
+        """
         super().reset(initial_state)
-        if initial_state is None and self._restored and self._count:
-            next(self.source, None)  # A restored SamplerWrapper that was never pulled would repeat its epoch.
-        state: dict[str, Any] = {"source": None, "count": 0} if initial_state is None else _read(initial_state)
-        self.source.reset(state["source"])
-        self._count, self._restored = state["count"], initial_state is not None
+        if initial_state is None:
+            if self._is_freshly_restored and self._count > 0:
+                next(self.source, None)  # A restored SamplerWrapper that was never pulled would repeat its epoch.
+            self.source.reset(None)
+            self._count = 0
+        else:
+            state = _checked_state(initial_state)
+            self.source.reset(state["source"])
+            self._count = state["count"]
+        self._is_freshly_restored = initial_state is not None
 
     def next(self) -> Any:
+        """Return the source's next item, unless `n` have been given."""
         if self._count >= self.n:
             raise StopIteration
-        self._restored = False
+        self._is_freshly_restored = False
         item = next(self.source)
         self._count += 1
         return item
 
     def get_state(self) -> dict[str, Any]:
+        """Return the state of the source, and the count of items."""
         return {"version": _STATE_VERSION, "source": self.source.state_dict(), "count": self._count}
 
 
-def _node(source: Any) -> BaseNode:
+def _checked_node(source: Any) -> BaseNode:
     if not isinstance(source, BaseNode):
         raise TypeError(
             f"Expected a torchdata node, not {type(source).__name__}. Use loader.as_node(), or IterableWrapper."
@@ -126,7 +149,7 @@ def _node(source: Any) -> BaseNode:
     return source
 
 
-def _read(state: dict[str, Any]) -> dict[str, Any]:
+def _checked_state(state: dict[str, Any]) -> dict[str, Any]:
     if state.get("version") != _STATE_VERSION:
         raise ValueError(f"The state has format version {state.get('version')!r}; this release reads {_STATE_VERSION}.")
     return state

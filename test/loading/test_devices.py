@@ -137,7 +137,7 @@ def test_sending_ahead_moves_neither_checkpoints_nor_errors(cuda, workers):
 def test_at_most_one_batch_is_sent_ahead_and_by_no_thread_of_its_own(cuda, ahead):
     source, threads = (torch.tensor(number) for number in range(9)), set(threading.enumerate())
     read = []
-    batches = devices.arriving((read.append(batch) or batch for batch in source), torch.device(cuda), ahead)
+    batches = devices.on_device((read.append(batch) or batch for batch in source), torch.device(cuda), ahead)
     assert [(next(batches).item(), len(read) - ahead) for _ in range(3)] == [(0, 1), (1, 2), (2, 3)]
     assert set(threading.enumerate()) <= threads
     assert [batch.item() for batch in batches] == [3, 4, 5, 6, 7, 8]

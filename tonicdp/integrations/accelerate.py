@@ -1,10 +1,13 @@
-"""accelerate's `Accelerator`. A prepared loader is the same object, which now reports where its pass stands."""
+"""Wrappers that let accelerate's `Accelerator` take a `Loader`.
+
+A prepared loader is the same object, which now reports where its pass stands.
+"""
 
 import dataclasses
 import functools
 import importlib
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -32,8 +35,10 @@ class _Pass:
 
 
 def _reporting(loader: Loader, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+    """Yield the batches of a pass, and keep accelerate informed of how many are left."""
     state = importlib.import_module("accelerate.state").GradientState()
-    state._add_dataloader(current := _Pass(loader, len(loader) - loader._upcoming.step))
+    current = _Pass(loader, batches_left=len(loader) - loader._upcoming.step)
+    state._add_dataloader(current)
     try:
         for batch in batches:
             current.batches_left -= 1
@@ -45,27 +50,33 @@ def _reporting(loader: Loader, batches: Generator[Any, None, None]) -> Generator
 
 @_wraps("accelerator", "Accelerator.prepare")
 def _prepare(original: Wrapper, accelerator: Any, *objects: Any, device_placement: Any = None) -> Any:
-    prepared = original(accelerator, *objects, device_placement=device_placement)  # It hands ours back.
-    for each, placement in zip(objects, device_placement or [None] * len(objects), strict=True):
+    """Also prepare the loaders among the objects. The original hands them back as they are."""
+    prepared = original(accelerator, *objects, device_placement=device_placement)
+    placements = device_placement or [None] * len(objects)
+    for each, placement in zip(objects, placements, strict=True):
         if isinstance(each, Loader):
             accelerator.prepare_data_loader(each, placement)
     return prepared
 
 
 @_wraps("accelerator", "Accelerator.prepare_data_loader")
-def _prepare_loader(
+def _prepare_data_loader(
     original: Wrapper, accelerator: Any, data_loader: Any, device_placement: Any = None, *more: Any, **keywords: Any
 ) -> Any:
-    if not isinstance(loader := data_loader, Loader):
+    """Give a loader this rank's device and shard, and register it with the accelerator."""
+    if not isinstance(data_loader, Loader):
         return original(accelerator, data_loader, device_placement, *more, **keywords)
+    loader = data_loader
     _check_settings(accelerator, loader)
     if not accelerator.dataloader_config.even_batches:
         loader._take_exactly_once(loader._order.exactly_once)
     elif _is_gatherable(loader):
         loader._take_exactly_once(False)  # `gather_for_metrics` leaves out the repeats.
+
     is_placed = accelerator.device_placement if device_placement is None else device_placement
     shard = Shard(accelerator.process_index, accelerator.num_processes)
-    loader._placed(accelerator.device if is_placed else None, shard)._around_pass = _reporting
+    loader._take_placement(accelerator.device if is_placed else None, shard)
+    loader._around_pass = _reporting
     vars(loader)["use_stateful_dataloader"] = accelerator.use_stateful_dataloader  # `save_state` looks for it.
     if loader not in accelerator._dataloaders:
         accelerator._dataloaders.append(loader)
@@ -73,51 +84,66 @@ def _prepare_loader(
 
 
 def _check_settings(accelerator: Any, loader: Loader) -> None:
-    settings, are_several = accelerator.dataloader_config, accelerator.num_processes > 1
-    layout = getattr(accelerator, "parallelism_config", None)
-    shares_model = layout is not None and layout.non_data_parallel_size > 1
-    refusals = {
-        "split_batches=True. Give it one rank's batch_size instead": are_several and settings.split_batches,
-        "dispatch_batches=True. Leave that out: each rank loads its own share": settings.dispatch_batches,
-        "even_batches=False, unless you pass it exactly_once=True": (
-            are_several and not settings.even_batches and not loader._order.exactly_once
-        ),
-        "data_seed, unless you pass it the same seed=": settings.data_seed not in (None, loader._given_seed),
-        "a model spread over ranks, unless you pass it shard=(rank, world_size) of the data-parallel group": (
-            shares_model and loader._fixed_shard is None
-        ),
-        "a sampler with no length, as accelerate must know the last batch. Give it a __len__": not loader._has_length,
-    }
-    for refusal, applies in refusals.items():
-        if applies:
-            raise ValueError(f"A tonicdp.Loader cannot be prepared with {refusal}.")
+    """Raise if the accelerator has a setting that the loader cannot follow."""
+    settings = accelerator.dataloader_config
+    has_several_ranks = accelerator.num_processes > 1
+    parallelism = getattr(accelerator, "parallelism_config", None)
+    shares_model = parallelism is not None and parallelism.non_data_parallel_size > 1
+
+    if has_several_ranks and settings.split_batches:
+        _refuse("split_batches=True. Give it one rank's batch_size instead")
+    if settings.dispatch_batches:
+        _refuse("dispatch_batches=True. Leave that out: each rank loads its own share")
+    if has_several_ranks and not settings.even_batches and not loader._order.exactly_once:
+        _refuse("even_batches=False, unless you pass it exactly_once=True")
+    if settings.data_seed not in (None, loader._given_seed):
+        _refuse("data_seed, unless you pass it the same seed=")
+    if shares_model and loader._fixed_shard is None:
+        _refuse("a model spread over ranks, unless you pass it shard=(rank, world_size) of the data-parallel group")
+    if not loader._has_length:
+        _refuse("a sampler with no length, as accelerate must know the last batch. Give it a __len__")
+
+
+def _refuse(setting: str) -> NoReturn:
+    raise ValueError(f"A tonicdp.Loader cannot be prepared with {setting}.")
 
 
 @_wraps("data_loader", "skip_first_batches")
-def _skip(original: Wrapper, dataloader: Any, num_batches: int = 0) -> Any:
-    """Counted from the start of the epoch, so that batches which a loaded state has passed are not skipped twice."""
+def _skip_first_batches(original: Wrapper, dataloader: Any, num_batches: int = 0) -> Any:
+    """Make the loader's next pass start after `num_batches`.
+
+    They are counted from the start of the epoch, so that batches which a loaded state has passed are not skipped twice.
+    """
     if not isinstance(dataloader, Loader):
         return original(dataloader, num_batches)
     step = min(checks.whole("num_batches", num_batches, minimum=0), len(dataloader))
-    dataloader._upcoming, dataloader._under_way = Progress(dataloader._upcoming.epoch, step), None
+    dataloader._upcoming = Progress(dataloader._upcoming.epoch, step)
+    dataloader._under_way = None
     return dataloader
 
 
 @_wraps("accelerator", "Accelerator.gather_for_metrics")
-def _gather(original: Wrapper, accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
-    """Only in the last two steps can the ranks' batches differ in size, or hold repeats."""
+def _gather_for_metrics(original: Wrapper, accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
+    """Gather the ranks' results, without those of the samples that only even out their shares."""
     current = accelerator.gradient_state.active_dataloader
     if not isinstance(current, _Pass) or current.loader._shard.world_size == 1:
         return original(accelerator, input_data, use_gather_object)
-    loader, job = current.loader, current.loader._job_handed_out
+    loader = current.loader
+    job = loader._job_handed_out
     _check_gatherable(loader)
-    if job is None or (current.batches_left > 1 and loader.batch_size is not None):
+    # Without a batch sampler, only in the last two steps can the ranks' batches differ in size, or hold repeats.
+    is_even = current.batches_left > 1 and loader.batch_size is not None
+    if job is None or is_even:
         return original(accelerator, input_data, use_gather_object)
+
     gather_object = importlib.import_module("accelerate.utils").gather_object
-    rows = slice(len(job.indices) - job.repeats if job.repeats else None)
+    rows = slice(None)
+    if job.repeats > 0:
+        rows = slice(len(job.indices) - job.repeats)
 
     def gathered(tensor: torch.Tensor, path: Any) -> torch.Tensor:
-        return torch.cat(gather_object([torch.atleast_1d(tensor).detach()[rows].cpu().clone()])).to(tensor.device)
+        own = torch.atleast_1d(tensor).detach()[rows].cpu().clone()
+        return torch.cat(gather_object([own])).to(tensor.device)
 
     leaves: list[Any] = []
     tree.map_leaves(lambda leaf, _: leaves.append(leaf), input_data)
@@ -127,7 +153,8 @@ def _gather(original: Wrapper, accelerator: Any, input_data: Any, use_gather_obj
 
 
 def _is_gatherable(loader: Loader) -> bool:
-    return not loader._work.collator.members and not isinstance(loader._order, SequentialOrder)
+    """Whether each row of a batch is a sample by itself, so that repeats can be cut off."""
+    return not loader._load_batch.collator.members and not isinstance(loader._order, SequentialOrder)
 
 
 def _check_gatherable(loader: Loader) -> None:

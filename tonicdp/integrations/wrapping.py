@@ -13,20 +13,28 @@ Wrapper = Callable[..., Any]
 
 
 def wraps(packages: tuple[str, ...], module: str, name: str) -> Callable[[Wrapper], Wrapper]:
-    """Have `wrapper(original, *arguments)` called in place of a function or method in a module of each package.
+    """Return a decorator that puts its function in place of a function or method of each package.
 
-    A wrapper must hand whatever is not ours to the original, unchanged.
+    The wrapper is called with the original, and then the original's arguments. It must hand whatever is not ours to
+    the original, unchanged.
+
+    Args:
+        packages: The names under which the library can be imported.
+        module: The module within each of them.
+        name: A function's name, or `"Class.method"`.
     """
 
     def register(wrapper: Wrapper) -> Wrapper:
         for package in packages:
-            wrapt.register_post_import_hook(functools.partial(_replace, name, wrapper), f"{package}.{module}")
+            hook = functools.partial(_replace, name, wrapper)
+            wrapt.register_post_import_hook(hook, f"{package}.{module}")
         return wrapper
 
     return register
 
 
 def _replace(path: str, wrapper: Wrapper, module: ModuleType) -> None:
+    """Put `wrapper` in place of the function or method at `path` in a module that has been imported."""
     try:
         original = operator.attrgetter(path)(module)
     except AttributeError:  # A release without it has to stay importable.
@@ -40,7 +48,9 @@ def _replace(path: str, wrapper: Wrapper, module: ModuleType) -> None:
     if owner:
         setattr(getattr(module, owner), name, replacement)
         return
-    for each in list(sys.modules.values()):  # Any of them may have imported the function by name.
-        # Read like this, a lazy module stays unloaded.
-        if issubclass(type(each), ModuleType) and object.__getattribute__(each, "__dict__").get(name) is original:
-            setattr(each, name, replacement)
+    for other in list(sys.modules.values()):  # Any of them may have imported the function by name.
+        # Without `isinstance` and `getattr`, a lazy module stays unloaded.
+        if issubclass(type(other), ModuleType):
+            namespace = object.__getattribute__(other, "__dict__")
+            if namespace.get(name) is original:
+                setattr(other, name, replacement)

@@ -1,4 +1,4 @@
-"""From a job to a batch: what a worker does."""
+"""The steps from a job to a batch: `LoadBatch`, which a worker runs, and `BatchTransform`, which follows it."""
 
 import dataclasses
 from collections.abc import Callable
@@ -24,31 +24,43 @@ from tonicdp.transforms.fitting import fitted_to_pipe, steps_in
 
 @dataclasses.dataclass(frozen=True)
 class LoadBatch:
+    """A function that reads the samples of a job and collates them."""
+
     reader: Reader
     collator: Collator
     collate_fn: Callable[[list[Any]], Any] | None
 
     def __call__(self, job: Job, timings: list[Timing] | None = None) -> Any:
-        request = Request(np.asarray(job.indices, np.int64), Draws.of(Keys.of(job.keys, job.sequences)), timings)
+        """Return the job's batch. With `timings`, the time of each step is appended to it."""
+        # This runs for each batch with the GIL held, so every further call here slows all threads.
+        draws = Draws.of(Keys.of(job.keys, job.sequences))
+        request = Request(np.asarray(job.indices, np.int64), draws, timings)
         rows = self.reader(request)
         if job.padding:
             rows = Rows([as_padding(clip) if row in job.padding else clip for row, clip in enumerate(rows.samples())])
+
         obstacle = None if self.collate_fn is None else "a function"
-        batch = timed(request, self.collate_fn or "collate", obstacle, self._joined)(rows, request, job)
+        collate = timed(request, self.collate_fn or "collate", obstacle, self._collate)
+        batch = collate(rows, request, job)
         if job.begins is None:
             return batch
+
         begins = torch.tensor(job.begins)
-        return (*batch, begins) if isinstance(batch, tuple | list) else (batch, begins)
+        if isinstance(batch, tuple | list):
+            return (*batch, begins)
+        return batch, begins
 
     @property
     def has_users_code(self) -> bool:
+        """Whether loading a batch calls a function that is not this package's."""
         return self.collate_fn is not None or self.reader.plan.has_users_code
 
     def collating_with(self, **changes: Any) -> "LoadBatch":
+        """Return a copy in which these fields of the collator are changed."""
         return dataclasses.replace(self, collator=dataclasses.replace(self.collator, **changes))
 
-    def _joined(self, rows: Rows, request: Request, job: Job) -> Any:
-        pipe, members, batches = self.reader.dataset, self.collator.members, []
+    def _collate(self, rows: Rows, request: Request, job: Job) -> Any:
+        pipe = self.reader.dataset
         try:
             if self.collate_fn is None:
                 return self.collator(rows, lambda position: name_of(pipe, request.indices.item(position)))
@@ -56,12 +68,17 @@ class LoadBatch:
         except Exception as error:
             raise_for_sample(error, pipe, request)
             raise
-        first_keys = job.keys.reshape(members or 1, -1)[:, 0].tolist()
-        for part, key in zip(in_parts(samples, members or 1), first_keys, strict=True):
+
+        # The user's function is called once for each member of an ensemble, with a generator of its own.
+        members = self.collator.members
+        count = members or 1
+        first_keys = job.keys.reshape(count, -1)[:, 0].tolist()
+        batches = []
+        for part, key in zip(in_parts(samples, count), first_keys, strict=True):
             try:
                 with drawing_from("batch", key):
                     batches.append(self.collate_fn(part))
-            except StopIteration as error:
+            except StopIteration as error:  # It would pass for the end of the epoch.
                 first = request.indices.item(0)
                 raise in_sample(error, f"collate_fn, on the batch of {name_of(pipe, first)}") from error
         return stack(batches) if members else batches[0]
@@ -78,25 +95,29 @@ class BatchTransform:
     awaits_arrays: bool = False
 
     @classmethod
-    def after(cls, work: LoadBatch, step: Callable[[Any], Any]) -> "BatchTransform":
+    def after(cls, load_batch: LoadBatch, step: Callable[[Any], Any]) -> "BatchTransform":
+        """Fit `step` to the batches that `load_batch` makes."""
         check_callable(step)
-        layout = work.collator.layout
-        if work.collate_fn is None:
-            return cls(step, fitted_to_pipe(step, facts_of(work.reader.dataset)), layout, bool(data_arguments(layout)))
+        layout = load_batch.collator.layout
+        if load_batch.collate_fn is None:
+            fitted = fitted_to_pipe(step, facts_of(load_batch.reader.dataset))
+            return cls(step, fitted, layout, awaits_arrays=bool(data_arguments(layout)))
         # Nothing is known of what a user's function has made of the samples, unless the transform says it.
         is_time_first = any(getattr(inner, "batch_first", None) is False for inner in steps_in(step))
         return cls(step, fitted_to_pipe(step, Facts()), layout._replace(batch_first=not is_time_first))
 
     def __call__(self, batch: Any, key: tuple[int, ...]) -> Any:
-        """`key` is that of the batch's own generator."""
-        outer = batch_layout.set(self.layout)
+        """Return the transformed batch. `key` seeds the batch's own generator."""
+        token = batch_layout.set(self.layout)
         try:
             with drawing_from("batch transform", *key):
                 result = self.fitted(batch)
         except StopIteration as error:
             raise in_sample(error, "batch_transform") from error
         finally:
-            batch_layout.reset(outer)
-        if self.awaits_arrays and isinstance(result[0] if isinstance(result, tuple | list) else result, EventBatch):
-            require_applied(data_arguments(self.layout), (), "data")
+            batch_layout.reset(token)
+        if self.awaits_arrays:
+            data = result[0] if isinstance(result, tuple | list) else result
+            if isinstance(data, EventBatch):
+                require_applied(data_arguments(self.layout), (), "data")
         return result

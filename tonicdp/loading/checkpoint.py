@@ -9,8 +9,10 @@ from tonicdp.pipes.ops.splitting import is_grouped_split
 
 #: Version 2 has the same items as version 1. It says that the splits of the chain were made with their groups.
 FORMAT_VERSION = 2
-_OWN = {"version", "seed", "epoch", "step"}
-_MEANINGS = {"length": "dataset length", "batch_size": "batch size", "world_size": "number of ranks"}
+#: The keys that every state has. All its other keys are settings of the loader.
+_REQUIRED_KEYS = {"version", "seed", "epoch", "step"}
+#: How an error describes the settings whose names are not clear by themselves.
+_SETTING_NAMES = {"length": "dataset length", "batch_size": "batch size", "world_size": "number of ranks"}
 
 
 @dataclasses.dataclass
@@ -22,13 +24,16 @@ class Progress:
 
 
 def write_state(seed: int, progress: Progress, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the state that `Loader.state_dict` hands out."""
     return {"version": FORMAT_VERSION, "seed": seed, "epoch": progress.epoch, "step": progress.step, **settings}
 
 
 def seed_in(state: Mapping[str, Any]) -> int:
-    """The seed of a state. Anything but a state that this release can read is refused."""
-    if not isinstance(state, Mapping) or not state.keys() >= _OWN:
-        raise ValueError(f"This is not a loader's state, which is a dict with {sorted(_OWN)}: {repr(state)[:200]}")
+    """Return the seed of a state. Raise if it is no state, or is in a format that cannot be read."""
+    if not isinstance(state, Mapping) or not state.keys() >= _REQUIRED_KEYS:
+        raise ValueError(
+            f"This is not a loader's state, which is a dict with {sorted(_REQUIRED_KEYS)}: {repr(state)[:200]}"
+        )
     if state["version"] not in (1, FORMAT_VERSION):
         raise ValueError(
             f"The state has format version {state['version']!r}, and this release reads 1 and {FORMAT_VERSION}. "
@@ -38,7 +43,7 @@ def seed_in(state: Mapping[str, Any]) -> int:
 
 
 def require_same_split(state: Mapping[str, Any], pipe: Any) -> None:
-    """A run that resumed on other parts would train on what it had held out."""
+    """Refuse a version-1 state for a split by groups, as the run would then train on what it had held out."""
     if state["version"] == 1 and is_grouped_split(pipe):
         raise ValueError(
             "This checkpoint is from a release whose split ignored groups, so the run had other samples than this "
@@ -47,17 +52,19 @@ def require_same_split(state: Mapping[str, Any], pipe: Any) -> None:
 
 
 def progress_in(state: Mapping[str, Any], settings: dict[str, Any]) -> Progress:
-    """The place that a state records, if it is of a loader with these settings."""
-    differences = [
-        f"the {_MEANINGS[name] + f' ({name})' if name in _MEANINGS else name} was {state.get(name)!r} "
-        f"and is {settings.get(name)!r}"
-        for name in sorted((state.keys() | settings.keys()) - _OWN)
-        if state.get(name) != settings.get(name)
-    ]
+    """Return the place that a state records. Raise if it was saved by a loader with other settings."""
+    differences = []
+    for name in sorted((state.keys() | settings.keys()) - _REQUIRED_KEYS):
+        saved = state.get(name)
+        current = settings.get(name)
+        if saved != current:
+            described = f"{_SETTING_NAMES[name]} ({name})" if name in _SETTING_NAMES else name
+            differences.append(f"the {described} was {saved!r} and is {current!r}")
     if differences:
         raise ValueError(
             f"The state was saved by a loader with other settings: {'; '.join(differences)}. Build the loader as it "
             f"was, or call set_epoch({state['epoch']!r}) instead to start that epoch from its first batch."
         )
-    epoch, step = (checks.whole(name, state[name], minimum=0) for name in ("epoch", "step"))
+    epoch = checks.whole("epoch", state["epoch"], minimum=0)
+    step = checks.whole("step", state["step"], minimum=0)
     return Progress(epoch, step)

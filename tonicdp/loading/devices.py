@@ -7,7 +7,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,30 +30,37 @@ class DeferredFrames:
     members: int | None
 
     def to(self, device: torch.device, non_blocking: bool = False) -> torch.Tensor:
+        """Draw the frames on `device`, and return them."""
+
         def send(array: np.ndarray) -> torch.Tensor:
             return sent(torch.from_numpy(array), device, non_blocking)
 
         batch = torch.zeros(self.shape, dtype=held_as(self.dtype, device), device=device)
         for scatter in self.scatters:
             scatter(batch.view(-1), send)
-        return by_member(
-            batch if self.batch_first else batch.transpose(0, 1).contiguous(), self.members, self.batch_first
-        )
+        if not self.batch_first:
+            batch = batch.transpose(0, 1).contiguous()
+        return by_member(batch, self.members, self.batch_first)
 
 
-def draws_on(device: torch.device | None) -> bool:
+def is_accelerator(device: torch.device | None) -> bool:
+    """Whether `device` is anything but the CPU. Frames are then drawn there."""
     return device is not None and device.type != "cpu"
 
 
-def resolved(device: torch.device | str) -> torch.device:
-    """Fix "cuda" to the GPU that this thread has chosen. Each thread starts on GPU 0, so that one is no choice yet."""
+def resolve_device(device: torch.device | str) -> torch.device:
+    """Return the device, with "cuda" fixed to the GPU that this thread has chosen.
+
+    Each thread starts on GPU 0, so that one is no choice yet.
+    """
     device = torch.device(device)
-    if device == torch.device("cuda") and torch.cuda.is_initialized() and torch.cuda.current_device():
+    if device == torch.device("cuda") and torch.cuda.is_initialized() and torch.cuda.current_device() != 0:
         return torch.device("cuda", torch.cuda.current_device())
     return device
 
 
 def is_same_device(one: torch.device, other: torch.device) -> bool:
+    """Whether two devices can be the same. One without an index matches any of its type."""
     return one.type == other.type and (one.index == other.index or None in (one.index, other.index))
 
 
@@ -61,13 +68,21 @@ def pinned(batch: Any) -> Any:
     """Pin each tensor on the host, and each other object that has a `pin_memory`."""
 
     def pin(leaf: Any, path: Any) -> Any:
-        return leaf.pin_memory() if hasattr(leaf, "pin_memory") and getattr(leaf, "is_cpu", True) else leaf
+        if hasattr(leaf, "pin_memory") and getattr(leaf, "is_cpu", True):
+            return leaf.pin_memory()
+        return leaf
 
-    return tree.map_leaves(pin, batch, lambda value: tree.is_nested(value) and not hasattr(value, "pin_memory"))
+    def is_branch(value: Any) -> bool:
+        return tree.is_nested(value) and not hasattr(value, "pin_memory")
+
+    return tree.map_leaves(pin, batch, is_branch)
 
 
 def _training_gpu() -> torch.device:
-    """A background thread cannot see the main thread's choice, but it can see where the model is."""
+    """Return the GPU that "cuda" stands for.
+
+    A background thread cannot see the main thread's choice, but it can see where the model is.
+    """
     index = torch.cuda.current_device()
     if index == 0 and threading.current_thread() is not threading.main_thread():
         used = [gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(gpu)]
@@ -86,8 +101,10 @@ def to_device(batch: Any, device: torch.device | str) -> Any:
     def moved(leaf: Any, path: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             return sent(leaf, torch.device(device))
-        there = leaf.to(device) if _moves_itself(leaf) else None
-        return leaf if there is None else there
+        if not _moves_itself(leaf):
+            return leaf
+        result = leaf.to(device)
+        return leaf if result is None else result  # Some objects move in place.
 
     return tree.map_leaves(moved, batch, _is_branch)
 
@@ -100,25 +117,32 @@ def _is_branch(value: Any) -> bool:
     return tree.is_nested(value) and not _moves_itself(value)
 
 
-def arriving(
+def on_device(
     batches: Generator[Any, None, None], device: torch.device, ahead: bool = True
 ) -> Generator[Any, None, None]:
-    """The batches on `device`. For CUDA, with `ahead`, the next is on its way while this one is in use.
+    """Yield the batches on `device`. For CUDA, with `ahead`, the next is on its way while this one is in use.
 
     Every call to CUDA is made by the consumer's thread, as it asks for a batch. A call from any other thread, such as
     one that pins memory, would break the capture of a CUDA graph within the training step.
     """
     with contextlib.closing(batches):
         if device.type != "cuda":
-            yield from (to_device(batch, device) for batch in batches)
+            for batch in batches:
+                yield to_device(batch, device)
             return
+
         gpu = _training_gpu() if device.index is None else device
-        parcels = map(functools.partial(_send, _side_stream(gpu)), batches)
-        yield from (_receive(gpu, *parcel) for parcel in (_one_ahead(parcels) if ahead else parcels))
+        send = functools.partial(_send, _side_stream(gpu))
+        # Unlike a loop's variable, `map` lets go of the host's batch as soon as it is sent.
+        transfers: Iterator[_Transfer] = map(send, batches)
+        if ahead:
+            transfers = _one_ahead(transfers)
+        for transfer in transfers:
+            yield _receive(gpu, transfer)
 
 
 def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """Each item once the next has been made. An error in making that is due only after this one."""
+    """Yield each item once the next has been made. An error in making that is raised only after this one."""
     waiting: collections.deque[Any] = collections.deque()
     try:
         for item in items:
@@ -136,30 +160,48 @@ def _side_stream(gpu: torch.device) -> Any:
     return torch.cuda.Stream(gpu)
 
 
-def _send(stream: Any, batch: Any) -> tuple[Any, list[Any], Any]:
-    """The batch under way, the leaves that were made on `stream`, and the event at which they are complete.
+class _Transfer(NamedTuple):
+    """A batch on its way to a GPU."""
+
+    batch: Any
+    #: The leaves of the batch that were made on the side stream.
+    sent_leaves: list[Any]
+    #: The CUDA event at which they are complete.
+    complete: Any
+
+
+def _send(stream: Any, batch: Any) -> _Transfer:
+    """Start to copy a batch to the GPU, on `stream`.
 
     A stream is safe only for tensors that we can see and that no other is writing, so the rest wait for `_receive`.
     """
-    made = []
+    sent_leaves = []
 
     def moved(leaf: Any, path: Any) -> Any:
+        result: Any
         if isinstance(leaf, DeferredFrames) or (isinstance(leaf, EventBatch) and leaf.t.is_cpu):
-            made.append(leaf.to(stream.device, non_blocking=True))
+            result = leaf.to(stream.device, non_blocking=True)
         elif type(leaf) is torch.Tensor and leaf.is_cpu and leaf.layout == torch.strided and not leaf.requires_grad:
-            made.append(sent(leaf, stream.device, non_blocking=True))
+            result = sent(leaf, stream.device, non_blocking=True)
         else:
             return leaf
-        return made[-1]
+        sent_leaves.append(result)
+        return result
 
     with torch.cuda.device(stream.device), torch.cuda.stream(stream):
-        return tree.map_leaves(moved, batch, _is_branch), made, stream.record_event()
+        batch = tree.map_leaves(moved, batch, _is_branch)
+        return _Transfer(batch, sent_leaves, stream.record_event())
 
 
-def _receive(gpu: torch.device, batch: Any, made: list[Any], complete: Any) -> Any:
-    """The GPU waits for the event, and the host does not. `record_stream` keeps the memory until training is done."""
+def _receive(gpu: torch.device, transfer: _Transfer) -> Any:
+    """Return the batch, ready for the training stream. The GPU waits for the copies, and the host does not."""
     stream = torch.cuda.current_stream(gpu)
-    stream.wait_event(complete)
-    tensors = [vars(leaf) if isinstance(leaf, EventBatch) else leaf for leaf in made]
-    tree.map_leaves(lambda tensor, _: tensor is None or tensor.record_stream(stream), tensors)
-    return to_device(batch, gpu)
+    stream.wait_event(transfer.complete)
+
+    def keep_until_trained_on(tensor: torch.Tensor | None, path: Any) -> None:
+        if tensor is not None:
+            tensor.record_stream(stream)
+
+    tensors = [vars(leaf) if isinstance(leaf, EventBatch) else leaf for leaf in transfer.sent_leaves]
+    tree.map_leaves(keep_until_trained_on, tensors)
+    return to_device(transfer.batch, gpu)

@@ -1,9 +1,10 @@
-"""`Loader`: from a pipe to batches."""
+"""`Loader`, which turns a pipe into batches, and its views as a sampler and as a node."""
 
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import torch
@@ -12,43 +13,45 @@ from torchdata.nodes import BaseNode
 from tonicdp._base import checks
 from tonicdp._base.memory import Pool
 from tonicdp._base.random import random_words
-from tonicdp.loading import arguments, empty_passes
-from tonicdp.loading.adapters import InOrderView, LoaderNode, SamplerView
+from tonicdp.loading import arguments
 from tonicdp.loading.batches import BatchTransform, LoadBatch
 from tonicdp.loading.checkpoint import Progress, progress_in, require_same_split, seed_in, write_state
 from tonicdp.loading.collation.collator import Collator, checked_layout
 from tonicdp.loading.collation.stacking import stack, unstack
-from tonicdp.loading.devices import arriving, draws_on, is_same_device, pinned, resolved
+from tonicdp.loading.devices import is_accelerator, is_same_device, on_device, pinned, resolve_device
 from tonicdp.loading.explaining import explain
-from tonicdp.loading.order.epochs import BatchSamplerOrder, Job, Order, Shard
+from tonicdp.loading.order.epochs import BatchSamplerOrder, Job, Order, SamplerOrder, Shard
 from tonicdp.loading.order.sequences import SequentialOrder
 from tonicdp.loading.seeding import DrawnSeed
-from tonicdp.loading.workers.manager import Workers
+from tonicdp.loading.workers.manager import Batches, Workers
 from tonicdp.pipes.plan import Reader
 
 _REBUILD = "Pass it to a new Loader."
+#: How many buffers the memory pool keeps beyond those that the workers fill.
+_SPARE_BUFFERS = 6
 
 
 class Loader:
-    """Iterates over batches. Each pass is the next epoch.
+    """An iterable of batches, in which each pass is the next epoch.
 
     The order and `tonicdp.rng()` depend only on the seed and the epoch, never on the workers.
 
     Args:
-        pipe: Anything with a length and indexing.
+        pipe: The samples: anything with a length and indexing.
         batch_size: The number of samples in a batch, on each rank.
         shuffle: Take the samples in a new order each epoch.
         seed: Decides the order and the augmentations. By default it is drawn from torch's generator. Ranks that have
             to agree on an order take the one that rank 0 draws.
         drop_last: Leave out a last batch that is not full.
         num_workers: How many workers load batches ahead of the training loop.
-        method: `"thread"`, or `"process"` for transforms written in pure Python.
+        method: The kind of worker: `"thread"`, or `"process"` for transforms written in pure Python.
         sampler: An iterable of indices, in place of `shuffle`. Its `set_epoch` is called, if it has one.
-        batch_sampler: An iterable of lists of indices, in place of all the above that shape a batch.
+        batch_sampler: An iterable of lists of indices, in place of `batch_size`, `shuffle`, `drop_last` and `sampler`.
         collate_fn: Joins a list of samples, in place of `tonicdp.collate` and all its arguments.
-        batch_first: See `collate`.
-        dtype: See `collate`.
-        with_lengths: See `collate`.
+        batch_first: Give the data the shape (B, T, ...) rather than (T, B, ...).
+        dtype: The type of the data's arrays, or `None` to keep their own. `"auto"` is float32, but leaves a tensor of
+            int64 as it is. Values that do not fit are refused.
+        with_lengths: Append each sample's length before padding, as in `(data, targets, lengths)`.
         device: Where the batches go. For a GPU, the events are sent and a final representation is built there.
         shard: Under `torch.distributed`, take only this rank's share. `False` takes everything, and
             `(rank, world_size)` names a share.
@@ -57,25 +60,28 @@ class Loader:
         sequential: Give each row consecutive windows of one sequence, and append to each batch a bool for each
             row that says whether it begins one. `shuffle` then orders whole sequences. `"whole"` never cuts a
             sequence, so that an evaluation does not depend on the batch size or the ranks.
-        random_rows: With `sequential`, the last so many rows of each batch are labelled samples drawn at random.
+        random_rows: With `sequential`, how many rows at the end of each batch are labelled samples drawn at random.
         multiprocessing_context: How worker processes start, such as `"spawn"`.
         persistent_workers: Keep worker processes from one epoch to the next, until `close`. Threads ignore it.
         batch_transform: Called on each collated batch, once it is on `device`, such as `MixUp`. `tonicdp.rng()` is
             then the batch's own generator. It takes the pipe's `sensor_size`, and may be assigned between epochs.
-        pad_value: See `collate`.
-        pad_to_multiple: See `collate`.
-        target_pad_value: See `collate`.
-        step_targets: See `collate`.
+        pad_value: What the data is padded with. For data that is a dict, it may be a dict by name.
+        pad_to_multiple: Round the data's padded length up to a multiple of this, so that few shapes occur.
+        target_pad_value: What the target's arrays are padded with: a number, or a dict by name or by position in the
+            sample. Without it, arrays of unequal length are refused.
+        step_targets: `True`, or a list of names, says that these arrays of the target have a row for each step of the
+            data. They then get the data's padded length and order of axes.
         dataset: torch's name for `pipe`.
         generator: A torch generator from which `seed` is drawn, once.
         pin_memory: Hand out batches in pinned memory, unless they go to a `device`, which is faster.
-        pin_memory_device: Only `""` or `"cuda"`.
+        pin_memory_device: Accepted as in torch, but only as `""` or `"cuda"`.
         prefetch_factor: How many batches each worker loads ahead. By default a thread loads 1, and a process 2.
         worker_init_fn: Called in each worker process with its number, at the start of each pass, once it is seeded.
         timeout: Seconds to wait for a worker process's batch before raising. 0 is no limit.
-        in_order: Only `True`.
+        in_order: Accepted as in torch, but only as `True`: batches always come in order.
     """
 
+    # Assigning to one of these would have no effect, so it raises.
     batch_sampler = checks.Unassignable(_REBUILD, None)  # Lightning looks for one wherever it finds `sampler`.
     shuffle = checks.Unassignable(_REBUILD)
     drop_last = checks.Unassignable(_REBUILD)
@@ -99,8 +105,11 @@ class Loader:
     prefetch_factor = checks.Unassignable(_REBUILD)
     worker_init_fn = checks.Unassignable(_REBUILD)
     timeout = checks.Unassignable(_REBUILD)
+
+    #: The job of the batch that the training loop got last, for the integrations to look at.
     _job_handed_out: Job | None = None
-    _around_pass: Any = None  # A framework's `(loader, batches) -> batches`.
+    #: A framework's function `(loader, batches) -> batches`, which wraps each pass.
+    _around_pass: Any = None
 
     def __init__(
         self,
@@ -140,14 +149,14 @@ class Loader:
         in_order: bool = True,
     ) -> None:
         pipe = arguments.checked_pipe(pipe, dataset)
-        self._order = arguments.order_of(
+        self._order = arguments.make_order(
             pipe,
-            batch_size,
-            sampler,
-            batch_sampler,
-            sequential,
-            random_rows,
-            in_order,
+            batch_size=batch_size,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            sequential=sequential,
+            random_rows=random_rows,
+            in_order=in_order,
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
             exactly_once=exactly_once,
@@ -155,10 +164,12 @@ class Loader:
         #: Who chose the order's `exactly_once`. Each of these overrides those before it.
         self._once_chosen_by: Literal["default", "framework", "checkpoint", "user"]
         self._once_chosen_by = "default" if exactly_once is None else "user"
+
         layout = checked_layout(batch_first, dtype, pad_value, pad_to_multiple, target_pad_value, step_targets)
         if collate_fn is not None:
             arguments.refuse_beside_collate_fn(layout, with_lengths)
         if with_lengths:
+            # The lengths end a batch, except that a sequential loader appends its flags after them.
             layout = layout._replace(lengths_at=-2 if sequential else -1)
 
         self.num_workers = checks.whole("num_workers", num_workers, minimum=0)
@@ -168,15 +179,19 @@ class Loader:
             method, self.num_workers, multiprocessing_context, prefetch_factor, timeout, worker_init_fn
         )
         self._workers = Workers(multiprocessing_context, options)
-        self._pins = arguments.should_pin(pin_memory, pin_memory_device)
+        self._pins_memory = arguments.should_pin(pin_memory, pin_memory_device)
         self._fixed_shard = arguments.fixed_shard(shard)
         self._given_seed = arguments.given_seed(seed, generator)
+
+        #: Where the next pass starts.
         self._upcoming = Progress()
+        #: Where the running pass stands, or `None` between passes.
         self._under_way: Progress | None = None
 
-        pool = Pool((1 + (options.prefetch_factor or 1)) * self.num_workers + 6)
+        buffers_per_worker = 1 + (options.prefetch_factor or 1)
+        pool = Pool(buffers_per_worker * self.num_workers + _SPARE_BUFFERS)
         reader = Reader(pipe, max(self.num_workers, 1))
-        self._work = LoadBatch(reader, Collator(layout, with_lengths, pool), collate_fn)
+        self._load_batch = LoadBatch(reader, Collator(layout, with_lengths, pool), collate_fn)
         self.device = device
         self.batch_transform = batch_transform
         if seed is None:
@@ -184,57 +199,72 @@ class Loader:
 
     @classmethod
     def _like(cls, loader: "Loader", order: Order, members: int | None) -> Self:
-        """A loader with another order and number of members, which goes on by itself from where `loader` stands."""
-        new, work = cls.__new__(cls), loader._work.collating_with(members=members)
-        place = {"_upcoming": copy.copy(loader._progress), "_under_way": None}
-        new.__setstate__(vars(loader) | place | {"_order": order, "_work": work})
+        """Return a copy of `loader` with another order and number of members, which goes on from where that stands."""
+        changes = {
+            "_order": order,
+            "_load_batch": loader._load_batch.collating_with(members=members),
+            "_upcoming": copy.copy(loader._progress),
+            "_under_way": None,
+        }
+        new = cls.__new__(cls)
+        new.__setstate__(vars(loader) | changes)
         return new
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _workers=copy.copy(state["_workers"]))  # A copy starts its own.
+        vars(self).update(state)
+        self._workers = copy.copy(self._workers)  # A copy of a loader starts workers of its own.
 
     @property
     def pipe(self) -> Any:
-        return self._work.reader.dataset
+        """The samples that are loaded."""
+        return self._load_batch.reader.dataset
 
     #: The pipe, under the name that torch's `DataLoader` has for it.
     dataset = pipe
 
     @property
     def batch_size(self) -> int | None:
-        """`None` with a batch sampler."""
-        return None if isinstance(self._order, BatchSamplerOrder) else self._order.batch_size
+        """The number of samples in a batch, or `None` with a batch sampler."""
+        if isinstance(self._order, BatchSamplerOrder):
+            return None
+        return self._order.batch_size
 
     @property
     def device(self) -> torch.device | None:
+        """The device that the batches go to. Assigning another stops the workers."""
         return self._device
 
     @device.setter
     def device(self, device: torch.device | str | None) -> None:
         self.close()  # Persistent workers would go on preparing batches for the old one.
-        self._device = None if device is None else resolved(device)
-        self._work = self._work.collating_with(for_device=draws_on(self._device))
+        self._device = None if device is None else resolve_device(device)
+        self._load_batch = self._load_batch.collating_with(for_device=is_accelerator(self._device))
 
     @property
     def batch_transform(self) -> Callable[[Any], Any] | None:
-        """As it was given."""
-        return None if self._batch_transform is None else self._batch_transform.given
+        """The batch transform, as it was given. It may be assigned between epochs."""
+        if self._batch_transform is None:
+            return None
+        return self._batch_transform.given
 
     @batch_transform.setter
     def batch_transform(self, step: Callable[[Any], Any] | None) -> None:
         if isinstance(self._order, SequentialOrder):
             arguments.refuse_time_reversal([step])
-        self._batch_transform = None if step is None else BatchTransform.after(self._work, step)
-        self._work = self._work.collating_with(is_followed=step is not None)
+        self._batch_transform = None if step is None else BatchTransform.after(self._load_batch, step)
+        self._load_batch = self._load_batch.collating_with(has_batch_transform=step is not None)
 
     @property
     def seed(self) -> int:
-        if self._given_seed is None and self._shares_its_seed:
+        """The seed of the order and the augmentations, whether it was given, drawn or restored."""
+        if self._given_seed is None and self._needs_shared_seed:
             self._given_seed = self._drawn_seed.shared(self._shard)
-        return self._drawn_seed.own if self._given_seed is None else self._given_seed
+        if self._given_seed is None:
+            return self._drawn_seed.own
+        return self._given_seed
 
     @property
-    def _shares_its_seed(self) -> bool:
+    def _needs_shared_seed(self) -> bool:
         if self._shard.world_size == 1 or not self._order.is_random:
             return False
         # A sampler that takes its own share agrees with the other ranks' by itself.
@@ -248,8 +278,9 @@ class Loader:
     @property
     def sampler(self) -> Any:
         """This rank's indices in the current epoch. Its `set_epoch`, which frameworks call, is the loader's."""
-        is_in_order = type(self._order) is Order and not self._order.shuffle
-        return (InOrderView if is_in_order else SamplerView)(self)
+        if type(self._order) is Order and not self._order.shuffle:
+            return InOrderView(self)
+        return SamplerView(self)
 
     @property
     def _progress(self) -> Progress:
@@ -262,7 +293,9 @@ class Loader:
 
     @property
     def _has_length(self) -> bool:
-        return hasattr(getattr(self._order, "sampler", ()), "__len__")
+        if isinstance(self._order, SamplerOrder):
+            return hasattr(self._order.sampler, "__len__")
+        return True
 
     def __len__(self) -> int:
         return self._checked_order().count(self._shard)
@@ -271,25 +304,37 @@ class Loader:
         self._under_way = None
         self._follow_length()
         self._checked_order()
-        batches = self._around_pass(self, self._pass()) if self._around_pass else self._pass()
+        batches = self._pass()
+        if self._around_pass:
+            batches = self._around_pass(self, batches)
         if self._is_finished(self._upcoming):
-            empty_passes.waiting[batches] = self
+            _empty_passes[batches] = self
         return batches
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`. If a checkpoint from within that epoch was loaded, it holds."""
+        """Choose the epoch that the next pass gives. If a checkpoint from within that epoch was loaded, it holds.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         if checks.whole("epoch", epoch, minimum=0) != self._upcoming.epoch:
             self._upcoming = Progress(int(epoch))
         self._under_way = None
 
     def state_dict(self) -> dict[str, Any]:
-        """The place just after the last batch that was handed out, as a few plain values. Any rank's will do."""
+        """Return the place just after the last batch that was handed out, as plain values. Any rank's will do."""
         if self._under_way is None:
             self._follow_length()
         return write_state(self.seed, self._progress, self._settings())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass the rest of the state's epoch, with its seed, and its `exactly_once` unless given."""
+        """Make the next pass the rest of a saved epoch.
+
+        The loader takes the state's seed. It also takes its `exactly_once`, unless that argument was given.
+
+        Args:
+            state: What `state_dict` returned, on a loader with the same settings.
+        """
         seed = seed_in(state)
         require_same_split(state, self.pipe)
         order = self._current_order()
@@ -297,49 +342,58 @@ class Loader:
             order = order.as_saved(state, self.pipe)
         if self._once_chosen_by != "user":
             order = dataclasses.replace(order, exactly_once=bool(state.get("exactly_once")))
+
+        # This is the last check, so a state that is refused leaves the loader as it was.
         self._upcoming = progress_in(state, self._settings(order))
         self._under_way = None
         self._given_seed = seed
-        self._take_order(order)
+        self._set_order(order)
         if self._once_chosen_by != "user":
             self._once_chosen_by = "checkpoint"
 
     def as_node(self) -> BaseNode:
-        """The batches as a `torchdata.nodes` source, which goes on by itself from where this loader stands."""
+        """Return the batches as a `torchdata.nodes` source, which goes on by itself from where this loader stands."""
         return LoaderNode(self)
 
     def explain(self) -> str:
         """Time one batch, and say how each step ran and which kind of worker suits. The epoch stays as it is."""
-        return explain(self._work, self._order)
+        return explain(self._load_batch, self._order)
 
     def close(self) -> None:
         """Stop all workers, and free the shared memory that no batch uses. A new pass starts them again."""
         self._workers.close()
 
-    def _placed(self, device: torch.device | None, shard: Shard | None) -> Self:
-        """Take a framework's device and share, where the user has named none."""
-        if device is not None and self.device is None:
-            self.device = device
-        elif device and self.device and not is_same_device(device, self.device):
-            raise ValueError(f"The loader's device is {self.device}, but this rank's is {device}. Leave out device=.")
-        self._fixed_shard = self._fixed_shard or shard
-        return self
+    def _take_placement(self, device: torch.device | None, shard: Shard | None) -> None:
+        """Take a framework's device and shard, where the user has named none."""
+        if device is not None:
+            if self.device is None:
+                self.device = device
+            elif not is_same_device(device, self.device):
+                raise ValueError(
+                    f"The loader's device is {self.device}, but this rank's is {device}. Leave out device=."
+                )
+        if self._fixed_shard is None:
+            self._fixed_shard = shard
 
     def _take_exactly_once(self, exactly_once: bool) -> None:
-        """Take a framework's choice, where neither the user nor a checkpoint has made one."""
+        """Take a framework's `exactly_once`, where neither the user nor a checkpoint has chosen."""
         if self._once_chosen_by == "default":
             self._order = dataclasses.replace(self._order, exactly_once=exactly_once)
             self._once_chosen_by = "framework"
 
     def _current_order(self) -> Order:
-        """The order over the dataset as it is now, which may have grown or shrunk."""
+        """Return the order over the dataset as it is now, which may have grown or shrunk."""
         length = len(self.pipe)
-        return self._order if length == self._order.length else self._order.resized(length)
+        if length == self._order.length:
+            return self._order
+        return self._order.resized(length)
 
     def _checked_order(self) -> Order:
-        """The current order, unless a default would leave some ranks waiting for a step that others never take."""
-        order, ranks = self._current_order(), self._shard.world_size
-        if self._once_chosen_by == "default" and order.exactly_once and ranks > 1 and not order.has_equal_steps(ranks):
+        """Return the current order. Raise if a default would leave some ranks waiting for a step that others lack."""
+        order = self._current_order()
+        ranks = self._shard.world_size
+        is_once_by_default = self._once_chosen_by == "default" and order.exactly_once
+        if is_once_by_default and ranks > 1 and not order.has_equal_steps(ranks):
             raise ValueError(
                 f"If each sample is given once, the {ranks} ranks take unequal numbers of steps. Pass "
                 "exactly_once=True if they do not wait for each other within the loop, as in most evaluation. "
@@ -348,61 +402,154 @@ class Loader:
         return order
 
     def _follow_length(self) -> None:
-        """Between passes, go over to the dataset's present length."""
+        """Adopt the dataset's present length. Call it only between passes."""
         order = self._current_order()
         if order is not self._order and 0 < self._upcoming.step < self._order.count(self._shard):
             raise ValueError(
                 f"The loader is to go on within an epoch of {self._order.length:,} samples, but the dataset has "
                 f"{order.length:,} now. Call set_epoch({self._upcoming.epoch + 1}) to begin the next epoch instead."
             )
-        self._take_order(order)
+        self._set_order(order)
 
-    def _take_order(self, order: Order) -> None:
+    def _set_order(self, order: Order) -> None:
         if order.length != self._order.length:
             self.close()  # Persistent workers have their own copy of the dataset as it was.
         self._order = order
 
     def _settings(self, order: Order | None = None) -> dict[str, Any]:
-        return (order or self._order).settings() | {"world_size": self._shard.world_size}
+        """Return the settings that a checkpoint has to agree with."""
+        if order is None:
+            order = self._order
+        return order.settings() | {"world_size": self._shard.world_size}
 
     def _is_finished(self, progress: Progress) -> bool:
+        """Whether `progress` stands after the last batch of its epoch."""
         return progress.step > 0 and self._has_length and progress.step >= len(self)
 
     def _transformed(self, transform: BatchTransform, batch: Any, progress: Progress) -> Any:
+        """Apply the batch transform. Each member of an ensemble gets a call and a generator of its own."""
         key = (self.seed, progress.epoch, progress.step, self._shard.rank)
-        members = self._work.collator.members
+        members = self._load_batch.collator.members
         if members is None:
             return transform(batch, (*key, self._order.member))
         parts = [transform(part, (*key, member)) for member, part in enumerate(unstack(batch, members))]
         return stack(parts, transform.layout)
 
-    def _pass(self) -> Generator[Any, None, None]:
+    def _start_workers(self, jobs: Iterator[Job], seed: int, epoch: int) -> Batches:
+        """Return the batches of `jobs`, as the workers load them."""
+        if self.num_workers == 0 or self.method == "thread":
+            return self._workers.in_threads(self._load_batch, jobs, self.num_workers)
+        worker_seed = random_words(1, "workers", seed, epoch, self._shard.rank).item()
+        return self._workers.in_processes(
+            self._load_batch, jobs, self.num_workers, worker_seed, self.persistent_workers
+        )
+
+    def _pass(self) -> Batches:
+        """Yield the batches of the upcoming epoch, or of the rest of it."""
         self._follow_length()
         seed = self.seed
+
         # The epoch is claimed at the first batch, so an iterator that a framework makes and drops costs none.
-        progress = self._under_way = Progress(self._upcoming.epoch, self._upcoming.step)
+        progress = Progress(self._upcoming.epoch, self._upcoming.step)
+        self._under_way = progress
         self._upcoming = Progress(progress.epoch + 1)
         if self._is_finished(progress):
-            empty_passes.end_all()
+            _finish_empty_passes()
+
         count = len(self) if self._has_length else None
         jobs, jobs_done = itertools.tee(self._order.jobs(seed, self._shard, progress.epoch, progress.step))
-        if self.num_workers == 0 or self.method == "thread":
-            batches = self._workers.in_threads(self._work, jobs, self.num_workers)
-        else:
-            theirs = random_words(1, "workers", seed, progress.epoch, self._shard.rank).item()
-            batches = self._workers.in_processes(self._work, jobs, self.num_workers, theirs, self.persistent_workers)
+        batches = self._start_workers(jobs, seed, progress.epoch)
         if self.device is not None:
-            batches = arriving(batches, self.device, ahead=self.num_workers > 0)
+            batches = on_device(batches, self.device, ahead=self.num_workers > 0)
         try:
             for batch in batches:
                 if self._batch_transform is not None:
                     batch = self._transformed(self._batch_transform, batch, progress)
                 progress.step += 1
                 self._job_handed_out = next(jobs_done)
-                yield pinned(batch) if self._pins and not draws_on(self.device) else batch
+                if self._pins_memory and not is_accelerator(self.device):
+                    yield pinned(batch)
+                else:
+                    yield batch
             count = progress.step
         finally:
             batches.close()
             # `zip` drops an iterator after its last batch, without asking for more. That ends the epoch too.
             if self._under_way is progress and progress.step == count:
                 self._under_way = None
+
+
+#: The iterators that were made for a restored epoch with no batch left, and their loaders.
+_empty_passes: "weakref.WeakKeyDictionary[Batches, Loader]" = weakref.WeakKeyDictionary()
+
+
+def _finish_empty_passes() -> None:
+    """End the epoch of every loader whose iterator is known to be empty.
+
+    `zip` stops at the first empty iterator and never starts the others, though their epochs are over too.
+    """
+    while _empty_passes:
+        batches, loader = _empty_passes.popitem()
+        if loader._is_finished(loader._upcoming):
+            next(batches, None)
+
+
+class SamplerView(torch.utils.data.Sampler[int]):
+    """A loader's order, as the sampler that frameworks look for."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self.set_epoch = loader.set_epoch
+
+    def __iter__(self) -> Iterator[int]:
+        loader = self._loader
+        jobs = loader._checked_order().jobs(loader.seed, loader._shard, loader.epoch, step=0)
+        return (int(index) for job in jobs for index in job.indices)
+
+    def __len__(self) -> int:
+        loader = self._loader
+        return loader._checked_order().sample_count(loader.seed, loader._shard, loader.epoch)
+
+
+class InOrderView(SamplerView, torch.utils.data.SequentialSampler):
+    """The view of a loader that does not shuffle. Frameworks tell so by the base `SequentialSampler`."""
+
+
+class LoaderNode(BaseNode):
+    """A copy of a loader as a `torchdata.nodes` source. A node's epoch ends with `reset`, not with its last batch."""
+
+    def __init__(self, loader: Loader) -> None:
+        super().__init__()
+        self._loader = copy.copy(loader)
+        self._progress = copy.copy(loader._progress)
+        self._batches: Batches | None = None
+        self._has_begun_epoch = False
+
+    def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        """Go on from `initial_state`. Without one, start the next epoch if this one has begun."""
+        super().reset(initial_state)
+        if self._batches is not None:
+            self._batches.close()
+        if initial_state is not None:
+            self._loader.load_state_dict(initial_state)
+            self._progress = self._loader._upcoming
+        elif self._has_begun_epoch:
+            self._progress = Progress(self._progress.epoch + 1)
+        self._has_begun_epoch = initial_state is not None and self._progress.step > 0
+        self._loader._upcoming = self._progress
+        self._batches = iter(self._loader)
+
+    def next(self) -> Any:
+        self._has_begun_epoch = True
+        if self._batches is None:
+            raise StopIteration
+        batch = next(self._batches)
+        self._progress.step += 1
+        return batch
+
+    def get_state(self) -> dict[str, Any]:
+        return write_state(self._loader.seed, self._progress, self._loader._settings())
+
+    def close(self) -> None:
+        """Stop the node's workers, as `Loader.close` does."""
+        self._loader.close()

@@ -17,11 +17,11 @@ from tonicdp.loading.order.epochs import Order, Shard
 
 TIMEOUT_SECONDS = 60.0
 _POLL_SECONDS = 0.02
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_PACKAGE_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _REMEDY = "Pass the same seed= on every rank."
 
 #: How many loaders this process has made of each description.
-_made: collections.Counter[Any] = collections.Counter()
+_loaders_made: collections.Counter[Any] = collections.Counter()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,20 +33,23 @@ class DrawnSeed:
 
     @classmethod
     def for_loader(cls, generator: torch.Generator | None, order: Order, shard: Shard | None) -> "DrawnSeed":
-        """Draw from `generator`, or from torch's own. `shard` is the one that the user named, if any."""
+        """Draw a seed from `generator`, or from torch's. `shard` is the one that the user named, if any."""
         device = "cpu" if generator is None else generator.device
         own = int(torch.randint(2**62, (), generator=generator, device=device))
         # Each line of a program counts its own loaders, so one that only some ranks make shifts no other's key.
         description = f"{_calling_line()}/{order.length}/{order.shuffle}"
-        _made[description, shard] += 1
-        drawn = cls(own, f"{description}/{_made[description, shard]}")
+        _loaders_made[description, shard] += 1
+        number = _loaders_made[description, shard]
+        drawn = cls(own, key=f"{description}/{number}")
+
         group = Shard.of_process()
-        if group.rank == 0 and group.world_size > 1 and shard != Shard():
+        loads_alone = shard == Shard()
+        if group.rank == 0 and group.world_size > 1 and not loads_alone:
             drawn._publish()  # Now, so that another rank may load before this one does.
         return drawn
 
     def shared(self, shard: Shard) -> int:
-        """The seed that rank 0 drew for this loader."""
+        """Return the seed that rank 0 drew for this loader."""
         group = Shard.of_process()
         if group.world_size < shard.world_size:
             raise ValueError(
@@ -56,7 +59,7 @@ class DrawnSeed:
         if group.rank == 0:
             return self._publish()
         try:
-            return self._await()
+            return self._wait_for_rank_0()
         except RuntimeError as error:
             raise RuntimeError(
                 f"Rank {group.rank} did not get this loader's seed from rank 0: {error} Each rank has to make the "
@@ -67,13 +70,18 @@ class DrawnSeed:
     @property
     def _store_key(self) -> str:
         # torchrun's store outlives ranks that it restarts.
-        return f"tonicdp/seed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self.key}"
+        restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
+        return f"tonicdp/seed/{restarts}/{self.key}"
 
     def _publish(self) -> int:
-        """The first value under a key stays, as another rank may have read it already."""
+        """Offer this process's seed to the store, and return the seed that the store then holds.
+
+        The first value under a key stays, as another rank may have read it already.
+        """
         return int(_store().compare_set(self._store_key, "", str(self.own)))
 
-    def _await(self) -> int:
+    def _wait_for_rank_0(self) -> int:
+        """Return the seed that rank 0 has published, as soon as it is there."""
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not _store().check([self._store_key]):
             if time.monotonic() > deadline:
@@ -83,12 +91,16 @@ class DrawnSeed:
 
 
 def _store() -> Any:
+    """Return the key-value store of the default process group."""
     return torch.distributed.distributed_c10d._get_default_store()
 
 
 def _calling_line() -> str:
-    """The innermost caller outside this package. Its folder is left out, as that may differ between nodes."""
+    """Return the file and line of the innermost caller outside this package.
+
+    The file's folder is left out, as that may differ between nodes.
+    """
     for frame, line in traceback.walk_stack(None):
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
             return f"{Path(frame.f_code.co_filename).name}:{line}"
     return ""

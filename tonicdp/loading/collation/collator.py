@@ -57,7 +57,8 @@ def collate(
     (torch.Size([2, 3, 4]), tensor([7, 1]))
     """
     layout = checked_layout(batch_first, dtype, pad_value, pad_to_multiple, target_pad_value, step_targets)
-    return Collator(layout, with_lengths)(Rows(list(samples)))
+    collator = Collator(layout, with_lengths)
+    return collator(Rows(list(samples)))
 
 
 def checked_layout(
@@ -68,17 +69,23 @@ def checked_layout(
     target_pad_value: Any = None,
     step_targets: Any = False,
 ) -> Layout:
+    """Return the arguments of `collate` as a `Layout`. Raise if one of them is invalid."""
     if dtype not in (None, "auto") and not isinstance(dtype, torch.dtype):
         raise ValueError(f"dtype must be a torch type such as torch.float32, or None, not {dtype!r}.")
     if not isinstance(step_targets, bool | list | tuple):
         raise ValueError(f"step_targets must be True, False or a list of names, not {step_targets!r}.")
+    pad_value = _checked_padding("pad_value", pad_value)
+    if pad_to_multiple is not None:
+        pad_to_multiple = checks.whole("pad_to_multiple", pad_to_multiple)
+    if target_pad_value is not None:
+        target_pad_value = _checked_padding("target_pad_value", target_pad_value)
     return Layout(
         batch_first=bool(batch_first),
-        pad_value=_checked_padding("pad_value", pad_value),
-        pad_to_multiple=None if pad_to_multiple is None else checks.whole("pad_to_multiple", pad_to_multiple),
+        pad_value=pad_value,
+        pad_to_multiple=pad_to_multiple,
         dtype=torch.float32 if dtype == "auto" else dtype,
         keeps_int64=dtype == "auto",
-        target_pad_value=None if target_pad_value is None else _checked_padding("target_pad_value", target_pad_value),
+        target_pad_value=target_pad_value,
         step_targets=step_targets if isinstance(step_targets, bool) else tuple(step_targets),
     )
 
@@ -91,29 +98,42 @@ def _checked_padding(name: str, given: Any) -> Any:
 
 
 def data_arguments(layout: Layout) -> list[Argument]:
-    """The arguments about the data that ask for more than the defaults."""
-    is_given = {
-        "batch_first": not layout.batch_first,
-        "dtype": layout.dtype not in (None, torch.float32),
-        "pad_to_multiple": layout.pad_to_multiple is not None,
-    }
-    plain = [Argument(name) for name in is_given if is_given[name]]
-    return plain + (_by_part("pad_value", layout.pad_value) if layout.pad_value else [])
+    """Return the arguments about the data that ask for more than the defaults."""
+    given = []
+    if not layout.batch_first:
+        given.append(Argument("batch_first"))
+    if layout.dtype not in (None, torch.float32):
+        given.append(Argument("dtype"))
+    if layout.pad_to_multiple is not None:
+        given.append(Argument("pad_to_multiple"))
+    if layout.pad_value:
+        given += _by_part("pad_value", layout.pad_value)
+    return given
 
 
 def target_arguments(layout: Layout) -> list[Argument]:
-    """The arguments about the target that were given."""
-    padding = [] if layout.target_pad_value is None else _by_part("target_pad_value", layout.target_pad_value)
-    return padding + (_by_part("step_targets", layout.step_targets) if layout.step_targets else [])
+    """Return the arguments about the target that were given."""
+    given = []
+    if layout.target_pad_value is not None:
+        given += _by_part("target_pad_value", layout.target_pad_value)
+    if layout.step_targets:
+        given += _by_part("step_targets", layout.step_targets)
+    return given
 
 
 def _by_part(name: str, value: Any) -> list[Argument]:
-    return [Argument(name, part) for part in value] if isinstance(value, Mapping | tuple) else [Argument(name)]
+    """Return an `Argument` for each part of the samples that `value` names, or else one for the whole."""
+    if isinstance(value, Mapping | tuple):
+        return [Argument(name, part) for part in value]
+    return [Argument(name)]
 
 
 def require_applied(given: Sequence[Argument], applied: Collection[Argument], item: str) -> None:
-    """Refuse the first argument about the "data" or the "target" that had no effect on it."""
-    for name, part in (argument for argument in given if argument not in applied):
+    """Refuse the first argument that had no effect. `item` is what they are about: "data" or "target"."""
+    for argument in given:
+        if argument in applied:
+            continue
+        name, part = argument
         if part is not None:
             raise ValueError(f"{name} names {part!r}, but the {item} has no array of that name. Correct or remove it.")
         reason = (
@@ -126,58 +146,81 @@ def require_applied(given: Sequence[Argument], applied: Collection[Argument], it
 
 @dataclasses.dataclass(frozen=True)
 class Collator:
-    """`collate`, with what a loader adds to it. With `members`, the samples are that many batches end to end."""
+    """`collate` with its arguments bound, and with what a loader adds to it."""
 
     layout: Layout
     with_lengths: bool = False
+    #: Where the memory of the batches comes from.
     pool: Pool = dataclasses.field(default_factory=FreshMemory)
+    #: For an ensemble, the number of members. The samples are then that many batches end to end.
     members: int | None = None
     #: Whether to leave what can be drawn on a device to be drawn there.
     for_device: bool = False
     #: Whether a batch transform follows, which may yet make arrays of events.
-    is_followed: bool = False
+    has_batch_transform: bool = False
     #: For `compat`: no value or argument is refused, and Python's floats get torch's default type.
     follows_tonic: bool = False
 
     def __call__(self, rows: Rows, name: Callable[[int], str] = "sample {} of the batch".format) -> Any:
+        """Return the batch of these samples. `name` describes a sample by its row, for errors."""
+        # This runs for each batch with the GIL held, so every further call here slows all threads.
         padder = Padder(name, self.pool, self.members, self.for_device, not self.follows_tonic)
         data: Any = rows.data
+
+        # The usual batch, of frames and labels with no padding asked for, skips the walk over the samples' structure.
         if type(data) is Drawing and are_stacked(rows.rest) and self._has_plain_layout:
             frames = self._drawn(data, padder)
             if frames is not None:
                 return frames, by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
+
         if not isinstance(data, Events | Drawing):
             data = rows.items()
         if len(data) == 0:
             raise ValueError("A batch needs at least one sample.")
         applied: set[Argument] | None = set() if self._has_arguments_to_check else None
         join = DataJoin(padder, self.layout, applied, self.follows_tonic)
-        if type(rows.rest) is Labels:
-            pair = join(data), by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
-            self._require_applied(applied)
-            return (*pair, join.lengths(data)) if self.with_lengths else pair
 
-        samples = rows.rest or (data if isinstance(data, list) and isinstance(data[0], tuple | list) else None)
-        columns = join.columns(samples) if samples else [data]
-        if not rows.rest:
+        # Any data, with labels that are one array already.
+        if type(rows.rest) is Labels:
+            joined = join(data)
+            labels = by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
+            self._require_applied(applied)
+            if self.with_lengths:
+                return joined, labels, join.lengths(data)
+            return joined, labels
+
+        # Any samples. `columns` has the first item of every sample, then the second, and so on.
+        samples: Any
+        if rows.rest:
+            samples = rows.rest
+            columns = join.columns(samples)
+        elif isinstance(data, list) and isinstance(data[0], tuple | list):
+            samples = data
+            columns = join.columns(samples)
             data = columns[0]
+        else:
+            samples = None
+            columns = [data]
+
         batch = [join(data)]
-        for position, targets in enumerate(columns[1:], 1):
-            batch.append(TargetJoin(padder, self.layout, applied, self.follows_tonic, join.steps)(targets, position))
+        for position, targets in enumerate(columns[1:], start=1):
+            join_targets = TargetJoin(padder, self.layout, applied, self.follows_tonic, join.steps)
+            batch.append(join_targets(targets, position))
         self._require_applied(applied)
 
         if self.with_lengths:
             return (*batch, join.lengths(data))
-        return tree.like(samples[0], batch) if samples else batch[0]
+        if samples is None:
+            return batch[0]
+        return tree.like(samples[0], batch)
 
     def _drawn(self, drawing: Drawing, padder: Padder) -> Any:
-        """The usual batch, of frames with no padding asked for, skips the walk over the samples' structure."""
+        """Return the frames in a plain layout, or `None` if they cannot be drawn straight into the batch."""
         layout = self.layout
         lengths = drawing.lengths.tolist()
         keeps_type = drawing.is_tensor and layout.keeps_int64 and drawing.dtype == np.int64
-        return padder.drawn(
-            drawing, lengths, Padding(None if keeps_type else layout.dtype, max(lengths), layout.batch_first)
-        )
+        dtype = None if keeps_type else layout.dtype
+        return padder.drawn(drawing, lengths, Padding(dtype, max(lengths), layout.batch_first))
 
     @functools.cached_property
     def _has_plain_layout(self) -> bool:
@@ -193,5 +236,6 @@ class Collator:
         if applied is None:
             return
         require_applied(target_arguments(self.layout), applied, "target")
-        if not (self.is_followed and Argument("events") in applied):
+        may_become_arrays = self.has_batch_transform and Argument("events") in applied
+        if not may_become_arrays:
             require_applied(data_arguments(self.layout), applied, "data")

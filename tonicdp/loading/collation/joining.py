@@ -22,6 +22,10 @@ _ARRAYS = (np.ndarray, torch.Tensor)
 _SEQUENCES = ({"tokens", "steps"}, {"idx", "time"})
 #: What a clip's own flags say of a step that only pads the batch.
 _CLIP_PADDING = {"padded": True, "labelled": False}
+_SHAPE_REMEDY = (
+    "The samples of a batch may differ only in the length of their first axis. If these are frames, give the "
+    "transform that makes them a sensor_size other than None."
+)
 
 
 class Argument(NamedTuple):
@@ -33,7 +37,10 @@ class Argument(NamedTuple):
 
 @dataclasses.dataclass
 class _Join:
-    """The walk over the samples' structure. A subclass says how arrays are padded."""
+    """Base class of the walks over the samples' structure. A subclass says how arrays are padded.
+
+    Throughout, `items` has what each sample of the batch holds at one place, and `path` leads to that place.
+    """
 
     padder: Padder
     layout: Layout
@@ -42,7 +49,7 @@ class _Join:
     follows_tonic: bool
 
     def columns(self, items: Sequence[Any]) -> list[Sequence[Any]]:
-        """The items of tuples or lists of one length, place by place."""
+        """Return the items of tuples or lists of one length, place by place."""
         size = len(items[0])
         self._require_type(items, (tuple, list), f"{size} items")
         if len(set(map(len, items))) > 1:
@@ -51,11 +58,11 @@ class _Join:
         return list(zip(*items, strict=True))
 
     def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
-        """Arrays that differ at most in the length of their first axis."""
+        """Join arrays that differ at most in the length of their first axis."""
         raise NotImplementedError
 
     def _table(self, items: Sequence[np.ndarray], path: Path) -> dict[str, Any]:
-        """Boxes or a side stream."""
+        """Join boxes or a side stream, as a dict of columns."""
         raise NotImplementedError
 
     def _events(self, items: Sequence[np.ndarray]) -> Any:
@@ -69,22 +76,26 @@ class _Join:
         return tree.zip_leaves(self._leaf, items, self._is_branch, path)
 
     def _is_branch(self, items: Sequence[Any], path: Path) -> bool:
+        """Whether the items have parts that are joined one by one. Raise if their structures differ."""
         first = items[0]
         if isinstance(first, Mapping):
             keys = first.keys()
             self._require(items, lambda item: isinstance(item, Mapping) and item.keys() == keys, f"a dict of {[*keys]}")
             return not isinstance(first, Graph)
-        if isinstance(first, tuple) or (isinstance(first, list) and not _is_clip(first) and _holds_parts(items)):
-            self.columns(items)
+        is_list_of_parts = isinstance(first, list) and not _is_clip(first) and _holds_parts(items)
+        if isinstance(first, tuple) or is_list_of_parts:
+            self.columns(items)  # It checks their lengths.
             return True
         return False
 
     def _leaf(self, items: Sequence[Any], path: Path) -> Any:
+        """Join items that are not taken apart any further, in the way that suits their kind."""
         first = items[0]
         self._refuse_gaps(items)
         if isinstance(first, NUMBERS):
             self._require_type(items, NUMBERS, "a number")
-            return by_member(torch.from_numpy(np.array(items, self._number_type(items))), self.padder.members)
+            numbers = np.array(items, self._number_type(items))
+            return by_member(torch.from_numpy(numbers), self.padder.members)
         if isinstance(first, Graph):
             return self._each_member(Graph.joined, items)
         if _is_clip(first):
@@ -101,18 +112,21 @@ class _Join:
             if first.ndim == 0:
                 return by_member(torch.stack([torch.as_tensor(item) for item in items]), self.padder.members)
             return self._arrays(items, path)
-        if all(isinstance(item, list) and all(isinstance(value, NUMBERS) for value in item) for item in items):
+        if all(_is_list_of_numbers(item) for item in items):
             dtype = self._number_type([value for item in items for value in item])  # An empty list has no type.
             return self._arrays([np.array(item, dtype) for item in items], path)
         return self._each_member(list, items)
 
     def _number_type(self, values: Sequence[Any]) -> np.dtype:
         if self.follows_tonic and values and type(values[0]) is float:
-            return torch.empty(0).numpy().dtype
+            return torch.empty(0).numpy().dtype  # torch's default type, as NumPy names it.
         return number_type(values)
 
     def _padded_columns(self, items: Sequence[np.ndarray], padding: Padding, padder: Padder) -> dict[str, Any]:
-        """A structured array's fields, each in its own type, and `valid`, which is false where they are padding."""
+        """Return the fields of structured arrays, each padded in its own type.
+
+        The column `valid` is false where they are padding.
+        """
         columns = {name: [_signed(item[name]) for item in items] for name in items[0].dtype.names or ()}
         if "valid" in columns:  # A row that the samples themselves mark as not valid stays so.
             columns["valid"] = [column.astype(bool) for column in columns["valid"]]
@@ -120,30 +134,38 @@ class _Join:
             columns["valid"] = [np.ones(len(item), bool) for item in items]
         joined = {}
         for name, column in columns.items():
-            is_numeric = _is_numeric_array(column[0])
-            joined[name] = padder.padded(column, padding) if is_numeric else self._each_member(list, column)
+            if _is_numeric_array(column[0]):
+                joined[name] = padder.padded(column, padding)
+            else:
+                joined[name] = self._each_member(list, column)
         return joined
 
     def _each_member(self, join: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
+        """Return `join(items)` or, for an ensemble, that of each member's items."""
         members = self.padder.members
-        return join(items) if members is None else Members(map(join, in_parts(items, members)))
+        if members is None:
+            return join(items)
+        return Members(join(part) for part in in_parts(items, members))
 
-    def _note(self, name: str, parts: Path = ()) -> None:
+    def _mark_applied(self, name: str, parts: Path = ()) -> None:
         """Record that an argument has had an effect, with any entries that it has for these parts."""
         if self.applied is not None:
             self.applied.update(Argument(name, part) for part in (None, *parts))
 
     def _refuse_gaps(self, items: Sequence[Any]) -> None:
-        """A `None` among numbers would make a list of what is a tensor in other batches."""
+        """Raise if some items are `None` and others numbers. That would make a list of what is usually a tensor."""
         if type(None) not in set(map(type, items)) or not any(map(_becomes_tensors, items)):
             return
         is_none = [item is None for item in items]
+        without = self.padder.name(is_none.index(True))
+        other = self.padder.name(is_none.index(False))
         raise ValueError(
-            f"{self.padder.name(is_none.index(True))} has None where {self.padder.name(is_none.index(False))} has "
+            f"{without} has None where {other} has "
             "numbers. Give it a value of the same kind, such as -1 or an empty array, or pass a collate_fn."
         )
 
     def _require_type(self, items: Sequence[Any], kinds: tuple[type, ...], expected: str) -> None:
+        # Looking at each type once is faster. The items are only searched for the error.
         if not all(issubclass(kind, kinds) for kind in set(map(type, items))):
             self._require(items, lambda item: isinstance(item, kinds), expected)
 
@@ -152,11 +174,10 @@ class _Join:
             first = tuple(items[0].shape)
             self._require(items, lambda item: item.ndim == len(first) and item.shape[1:] == first[1:], f"shape {first}")
 
-    def _require(self, items: Sequence[Any], test: Callable[[Any], bool], expected: str, remedy: str = "") -> None:
-        remedy = remedy or (
-            "The samples of a batch may differ only in the length of their first axis. If these are frames, give the "
-            "transform that makes them a sensor_size other than None."
-        )
+    def _require(
+        self, items: Sequence[Any], test: Callable[[Any], bool], expected: str, remedy: str = _SHAPE_REMEDY
+    ) -> None:
+        """Raise for the first item that fails `test`. `expected` describes the first sample's item."""
         for position, item in enumerate(items):
             if not test(item):
                 found = f"shape {tuple(item.shape)}" if hasattr(item, "shape") else repr(item)[:80]
@@ -168,7 +189,7 @@ class _Join:
 
 @dataclasses.dataclass
 class DataJoin(_Join):
-    """Joins the first item of the samples."""
+    """The walk that joins the data, which is the first item of each sample."""
 
     #: For each array or clip in the data that has been joined, each sample's number of steps.
     steps: list[list[int]] = dataclasses.field(default_factory=list)
@@ -178,63 +199,74 @@ class DataJoin(_Join):
             is_int64 = items.is_tensor and items.dtype == np.int64
             lengths = items.lengths.tolist()
             drawn = self.padder.drawn(items, lengths, self._padding(lengths, (), is_int64))
-            return self._walk(items.items(), ()) if drawn is None else drawn
-        if isinstance(items, Events) and self.padder.members is None:
-            self._note("events")
+            if drawn is not None:
+                return drawn
+            return self._walk(items.items(), ())
+        if isinstance(items, Events):
+            if self.padder.members is not None:
+                return self._walk(items.items(), ())
+            self._mark_applied("events")
             return event_batch(items, self.padder.pool)
-        return self._walk(items.items() if isinstance(items, Events) else items, ())
+        return self._walk(items, ())
 
     def lengths(self, items: Any) -> Any:
-        """Each sample's length before padding, in the structure of the data."""
+        """Return each sample's length before padding, in the structure of the data."""
         if isinstance(items, Events | Drawing):
             return by_member(torch.tensor(items.lengths), self.padder.members)
-        return tree.zip_leaves(
-            self._lengths, items, lambda parts, path: not _is_sequence(parts[0]) and self._is_branch(parts, path)
-        )
+
+        def is_branch(parts: Sequence[Any], path: Path) -> bool:
+            return not _is_sequence(parts[0]) and self._is_branch(parts, path)
+
+        return tree.zip_leaves(self._lengths, items, is_branch)
 
     def _lengths(self, items: Sequence[Any], path: Path) -> torch.Tensor:
-        if isinstance(items[0], Mapping):
+        if isinstance(items[0], Mapping):  # A sequence, of which any column has the length.
             items = [next(iter(item.values())) for item in items]
         if not hasattr(items[0], "__len__") or getattr(items[0], "ndim", 1) == 0:
             raise ValueError(f"with_lengths needs data that has a length, which {items[0]!r} lacks. Leave it out.")
-        return by_member(torch.tensor(list(map(len, items))), self.padder.members)
+        lengths = [len(item) for item in items]
+        return by_member(torch.tensor(lengths), self.padder.members)
 
     def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
         is_int64 = all(item.dtype is torch.int64 for item in items)
-        return self.padder.padded(items, self._padding([item.shape[0] for item in items], path, is_int64))
+        lengths = [item.shape[0] for item in items]
+        return self.padder.padded(items, self._padding(lengths, path, is_int64))
 
     def _table(self, items: Sequence[np.ndarray], path: Path) -> dict[str, Any]:
-        self._note("batch_first")
-        self._note("pad_to_multiple")
+        self._mark_applied("batch_first")
+        self._mark_applied("pad_to_multiple")
         width = self.layout.width(max(map(len, items)))
         return self._padded_columns(items, Padding(None, width, self.layout.batch_first), self.padder)
 
     def _events(self, items: Sequence[np.ndarray]) -> Any:
-        self._note("events")
+        self._mark_applied("events")
         return super()._events(items)
 
     def _clips(self, items: Sequence[Clip]) -> list[Any]:
-        self.steps.append(list(map(len, items)))
+        self.steps.append([len(clip) for clip in items])
         return super()._clips(items)
 
     def _padding(self, lengths: list[int], path: Path, is_int64_tensor: bool) -> Padding:
+        """Return how the arrays at `path` are padded. Record their lengths, and the arguments that applied."""
         layout = self.layout
         self.steps.append(lengths)
         dtype = None if is_int64_tensor and layout.keeps_int64 else layout.dtype_of(path)
         value = layout.padding_of(path)
         if self.applied is not None:
-            self._note("batch_first")
-            self._note("pad_to_multiple")
+            self._mark_applied("batch_first")
+            self._mark_applied("pad_to_multiple")
             if dtype is not None:
-                self._note("dtype")
-            if value is layout.pad_value or value == layout.pad_value or isinstance(layout.pad_value, dict):
-                self._note("pad_value", path)
+                self._mark_applied("dtype")
+            # Some names have a padding of their own. `is` comes first because NaN does not equal itself.
+            is_as_given = value is layout.pad_value or value == layout.pad_value
+            if is_as_given or isinstance(layout.pad_value, dict):
+                self._mark_applied("pad_value", path)
         return Padding(dtype, layout.width(max(lengths)), layout.batch_first, value)
 
 
 @dataclasses.dataclass
 class TargetJoin(_Join):
-    """Joins one further item of the samples."""
+    """The walk that joins a target, which is any further item of each sample."""
 
     #: For each array or clip in the data, each sample's number of steps.
     steps: list[list[int]]
@@ -242,6 +274,7 @@ class TargetJoin(_Join):
     clip_length: int = 0
 
     def __call__(self, items: Sequence[Any], position: int) -> Any:
+        """Join the items that the samples have at `position`."""
         if isinstance(items[0], Mapping) and "padded" in items[0]:
             self.clip_length = np.size(items[0]["padded"]) or 1
         if all(map(is_of_clip, items)):
@@ -249,22 +282,23 @@ class TargetJoin(_Join):
             items = [_with_every_step(item, longest) for item in items]
 
         def joined(leaves: Sequence[Any], path: Path) -> Any:
-            return self._leaf(leaves, (position, *tree.named_path(items[0], path[1:])))
+            named = tree.named_path(items[0], path[1:])
+            return self._leaf(leaves, (position, *named))
 
         return tree.zip_leaves(joined, items, self._is_branch, (position,))
 
     def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
         lengths = [item.shape[0] for item in items]
-        self._note("target_pad_value", target_names(path))
+        self._mark_applied("target_pad_value", target_names(path))
         value = self.layout.target_padding_of(path)
         if self.clip_length:
             value = _CLIP_PADDING.get(path[-1], value)
-        padding = self._along_steps(lengths, path) if self._has_steps(path) else Padding(None, max(lengths))
+        padding = self._padding(lengths, path)
         if value is None and min(lengths) < padding.width:
             shortest = self.padder.name(lengths.index(min(lengths)))
             raise ValueError(
-                f"{_text(path)} has {min(lengths):,} rows in {shortest}, and would be padded to {padding.width:,}. "
-                "A padding of 0 could pass for a real value, so choose one with "
+                f"{_path_text(path)} has {min(lengths):,} rows in {shortest}, and would be padded to "
+                f"{padding.width:,}. A padding of 0 could pass for a real value, so choose one with "
                 "target_pad_value=, as a number or a dict by name. If there is a row for each step of the data, pass "
                 "step_targets=True too."
             )
@@ -275,23 +309,32 @@ class TargetJoin(_Join):
             return self._padded_columns(items, Padding(None, max(map(len, items))), self.padder)
 
         # The boxes of clips become columns of shape (B, L, N).
-        lengths = [self.clip_length] * len(items)
-        along = self._along_steps(lengths, path) if self._has_steps(path) else Padding(None, self.clip_length)
+        along = self._padding([self.clip_length] * len(items), path)
         steps = [item[item["step"] == step] for item in items for step in range(along.width)]
+        most_boxes = max(len(boxes) for boxes in steps)
         as_one_batch = dataclasses.replace(self.padder, members=None)
+        columns = self._padded_columns(steps, Padding(None, most_boxes), as_one_batch)
         joined = {}
-        for name, column in self._padded_columns(steps, Padding(None, max(map(len, steps))), as_one_batch).items():
+        for name, column in columns.items():
             clips = column.unflatten(0, (len(items), along.width))
-            clips = clips if along.batch_first else clips.transpose(0, 1).contiguous()
+            if not along.batch_first:
+                clips = clips.transpose(0, 1).contiguous()
             joined[name] = by_member(clips, self.padder.members, along.batch_first)
         return joined
 
+    def _padding(self, lengths: list[int], path: Path) -> Padding:
+        """Return how the arrays at `path` are padded: as the data is if they have steps, and else to the longest."""
+        if self._has_steps(path):
+            return self._along_steps(lengths, path)
+        return Padding(None, max(lengths))
+
     def _has_steps(self, path: Path) -> bool:
         # What a clip cannot stack is a list with an item for each step, so the arrays in it are of one step.
-        is_of_one_step = self.clip_length and isinstance(path[-1], int)
+        is_of_one_step = self.clip_length > 0 and isinstance(path[-1], int)
         return self.layout.has_steps(path) and not is_of_one_step
 
     def _along_steps(self, lengths: list[int], path: Path) -> Padding:
+        """Return the data's padding. Raise unless each sample has one row for each step of its data."""
         if not self.steps:
             raise ValueError(
                 "step_targets needs data that has steps. Map a representation such as ToFrame first, or leave it out."
@@ -300,21 +343,26 @@ class TargetJoin(_Join):
         for position, (rows, steps) in enumerate(zip(lengths, data_steps, strict=True)):
             if rows != steps:
                 raise ValueError(
-                    f"{_text(path)} has {rows:,} rows in {self.padder.name(position)}, whose data has {steps:,} steps. "
-                    "Make one frame for each row, as with ToFrame's start_time and end_time, or cut both to one length "
-                    "in a function of your own. If this part has no steps, list only the others in step_targets."
+                    f"{_path_text(path)} has {rows:,} rows in {self.padder.name(position)}, whose data has "
+                    f"{steps:,} steps. Make one frame for each row, as with ToFrame's start_time and end_time, or cut "
+                    "both to one length in a function of your own. If this part has no steps, list only the others in "
+                    "step_targets."
                 )
-        self._note("step_targets", target_names(path))
-        self._note("batch_first")
+        self._mark_applied("step_targets", target_names(path))
+        self._mark_applied("batch_first")
         return Padding(None, self.layout.width(max(lengths)), self.layout.batch_first)
 
 
 def _with_every_step(part: Any, length: int) -> Any:
-    """A clip's target, or a part of it. Its lists have an array for each real step, and gain empty ones for padding."""
+    """Return a clip's target, or a part of it, with lists of `length` steps.
+
+    Its lists have an array for each real step, and gain empty ones for the padding.
+    """
     if isinstance(part, Mapping):
         return {name: _with_every_step(value, length) for name, value in part.items()}
     if isinstance(part, list) and part and all(getattr(step, "ndim", 0) for step in part):
-        return part + [part[-1][:0]] * (length - len(part))
+        empty = part[-1][:0]
+        return part + [empty] * (length - len(part))
     return part
 
 
@@ -330,6 +378,10 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
+def _is_list_of_numbers(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, NUMBERS) for item in value)
+
+
 def _becomes_tensors(value: Any) -> bool:
     return isinstance(value, NUMBERS) or _is_numeric_array(value) or is_events(value) or is_boxes(value)
 
@@ -337,15 +389,19 @@ def _becomes_tensors(value: Any) -> bool:
 def _holds_parts(lists: Sequence[Any]) -> bool:
     """Whether lists are a structure, as a tuple is. One of numbers stands for an array, and one of text stays."""
     kinds = {type(value) for each in lists if isinstance(each, list) for value in each}
-    is_mixed = any(issubclass(kind, str) for kind in kinds) and any(issubclass(kind, NUMBERS) for kind in kinds)
-    return is_mixed or any(issubclass(kind, (*_ARRAYS, tuple, list, Mapping)) for kind in kinds)
+    has_text = any(issubclass(kind, str) for kind in kinds)
+    if has_text and any(issubclass(kind, NUMBERS) for kind in kinds):
+        return True
+    return any(issubclass(kind, (*_ARRAYS, tuple, list, Mapping)) for kind in kinds)
 
 
-def _text(path: Path) -> str:
-    keys = "".join(f"[{key!r}]" for key in path[1:])
-    return f"The target{keys}" if path[0] == 1 else f"The sample[{path[0]}]{keys}"
+def _path_text(path: Path) -> str:
+    """Describe a place in a target, as the subject of an error's sentence."""
+    position, *within = path
+    keys = "".join(f"[{key!r}]" for key in within)
+    return f"The target{keys}" if position == 1 else f"The sample[{position}]{keys}"
 
 
 def _signed(column: np.ndarray) -> np.ndarray:
-    """torch can do little with its unsigned types."""
+    """Return an unsigned column as int64, since torch can do little with its unsigned types."""
     return column.astype(np.int64) if column.dtype.kind == "u" else column

@@ -22,15 +22,27 @@ from tonicdp.loading.devices import DeferredFrames
 # memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
 _CACHE_BYTES = 2**25
 _LINE_BYTES = 64
-_NUMPY_TYPES = {
-    getattr(torch, name): np.dtype(name)
-    for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
+#: The torch types that NumPy has too.
+_NUMPY_TYPES: dict[torch.dtype, np.dtype] = {
+    torch.bool: np.dtype(np.bool_),
+    torch.uint8: np.dtype(np.uint8),
+    torch.uint16: np.dtype(np.uint16),
+    torch.uint32: np.dtype(np.uint32),
+    torch.uint64: np.dtype(np.uint64),
+    torch.int8: np.dtype(np.int8),
+    torch.int16: np.dtype(np.int16),
+    torch.int32: np.dtype(np.int32),
+    torch.int64: np.dtype(np.int64),
+    torch.float16: np.dtype(np.float16),
+    torch.float32: np.dtype(np.float32),
+    torch.float64: np.dtype(np.float64),
 }
+#: Those of them that the kernels can draw in.
 _DRAWN_TYPES = {kind: dtype for kind, dtype in _NUMPY_TYPES.items() if kernels_take(dtype)}
 
 
 class FreshMemory(Pool):
-    """For a batch outside a loader. It is not zeroed, as samples of one length fill all of it."""
+    """The pool for a batch outside a loader. Its memory is not zeroed, as samples of one length fill all of it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FreshMemory, ()
@@ -54,8 +66,9 @@ class Padding(NamedTuple):
 
 @dataclasses.dataclass(slots=True)
 class Padder:
-    """Makes the tensors of one batch. `name` names a sample by its row."""
+    """The maker of one batch's padded tensors. See `Collator` for `pool`, `members` and `for_device`."""
 
+    #: Describes a sample by its row, for errors.
     name: Callable[[int], str]
     pool: Pool
     members: int | None
@@ -64,36 +77,53 @@ class Padder:
     checks_values: bool
 
     def drawn(self, drawing: Drawing, lengths: list[int], padding: Padding) -> Any:
-        """Straight into the batch. `None` if each sample has to be drawn by itself first."""
+        """Draw the frames straight into the batch, or defer them to the device.
+
+        Return `None` if each sample has to be drawn by itself first.
+        """
+        # This runs for each batch with the GIL held, so every further call here slows all threads.
         dtype = padding.dtype or torch_dtype(drawing.dtype)
         batch_first = padding.batch_first
         shape = self._shape(lengths, drawing.shape, dtype, padding)
-        count, longest, size = len(lengths), padding.width, math.prod(drawing.shape)
+        count = len(lengths)
+        longest = padding.width
+        frame_size = math.prod(drawing.shape)
         if self.for_device and drawing.scatters and not padding.value and _device_can_draw(drawing, dtype):
-            scatters = drawing.scatters(np.arange(count) * (longest * size), dtype)
+            scatters = drawing.scatters(np.arange(count) * (longest * frame_size), dtype)
             return DeferredFrames(scatters, (count, longest, *drawing.shape), dtype, batch_first, self.members)
         if dtype not in _DRAWN_TYPES:
             return None
+
         batch, is_zero = self.pool.take(shape, _DRAWN_TYPES[dtype])
         # Clearing each frame just before it is drawn fetches all its cache lines, which pays if most are written to.
         is_sparse = batch.nbytes > max(_CACHE_BYTES, _LINE_BYTES * drawing.n_writes)
         if not is_zero and (is_sparse or not batch_first):
             _clear(batch)
             is_zero = True
-        starts = multiples(count, longest * size if batch_first else size)
-        step = size if batch_first else size * count
-        if not drawing.draw_on(Canvas(batch.ravel(), starts, step, size, 0 if is_zero else longest)):
+
+        if batch_first:
+            sample_stride = longest * frame_size
+            frame_stride = frame_size
+        else:
+            sample_stride = frame_size
+            frame_stride = frame_size * count
+        frames_to_clear = 0 if is_zero else longest
+        canvas = Canvas(batch.ravel(), multiples(count, sample_stride), frame_stride, frame_size, frames_to_clear)
+        if not drawing.draw_on(canvas):
             return None
         return self._finished(torch.from_numpy(batch), lengths, padding)
 
     def padded(self, items: Sequence[Any], padding: Padding) -> torch.Tensor:
-        """Arrays or tensors that differ at most in the length of their first axis."""
-        dtype = padding.dtype or functools.reduce(torch.promote_types, {torch_dtype(item.dtype) for item in items})
+        """Return one padded tensor of arrays or tensors that differ at most in the length of their first axis."""
+        dtype = padding.dtype
+        if dtype is None:
+            dtype = functools.reduce(torch.promote_types, {torch_dtype(item.dtype) for item in items})
         lengths = [item.shape[0] for item in items]
         if self.checks_values:
             self._require_fit(items, dtype)
         if dtype not in _NUMPY_TYPES or not all(map(_fits_numpy, items)):
-            joined = _pad_in_torch(items, padding.width, 0 if padding.batch_first else 1, dtype)
+            batch_axis = 0 if padding.batch_first else 1
+            joined = _pad_in_torch(items, padding.width, batch_axis, dtype)
             return self._finished(joined, lengths, padding)
 
         shape = self._shape(lengths, tuple(items[0].shape[1:]), dtype, padding)
@@ -108,6 +138,7 @@ class Padder:
     def _shape(
         self, lengths: list[int], rest: tuple[int, ...], dtype: torch.dtype, padding: Padding
     ) -> tuple[int, ...]:
+        """Return the batch's shape. If that is too large, the error names the longest sample."""
         leading = (len(lengths), padding.width) if padding.batch_first else (padding.width, len(lengths))
         try:
             return checks.array_shape((*leading, *rest), dtype.itemsize)
@@ -122,6 +153,7 @@ class Padder:
                 raise in_sample(error, self.name(position)) from None
 
     def _finished(self, batch: torch.Tensor, lengths: list[int], padding: Padding) -> torch.Tensor:
+        """Replace a padding of zeros by its value, and split the batch by member."""
         if padding.value != 0:
             rows = batch if padding.batch_first else batch.transpose(0, 1)
             fill_padding(rows, lengths, padding.value, padding.argument)
@@ -129,8 +161,13 @@ class Padder:
 
 
 def _device_can_draw(drawing: Drawing, dtype: torch.dtype) -> bool:
-    """Floats that may not fit are drawn on the host, as a device could not refuse them without a wait."""
-    return drawing.dtype.kind != "f" or (dtype.is_floating_point and dtype != torch.float16)
+    """Whether a device may draw these frames in `dtype`.
+
+    Floats that may not fit are drawn on the host, as a device could not refuse them without a wait.
+    """
+    if drawing.dtype.kind != "f":
+        return True
+    return dtype.is_floating_point and dtype != torch.float16
 
 
 def _fits_numpy(item: Any) -> bool:
@@ -144,11 +181,10 @@ def _clear(batch: np.ndarray) -> None:
 
 
 def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: torch.dtype) -> torch.Tensor:
-    """The slower way, for what NumPy cannot hold: bfloat16, sparse tensors, other devices."""
+    """Pad with zeros in the slower way, for what NumPy cannot hold: bfloat16, sparse tensors, other devices."""
     tensors = [item if isinstance(item, torch.Tensor) else torch.tensor(item) for item in items]
     if not tensors[0].is_sparse and longest == max(map(len, tensors)):
-        if len({tensor.dtype for tensor in tensors}) > 1:
-            tensors = [tensor.to(dtype) for tensor in tensors]
+        tensors = _of_one_type(tensors, dtype)
         return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=batch_axis == 0).to(dtype)
     padded = []
     for tensor in tensors:
@@ -159,6 +195,11 @@ def _pad_in_torch(items: Sequence[Any], longest: int, batch_axis: int, dtype: to
             )
             tensor = torch.cat([tensor, zeros])
         padded.append(tensor)
-    if len({tensor.dtype for tensor in padded}) > 1:
-        padded = [tensor.to(dtype) for tensor in padded]
-    return torch.stack(padded, batch_axis).to(dtype)
+    return torch.stack(_of_one_type(padded, dtype), batch_axis).to(dtype)
+
+
+def _of_one_type(tensors: list[torch.Tensor], dtype: torch.dtype) -> list[torch.Tensor]:
+    """Convert the tensors to `dtype` only if their types differ. Otherwise one conversion of the batch is faster."""
+    if len({tensor.dtype for tensor in tensors}) == 1:
+        return tensors
+    return [tensor.to(dtype) for tensor in tensors]

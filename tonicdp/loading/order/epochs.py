@@ -1,6 +1,5 @@
 """Which samples make up each batch of an epoch, on each rank. It is all arithmetic on integers."""
 
-import contextlib
 import dataclasses
 import itertools
 import operator
@@ -38,11 +37,14 @@ class Job(NamedTuple):
 
 
 class Shard(NamedTuple):
+    """One rank's share of an epoch. The default is all of it."""
+
     rank: int = 0
     world_size: int = 1
 
     @classmethod
     def of_process(cls) -> "Shard":
+        """Return this process's shard under `torch.distributed`, or else the whole."""
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return cls(torch.distributed.get_rank(), torch.distributed.get_world_size())
         return cls()
@@ -50,9 +52,13 @@ class Shard(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Order:
-    """Every sample of a pipe, in batches. A subclass changes `_size` and `_sequence`, or else `count` and `jobs`.
+    """The order that gives every sample of a pipe, in batches. It is also the base class of the other orders.
 
-    An epoch is one sequence for all ranks, and each takes every n-th position of it.
+    An epoch is one sequence of indices for all ranks, and each takes every n-th position of it. A subclass changes
+    `_size` and `_sequence`, or else `count` and `jobs`.
+
+    A checkpoint holds only the seed, the epoch, the step and `settings()`. So the names of the fields, and the batches
+    and keys that follow from them, must never change.
     """
 
     length: int
@@ -60,10 +66,11 @@ class Order:
     shuffle: bool
     drop_last: bool
     exactly_once: bool
+    #: The member's number, in an ensemble.
     member: int = 0
 
     def settings(self) -> dict[str, Any]:
-        """What a checkpoint has to agree with."""
+        """Return what a checkpoint has to agree with."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
@@ -76,7 +83,7 @@ class Order:
         return False
 
     def resized(self, length: int) -> Self:
-        """The same order over a dataset whose length has changed."""
+        """Return the same order over a dataset whose length has changed."""
         return dataclasses.replace(self, length=length)
 
     def _refuse_length(self, length: int, reason: str) -> NoReturn:
@@ -90,49 +97,64 @@ class Order:
         return self.count(Shard(0, world_size)) == self.count(Shard(world_size - 1, world_size))
 
     def count(self, shard: Shard) -> int:
-        """The number of batches in an epoch."""
+        """Return the number of batches in an epoch."""
         return len(self._edges(self._size(), shard)) - 1
 
     def sample_count(self, seed: int, shard: Shard, epoch: int) -> int:
+        """Return the number of samples in an epoch's batches."""
         return self._edges(self._size(), shard)[-1]
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        """The batches of an epoch, from number `step` on."""
+        """Yield the batches of an epoch, from number `step` on."""
         return self._batches(self._sequence(seed, epoch), seed, shard, epoch, step)
 
     def _batches(self, sequence: Any, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
+        """Cut this rank's share of an epoch's `sequence` into jobs."""
+        # The inner loop runs for each batch with the GIL held, so it only takes slices of its block's arrays.
         size = len(sequence)
         own = self._positions(size, shard)
         edges = self._edges(size, shard)
+        # A sampler that is read lazily must not be read ahead of its batches.
+        is_lazy = isinstance(sequence, _LazySequence)
         for first in range(step, len(edges) - 1, _BATCHES_A_BLOCK):
             block = edges[first : first + _BATCHES_A_BLOCK + 1]
-            positions = np.arange(own.start + own.step * block[0], own.start + own.step * block[-1], own.step)
+            block_start = block[0]
+            block_stop = block[-1]
+            positions = np.arange(own.start + own.step * block_start, own.start + own.step * block_stop, own.step)
             keys = self._keys(positions, seed, shard, epoch)
-            # A sampler that is read lazily must not be read ahead of its batches.
-            is_lazy = isinstance(sequence, _Unrolled)
-            taken = positions if is_lazy else sequence.take(positions, mode="wrap")
+            if not is_lazy:
+                block_indices = sequence.take(positions, mode="wrap")
             for start, stop in itertools.pairwise(block):
-                rows = slice(start - block[0], stop - block[0])
-                indices = sequence.take(positions[rows], mode="wrap") if is_lazy else taken[rows]
-                yield Job(indices, keys[rows], repeats=int(own[stop - 1] >= size))
+                rows = slice(start - block_start, stop - block_start)
+                indices = sequence.take(positions[rows], mode="wrap") if is_lazy else block_indices[rows]
+                repeats = 1 if own[stop - 1] >= size else 0  # Only a rank's last position can be past the end.
+                yield Job(indices, keys[rows], repeats=repeats)
 
     def _keys(self, positions: Any, seed: int, shard: Shard, epoch: int) -> np.ndarray:
-        """The keys of the samples at these positions of an epoch."""
+        """Return the keys of the samples at these positions of an epoch."""
         # Ranks with a sequence each would otherwise share their positions, and so their augmentations.
         owner = (shard.rank,) if self.shards_itself() else ()
         return words_at(positions, "sample", seed, self.member, epoch, *owner)
 
     def _size(self) -> int:
+        """Return the length of an epoch's sequence."""
         return self.length
 
     def _sequence(self, seed: int, epoch: int) -> np.ndarray:
+        """Return the indices of an epoch, for all ranks together."""
         return self._arranged(self.length, seed, epoch)
 
     def _arranged(self, size: int, seed: int, epoch: int) -> np.ndarray:
-        return permutation(size, "order", seed, self.member, epoch) if self.shuffle else np.arange(size)
+        """Return the numbers below `size`, shuffled for this epoch if the order shuffles."""
+        if self.shuffle:
+            return permutation(size, "order", seed, self.member, epoch)
+        return np.arange(size)
 
     def _positions(self, size: int, shard: Shard) -> range:
-        """Those past the end are padding, and start the sequence again."""
+        """Return this rank's positions in a sequence of `size`.
+
+        Those past the end even out the ranks' shares, and start the sequence again.
+        """
         if self.drop_last:
             size -= size % shard.world_size
         elif not self.exactly_once:
@@ -140,8 +162,9 @@ class Order:
         return range(shard.rank, size, shard.world_size)
 
     def _edges(self, size: int, shard: Shard) -> list[int]:
+        """Return where each of this rank's batches starts among its positions, and where the last ends."""
         mine = len(self._positions(size, shard))
-        most = len(self._positions(size, shard._replace(rank=0))) if shard.rank else mine
+        most = len(self._positions(size, shard._replace(rank=0)))
         if self.drop_last:
             return list(range(0, mine + 1, self.batch_size))
         edges = [*range(0, mine, self.batch_size), mine]
@@ -150,33 +173,42 @@ class Order:
         return edges
 
 
-class _Unrolled:
-    """An iterator of known length as a sequence. It is read no further than it is indexed."""
+class _LazySequence:
+    """An iterator of known length, as a sequence. It is read no further than it is indexed."""
 
     def __init__(self, items: Iterator[Any], length: int) -> None:
-        self._known, self._rest, self._length = list(itertools.islice(items, 1)), items, length
+        # The first item is read now: a mixing sampler draws its seed then, while torch's generator is seeded for it.
+        self._known = list(itertools.islice(items, 1))
+        self._rest = items
+        self._length = length
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, position: int) -> Any:
-        self._known += itertools.islice(self._rest, max(position + 1 - len(self._known), 0))
+        missing = position + 1 - len(self._known)
+        if missing > 0:
+            self._known.extend(itertools.islice(self._rest, missing))
         return self._known[position]
 
     def take(self, positions: np.ndarray, mode: str) -> np.ndarray:
+        """Return the items at `positions`, as `ndarray.take` does with the mode "wrap"."""
         return np.array([self[position % self._length] for position in positions.tolist()])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SamplerOrder(Order):
-    """The indices of a user's sampler."""
+    """The order in which a user's sampler gives its indices."""
 
     sampler: Any
 
     def settings(self) -> dict[str, Any]:
-        size = len(self.sampler) if hasattr(self.sampler, "__len__") else None
-        own = self.sampler._settings() if isinstance(self.sampler, MixingSampler) else {}
-        return super().settings() | {"sampler": type(self.sampler).__name__, "sampler_length": size} | own
+        settings = super().settings()
+        settings["sampler"] = type(self.sampler).__name__
+        settings["sampler_length"] = len(self.sampler) if hasattr(self.sampler, "__len__") else None
+        if isinstance(self.sampler, MixingSampler):
+            settings |= self.sampler._settings()
+        return settings
 
     @property
     def is_random(self) -> bool:
@@ -186,11 +218,13 @@ class SamplerOrder(Order):
         return len(self.sampler)
 
     def _positions(self, size: int, shard: Shard) -> range:
-        return range(size) if self.shards_itself() else super()._positions(size, shard)
+        if self.shards_itself():
+            return range(size)
+        return super()._positions(size, shard)
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        items = self._drawn(seed, shard, epoch)
-        sequence = items if isinstance(items, _Unrolled) else self._checked(items)
+        items = self._items(seed, shard, epoch)
+        sequence = items if isinstance(items, _LazySequence) else self._checked(items)
         yield from self._batches(sequence, seed, shard, epoch, step)
 
     def _samplers(self) -> tuple[Any, Any]:
@@ -199,45 +233,54 @@ class SamplerOrder(Order):
     def shards_itself(self) -> bool:
         return any(getattr(sampler, "num_replicas", 1) > 1 for sampler in self._samplers())
 
-    def _drawn(self, seed: int, shard: Shard, epoch: int) -> Any:
-        # Ranks that share out one sequence must all draw the same one, whichever global generator it comes from.
-        is_shared = shard.world_size > 1 and not self.shards_itself()
-        with watched("sampler", seed, epoch, globals_too=True) if is_shared else contextlib.nullcontext():
-            before = global_states()
-            items = self._read(seed, epoch)
-            if not is_shared and global_states() != before:
-                warnings.warn(
-                    "The sampler draws from a global generator that the loader does not seed, so its order does not "
-                    "follow the loader's seed or resume from a checkpoint. Draw from torch's, in its __iter__.",
-                    stacklevel=2,
-                )
+    def _items(self, seed: int, shard: Shard, epoch: int) -> Any:
+        """Return the sampler's items for an epoch."""
+        if shard.world_size > 1 and not self.shards_itself():
+            # Ranks that share out one sequence must all draw the same one, whichever global generator it comes from.
+            with watched("sampler", seed, epoch, globals_too=True):
+                return self._read(seed, epoch)
+
+        before = global_states()
+        items = self._read(seed, epoch)
+        if global_states() != before:
+            warnings.warn(
+                "The sampler draws from a global generator that the loader does not seed, so its order does not "
+                "follow the loader's seed or resume from a checkpoint. Draw from torch's, in its __iter__.",
+                stacklevel=2,
+            )
         return items
 
     def _read(self, seed: int, epoch: int) -> Any:
+        """Read the sampler into a list or, if it is one of ours, lazily."""
         for sampler in self._samplers():
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
-        limit = None if hasattr(self.sampler, "__len__") else _MOST_ITEMS_WITHOUT_LENGTH
+
         # torch's samplers draw from its global generator. Seeded, they repeat on every rank and after a restart.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(random_words(1, "sampler", seed, epoch).item())
             if isinstance(self.sampler, MixingSampler) and self.sampler._is_lazy_within(self.length):
-                return _Unrolled(iter(self.sampler), len(self.sampler))
-            items = list(itertools.islice(self.sampler, limit and limit + 1))
-        if limit and len(items) > limit:
+                return _LazySequence(iter(self.sampler), len(self.sampler))
+            if hasattr(self.sampler, "__len__"):
+                return list(iter(self.sampler))
+            limit = _MOST_ITEMS_WITHOUT_LENGTH
+            items = list(itertools.islice(self.sampler, limit + 1))
+        if len(items) > limit:
             raise LimitError(f"The sampler gave over {limit:,} items, the limit without a __len__. Is it endless?")
         return items
 
     def _checked(self, indices: Iterable[int]) -> np.ndarray:
+        """Return the indices as an array, with negative ones counted from the end. Raise if one is out of range."""
         array = np.fromiter(map(operator.index, indices), np.int64)
-        if len(outside := array[(array < -self.length) | (array >= self.length)]):
+        outside = array[(array < -self.length) | (array >= self.length)]
+        if len(outside) > 0:
             raise IndexError(f"The sampler gave index {outside[0]}, but the pipe has {self.length:,} samples.")
         return array % max(self.length, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BatchSamplerOrder(SamplerOrder):
-    """The batches of a user's batch sampler. Ranks take them whole, in turn."""
+    """The order of a user's batch sampler. Ranks take its batches whole, in turn."""
 
     def count(self, shard: Shard) -> int:
         return len(self._positions(len(self.sampler), shard))
@@ -246,12 +289,18 @@ class BatchSamplerOrder(SamplerOrder):
         return sum(len(job.indices) for job in self.jobs(seed, shard, epoch, 0))
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        batches = self._drawn(seed, shard, epoch)
-        starts = _Unrolled(itertools.accumulate(map(len, batches), initial=0), len(batches) + 1)
+        batches = self._items(seed, shard, epoch)
+        # Where each batch starts in the epoch's sequence, and where the last ends. The keys go by those positions.
+        starts = _LazySequence(itertools.accumulate(map(len, batches), initial=0), len(batches) + 1)
         for number in self._positions(len(batches), shard)[step:]:
             laps, which = divmod(number, len(batches))
-            if not (indices := self._checked(batches[which]).tolist()):
+            indices = self._checked(batches[which]).tolist()
+            if not indices:
                 raise ValueError("The batch sampler gave an empty batch.")
-            first = starts[which] + (laps and laps * starts[len(batches)])
+            first = starts[which]
+            repeats = 0
+            if laps > 0:  # The batch comes again, only to even out the ranks.
+                first += laps * starts[len(batches)]
+                repeats = len(indices)
             keys = self._keys(first + np.arange(len(indices)), seed, shard, epoch)
-            yield Job(indices, keys, repeats=len(indices) if laps else 0)
+            yield Job(indices, keys, repeats=repeats)

@@ -15,7 +15,16 @@ from tonicdp.pipes.ops.multi import MultiDataset
 
 
 class MixingSampler(torch.utils.data.Sampler[Any]):
-    """Within an epoch, no sample of a pipe comes again until all of that pipe's have come."""
+    """Base class of the samplers that give each pipe of a `MultiDataset` a share.
+
+    Within an epoch, no sample of a pipe comes again until all of that pipe's have come.
+
+    Args:
+        multi: A `MultiDataset`, with at most maps and caches after it.
+        shares: A number for each pipe.
+        name: What the subclass calls `shares`, for errors.
+        seed: Decides the order. With `None`, each pass draws one from torch's generator.
+    """
 
     def __init__(self, multi: Any, shares: Sequence[float], name: str, seed: int | None) -> None:
         self._offsets = _multi_behind(multi).offsets
@@ -26,21 +35,28 @@ class MixingSampler(torch.utils.data.Sampler[Any]):
         if not any(self._shares):
             raise ValueError(f"{name} must not all be 0.")
         for number, (share, size) in enumerate(zip(self._shares, self._sizes, strict=True)):
-            if share and not size:
+            if share > 0 and size == 0:
                 raise ValueError(f"Dataset {number} is empty, so its share in {name} must be 0.")
         self.seed = None if seed is None else checks.seed(seed)
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`. Without this, each pass is the next."""
+        """Choose the epoch that the next pass gives. Without this, each pass is the next.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         self.epoch = checks.whole("epoch", epoch, minimum=0)
 
     def _settings(self) -> dict[str, Any]:
+        """Return what a loader's checkpoint has to agree with."""
         return {"sampler_shares": self._shares, "sampler_sizes": self._sizes, "sampler_seed": self.seed}
 
     def _next_key(self) -> tuple[int, int]:
+        """Return the seed and the epoch of the pass that begins, and count that pass."""
         # A `Loader` seeds torch's generator with its own seed while it reads a sampler.
-        key = int(torch.randint(2**62, ())) if self.seed is None else self.seed, self.epoch
+        seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
+        key = (seed, self.epoch)
         self.epoch += 1
         return key
 
@@ -49,19 +65,25 @@ class MixingSampler(torch.utils.data.Sampler[Any]):
 
     def _is_lazy_within(self, length: int) -> bool:
         """Whether its indices are sure to be below `length`, and to be all decided once the first is drawn."""
-        return type(self).__iter__.__module__ == __name__ and self._offsets[-1] <= length
+        is_not_overridden = type(self).__iter__.__module__ == __name__
+        return is_not_overridden and self._offsets[-1] <= length
 
     def _draws(self, key: tuple[int, int]) -> list[Iterator[int]]:
-        """Each pipe's indices, lap after lap. A lap is shuffled when it is reached, as a small pipe has very many."""
+        """Return an endless iterator of each pipe's indices, lap after lap.
+
+        A lap is shuffled when it is reached, as a small pipe has very many.
+        """
 
         def laps(number: int) -> Iterator[list[int]]:
             for lap in itertools.count():
-                yield (self._offsets[number] + permutation(self._sizes[number], "mix", *key, number, lap)).tolist()
+                shuffled = permutation(self._sizes[number], "mix", *key, number, lap)
+                yield (self._offsets[number] + shuffled).tolist()
 
         return [itertools.chain.from_iterable(laps(number)) for number in range(len(self._sizes))]
 
 
 def _multi_behind(pipe: Any) -> MultiDataset:
+    """Return the `MultiDataset` that `pipe` is, or maps or caches."""
     while isinstance(pipe, Mapper | Cache):
         pipe = pipe.source
     if not isinstance(pipe, MultiDataset):
@@ -70,7 +92,7 @@ def _multi_behind(pipe: Any) -> MultiDataset:
 
 
 class MultiDatasetSampler(MixingSampler):
-    """Indices in random order, of which each pipe has its share, whatever its size.
+    """A sampler of indices in random order, of which each pipe has its share, whatever its size.
 
     Args:
         multi: A `MultiDataset`.
@@ -95,23 +117,30 @@ class MultiDatasetSampler(MixingSampler):
         return self.num_samples
 
     def __iter__(self) -> Iterator[int]:
-        key, totals = self._next_key(), np.cumsum(self._shares)
-        # Rounded at a random point, so that even a tiny share is met on average.
+        key = self._next_key()
+        totals = np.cumsum(self._shares)
+        # The counts are rounded at a random point, from 20 random bits, so that even a tiny share is met on average.
         chance = (random_words(1, "round", *key).item() >> 44) / 2**20
-        counts = np.diff(np.floor(totals / totals[-1] * len(self) + chance), prepend=0).astype(int).tolist()
-        owners = np.repeat(np.arange(len(counts)), counts)[permutation(len(self), "mix", *key)]
-        yield from map(next, map(self._draws(key).__getitem__, owners.tolist()))
+        ends = np.floor(totals / totals[-1] * len(self) + chance)
+        counts = np.diff(ends, prepend=0).astype(int).tolist()
+
+        # The number of the pipe that each sample of the epoch comes from.
+        owners = np.repeat(np.arange(len(counts)), counts)
+        owners = owners[permutation(len(self), "mix", *key)]
+        draws = self._draws(key)
+        for owner in owners.tolist():
+            yield next(draws[owner])
 
 
 class MultiDatasetBatchSampler(MixingSampler):
-    """Batches that each hold the same number of samples from each pipe, in the pipes' order.
+    """A sampler of batches that each hold the same number of samples from each pipe, in the pipes' order.
 
     Args:
         multi: A `MultiDataset`.
         batch_size: The number of samples in a batch.
         samples_per_dataset: Those numbers, such as `(3, 1)`. They add up to `batch_size`.
         num_batches: The length of an epoch. By default it ends once every sample has come, so smaller pipes repeat.
-        seed: As for `MultiDatasetSampler`.
+        seed: By default the `Loader`'s seed decides or, anywhere else, `torch.manual_seed`.
     """
 
     def __init__(
@@ -128,15 +157,23 @@ class MultiDatasetBatchSampler(MixingSampler):
         ]
         super().__init__(multi, self.samples_per_dataset, "samples_per_dataset", seed)
         self.batch_size = checks.whole("batch_size", batch_size)
-        if (total := sum(self.samples_per_dataset)) != self.batch_size:
+        total = sum(self.samples_per_dataset)
+        if total != self.batch_size:
             raise ValueError(f"samples_per_dataset adds up to {total}, and must add up to batch_size, {batch_size}.")
-        enough = max(math.ceil(size / n) for size, n in zip(self._sizes, self.samples_per_dataset, strict=True) if n)
-        self.num_batches = enough if num_batches is None else checks.whole("num_batches", num_batches)
+        if num_batches is None:
+            sizes_and_counts = zip(self._sizes, self.samples_per_dataset, strict=True)
+            self.num_batches = max(math.ceil(size / count) for size, count in sizes_and_counts if count > 0)
+        else:
+            self.num_batches = checks.whole("num_batches", num_batches)
 
     def __len__(self) -> int:
         return self.num_batches
 
     def __iter__(self) -> Iterator[list[int]]:
-        shares = list(zip(self._draws(self._next_key()), self.samples_per_dataset, strict=True))
+        draws = self._draws(self._next_key())
+        shares = list(zip(draws, self.samples_per_dataset, strict=True))
         for _ in range(len(self)):
-            yield [index for draws, count in shares for index in itertools.islice(draws, count)]
+            batch: list[int] = []
+            for indices, count in shares:
+                batch.extend(itertools.islice(indices, count))
+            yield batch

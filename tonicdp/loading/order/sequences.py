@@ -12,19 +12,30 @@ from tonicdp.batch import run_indices
 from tonicdp.loading.order.epochs import Job, Order, Shard
 from tonicdp.pipes.ops.clips import sequence_starts
 
+#: The first index of the sequence of a row that is only padding.
+_NO_SEQUENCE = -1
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SequentialOrder(Order):
-    """The sequences are laid end to end, and that line is cut into one stretch for each row of each rank."""
+    """The order of `sequential=True`.
 
+    The sequences are laid end to end, and that line is cut into one stretch for each row of each rank.
+    """
+
+    #: The index at which each sequence starts.
     starts: np.ndarray
     #: How many further rows each batch has, and the samples that they are drawn from.
     random_rows: int = 0
     candidates: np.ndarray | None = None
 
     def settings(self) -> dict[str, Any]:
-        own = super().settings() | {"starts": len(self.starts)}
-        return {name: value for name, value in own.items() if name != "candidates" and (value or name != "random_rows")}
+        settings = super().settings()
+        settings["starts"] = len(self.starts)
+        del settings["candidates"]
+        if self.random_rows == 0:
+            del settings["random_rows"]
+        return settings
 
     @property
     def is_random(self) -> bool:
@@ -35,16 +46,21 @@ class SequentialOrder(Order):
 
     @property
     def _streaming_rows(self) -> int:
+        """The number of rows of a batch that follow a sequence."""
         return self.batch_size - self.random_rows
 
     @property
     def _lengths(self) -> np.ndarray:
+        """The length of each sequence."""
         return np.diff(self.starts, append=self.length)
 
     def as_saved(self, state: Any, pipe: Any) -> "SequentialOrder":
-        """A checkpoint of release 0.1.0 goes on with the gaps that it was made with."""
+        """Migrate a checkpoint of release 0.1.0: return the order with the gaps that it was made with."""
         saved = state.get("starts") if isinstance(state, Mapping) else None
-        if saved in (None, len(self.starts)) or saved != len(starts := sequence_starts(pipe, pooled=True)):
+        if saved is None or saved == len(self.starts):
+            return self
+        starts = sequence_starts(pipe, pooled=True)
+        if saved != len(starts):
             return self
         warnings.warn(
             "This checkpoint is from tonicdp 0.1.0, which found gaps by the usual step of all sequences together. "
@@ -54,26 +70,33 @@ class SequentialOrder(Order):
         return dataclasses.replace(self, starts=starts)
 
     def count(self, shard: Shard) -> int:
-        return int(self._rows(shard)[1].max(initial=0))
+        _, sizes = self._rows(shard)
+        return int(sizes.max(initial=0))
 
     def sample_count(self, seed: int, shard: Shard, epoch: int) -> int:
         return sum(len(job.indices) for job in self.jobs(seed, shard, epoch, 0))
 
     def jobs(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        for number, job in enumerate(self._streamed(seed, shard, epoch, step), step):
-            if self.candidates is not None and job.sequences is not None:
-                key = seed, 0, epoch, number, shard.rank
-                words = random_words(self.random_rows, "random rows", *key) % np.uint64(len(self.candidates))
-                keys = words_at(np.arange(self.random_rows), "random row", *key)
-                job = job._replace(
-                    indices=[*job.indices, *self.candidates[words].tolist()],
-                    keys=np.concatenate([job.keys, keys]),
-                    sequences=np.concatenate([job.sequences, keys]),
-                    begins=[*(job.begins or ()), *[True] * self.random_rows],
-                )
+        for number, job in enumerate(self._streamed(seed, shard, epoch, step), start=step):
+            if self.random_rows > 0:
+                job = self._with_random_rows(job, key=(seed, 0, epoch, number, shard.rank))
             yield job
 
+    def _with_random_rows(self, job: Job, key: tuple[int, ...]) -> Job:
+        """Append the random rows to a job. Each of them begins a sequence of its own."""
+        if self.candidates is None or job.sequences is None or job.begins is None:
+            return job
+        choices = random_words(self.random_rows, "random rows", *key) % np.uint64(len(self.candidates))
+        keys = words_at(np.arange(self.random_rows), "random row", *key)
+        return job._replace(
+            indices=[*job.indices, *self.candidates[choices].tolist()],
+            keys=np.concatenate([job.keys, keys]),
+            sequences=np.concatenate([job.sequences, keys]),
+            begins=job.begins + [True] * self.random_rows,
+        )
+
     def _streamed(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
+        """Yield the jobs of the rows that follow a sequence."""
         order = self._arranged(len(self.starts), seed, epoch)
         lengths = self._lengths[order]
         line = run_indices(self.starts[order], lengths)
@@ -83,65 +106,100 @@ class SequentialOrder(Order):
             row_starts = firsts[sizes > number]
             positions = row_starts + number
             laps, places = np.divmod(positions, self.length)
-            runs = np.maximum(begins[places] + laps * self.length, row_starts)
+            # A row's run of one sequence began with that sequence, or with the row if that was later.
+            run_starts = np.maximum(begins[places] + laps * self.length, row_starts)
             yield Job(
-                line[places].tolist(),
-                self._keys(positions, seed, shard, epoch),
-                words_at(runs, "sequence", seed, epoch),
-                (runs == positions).tolist(),
+                indices=line[places].tolist(),
+                keys=self._keys(positions, seed, shard, epoch),
+                sequences=words_at(run_starts, "sequence", seed, epoch),
+                begins=(run_starts == positions).tolist(),
             )
 
     def _rows(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
-        """Where each of this rank's rows starts in the line, and its length. Longer rows come first."""
+        """Return where each of this rank's rows starts in the line, and its length. Longer rows come first."""
         count = self._streaming_rows * shard.world_size
-        size = self.length - self.length % count if self.drop_last else self.length
-        size += 0 if self.exactly_once else -size % shard.world_size
-        sizes = size // count + (np.arange(count) < size % count)
+        size = self.length
+        if self.drop_last:
+            size -= size % count
+        if not self.exactly_once:
+            size += -size % shard.world_size
+
+        shortest, longer_rows = divmod(size, count)
+        sizes = np.full(count, shortest)
+        sizes[:longer_rows] += 1
+        starts = np.cumsum(sizes) - sizes
         mine = slice(shard.rank, None, shard.world_size)
-        return (np.cumsum(sizes) - sizes)[mine], sizes[mine]
+        return starts[mine], sizes[mine]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WholeOrder(SequentialOrder):
-    """No sequence is cut. They are dealt to the rows of all ranks, longest first, back and forth."""
+    """The order of `sequential="whole"`, which cuts no sequence.
+
+    The sequences are dealt to the rows of all ranks, longest first, back and forth.
+    """
 
     #: Whether the samples are clips, with which a row that has finished can be padded.
     pads: bool
 
     def as_saved(self, state: Any, pipe: Any) -> "WholeOrder":
+        """Return this order, whose checkpoints need no migration."""
         return self
 
     def count(self, shard: Shard) -> int:
         totals = [int(self._lengths[row].sum()) for row in self._dealt(shard.world_size)]
         if self.drop_last:
             return min(totals)
-        return max(totals[shard.rank :: shard.world_size] if self.exactly_once and not self.pads else totals)
+        if self.exactly_once and not self.pads:
+            return max(totals[shard.rank :: shard.world_size])
+        return max(totals)
 
     def _streamed(self, seed: int, shard: Shard, epoch: int, step: int) -> Iterator[Job]:
-        turns, rows = np.argsort(self._arranged(len(self.starts), seed, epoch)), []
-        for own in self._dealt(shard.world_size)[shard.rank :: shard.world_size]:
-            own = own[np.argsort(turns[own])]
-            rows.append(
-                (run_indices(self.starts[own], self._lengths[own]), self.starts[own].repeat(self._lengths[own]))
-            )
+        rows = self._row_contents(seed, shard, epoch)
         for number in range(step, self.count(shard)):
-            live = [(int(indices[number]), int(firsts[number])) for indices, firsts in rows if number < len(indices)]
-            # Longer rows come first, so those that have finished are the last.
-            filling = len(rows) - len(live) if self.pads else int(not live)
-            pairs = [*live, *[(0, -1 if self.pads else 0)] * filling]  # A rank must not run out before the others.
-            indices = [index for index, _ in pairs]
+            indices = []
+            firsts = []
+            for row_indices, row_firsts in rows:
+                if number < len(row_indices):
+                    indices.append(int(row_indices[number]))
+                    firsts.append(int(row_firsts[number]))
+
+            padding = range(0)
+            if self.pads:
+                # Longer rows come first, so those that have finished are the last. They get sample 0, emptied.
+                padding = range(len(indices), len(rows))
+                indices += [0] * len(padding)
+                firsts += [_NO_SEQUENCE] * len(padding)
+            elif not indices:
+                # A rank must not run out before the others, so it repeats sample 0.
+                indices = [0]
+                firsts = [0]
+
             yield Job(
-                indices,
-                self._keys(indices, seed, shard, epoch),
-                words_at([first for _, first in pairs], "sequence", seed, epoch),
-                [index == first for index, first in pairs],
-                padding=range(len(live), len(pairs) if self.pads else 0),
+                indices=indices,
+                keys=self._keys(indices, seed, shard, epoch),
+                sequences=words_at(firsts, "sequence", seed, epoch),
+                begins=[index == first for index, first in zip(indices, firsts, strict=True)],
+                padding=padding,
             )
 
+    def _row_contents(self, seed: int, shard: Shard, epoch: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return, for each of this rank's rows, its samples' indices and the first index of each one's sequence."""
+        turns = np.argsort(self._arranged(len(self.starts), seed, epoch))
+        rows = []
+        for dealt in self._dealt(shard.world_size)[shard.rank :: shard.world_size]:
+            sequences = dealt[np.argsort(turns[dealt])]
+            starts = self.starts[sequences]
+            lengths = self._lengths[sequences]
+            rows.append((run_indices(starts, lengths), starts.repeat(lengths)))
+        return rows
+
     def _dealt(self, world_size: int) -> list[np.ndarray]:
-        """The sequences of each row, from the longest row on."""
-        count, lengths = self._streaming_rows * world_size, self._lengths
-        order = np.argsort(-lengths, kind="stable")
-        laps, places = np.divmod(np.arange(len(order)), count)
-        owners = np.where(laps % 2, count - 1 - places, places)
-        return sorted((order[owners == row] for row in range(count)), key=lambda own: -lengths[own].sum())
+        """Return the numbers of the sequences of each row of all ranks, from the longest row on."""
+        count = self._streaming_rows * world_size
+        lengths = self._lengths
+        longest_first = np.argsort(-lengths, kind="stable")
+        laps, places = np.divmod(np.arange(len(longest_first)), count)
+        owners = np.where(laps % 2 == 1, count - 1 - places, places)
+        rows = [longest_first[owners == row] for row in range(count)]
+        return sorted(rows, key=lambda sequences: -lengths[sequences].sum())

@@ -8,7 +8,7 @@ import os
 import pickle
 import weakref
 from multiprocessing import reduction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,27 +21,36 @@ _BLOCK = np.dtype([(name, np.int64) for name in ("start", "capacity", "filled", 
 _TABLE_BYTES = _MOST_BLOCKS * _BLOCK.itemsize
 _MADV_POPULATE_READ = 22  # Linux 5.14 has it, but Python has no name for it.
 
-#: A pickle, and the block, offset and size of each buffer that it leaves out.
-Parcel = tuple[bytes, list[tuple[int, int, int]]]
+#: Where an array lies in a shared buffer: the block's number, and the offset and size in bytes.
+Place = tuple[int, int, int]
 
 
-def new_arena() -> "Arena | None":
-    """`None` where the system has no such files, as on Windows and macOS."""
-    with contextlib.suppress(AttributeError, OSError):
+class Message(NamedTuple):
+    """A batch as it goes from a worker to its parent."""
+
+    pickled: bytes
+    #: The place of each array that the pickle leaves out.
+    places: list[Place]
+
+
+def new_shared_buffer() -> "SharedBuffer | None":
+    """Return an empty buffer, or `None` where the system has no files in memory, as on Windows and macOS."""
+    try:
         file = _File(os.memfd_create("tonicdp"), "r+")
         os.posix_fallocate(file.fileno(), 0, _TABLE_BYTES)
-        return Arena(file)
-    return None
+        return SharedBuffer(file)
+    except (AttributeError, OSError):
+        return None
 
 
 class _File(io.FileIO):
-    """It closes when it is dropped, with no warning and no Python code in which a Ctrl-C could be lost."""
+    """A file that closes when it is dropped, with no warning and no Python code in which a Ctrl-C could be lost."""
 
     __del__ = io.FileIO.close
 
 
-class Arena:
-    """One worker's blocks, after a table of them, in a file in memory.
+class SharedBuffer:
+    """One worker's shared memory: a file in memory with a table of blocks, and then the blocks.
 
     The file has no name, so it goes with its last user and does not count against the size of /dev/shm.
     """
@@ -50,75 +59,97 @@ class Arena:
         self._file = file
         self._map = mmap.mmap(file.fileno(), _TABLE_BYTES)
         self._table = np.frombuffer(self._map, _BLOCK)
+        #: In the worker: the blocks that were taken for the batch under way, by number.
         self._taken: dict[int, np.ndarray] = {}
+        #: In the worker: how many bytes of each block have their pages mapped.
         self._mapped: dict[int, int] = {}
-        # Weak references that are looked at, since a finalizer could swallow a Ctrl-C.
+        #: In the parent: the array behind the tensors of each block. These weak references are polled, since a
+        #: finalizer could swallow a Ctrl-C.
         self._users: dict[int, weakref.ref[np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _inherited, (reduction.DupFd(self._file.fileno()),)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
-        """In the worker: an array, and whether it holds zeros. It is an ordinary one if no block can be had."""
-        if (size := math.prod(shape) * dtype.itemsize) >= _SMALLEST_SHARED_BYTES:
+        """Return an array, and whether it holds zeros. It is an ordinary one if no block can be had. For the worker."""
+        size = math.prod(shape) * dtype.itemsize
+        if size >= _SMALLEST_SHARED_BYTES:
             with contextlib.suppress(OSError):
                 block, is_zero = self._lend(size)
                 return block.view(dtype).reshape(shape), is_zero
         return np.zeros(shape, dtype), True
 
-    def pack(self, batch: Any) -> Parcel:
-        """In the worker. Large arrays that were not taken from here are copied into blocks."""
-        file, places = io.BytesIO(), []
+    def pack(self, batch: Any) -> Message:
+        """Pickle a batch, with its large arrays left in blocks or copied into them. For the worker."""
+        file = io.BytesIO()
+        places: list[Place] = []
 
         def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
             data = np.frombuffer(buffer.raw(), np.uint8)
-            if not (place := self._place(data)) and len(data) >= _SMALLEST_SHARED_BYTES:
+            place = self._place_of(data)
+            if place is None and len(data) >= _SMALLEST_SHARED_BYTES:
                 with contextlib.suppress(OSError):
-                    (copy := self._lend(len(data))[0])[:] = data
-                    place = self._place(copy)
-            places.extend([place] if place else [])
-            return not place
+                    block, _ = self._lend(len(data))
+                    block[:] = data
+                    place = self._place_of(block)
+            if place is None:
+                return True
+            places.append(place)
+            return False
 
-        _Pickler(file, 5, buffer_callback=stays_in_pickle).dump(batch)
-        unused, self._taken = self._taken.keys() - {number for number, _, _ in places}, {}
+        _Pickler(file, protocol=5, buffer_callback=stays_in_pickle).dump(batch)
+        unused = self._taken.keys() - {number for number, _, _ in places}
+        self._taken = {}
         self._table["is_lent"][list(unused)] = False  # The parent never hears of these.
-        return file.getvalue(), places
+        return Message(file.getvalue(), places)
 
-    def unpack(self, parcel: Parcel) -> Any:
-        """In the parent. A block stays lent until every tensor and view of it is gone."""
-        data, places = parcel
-        leases = {number: self._bytes(number) for number, _, _ in places}
-        self._users |= {number: weakref.ref(lease) for number, lease in leases.items()}
-        return pickle.loads(data, buffers=[leases[number][start : start + size] for number, start, size in places])
+    def unpack(self, message: Message) -> Any:
+        """Return a message's batch. A block stays lent until every tensor and view of it is gone. For the parent."""
+        blocks = {number: self._block(number) for number, _, _ in message.places}
+        for number, block in blocks.items():
+            self._users[number] = weakref.ref(block)
+        buffers = [blocks[number][start : start + size] for number, start, size in message.places]
+        return pickle.loads(message.pickled, buffers=buffers)
 
-    def collect(self) -> None:
-        """In the parent: give the worker back the blocks that are no longer used."""
+    def release_unused(self) -> None:
+        """Give the worker back the blocks that no tensor uses any longer. For the parent."""
         table = self._table
-        for number in [number for number, user in self._users.items() if user() is None]:
+        unused = [number for number, user in self._users.items() if user() is None]
+        for number in unused:
             del self._users[number]
             is_alike = (table["capacity"] == table["capacity"][number]) & (table["filled"] > 0)
-            if np.sum(is_alike & (table["is_lent"] == 0)) >= _SPARE_BLOCKS_OF_A_SIZE:
-                self._empty(number)
+            spare_blocks = np.sum(is_alike & (table["is_lent"] == 0))
+            if spare_blocks >= _SPARE_BLOCKS_OF_A_SIZE:
+                self._free_pages(number)
             table["is_lent"][number] = False
 
-    def recall(self, *, keep_pages: bool = True) -> None:
-        """In the parent, while the worker is idle: also take back the blocks of batches that never arrived."""
-        self.collect()
-        for number in set(np.flatnonzero(self._table["filled"]).tolist()) - self._users.keys():
+    def reclaim(self, *, keep_pages: bool = True) -> None:
+        """Also release the blocks of batches that never arrived. For the parent, while the worker is idle."""
+        self.release_unused()
+        filled = set(np.flatnonzero(self._table["filled"]).tolist())
+        for number in filled - self._users.keys():
             self._table["is_lent"][number] = False
             if not keep_pages:
-                self._empty(number)
+                self._free_pages(number)
 
     def _lend(self, size: int) -> tuple[np.ndarray, bool]:
+        """Return `size` bytes of a free block, and whether they are zeros. Raise `OSError` if there is no room."""
+        table = self._table
         # Only the pages that are used cost memory, so a block can be large enough for longer batches too.
-        table, capacity = self._table, 1 << (size - 1).bit_length()
+        capacity = 1 << (size - 1).bit_length()
         free = np.flatnonzero((table["is_lent"] == 0) & np.isin(table["capacity"], (capacity, 2 * capacity)))
-        number = int(free[np.argmax(table["filled"][free] > 0)]) if len(free) else self._append(capacity)
+        if len(free) > 0:
+            has_pages = table["filled"][free] > 0
+            number = int(free[np.argmax(has_pages)])  # The first that has pages, or else the first of all.
+        else:
+            number = self._add_block(capacity)
+
         start, _, filled, _ = table[number].item()
         if size > filled:  # With no room, this is an error here rather than a bus error later.
             os.posix_fallocate(self._file.fileno(), start, size)
             table["filled"][number] = size
-        self._taken[number] = block = self._bytes(number)[:size]
+        block = self._block(number)[:size]
+        self._taken[number] = block
         table["is_lent"][number] = True
         if size > self._mapped.get(number, 0):
             self._mapped[number] = size
@@ -126,40 +157,47 @@ class Arena:
                 self._map.madvise(_MADV_POPULATE_READ, start, size)
         return block, filled == 0
 
-    def _append(self, capacity: int) -> int:
-        if (number := int(np.count_nonzero(self._table["capacity"]))) == _MOST_BLOCKS:
+    def _add_block(self, capacity: int) -> int:
+        """Append a block to the file, and return its number."""
+        number = int(np.count_nonzero(self._table["capacity"]))
+        if number == _MOST_BLOCKS:
             raise OSError("Every block is in use.")
         start = _TABLE_BYTES + int(self._table["capacity"].sum())
         # Each mapping holds a descriptor. As the file grows by doubling, there are few.
         os.ftruncate(self._file.fileno(), 1 << (start + capacity).bit_length())
-        self._table[number] = start, capacity, 0, False
+        self._table[number] = (start, capacity, 0, False)
         return number
 
-    def _bytes(self, number: int) -> np.ndarray:
+    def _block(self, number: int) -> np.ndarray:
+        """Return the bytes of a block. The file is mapped again if it has outgrown the mapping."""
         start, capacity, _, _ = self._table[number].item()
         if start + capacity > len(self._map):
-            self._map, self._mapped = mmap.mmap(self._file.fileno(), 0), {}
+            self._map = mmap.mmap(self._file.fileno(), 0)
+            self._mapped = {}
         return np.frombuffer(self._map, np.uint8, capacity, start)
 
-    def _place(self, data: np.ndarray) -> tuple[int, int, int] | None:
+    def _place_of(self, data: np.ndarray) -> Place | None:
+        """Return where `data` lies within the blocks that were taken, or `None` if it lies elsewhere."""
         for number, block in self._taken.items():
-            if 0 <= (offset := data.ctypes.data - block.ctypes.data) < len(block):
+            offset = data.ctypes.data - block.ctypes.data
+            if 0 <= offset < len(block):
                 return number, offset, len(data)
         return None
 
-    def _empty(self, number: int) -> None:
-        size = len(self._bytes(number))
+    def _free_pages(self, number: int) -> None:
+        size = len(self._block(number))
         with contextlib.suppress(OSError):
             self._map.madvise(mmap.MADV_REMOVE, int(self._table["start"][number]), size)
             self._table["filled"][number] = 0
 
 
-def _inherited(descriptor: Any) -> Arena:
-    return Arena(_File(descriptor.detach(), "r+"))
+def _inherited(descriptor: Any) -> SharedBuffer:
+    """Return the buffer whose file descriptor a spawned worker was sent."""
+    return SharedBuffer(_File(descriptor.detach(), "r+"))
 
 
 class _Pickler(pickle.Pickler):
-    """It sends a dense tensor as an array of bytes. torch would give each a file and a descriptor of its own."""
+    """A pickler that sends a dense tensor as its bytes. torch would give each a file and a descriptor of its own."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -171,10 +209,13 @@ class _Pickler(pickle.Pickler):
         if value.requires_grad or value.is_quantized or value.is_nested or value.numel() == 0:
             return NotImplemented
         value = value.resolve_conj().resolve_neg()
+        # The number of elements from the first to the last, with any that the strides skip.
         span = 1 + sum((size - 1) * stride for size, stride in zip(value.shape, value.stride(), strict=True))
         data = value.as_strided((span,), (1,)).view(torch.uint8).numpy()
-        return _tensor, (data, value.dtype, tuple(value.shape), value.stride())
+        return _tensor_from_bytes, (data, value.dtype, tuple(value.shape), value.stride())
 
 
-def _tensor(data: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+def _tensor_from_bytes(
+    data: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> torch.Tensor:
     return torch.from_numpy(data).view(dtype).as_strided(shape, strides)
