@@ -19,6 +19,10 @@ ABSENT = {"MVSEC.base_url", "MVSEC.resources", "DAVISDATA.base_url", "DAVISDATA.
 ABSENT |= {"ThreeET_Eyetracking.load_filenames"}
 
 
+def names_left_out(module):
+    return (LEFT_OUT[module].names or ()) if module in LEFT_OUT else ()
+
+
 def own_names(module):
     for name, value in vars(module).items():
         home = getattr(value, "__module__", module.__name__) if callable(value) else module.__name__
@@ -31,13 +35,13 @@ def test_each_of_tonics_names_is_here_or_listed_as_left_out(tonic):
     for path in ["tonic", *(each.name for each in pkgutil.walk_packages(tonic.__path__, "tonic."))]:
         short = path.removeprefix("tonic").lstrip(".")
         parent, _, last = short.rpartition(".")
-        if last in LEFT_OUT.get(parent, [""])[0].split() or LEFT_OUT.get(short, ["some"])[0] == "":
+        if last in names_left_out(parent) or (short in LEFT_OUT and LEFT_OUT[short].names is None):
             assert last in LISTED
             continue
         ours = importlib.import_module(path.replace("tonic", "tonicdp.compat", 1))
         for name, value in own_names(importlib.import_module(path)):
             seen += 1
-            if name in LEFT_OUT.get(short, [""])[0].split():
+            if name in names_left_out(short):
                 assert name in LISTED
             elif not hasattr(ours, name):
                 missing.add(name)

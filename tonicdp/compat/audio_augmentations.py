@@ -1,4 +1,4 @@
-"""Left out: each name points to torchaudio."""
+"""Tonic's audio augmentations, which are left out. Asking for one raises an error that points to torchaudio."""
 
 from tonicdp.compat._left_out import explaining
 

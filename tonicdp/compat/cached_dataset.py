@@ -25,39 +25,62 @@ from tonicdp.pipes.pipe import as_pipe
 __all__ = ["Aug_DiskCachedDataset", "CachedDataset", "DiskCachedDataset", "MemoryCachedDataset"]
 __getattr__ = explaining(__name__)
 
-_STAGES = "pre_aug", "augmentations", "post_aug"
+_STAGES = ("pre_aug", "augmentations", "post_aug")
 
 
 def _is_numbers(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, int | float | np.number) for item in value)
+    """Whether `value` is a list of one number or more."""
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(item, int | float | np.number) for item in value)
 
 
-def _leaf_as_numpy(leaf: Any, _: Any) -> Any:
+def _is_branch(value: Any) -> bool:
+    return isinstance(value, tuple | list | dict) and not _is_numbers(value)
+
+
+def _leaf_as_numpy(leaf: Any, path: Any) -> Any:
+    # Indexing with `()` turns an array of no axes into a scalar, and leaves any other as it is.
     if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and leaf.dtype != torch.bfloat16:
         return leaf.numpy(force=True)[()]
-    return np.array(leaf)[()] if isinstance(leaf, int | float | list) else leaf
+    if isinstance(leaf, int | float | list):
+        return np.array(leaf)[()]
+    return leaf
 
 
 def _if_events(data: Any) -> Any:
-    """Events are NumPy's already, so those that a compiled step is to read can stay unread."""
-    return data if isinstance(data, Events) or (isinstance(data, Unread) and data.dtype is not None) else None
+    """Return a batch of events as it is, and `None` for any other data.
+
+    Events are NumPy's already, so those that a compiled step is to read can stay unread.
+    """
+    if isinstance(data, Events) or (isinstance(data, Unread) and data.dtype is not None):
+        return data
+    return None
 
 
 @batched_by(_if_events)
 def _as_numpy(item: Any) -> Any:
-    """Tonic's cache is HDF5, from which tensors and numbers come back as NumPy's."""
-    return map_leaves(
-        _leaf_as_numpy, item, lambda value: isinstance(value, tuple | list | dict) and not _is_numbers(value)
-    )
+    """Return tensors and numbers as NumPy's, as they come back from Tonic's cache, which is HDF5."""
+    return map_leaves(_leaf_as_numpy, item, _is_branch)
 
 
 class DiskCachedDataset(Adapter):
-    """It is built at once, and always packed, whatever `compress` says. For `key`, see `Pipe.cache`.
+    """A dataset that is cached on disk. The cache is built at once.
 
     As in Tonic, tensors, numbers and lists of numbers come back as NumPy's.
+
+    Args:
+        dataset: The `(data, target)` samples to keep. A random transform in it is frozen.
+        cache_path: The folder of the cache.
+        reset_cache: Remove the caches in that folder first.
+        transform: Applied to the data, at each read.
+        target_transform: Applied to the target, at each read.
+        transforms: Called with the data and the target after those two. It returns both.
+        num_copies: How many draws of each sample are kept. A read gives any one of them.
+        compress: Has no effect, as events are always packed.
+        key: Names the cache, in place of a hash of the dataset. See `Pipe.cache`.
     """
 
-    reset_cache, compress = False, True
     _outside_the_key = ("reset_cache", "compress")
 
     def __init__(
@@ -75,10 +98,15 @@ class DiskCachedDataset(Adapter):
     ) -> None:
         if dataset is None:
             raise ValueError("With dataset=None, tonicdp cannot find or check the cache. Pass the dataset.")
-        for folder in caches_in(absolute(cache_path)) if reset_cache else ():
-            remove(folder)
-        self.dataset, self.cache_path, self.num_copies, self.n_samples = dataset, cache_path, num_copies, len(dataset)
-        self.reset_cache, self.compress = reset_cache, compress
+        if reset_cache:
+            for folder in caches_in(absolute(cache_path)):
+                remove(folder)
+        self.dataset = dataset
+        self.cache_path = cache_path
+        self.num_copies = num_copies
+        self.n_samples = len(dataset)
+        self.reset_cache = reset_cache
+        self.compress = compress
         pipe = self._cached(key).map(_as_numpy, input_col=0).map(_as_numpy, input_col=1)
         super().__init__(pipe, transform, target_transform, transforms)
 
@@ -90,28 +118,37 @@ CachedDataset = DiskCachedDataset
 
 
 class _AnyCopy:
-    """`copies` has all the samples once for each copy, end to end."""
+    """A dataset that reads a random copy of each sample. `copies` has all the samples once for each copy."""
 
     def __init__(self, copies: Pipe, n_samples: int) -> None:
-        self.copies, self.n_samples = copies, n_samples
+        self.copies = copies
+        self.n_samples = n_samples
 
     def __len__(self) -> int:
         return self.n_samples
 
     def __getitem__(self, index: int) -> Any:
         number = int(rng().integers(len(self.copies) // self.n_samples))
-        return self.copies[number * self.n_samples + range(self.n_samples)[index]]
+        index = range(self.n_samples)[index]  # It checks the index, and counts a negative one from the end.
+        return self.copies[number * self.n_samples + index]
 
 
 class Aug_DiskCachedDataset(DiskCachedDataset):
     """A cache in which each copy has its own setting of an augmentation. A read gives any one of the copies.
 
     Args:
-        all_transforms: Lists of steps under "pre_aug", "augmentations" and "post_aug". They run in that order, in
-            place of the dataset's `transform`. For copy c, the first augmentation has `aug_index = c`.
+        dataset: The `(data, target)` samples to keep. A random transform in it is frozen.
+        cache_path: The folder of the cache.
+        reset_cache: Remove the caches in that folder first.
+        transform: Applied to the data, at each read.
+        target_transform: Applied to the target, at each read.
+        transforms: Called with the data and the target after those two. It returns both.
+        num_copies: How many draws of each sample are kept. A read gives any one of them.
+        compress: Has no effect, as events are always packed.
+        all_transforms: Lists of steps under "pre_aug", "augmentations" and "post_aug". They run in that order, in place
+            of the dataset's `transform`. For copy c, the first augmentation has `aug_index = c`.
+        key: Names the cache, in place of a hash of the dataset. See `Pipe.cache`.
     """
-
-    all_transforms: Any = None
 
     def __init__(
         self,
@@ -132,34 +169,50 @@ class Aug_DiskCachedDataset(DiskCachedDataset):
                 f"all_transforms must be a dict with a list for each of {_STAGES}. Give at least one augmentation."
             )
         self.all_transforms = all_transforms
-        steps = transform, target_transform, transforms
-        super().__init__(dataset, cache_path, reset_cache, *steps, num_copies, compress, key=key)
+        super().__init__(
+            dataset, cache_path, reset_cache, transform, target_transform, transforms, num_copies, compress, key=key
+        )
 
     def _cached(self, key: str | None) -> Pipe:
         copies: Any = torch.utils.data.ConcatDataset([self._augmented(number) for number in range(self.num_copies)])
-        return as_pipe(_AnyCopy(as_pipe(copies).cache(self.cache_path, 1, key=key), self.n_samples))
+        cached = as_pipe(copies).cache(self.cache_path, 1, key=key)
+        return as_pipe(_AnyCopy(cached, self.n_samples))
 
     def _augmented(self, number: int) -> Any:
-        before, (first, *others), after = (self.all_transforms[stage] for stage in _STAGES)
+        """Return the dataset with the transforms of copy `number`."""
+        first, *others = self.all_transforms["augmentations"]
         if hasattr(first, "aug_index"):
-            object.__setattr__(first := copy.copy(first), "aug_index", number)
-        chain = Compose([*before, first, *others, *after])
+            first = copy.copy(first)
+            object.__setattr__(first, "aug_index", number)  # It may be a frozen dataclass.
+        chain = Compose([*self.all_transforms["pre_aug"], first, *others, *self.all_transforms["post_aug"]])
         if not hasattr(self.dataset, "transform"):
             return Adapter(as_pipe(self.dataset), chain, None, None)
-        (dataset := copy.copy(self.dataset)).transform = chain
+        dataset = copy.copy(self.dataset)
+        dataset.transform = chain
         return dataset
 
     def generate_all(self, item: int) -> None:
-        """Only checks the index, as the constructor has made every copy."""
+        """Only check the index, as the constructor has made every copy.
+
+        Args:
+            item: The sample's index.
+        """
         self.generate_copy(item, 0)
 
     def generate_copy(self, item: int, copy: int) -> None:
-        """Only checks the two indices, as the constructor has made every copy."""
+        """Only check the two indices, as the constructor has made every copy.
+
+        Args:
+            item: The sample's index.
+            copy: The copy's number.
+        """
         if not (-len(self) <= item < len(self) and 0 <= copy < self.num_copies):
             raise IndexError(f"There is no copy {copy} of sample {item}, of {self.num_copies} copies of {len(self)}.")
 
 
 class _Stored(Mapping[int, Any]):
+    """A pipe as a read-only mapping from index to sample."""
+
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
 
@@ -176,7 +229,16 @@ class _Stored(Mapping[int, Any]):
 
 
 class MemoryCachedDataset(Adapter):
-    """It is built at once, and shared by workers. Tensors go to `device` as they are read."""
+    """A dataset that is cached in memory. The cache is built at once, and shared by workers.
+
+    Args:
+        dataset: The `(data, target)` samples to keep. A random transform in it is frozen.
+        device: Where tensors go as they are read. By default they stay on the CPU.
+        transform: Applied to the data, at each read.
+        target_transform: Applied to the target, at each read.
+        transforms: Called with the data and the target after those two. It returns both.
+        key: Names the cache, in place of a hash of the dataset. See `Pipe.cache`.
+    """
 
     def __init__(
         self,
@@ -188,9 +250,12 @@ class MemoryCachedDataset(Adapter):
         *,
         key: str | None = None,
     ) -> None:
-        self.dataset, self.device, pipe = dataset, device, as_pipe(dataset).in_memory(copies=1, key=key)
-        moved = pipe if device is None else pipe.map(functools.partial(to_device, device=device))
-        super().__init__(moved, transform, target_transform, transforms)
+        self.dataset = dataset
+        self.device = device
+        pipe = as_pipe(dataset).in_memory(copies=1, key=key)
+        if device is not None:
+            pipe = pipe.map(functools.partial(to_device, device=device))
+        super().__init__(pipe, transform, target_transform, transforms)
 
     @property
     def samples_dict(self) -> Mapping[int, Any]:

@@ -13,15 +13,16 @@ __all__ = ["Dataset"]
 
 
 class Dataset(torch.utils.data.Dataset[Any]):
-    """A subclass defines `__getitem__`, `__len__` and `_check_exists`, and applies the transforms itself.
+    """Base class of a dataset of your own.
 
+    A subclass defines `__getitem__`, `__len__` and `_check_exists`, and applies the transforms itself.
     For `download`, it has the attributes `url`, `filename` and `file_md5`.
 
     Args:
         save_to: The files belong in `<save_to>/<class name>`, which is `location_on_system`.
-        transform: For the data.
-        target_transform: For the target.
-        transforms: For the two together.
+        transform: The transform of the data.
+        target_transform: The transform of the target.
+        transforms: The transform of the two together.
     """
 
     url: str
@@ -32,7 +33,9 @@ class Dataset(torch.utils.data.Dataset[Any]):
         self, save_to: PathLike, transform: Step = None, target_transform: Step = None, transforms: Step = None
     ) -> None:
         self.location_on_system = str(Path(save_to).expanduser() / type(self).__name__)
-        self.transform, self.target_transform, self.transforms = transform, target_transform, transforms
+        self.transform = transform
+        self.target_transform = target_transform
+        self.transforms = transforms
         self.data: list[Any] = []
         self.targets: list[Any] = []
         self.folder_name = ""
@@ -51,4 +54,5 @@ class Dataset(torch.utils.data.Dataset[Any]):
         return check_integrity(Path(self.location_on_system, self.filename))
 
     def _folder_contains_at_least_n_files_of_type(self, n_files: int, file_type: str) -> bool:
-        return sum(1 for _ in Path(self.location_on_system, self.folder_name).rglob(f"*{file_type}")) >= n_files
+        files = Path(self.location_on_system, self.folder_name).rglob(f"*{file_type}")
+        return len(list(files)) >= n_files

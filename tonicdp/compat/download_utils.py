@@ -32,10 +32,16 @@ __all__ = [
 __getattr__ = explaining(__name__)
 
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2")
 
 
 def calculate_md5(fpath: PathLike, chunk_size: int = 2**20) -> str:
-    """The file's MD5 in hexadecimal. It is read `chunk_size` bytes at a time."""
+    """Return a file's MD5, in hexadecimal.
+
+    Args:
+        fpath: The file's path.
+        chunk_size: How many bytes are read at a time.
+    """
     digest = hashlib.md5(usedforsecurity=False)
     with Path(fpath).open("rb") as file:
         while block := file.read(chunk_size):
@@ -43,13 +49,24 @@ def calculate_md5(fpath: PathLike, chunk_size: int = 2**20) -> str:
     return digest.hexdigest()
 
 
-def check_md5(fpath: PathLike, md5: str, **kwargs: Any) -> bool:
-    """Whether the file has that MD5. `kwargs` go to `calculate_md5`."""
-    return calculate_md5(fpath, **kwargs) == md5.lower()
+def check_md5(fpath: PathLike, md5: str, *, chunk_size: int = 2**20) -> bool:
+    """Whether a file has that MD5.
+
+    Args:
+        fpath: The file's path.
+        md5: The MD5, in hexadecimal.
+        chunk_size: How many bytes are read at a time.
+    """
+    return calculate_md5(fpath, chunk_size) == md5.lower()
 
 
 def check_integrity(fpath: PathLike, md5: str | None = None) -> bool:
-    """Whether the file is there and, if `md5` is given, has it."""
+    """Whether a file is there and, if `md5` is given, has it.
+
+    Args:
+        fpath: The file's path.
+        md5: The MD5 that the file must have, in hexadecimal. By default it is not checked.
+    """
     return Path(fpath).is_file() and (md5 is None or check_md5(fpath, md5))
 
 
@@ -58,14 +75,17 @@ def download_url(
 ) -> None:
     """Fetch `url` to `<root>/<filename>`, unless that is there. A file that lacks the `md5` is an error.
 
-    `filename` is by default the last part of the address. Up to 30 redirects are followed, whatever
-    `max_redirect_hops` says.
+    Args:
+        url: The address, which may be a link to Google Drive.
+        root: The folder to fetch into.
+        filename: The file's name; by default the last part of the address.
+        md5: The MD5 that the file must have, in hexadecimal. By default it is not checked.
+        max_redirect_hops: Has no effect: up to 30 redirects are followed.
     """
-    filename, address = filename or _name_in(url), urlsplit(url)
-    parts = address.path.split("/")
-    ids = parts[3:4] if parts[1:3] == ["file", "d"] else parse_qs(address.query).get("id", [])
-    if address.hostname in ("drive.google.com", "docs.google.com") and ids:
-        download_file_from_google_drive(ids[0], root, filename, md5)
+    filename = filename or _name_in(url)
+    file_id = _google_drive_id(url)
+    if file_id is not None:
+        download_file_from_google_drive(file_id, root, filename, md5)
     else:
         HttpResource(url, filename, md5=md5).fetch(root, verify=md5 is not None)
 
@@ -73,23 +93,35 @@ def download_url(
 def download_file_from_google_drive(
     file_id: str, root: PathLike, filename: str | None = None, md5: str | None = None
 ) -> None:
-    """As `download_url`, for the file with that id, which is also the default `filename`."""
+    """Fetch a file from Google Drive to `<root>/<filename>`, unless that is there.
+
+    Args:
+        file_id: The file's id, as in its sharing link.
+        root: The folder to fetch into.
+        filename: The file's name; by default its id.
+        md5: The MD5 that the file must have, in hexadecimal. By default it is not checked.
+    """
     GDriveResource(file_id, filename or file_id, md5=md5).fetch(root, verify=md5 is not None)
 
 
 def extract_archive(from_path: PathLike, to_path: PathLike | None = None, remove_finished: bool = False) -> str:
-    """Extract a ZIP or tar archive into `to_path`, by default its own folder, or decompress a .gz, .bz2 or .xz file.
+    """Extract a ZIP or tar archive, or decompress a .gz, .bz2 or .xz file. Return the folder, or the new file.
 
-    Nothing is written outside that folder. It returns the folder, or the decompressed file. `remove_finished`
-    then deletes the archive.
+    Args:
+        from_path: The archive.
+        to_path: The folder to extract into; by default the archive's own. Nothing is written outside it.
+        remove_finished: Delete the archive afterwards.
     """
-    archive, folder = Path(from_path), Path(from_path).parent if to_path is None else Path(to_path)
+    archive = Path(from_path)
+    folder = archive.parent if to_path is None else Path(to_path)
+    suffix = archive.suffix.lower()
+    is_tar = any(each.lower() in _TAR_SUFFIXES for each in archive.suffixes[-2:])  # As in ".tar.gz".
     result = folder
     with explaining_damage(archive):
-        if (suffix := archive.suffix.lower()) == ".zip":
+        if suffix == ".zip":
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)
-        elif {".tar", ".tgz", ".tbz", ".tbz2"} & {each.lower() for each in archive.suffixes[-2:]}:
+        elif is_tar:
             with tarfile.open(archive) as tar:
                 tar.extractall(folder, tar_entries(tar), filter="data")
         elif suffix in _DECOMPRESSORS:
@@ -111,21 +143,55 @@ def download_and_extract_archive(
     md5: str | None = None,
     remove_finished: bool = False,
 ) -> None:
-    """`download_url` into `download_root`, and then `extract_archive` into `extract_root`, by default the same."""
-    archive = Path(download_root).expanduser() / (filename := filename or _name_in(url))
+    """Fetch an archive with `download_url`, and extract it with `extract_archive`.
+
+    Args:
+        url: The address of the archive.
+        download_root: The folder to fetch into.
+        extract_root: The folder to extract into; by default the same.
+        filename: The archive's name; by default the last part of the address.
+        md5: The MD5 that the file must have, in hexadecimal. By default it is not checked.
+        remove_finished: Delete the archive afterwards.
+    """
+    filename = filename or _name_in(url)
+    folder = Path(download_root).expanduser()
     download_url(url, download_root, filename, md5)
-    extract_archive(archive, extract_root or Path(download_root).expanduser(), remove_finished)
+    extract_archive(folder / filename, extract_root or folder, remove_finished)
 
 
 def iterable_to_str(iterable: Iterable[Any]) -> str:
-    """The items in quotes, with commas between them."""
+    """Return the items in quotes, with commas between them.
+
+    Args:
+        iterable: The items.
+    """
     return ", ".join(f"'{item}'" for item in iterable)
 
 
 def list_files(root: PathLike, suffix: str | tuple[str, ...], prefix: bool = False) -> list[str]:
-    """The sorted names of the files in `root` that end in `suffix` or, with `prefix`, their paths."""
+    """Return the sorted names of the files in a folder that end in `suffix`.
+
+    Args:
+        root: The folder.
+        suffix: An ending, or a tuple of them.
+        prefix: Return paths that begin with `root`, rather than names.
+    """
     found = [entry for entry in os.scandir(Path(root).expanduser()) if entry.is_file() and entry.name.endswith(suffix)]
     return sorted(entry.path if prefix else entry.name for entry in found)
+
+
+def _google_drive_id(url: str) -> str | None:
+    """Return the id in a link of the form `/file/d/<id>` or `?id=<id>` to Google Drive, and otherwise `None`."""
+    address = urlsplit(url)
+    if address.hostname not in ("drive.google.com", "docs.google.com"):
+        return None
+    match address.path.split("/"):
+        case [_, "file", "d", file_id, *_]:
+            return file_id
+        case [_, "file", "d"]:
+            return None
+    ids = parse_qs(address.query).get("id")
+    return ids[0] if ids else None
 
 
 def _name_in(url: str) -> str:

@@ -1,4 +1,4 @@
-"""What the datasets share."""
+"""The base classes of the datasets, which have SpikingJelly's arguments."""
 
 import functools
 from collections.abc import Callable
@@ -18,6 +18,7 @@ __all__ = ["NeuromorphicDatasetFolder"]
 
 
 def as_columns(events: np.ndarray, dtype: Any) -> dict[str, np.ndarray]:
+    """Return the events as SpikingJelly has them: a dict with an array of `dtype` for each field."""
     return {name: events[name].astype(dtype) for name in "txyp"}
 
 
@@ -26,12 +27,13 @@ def _integrated_by(function: Callable[..., Any], height: int, width: int, events
 
 
 def split_for(train: bool | None) -> str:
+    """Return the name of the split that the argument `train` asks for."""
     checks.one_of("train", train, (True, False))
     return "train" if train else "test"
 
 
 class NeuromorphicDatasetFolder(Adapter):
-    """The base of the datasets, with SpikingJelly's arguments, samples, labels and order.
+    """Base class of the datasets, with SpikingJelly's arguments, samples, labels and order.
 
     Args:
         root: The dataset's own folder, with any of `download/`, `extract/` and `events_np/` (`events_h5/` for audio).
@@ -57,7 +59,9 @@ class NeuromorphicDatasetFolder(Adapter):
         targets: Each sample's label.
     """
 
+    #: The dataset of this package that reads the files.
     _source: ClassVar[type[EventDataset]]
+    #: The type that SpikingJelly gives the columns of the events.
     _event_type: ClassVar[Any] = np.int64
     to_frames: Any = None
 
@@ -83,8 +87,12 @@ class NeuromorphicDatasetFolder(Adapter):
                 "events_np folder with tonicdp.datasets.EventFolder. For a dataset of your own, subclass EventDataset."
             )
         checks.one_of("data_type", data_type, ("event", "frame"))
-        self.root, self.train, self.data_type = root, train, data_type
-        self.frames_number, self.split_by, self.duration = frames_number, split_by, duration
+        self.root = root
+        self.train = train
+        self.data_type = data_type
+        self.frames_number = frames_number
+        self.split_by = split_by
+        self.duration = duration
         self.custom_integrate_function = custom_integrate_function
         if data_type == "frame":
             self._check_frames()
@@ -96,7 +104,7 @@ class NeuromorphicDatasetFolder(Adapter):
 
     @classmethod
     def get_H_W(cls) -> tuple[Any, int]:
-        """The sensor's height and width."""
+        """Return the sensor's height and width."""
         width, height, _ = cls._source.sensor_size
         return height, width
 
@@ -106,13 +114,15 @@ class NeuromorphicDatasetFolder(Adapter):
         return [(self.events.sample_name(index), label) for index, label in enumerate(self.events.targets.tolist())]
 
     def __pipe__(self) -> Any:
-        """The samples with both transforms as they are now, for `Loader`."""
+        """Return the samples with both transforms as they are now, for `Loader`."""
         if type(self).__getitem__ is not Adapter.__getitem__ or self.transforms is not None:
             return self
         return self._transformed()
 
     def _check_frames(self) -> None:
-        if [self.frames_number, self.duration, self.custom_integrate_function].count(None) != 2:
+        """Raise unless the arguments name one valid way to make frames."""
+        ways = [self.frames_number, self.duration, self.custom_integrate_function]
+        if sum(way is not None for way in ways) != 1:
             raise ValueError(
                 'data_type="frame" needs exactly one of frames_number, duration and custom_integrate_function.'
             )
@@ -125,15 +135,21 @@ class NeuromorphicDatasetFolder(Adapter):
             raise TypeError(f"custom_integrate_function has to be callable, not {self.custom_integrate_function!r}.")
 
     def _open(self, **options: Any) -> Pipe:
+        """Return the recordings, as this package's events. `options` are those of the source's constructor."""
         return self._source(self.root, split_for(self.train), **options)
 
     def _samples_of(self, events: Pipe) -> Pipe:
+        """Return the samples that `data_type` asks for."""
         columns = events.map(functools.partial(as_columns, dtype=self._event_type), input_col=0)
         if self.data_type == "event":
             return columns
-        if (custom := self.custom_integrate_function) is not None:
-            return columns.map(functools.partial(_integrated_by, custom, *self.get_H_W()), input_col=0)
-        sensor, count = self._source.sensor_size, self.frames_number
+        if self.custom_integrate_function is not None:
+            height, width = self.get_H_W()
+            integrate = functools.partial(_integrated_by, self.custom_integrate_function, height, width)
+            return columns.map(integrate, input_col=0)
+
+        sensor = self._source.sensor_size
+        count = self.frames_number
         if count is None:
             self.to_frames = FramesByDuration(sensor, time_window=self.duration, dtype=np.float32)
         elif self.split_by == "time":
@@ -144,7 +160,7 @@ class NeuromorphicDatasetFolder(Adapter):
 
 
 class WithSplits(NeuromorphicDatasetFolder):
-    """A dataset whose second argument is `train`."""
+    """Base class of the datasets whose second argument is `train`."""
 
     def __init__(
         self,
@@ -162,12 +178,24 @@ class WithSplits(NeuromorphicDatasetFolder):
         download: bool = True,
         verify: bool = True,
     ) -> None:
-        frames = frames_number, split_by, duration, custom_integrate_function, custom_integrated_frames_dir_name
-        super().__init__(root, train, data_type, *frames, transform, target_transform, download=download, verify=verify)
+        super().__init__(
+            root,
+            train,
+            data_type=data_type,
+            frames_number=frames_number,
+            split_by=split_by,
+            duration=duration,
+            custom_integrate_function=custom_integrate_function,
+            custom_integrated_frames_dir_name=custom_integrated_frames_dir_name,
+            transform=transform,
+            target_transform=target_transform,
+            download=download,
+            verify=verify,
+        )
 
 
 class WithoutSplits(NeuromorphicDatasetFolder):
-    """A dataset that has no argument `train`."""
+    """Base class of the datasets that have no argument `train`."""
 
     def __init__(
         self,
@@ -184,15 +212,27 @@ class WithoutSplits(NeuromorphicDatasetFolder):
         download: bool = True,
         verify: bool = True,
     ) -> None:
-        frames = frames_number, split_by, duration, custom_integrate_function, custom_integrated_frames_dir_name
-        super().__init__(root, None, data_type, *frames, transform, target_transform, download=download, verify=verify)
+        super().__init__(
+            root,
+            train=None,
+            data_type=data_type,
+            frames_number=frames_number,
+            split_by=split_by,
+            duration=duration,
+            custom_integrate_function=custom_integrate_function,
+            custom_integrated_frames_dir_name=custom_integrated_frames_dir_name,
+            transform=transform,
+            target_transform=target_transform,
+            download=download,
+            verify=verify,
+        )
 
     def _open(self, **options: Any) -> Pipe:
         return self._source(self.root, **options)
 
 
 class WithoutCounterpart(NeuromorphicDatasetFolder):
-    """A dataset that tonicdp lacks. It can be imported, and says so when it is constructed."""
+    """Base class of the datasets that tonicdp lacks. They can be imported, and say so when they are constructed."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__("")

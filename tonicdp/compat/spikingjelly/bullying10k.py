@@ -4,4 +4,4 @@ from tonicdp.compat.spikingjelly.base import WithoutCounterpart
 
 
 class Bullying10kClassification(WithoutCounterpart):
-    """Constructing it raises `NotImplementedError`."""
+    """Bullying10K. Constructing it, with any arguments, raises `NotImplementedError`."""

@@ -9,7 +9,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._storage.files import PathLike
 from tonicdp.compat._adapter import Step
-from tonicdp.compat.spikingjelly._frames import counted_by_duration, counted_by_segment, segments, within
+from tonicdp.compat.spikingjelly._frames import checked_column, counted_by_duration, counted_by_segment, segments
 from tonicdp.compat.spikingjelly._sources import SpokenCommands, SpokenDigits, StoredSpikes, by_class, numbers_as_text
 from tonicdp.compat.spikingjelly.base import WithSplits, split_for
 from tonicdp.pipes import Pipe
@@ -21,23 +21,38 @@ __all__ = [
     "integrate_events_by_fixed_frames_number_shd",
 ]
 
-SHD_N_CLASSES, SSC_N_CLASSES = 20, 35
+SHD_N_CLASSES = 20
+SSC_N_CLASSES = 35
 _CHANNELS = 700
 
 
 def integrate_events_by_fixed_frames_number_shd(
     events: Mapping[str, Any], split_by: str, frames_num: int, W: int
 ) -> np.ndarray:
-    """Counts of `W` channels as float64 (frames_num, W), split by `"number"` or, in the times' type, by `"time"`."""
+    """Return the counts of spikes in a fixed number of frames, as float64 (frames_num, W).
+
+    Args:
+        events: A mapping with the times `t`, in seconds, and the channels `x`.
+        split_by: `"number"` for equal numbers of events, or `"time"` for equal durations. Durations are worked out in
+            the times' own type.
+        frames_num: The number of frames.
+        W: The number of channels.
+    """
     starts, stops = segments(events["t"], split_by, frames_num, whole=False)
-    return counted_by_segment(within("x", events["x"], W), W, starts, stops)
+    return counted_by_segment(checked_column("x", events["x"], W), W, starts, stops)
 
 
 def integrate_events_by_fixed_duration_shd(events: Mapping[str, Any], duration: int, W: int) -> np.ndarray:
-    """Counts of `W` channels as float64 (T, W), each frame `duration` milliseconds long in the times' type."""
+    """Return the counts of spikes in frames of a fixed duration, as float64 (T, W).
+
+    Args:
+        events: A mapping with the times `t`, in seconds, and the channels `x`.
+        duration: That of a frame, in milliseconds. It is worked out in the times' own type.
+        W: The number of channels.
+    """
     seconds = np.asarray(events["t"])
     milliseconds = np.multiply(seconds, 1000, dtype=seconds.dtype)  # NumPy 1 would widen float16.
-    return counted_by_duration(within("x", events["x"], W), W, milliseconds, duration)
+    return counted_by_duration(checked_column("x", events["x"], W), W, milliseconds, duration)
 
 
 def _frames_of(integrate: Callable[..., np.ndarray], arguments: tuple[Any, ...], events: Any) -> np.ndarray:
@@ -45,11 +60,13 @@ def _frames_of(integrate: Callable[..., np.ndarray], arguments: tuple[Any, ...],
 
 
 class _Heidelberg(WithSplits):
+    """Base class of SHD and SSC."""
+
     _n_classes: int
 
     @classmethod
     def get_H_W(cls) -> tuple[None, int]:
-        """`None`, and the number of channels."""
+        """Return `None`, and the number of channels."""
         return None, _CHANNELS
 
     def _check_frames(self) -> None:
@@ -69,7 +86,10 @@ class _Heidelberg(WithSplits):
         return self._arranged(dataset)
 
     def _arranged(self, pipe: Pipe) -> Pipe:
-        """Frames would be files named by their row, in a folder for each class. Events stay as in the file."""
+        """Return the samples with SpikingJelly's order and labels.
+
+        There, frames are files named by their row, in a folder for each class. Events stay as in the file.
+        """
         if self.data_type == "frame":
             return by_class(pipe, numbers_as_text(self._n_classes), [str(row) for row in range(len(pipe))])
         pipe.classes = [str(label) for label in range(self._n_classes)]
@@ -79,24 +99,58 @@ class _Heidelberg(WithSplits):
         spikes = self._arranged(StoredSpikes(self._path))
         if self.data_type == "event":
             return spikes
-        rule = (
-            (integrate_events_by_fixed_duration_shd, (self.duration,))
-            if self.frames_number is None
-            else (integrate_events_by_fixed_frames_number_shd, (self.split_by, self.frames_number))
-        )
-        return spikes.map(functools.partial(_frames_of, *rule), input_col=0)
+        if self.frames_number is None:
+            to_frames = functools.partial(_frames_of, integrate_events_by_fixed_duration_shd, (self.duration,))
+        else:
+            arguments = (self.split_by, self.frames_number)
+            to_frames = functools.partial(_frames_of, integrate_events_by_fixed_frames_number_shd, arguments)
+        return spikes.map(to_frames, input_col=0)
 
 
 class SpikingHeidelbergDigits(_Heidelberg):
-    """SHD. Frames are (T, 700), and their labels sort as text. See `NeuromorphicDatasetFolder` for the arguments."""
+    """Spiking Heidelberg Digits (SHD). The labels of frames sort as text.
 
-    _source, _n_classes = SpokenDigits, SHD_N_CLASSES
+    Args:
+        root: The dataset's own folder, with any of `download/`, `extract/` and `events_h5/`.
+        train: The training set, or with `False` the test set.
+        data_type: `"event"` gives a dict of the arrays `t` and `x`. `"frame"` gives float32 counts of shape (T, 700),
+            and needs exactly one of `frames_number` and `duration`.
+        frames_number: The number of frames.
+        split_by: With `frames_number`: `"number"` for equal numbers of events, or `"time"` for equal durations.
+        duration: That of a frame, in milliseconds.
+        custom_integrate_function: Refused. Pass `data_type="event"` and a `transform` that returns the frames.
+        custom_integrated_frames_dir_name: Has no effect, since no frames are written.
+        transform: Applied to the events or frames.
+        target_transform: Applied to the label.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset.
+    """
+
+    _source = SpokenDigits
+    _n_classes = SHD_N_CLASSES
 
 
 class SpikingSpeechCommands(_Heidelberg):
-    """SSC, as `SpikingHeidelbergDigits`. `split` is `"train"`, `"valid"` or `"test"`."""
+    """Spiking Speech Commands (SSC). The labels of frames sort as text.
 
-    _source, _n_classes = SpokenCommands, SSC_N_CLASSES
+    Args:
+        root: The dataset's own folder, with any of `download/`, `extract/` and `events_h5/`.
+        split: `"train"`, `"valid"` or `"test"`.
+        data_type: `"event"` gives a dict of the arrays `t` and `x`. `"frame"` gives float32 counts of shape (T, 700),
+            and needs exactly one of `frames_number` and `duration`.
+        frames_number: The number of frames.
+        split_by: With `frames_number`: `"number"` for equal numbers of events, or `"time"` for equal durations.
+        duration: That of a frame, in milliseconds.
+        custom_integrate_function: Refused. Pass `data_type="event"` and a `transform` that returns the frames.
+        custom_integrated_frames_dir_name: Has no effect, since no frames are written.
+        transform: Applied to the events or frames.
+        target_transform: Applied to the label.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset.
+    """
+
+    _source = SpokenCommands
+    _n_classes = SSC_N_CLASSES
 
     def __init__(
         self,
@@ -115,9 +169,21 @@ class SpikingSpeechCommands(_Heidelberg):
         verify: bool = True,
     ) -> None:
         checks.one_of("split", split, ("train", "valid", "test"))
-        self.split, train = split, split == "train"
-        frames = frames_number, split_by, duration, custom_integrate_function, custom_integrated_frames_dir_name
-        super().__init__(root, train, data_type, *frames, transform, target_transform, download=download, verify=verify)
+        self.split = split
+        super().__init__(
+            root,
+            train=split == "train",
+            data_type=data_type,
+            frames_number=frames_number,
+            split_by=split_by,
+            duration=duration,
+            custom_integrate_function=custom_integrate_function,
+            custom_integrated_frames_dir_name=custom_integrated_frames_dir_name,
+            transform=transform,
+            target_transform=target_transform,
+            download=download,
+            verify=verify,
+        )
 
     def _split(self) -> str:
         return self.split
