@@ -6,7 +6,7 @@ from fixtures.events import SENSOR, make, random_events
 from tonicdp.batch.tensors import EventBatch
 from tonicdp.errors import EventError
 from tonicdp.loading import loader
-from tonicdp.loading.collation import collate
+from tonicdp.loading.collation.collator import collate
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.transforms import (
@@ -90,7 +90,7 @@ def test_the_loader_sends_events_and_builds_on_the_device(dataset, monkeypatch, 
     finished = Loader(pipe, 6, seed=0, collate_fn=lambda samples: collate(samples, batch_first=not options)[0])
     torch.testing.assert_close([batch[0] for batch in expected], list(finished), rtol=0, atol=0)
 
-    monkeypatch.setattr(loader, "draws_on", lambda _: True)
+    monkeypatch.setattr(loader, "is_accelerator", lambda _: True)
     monkeypatch.setattr("tonicdp.batch.Canvas.paint", lambda *_: pytest.fail("A sample was drawn on the host."))
     torch.testing.assert_close(list(Loader(pipe, 6, seed=0, device=device, **options)), expected, check_device=False)
 
@@ -136,7 +136,7 @@ def test_voxel_grids_fit_a_batch_of_integers_only_if_they_are_whole(dataset, dev
 @pytest.mark.parametrize("device", DEVICES)
 def test_voxel_grids_repeat_under_deterministic_algorithms(dataset, monkeypatch, device):
     """In that mode, torch refuses an operation that it cannot repeat."""
-    monkeypatch.setattr(loader, "draws_on", lambda _: True)
+    monkeypatch.setattr(loader, "is_accelerator", lambda _: True)
     pipe = dataset.map(ToVoxelGrid(dataset.sensor_size, 5, dtype=np.float32))
     was_on = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)

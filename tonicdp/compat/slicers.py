@@ -1,6 +1,6 @@
-"""The slicers, where Tonic has them. Events keep the order of their fields.
+"""The slicers, with Tonic's edges. Events keep the order of their fields.
 
-Those that count take any array, and the others any array with a field t.
+The slicers that count take any array, and the others any array with a field `t`.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,40 +32,55 @@ __all__ = [
 ]
 
 
-def _stand_in(data: Any, over_time: bool) -> Any:
-    """For an array that is not events, events with its rows as their x. Anything else stands for itself."""
-    names = getattr(getattr(data, "dtype", None), "names", None) or ()
-    if not hasattr(data, "shape") or {"x", "t", "p"} <= set(names) or (over_time and "t" not in names):
-        return data
-    rows = np.arange(len(data))
-    return as_events({"x": rows, "t": data["t"] if over_time else rows, "p": rows * 0})
-
-
-def _cut_with(function: Callable[[Any], list[Any]], data: Any, over_time: bool) -> list[Any]:
-    slices = function(events := _stand_in(data, over_time))
-    if streams := streams_in(data):
-        return [like(data, list(map(ordered_as, streams, streams_in(each)))) for each in slices]
-    if events is data:
-        return ordered_as(data, slices)
-    parts = [data[each["x"].copy()] for each in slices]
-    for part, each in zip(parts, slices, strict=True) if over_time else ():
-        part["t"] = each["t"]
-    return parts
-
-
 class _KeepingOrder(FollowingTonic, WindowSlicer):
-    version = 2
+    """Mixin for a slicer that takes any array, and whose slices have their fields in the order of the data's."""
 
     def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
-        return super().get_slice_metadata(_stand_in(data, self._windows().over_time), targets)
+        return super().get_slice_metadata(_as_sliceable(data, self._windows().over_time), targets)
 
     def slice_with_metadata(self, data: Any, targets: Any, metadata: list[Any]) -> tuple[list[Any], Any]:
         cut = super().slice_with_metadata
-        return _cut_with(lambda events: cut(events, targets, metadata)[0], data, self._windows().over_time), targets
+        return self._slices_of(data, lambda events: cut(events, targets, metadata)), targets
 
     def slice(self, data: Any, targets: Any = None) -> tuple[list[Any], Any]:
         cut = super().slice
-        return _cut_with(lambda events: cut(events, targets)[0], data, self._windows().over_time), targets
+        return self._slices_of(data, lambda events: cut(events, targets)), targets
+
+    def _slices_of(self, data: Any, cut: Callable[[Any], tuple[list[Any], Any]]) -> list[Any]:
+        """Slice `data` with `cut`, which takes only events, and return the slices in the form of `data`."""
+        over_time = self._windows().over_time
+        events = _as_sliceable(data, over_time)
+        slices, _ = cut(events)
+        if streams_in(data):
+            return [_streams_ordered_as(data, piece) for piece in slices]
+        if events is data:
+            return ordered_as(data, slices)
+        parts = []
+        for piece in slices:
+            rows = piece["x"].copy()
+            part = data[rows]
+            if over_time:
+                part["t"] = piece["t"]  # The slicer may have reset the times.
+            parts.append(part)
+        return parts
+
+
+def _as_sliceable(data: Any, over_time: bool) -> Any:
+    """Return `data` or, for an array that is not events, placeholder events whose `x` is the number of its row."""
+    names = getattr(getattr(data, "dtype", None), "names", None) or ()
+    has_event_fields = {"x", "t", "p"} <= set(names)
+    lacks_times = over_time and "t" not in names  # The slicer refuses it.
+    if not hasattr(data, "shape") or has_event_fields or lacks_times:
+        return data
+    rows = np.arange(len(data))
+    times = data["t"] if over_time else rows
+    return as_events({"x": rows, "t": times, "p": np.zeros_like(rows)})
+
+
+def _streams_ordered_as(data: Any, piece: Any) -> Any:
+    """Return a slice of several streams, each with its fields in the order that it has in `data`."""
+    pairs = zip(streams_in(data), streams_in(piece), strict=True)
+    return like(data, [ordered_as(whole, part) for whole, part in pairs])
 
 
 SliceAtIndices = with_mixin(_KeepingOrder, ours.SliceAtIndices)
@@ -73,26 +88,66 @@ SliceAtTimePoints = with_mixin(_KeepingOrder, ours.SliceAtTimePoints)
 SliceByEventBins = with_mixin(_KeepingOrder, ours.SliceByEventBins)
 SliceByEventCount = with_mixin(_KeepingOrder, ours.SliceByEventCount)
 SliceByTime = with_mixin(_KeepingOrder, ours.SliceByTime)
-SliceByTimeBins = with_mixin(_KeepingOrder, ours.SliceByTimeBins)
-SliceByTimeBins.__doc__ = "Slices of equal duration, with Tonic's edges, which leave out the last events."
+
+
+class SliceByTimeBins(_KeepingOrder, ours.SliceByTimeBins):
+    """Cut a fixed number of slices of equal duration, with Tonic's edges, which leave out the last events.
+
+    Args:
+        bin_count: The number of slices.
+        overlap: The share of a slice that the next one repeats, from 0 to below 1.
+    """
 
 
 def slice_events_at_indices(events: Any, start_indices: Sequence[int], end_indices: Sequence[int]) -> list[Any]:
-    return SliceAtIndices(start_indices, end_indices).slice(events)[0]
+    """Return `events[start:end]` for each pair of indices. See `SliceAtIndices`.
+
+    Args:
+        events: The events of one recording, or another array that the slicer takes.
+        start_indices: The position of each slice's first event.
+        end_indices: The position just past each slice's last event.
+    """
+    slices, _ = SliceAtIndices(start_indices, end_indices).slice(events)
+    return slices
 
 
 def slice_events_at_timepoints(events: Any, start_tw: Sequence[float], end_tw: Sequence[float]) -> list[Any]:
-    return SliceAtTimePoints(start_tw, end_tw).slice(events)[0]
+    """Return the events with `start <= t < end` for each pair of times. See `SliceAtTimePoints`.
+
+    Args:
+        events: The events of one recording, or another array that the slicer takes.
+        start_tw: Each slice's start, in microseconds.
+        end_tw: Each slice's end, in microseconds.
+    """
+    slices, _ = SliceAtTimePoints(start_tw, end_tw).slice(events)
+    return slices
 
 
 def slice_events_by_count(
     events: Any, event_count: int, overlap: int = 0, include_incomplete: bool = False
 ) -> list[Any]:
-    return SliceByEventCount(event_count, overlap, include_incomplete).slice(events)[0]
+    """Return slices that all have the same number of events. See `SliceByEventCount`.
+
+    Args:
+        events: The events of one recording, or another array that the slicer takes.
+        event_count: The number of events in a slice.
+        overlap: The number of events that neighbouring slices share.
+        include_incomplete: Keep a last slice that is not full.
+    """
+    slices, _ = SliceByEventCount(event_count, overlap, include_incomplete).slice(events)
+    return slices
 
 
 def slice_events_by_event_bins(events: Any, bin_count: int, overlap: float = 0) -> list[Any]:
-    return SliceByEventBins(bin_count, overlap).slice(events)[0]
+    """Return a fixed number of slices that share the events evenly. See `SliceByEventBins`.
+
+    Args:
+        events: The events of one recording, or another array that the slicer takes.
+        bin_count: The number of slices.
+        overlap: The share of a slice that the next one repeats, from 0 to below 1.
+    """
+    slices, _ = SliceByEventBins(bin_count, overlap).slice(events)
+    return slices
 
 
 def slice_events_by_time(
@@ -103,8 +158,27 @@ def slice_events_by_time(
     start_time: float | None = None,
     end_time: float | None = None,
 ) -> list[Any]:
-    return SliceByTime(time_window, overlap, include_incomplete, start_time, end_time).slice(events)[0]
+    """Return slices that all have the same duration. See `SliceByTime`.
+
+    Args:
+        events: The events of one recording, or another array that the slicer takes.
+        time_window: The length of a slice, in microseconds.
+        overlap: The microseconds that neighbouring slices share.
+        include_incomplete: Keep a last slice that is shorter.
+        start_time: Where the first slice starts, in microseconds; by default at the first event.
+        end_time: Where the slices end, in microseconds; by default at the last event.
+    """
+    slices, _ = SliceByTime(time_window, overlap, include_incomplete, start_time, end_time).slice(events)
+    return slices
 
 
 def slice_events_by_time_bins(events: Any, bin_count: int, overlap: float = 0) -> list[Any]:
-    return SliceByTimeBins(bin_count, overlap).slice(events)[0]
+    """Return a fixed number of slices of equal duration. See `SliceByTimeBins`.
+
+    Args:
+        events: The events of one recording, or another array that the slicer takes.
+        bin_count: The number of slices.
+        overlap: The share of a slice that the next one repeats, from 0 to below 1.
+    """
+    slices, _ = SliceByTimeBins(bin_count, overlap).slice(events)
+    return slices

@@ -1,4 +1,7 @@
-"""The transforms with Tonic's defaults and results. Events keep the order of their fields, which `ordering` needs."""
+"""The transforms with Tonic's defaults and results. Events keep the order of their fields, which `ordering` needs.
+
+Each class is one of `tonicdp.transforms` with a mixin. Those that differ in more than the mixin are written out.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -52,10 +55,12 @@ __all__ = [
 
 
 class _Plain(FollowingTonic, ours.Transform):
-    """For the transforms that give no events, whose fields would have an order."""
+    """Mixin for the transforms that give no events, and so have no order of fields to keep."""
 
 
 class _KeepingOrder(FollowingTonic, ours.Transform):
+    """Mixin for the transforms that give events. Their fields are in the order of the given events'."""
+
     _minds_fields = True
 
     def apply(self, data: Any) -> Any:
@@ -90,17 +95,19 @@ ToImage = with_mixin(_Plain, ours.ToImage)
 ToOneHotEncoding = with_mixin(_Plain, ours.ToOneHotEncoding)
 
 
-def _one_from(value: Any) -> Any:
-    return float(rng().uniform(*value)) if np.ndim(value) else value
-
-
 class Downsample(_KeepingOrder, ours.Downsample):
     __doc__ = ours.Downsample.__doc__
 
     @staticmethod
     def get_params(spatial_factor: Any) -> tuple[float, float]:
-        """The factors for x and for y."""
-        return tuple(spatial_factor) if np.ndim(spatial_factor) else (spatial_factor, spatial_factor)
+        """Return the factors for x and for y.
+
+        Args:
+            spatial_factor: One number for both, or one for each.
+        """
+        if np.ndim(spatial_factor) == 0:
+            return spatial_factor, spatial_factor
+        return tuple(spatial_factor)
 
 
 class DropEvent(_KeepingOrder, ours.DropEvent):
@@ -108,8 +115,12 @@ class DropEvent(_KeepingOrder, ours.DropEvent):
 
     @staticmethod
     def get_params(p: Any) -> float:
-        """The probability, or a draw from its range."""
-        return _one_from(p)
+        """Return the share of the events to drop.
+
+        Args:
+            p: The share, or a range `(low, high)` to draw it from.
+        """
+        return _number_or_draw(p)
 
 
 class RefractoryPeriod(_KeepingOrder, ours.RefractoryPeriod):
@@ -117,56 +128,120 @@ class RefractoryPeriod(_KeepingOrder, ours.RefractoryPeriod):
 
     @staticmethod
     def get_params(delta: Any) -> int:
-        """The period in whole microseconds, or a draw from its range."""
-        return int(_one_from(delta))
+        """Return the period in whole microseconds.
+
+        Args:
+            delta: The period, or a range `(low, high)` to draw it from.
+        """
+        return int(_number_or_draw(delta))
 
 
 class UniformNoise(_KeepingOrder, ours.UniformNoise):
-    """Add `n` events, which may be a range. `sensor_size` bounds only the noise, so other events may lie beyond it."""
+    """Add `n` events, spread evenly over the sensor and the recording.
+
+    Args:
+        sensor_size: (width, height, polarities). It bounds only the noise, so other events may lie beyond it.
+        n: The number of events to add, or a range `(low, high)` to draw it from.
+    """
 
     _checks_events = False
 
     @staticmethod
     def get_params(n: Any) -> int:
-        """The number of events, or a draw from its range."""
-        return int(_one_from(n))
+        """Return the number of events to add.
+
+        Args:
+            n: The number, or a range `(low, high)` to draw it from.
+        """
+        return int(_number_or_draw(n))
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
-        width, height, polarities = map(max, self.sensor_size, before or self.sensor_size)
+        if before is None:
+            return self.sensor_size
+        width, height, polarities = (max(sides) for sides in zip(self.sensor_size, before, strict=True))
         return width, height, polarities
 
 
 @dataclass(frozen=True)
 class Denoise(_KeepingOrder, ours.Denoise):
+    __doc__ = ours.Denoise.__doc__
+
     legacy: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)
 class ToFrame(_Plain, ours.ToFrame):
+    """Count events into frames of shape (T, P, H, W), with Tonic's edges. Give exactly one of the four modes.
+
+    Args:
+        sensor_size: (width, height, polarities), or `None` for the smallest sensor that holds the recording.
+        time_window: The duration of a frame, in microseconds.
+        event_count: The number of events in a frame.
+        n_time_bins: The number of frames, of equal duration.
+        n_event_bins: The number of frames, with equal shares of the events.
+        overlap: What neighbouring frames share: microseconds, events or, with bins, a fraction of a bin.
+        include_incomplete: Keep a last frame that the recording does not fill. `False` drops its events.
+        start_time: Where the first frame starts, in place of the first event.
+        end_time: Where the frames end. Events at or after it are not counted.
+        dtype: The type of the counts. One that does not fit is an error.
+        clip: The largest count; 1 gives binary spikes.
+        legacy: Use the bin edges of Tonic 1.7.0, which lose events, to compare with published numbers.
+        remainder: With bins: `"spread"` shares out what does not divide, and `"last"` gives it to the last bin.
+        flatten: Give the shape (T, P * H * W), which for audio is (T, channels).
+    """
+
     include_incomplete: bool = False
     legacy: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)
 class ToTimesurface(_Plain, ours.ToTimesurface):
+    """Give, every `dt`, how recently each pixel fired: float64 of shape (K, P, H, W).
+
+    Args:
+        sensor_size: (width, height, polarities).
+        dt: The time from one surface to the next, in microseconds.
+        tau: The time constant of the decay, in microseconds.
+        include_incomplete: Give a surface for a last `dt` that the recording does not fill. Tonic drops its events.
+    """
+
     include_incomplete: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
 class ToVoxelGrid(_Plain, ours.ToVoxelGrid):
+    """Share each event's sign between its two nearest time bins, with Tonic's weights. The shape is (K, 1, H, W).
+
+    Args:
+        sensor_size: (width, height, polarities).
+        n_time_bins: K, the number of bins.
+        dtype: `np.float64` or, for speed on large sensors, `np.float32`.
+        legacy: Use the weights of Tonic 1.7.0, which lose part of the last events.
+        start_time: The time of the first bin, in place of the first event's. Earlier events are left out.
+        end_time: The time of the last bin, in place of the last event's. Later events are left out.
+        squeeze: Give the shape (K, H, W).
+        style: `"eraft"` copies E-RAFT's rounding toward zero.
+    """
+
     legacy: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)
 class ToSparseTensor(_Plain, ours.ToSparseTensor):
+    __doc__ = ours.ToSparseTensor.__doc__
+
     include_incomplete: bool = False
 
     def __post_init__(self) -> None:
-        self._set(_frames=ToFrame(**self._given()))
+        self._set(_frames=ToFrame(**self._frame_arguments()))
 
 
 class Compose(_Plain, ours.Compose):
-    """Its `transforms` are a list, which may be edited."""
+    """Apply `transforms` in turn. As in Tonic, the attribute `transforms` is a list, which may be edited.
+
+    Args:
+        transforms: The steps, in order.
+    """
 
     def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
         super().__init__(transforms)
@@ -175,6 +250,13 @@ class Compose(_Plain, ours.Compose):
     @property
     def _steps(self) -> Sequence[Any]:
         return self.transforms
+
+
+def _number_or_draw(value: Any) -> Any:
+    """Return a number as it is, or a uniform draw from a range `(low, high)`."""
+    if np.ndim(value) == 0:
+        return value
+    return float(rng().uniform(*value))
 
 
 add_built_in([globals()[name] for name in __all__])

@@ -1,4 +1,4 @@
-"""The sinks that count events into frames."""
+"""The sinks that count events into frames. They are the compiled form of the transforms in `frames`."""
 
 import dataclasses
 import functools
@@ -16,97 +16,114 @@ from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.program import SIDE_COUNTS, Step, Written
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 from tonicdp.transforms import devices
-from tonicdp.transforms.cells import ToCells, cells_in, largest_count, overflow_error, plane_of
+from tonicdp.transforms.cells import SIDE_OFFSETS, ToCells, cells_in, channel_shape, largest_count, overflow_error
 from tonicdp.transforms.thinning import kept_pixels
 
-#: What a column or a row that is left out adds to a cell. Nothing that the other adds makes up for it.
+#: What a column or a row that is left out adds to a cell's number. The sum stays negative, whatever the other adds.
 _LEFT_OUT = -(2**40)
 
 
-class _Frame(NamedTuple):
+class _FrameLayout(NamedTuple):
     """How one window's counts lie in a sample's array."""
 
+    #: The number of cells.
     size: int
-    #: How far it reaches along the first axis, and the other axes.
-    items: int
+    #: How far the frame reaches along the array's first axis: 1, or its number of channels if they are stacked.
+    n_items: int
+    #: The array's other axes.
     item_shape: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class ToCounts(ToCells):
-    """Counts the events of each window into a frame. Until that is drawn, it keeps four bytes an event."""
+    """The sink that counts the events of each window into a frame. Until that is drawn, it keeps four bytes an event.
+
+    `many`, `one` and `_paint` run for every batch or sample, so what they need is worked out once and cached.
+    """
 
     dtype: np.dtype
     clip: int | None
     #: Whether time and polarity share one axis.
     is_stacked: bool
-    #: Whether a frame has one axis.
+    #: Whether a frame has only one axis.
     is_flat: bool
 
     keeps_written = False
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
-        frame = self._frames[dtype is EVENT_DTYPE or "y" in (dtype.names or ())]
-        cells, bounds, windows = cells_in(written)
+        has_rows = dtype is EVENT_DTYPE or "y" in (dtype.names or ())
+        frame = self._layout_with_rows if has_rows else self._layout_without_rows
+        cells, bounds, offsets = cells_in(written)
         lengths = written.ends[SIDE_COUNTS, :-1]
-        if frame.items != 1:
-            lengths = lengths * frame.items
-        paint = functools.partial(self._paint, frame, cells, bounds, windows)
-        scatters = functools.partial(
-            devices.frame_scatters, cells, bounds, windows, frame.size, (self.dtype, self.clip)
-        )
+        if frame.n_items != 1:
+            lengths = lengths * frame.n_items
+        paint = functools.partial(self._paint, frame, cells, bounds, offsets)
+        counts = self.dtype, self.clip
+        scatters = functools.partial(devices.frame_scatters, cells, bounds, offsets, frame.size, counts)
         return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, scatters=scatters, n_writes=len(cells))
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         if not self._counts_in_own_type:
             return super().one(written, dtype, source)
-        frame = self._frames[dtype is EVENT_DTYPE or "y" in (dtype.names or ())]
+        has_rows = dtype is EVENT_DTYPE or "y" in (dtype.names or ())
+        frame = self._layout_with_rows if has_rows else self._layout_without_rows
         out, side, ends = written
-        count = ends.item(1, 1)
-        shape = checks.array_shape((count * frame.items, *frame.item_shape), self.dtype.itemsize)
-        flat = scratch.zeros(count * frame.size, self.dtype)
-        if painting.count_alone(flat, frame.size, out, side, count, self._most, self.clip is not None):
+        n_frames = ends.item(SIDE_OFFSETS, -1)
+        shape = checks.array_shape((n_frames * frame.n_items, *frame.item_shape), self.dtype.itemsize)
+        flat = scratch.zeros(n_frames * frame.size, self.dtype)
+        overflows = painting.count_alone(flat, frame.size, out, side, n_frames, self._ceiling, self.clip is not None)
+        if overflows:
             raise overflow_error(self.dtype)
         return flat.reshape(shape)
 
     @functools.cached_property
-    def _frames(self) -> tuple[_Frame, ...]:
-        """For events with no y, and then for those with one."""
-        return tuple(self._frame(self.frame_shape(dtype)) for dtype in (EVENT_DTYPE_1D, EVENT_DTYPE))
+    def _layout_with_rows(self) -> _FrameLayout:
+        return self._layout(self.frame_shape(EVENT_DTYPE))
 
-    def _frame(self, shape: tuple[int, ...]) -> _Frame:
+    @functools.cached_property
+    def _layout_without_rows(self) -> _FrameLayout:
+        return self._layout(self.frame_shape(EVENT_DTYPE_1D))
+
+    def _layout(self, shape: tuple[int, ...]) -> _FrameLayout:
         size = math.prod(shape)
         if self.is_stacked:
-            return _Frame(size, shape[0], shape[1:])
-        return _Frame(size, 1, (size,) if self.is_flat else shape)
+            return _FrameLayout(size, n_items=shape[0], item_shape=shape[1:])
+        if self.is_flat:
+            return _FrameLayout(size, n_items=1, item_shape=(size,))
+        return _FrameLayout(size, n_items=1, item_shape=shape)
 
     @functools.cached_property
     def _counts_in_own_type(self) -> bool:
         return kernels_take(self.dtype)
 
     @functools.cached_property
-    def _most(self) -> int:
+    def _ceiling(self) -> int:
+        """The highest count that a cell may have."""
         return self.clip or largest_count(self.dtype)
 
-    def _paint(self, frame: _Frame, cells: np.ndarray, bounds: np.ndarray, windows: np.ndarray, canvas: Canvas) -> bool:
+    def _paint(
+        self, frame: _FrameLayout, cells: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, canvas: Canvas
+    ) -> bool:
+        """Count straight into `canvas`. Return false if its layout or its type cannot take the counts."""
         flat, starts, step, size, room = canvas
         if self.is_stacked:
             # A frame's channels have to follow each other, and the padding has to be whole frames.
-            if step != size or room % frame.items:
+            if step != size or room % frame.n_items != 0:
                 return False
-            step = size = frame.size
-            room //= frame.items
-        ceiling = min(self._most, largest_count(flat.dtype))
+            step = frame.size
+            size = frame.size
+            room //= frame.n_items
+        ceiling = min(self._ceiling, largest_count(flat.dtype))
         is_clipped = ceiling == self.clip
-        overflows = painting.count_each(flat, starts, (step, size, room), cells, bounds, windows, ceiling, is_clipped)
-        if overflows and ceiling == self._most:
+        overflows = painting.count_each(flat, starts, (step, size, room), cells, bounds, offsets, ceiling, is_clipped)
+        if overflows and ceiling == self._ceiling:
             raise overflow_error(self.dtype)
         return not overflows
 
 
 @dataclasses.dataclass(frozen=True)
 class ToStackedCounts(ToCounts):
-    """Counts all of a sample's bins into one frame, which may order its channels otherwise or leave pixels out."""
+    """The sink that counts all of a sample's bins into one frame, which may reorder channels or leave pixels out."""
 
     #: Whether the bins of one polarity follow each other.
     is_polarity_first: bool
@@ -114,24 +131,32 @@ class ToStackedCounts(ToCounts):
 
     def _locating_step(self) -> Step:
         width, height, polarities = self.sensor_size
-        columns, new_width = kept_pixels(width, self.pixel_step)
-        rows, new_height = kept_pixels(height, self.pixel_step)
-        lines = np.where(rows < 0, _LEFT_OUT, rows.astype(np.int64) * new_width)
-        columns = np.where(columns < 0, _LEFT_OUT, columns.astype(np.int64))
-        bin_step, polarity_step = (1, self.cut.n_bins) if self.is_polarity_first else (polarities, 1)
+        new_columns, new_width = kept_pixels(width, self.pixel_step)
+        new_rows, new_height = kept_pixels(height, self.pixel_step)
+        # What each column and each row of the sensor adds to the number of a cell.
+        column_terms = np.where(new_columns < 0, _LEFT_OUT, new_columns.astype(np.int64))
+        row_terms = np.where(new_rows < 0, _LEFT_OUT, new_rows.astype(np.int64) * new_width)
+        # How many channels lie from one bin to the next, and from one polarity to the next.
+        if self.is_polarity_first:
+            bin_step = 1
+            polarity_step = self.cut.n_bins
+        else:
+            bin_step = polarities
+            polarity_step = 1
         if polarities == 1:  # The one polarity may have any value.
             polarity_step = 0
-        layout = columns, lines, new_width, new_height, bin_step, polarity_step
+        layout = column_terms, row_terms, new_width, new_height, bin_step, polarity_step
         return Step(sinks.to_stacked_cells, *self.sensor_size, *layout, *self.cut, refusal=self._refuse)
 
     def n_cells(self) -> int:
-        return math.prod(self._frame_shape)
+        return math.prod(self._full_shape)
 
     @functools.cached_property
-    def _frame_shape(self) -> tuple[int, int, int]:
+    def _full_shape(self) -> tuple[int, int, int]:
+        """The frame's channels, height and width."""
         width, height, polarities = self.sensor_size
         return self.cut.n_bins * polarities, max(height // self.pixel_step, 1), max(width // self.pixel_step, 1)
 
     def frame_shape(self, dtype: np.dtype) -> tuple[int, ...]:
-        channels, height, width = self._frame_shape
-        return channels, *plane_of(width, height, dtype)
+        channels, height, width = self._full_shape
+        return channels, *channel_shape(width, height, dtype)

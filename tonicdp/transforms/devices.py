@@ -1,13 +1,14 @@
-"""Frames and voxel grids in torch operations, for a GPU. It is the one deliberate second implementation.
+"""Frames and voxel grids in torch operations, for a GPU. This is the one deliberate second implementation.
 
-A loader checks and sizes its samples on the host, and sends scatters that never wait for the device. An `EventBatch`
-that is there already is checked there, which does wait.
+There are two ways in. A loader checks and sizes its samples on the host, and then runs scatters that never wait for
+the device: `frame_scatters` and `voxel_scatters`. An `EventBatch` that is on the device already is checked there, which
+does wait: `to_frames` and `to_voxel_grids`.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,203 +21,283 @@ from tonicdp.batch.tensors import held_as
 from tonicdp.errors import EventError
 from tonicdp.events import Extent, check_on_sensor
 from tonicdp.transforms.cells import largest_count, overflow_error
-from tonicdp.transforms.windows import Windows
+from tonicdp.transforms.windows import WindowScheme
 
-#: The frames' own type, and where their counts stop.
+#: The frames' own type, and the count at which they are clipped.
 Counts = tuple[np.dtype, int | None]
+#: A function that copies an array to the device.
 _Send = Callable[[np.ndarray], torch.Tensor]
-# torch cannot assign by index to these, so they are written as the signed types of the same size.
+#: torch cannot assign by index to these types, so they are written as the signed types of the same size.
 _WRITTEN_AS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+class _Grid(NamedTuple):
+    """The size of one sample's voxel grid."""
+
+    n_pixels: int
+    n_bins: int
+    #: The bin that the last event falls on.
+    last_bin: int
+
+
+class _SortedBatch(NamedTuple):
+    """A batch that is sorted by time within each sample, and checked against the sensor."""
+
+    #: For each event: its sample, the time since that sample's first event, its flattened pixel and its polarity.
+    sample: torch.Tensor
+    elapsed: torch.Tensor
+    pixel: torch.Tensor
+    p: torch.Tensor
+    channel_shape: tuple[int, ...]
+    #: As `Events.spans`.
+    spans: np.ndarray
 
 
 def frame_scatters(
     cells: np.ndarray,
     bounds: np.ndarray,
-    windows: np.ndarray,
-    size: int,
+    window_offsets: np.ndarray,
+    frame_size: int,
     counts: Counts,
     starts: np.ndarray,
     into: torch.dtype,
 ) -> list[DeviceScatter]:
-    (dtype, clip), sizes, lengths = counts, np.maximum(bounds[:, 1] - bounds[:, 0], 0), np.diff(windows)
-    if min(sizes.max(), clip or math.inf) > min(largest_count(dtype), _largest_in(into)):
-        _check_highest(min(painting.highest_count(cells, bounds, size), clip or math.inf), dtype, into)
-    table = np.stack([bounds[:, 0], sizes, starts.repeat(lengths) + run_indices(lengths * 0, lengths) * size])
-    signed = cells.view(np.int32) if size < 2**31 else cells.astype(np.int64)
-    return [functools.partial(_count_sent, signed, table, int(sizes.sum()), clip)]
+    """Return the scatters that count `Located` events into a batch of type `into`, whose samples begin at `starts`."""
+    dtype, clip = counts
+    ceiling = clip or math.inf
+    first_events = bounds[:, 0]
+    event_counts = np.maximum(bounds[:, 1] - first_events, 0)
+    # No count exceeds its window's number of events, so the true highest count is seldom needed.
+    if min(event_counts.max(), ceiling) > min(largest_count(dtype), _largest_in(into)):
+        highest = painting.highest_count(cells, bounds, frame_size)
+        _require_fit(min(highest, ceiling), dtype, into)
+
+    frame_counts = np.diff(window_offsets)
+    frame_starts = starts.repeat(frame_counts) + _places_in_samples(frame_counts) * frame_size
+    table = np.stack([first_events, event_counts, frame_starts])
+    signed_cells = cells.view(np.int32) if frame_size < 2**31 else cells.astype(np.int64)
+    return [functools.partial(_scatter_counts, signed_cells, table, int(event_counts.sum()), clip)]
 
 
-def _count_sent(
+def _scatter_counts(
     cells: np.ndarray, table: np.ndarray, total: int, clip: int | None, out: torch.Tensor, send: _Send
 ) -> None:
-    firsts, sizes, frames = send(table)
-    _write(out, *_counted(send(cells), firsts, sizes, frames, total, clip))
+    first_events, event_counts, frame_starts = send(table)
+    places, counts = _count(send(cells), first_events, event_counts, frame_starts, total, clip)
+    _write(out, places, counts)
 
 
-def _counted(
-    cells: torch.Tensor, firsts: torch.Tensor, sizes: torch.Tensor, frames: torch.Tensor, total: int, clip: int | None
+def to_frames(batch: EventBatch, sensor_size: SensorSize | None, windows: WindowScheme, counts: Counts) -> torch.Tensor:
+    """Return frames of shape (B, T, P, H, W), padded at the end of the time axis."""
+    if sensor_size is None:
+        raise EventError("The frames of a batch have one size, so they need a sensor_size.")
+    dtype, clip = counts
+    _, _, polarities = sensor_size
+    events = _sort_and_check(batch, sensor_size)
+    starts, stops = _window_bounds(batch, events, windows).unbind(-1)
+    shape = *starts.shape, polarities, *events.channel_shape
+    frames = torch.zeros(shape, dtype=getattr(torch, dtype.name), device=batch.device)
+
+    n_pixels = math.prod(events.channel_shape)
+    cells = events.pixel if polarities == 1 else events.pixel + events.p * n_pixels
+    event_counts = (stops - starts).flatten()
+    frame_starts = torch.arange(len(event_counts), device=batch.device) * (polarities * n_pixels)
+    places, values = _count(cells, starts.flatten(), event_counts, frame_starts, int(event_counts.sum()), clip)
+    if len(values) > 0:
+        _require_fit(int(values.max()), dtype, frames.dtype)
+    _write(frames.view(-1), places, values)
+    return frames
+
+
+def _count(
+    cells: torch.Tensor,
+    first_events: torch.Tensor,
+    event_counts: torch.Tensor,
+    frame_starts: torch.Tensor,
+    total: int,
+    clip: int | None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """For each event of each window, its place in the batch and the count there. `frames` is where each starts."""
+    """Return, for each event of each window, its place in the flattened batch and the count at that place.
+
+    `first_events`, `event_counts` and `frame_starts` have an entry for each window. `total` is the sum of
+    `event_counts`, which is given so that nothing waits for the device.
+    """
     # Windows may overlap, so list each window's events rather than each event's window.
-    window = torch.repeat_interleave(sizes, output_size=total)
-    event = torch.arange(total, device=cells.device) + (firsts + sizes - sizes.cumsum(0))[window]
-    places = (frames[window] + cells[event]).sort().values
+    window = torch.repeat_interleave(event_counts, output_size=total)
+    listed_before = event_counts.cumsum(0) - event_counts
+    event = torch.arange(total, device=cells.device) + (first_events - listed_before)[window]
+    places = (frame_starts[window] + cells[event]).sort().values
     counts = torch.searchsorted(places, places, right=True) - torch.searchsorted(places, places)
-    return places, counts.clamp(max=clip) if clip else counts
+    if clip:
+        counts = counts.clamp(max=clip)
+    return places, counts
 
 
 def _write(out: torch.Tensor, places: torch.Tensor, counts: torch.Tensor) -> None:
-    kind = _WRITTEN_AS.get(out.dtype, out.dtype)
-    out.view(kind)[places] = counts.to(kind)
+    dtype = _WRITTEN_AS.get(out.dtype, out.dtype)
+    out.view(dtype)[places] = counts.to(dtype)
 
 
 def _largest_in(dtype: torch.dtype) -> float:
+    if dtype == torch.bool:
+        return 1
     if dtype.is_floating_point:
         return torch.finfo(dtype).max
-    return 1 if dtype == torch.bool else torch.iinfo(dtype).max
+    return torch.iinfo(dtype).max
 
 
-def _check_highest(highest: float, dtype: np.dtype, into: torch.dtype) -> None:
+def _require_fit(highest: float, dtype: np.dtype, into: torch.dtype) -> None:
+    """Raise unless the highest count fits both the frames' own type and the batch's."""
     if highest > largest_count(dtype):
         raise overflow_error(dtype)
     if highest > _largest_in(into):
         raise EventError(f"A count of {highest:,} does not fit the batch's {into}. Pass a wider dtype, or clip=.")
 
 
+def _places_in_samples(lengths: np.ndarray) -> np.ndarray:
+    """Number the windows of each sample from 0."""
+    return run_indices(np.zeros(len(lengths), np.int64), lengths)
+
+
 def voxel_scatters(
-    pixels: int,
+    n_pixels: int,
     codes: np.ndarray,
     times: np.ndarray,
     offsets: np.ndarray,
-    bins: int,
+    n_bins: int,
     last_bin: int,
     starts: np.ndarray,
     into: torch.dtype,
 ) -> list[DeviceScatter]:
-    """An event travels as its pixel and sign in one number, and its time. See `sinks.to_weights`."""
-    spans_at = offsets[1:] + np.arange(len(starts))
-    spans = times[spans_at]
-    signed = codes.view(np.int32) if 2 * pixels <= 2**31 else codes.astype(np.int64)
-    elapsed = np.delete(times.astype(_holding(spans.max())), spans_at)
-    table = np.stack([np.diff(offsets), spans, starts])
-    return [functools.partial(_spread_sent, signed, elapsed, table, (pixels, bins, last_bin))]
+    """Return the scatters that draw voxel grids into a batch whose samples begin at `starts`.
+
+    The events are as `sinks.to_weights` leaves them. A code is twice the pixel, plus the polarity. `times` has the
+    elapsed time of each of a sample's events, and then that sample's duration.
+    """
+    duration_places = offsets[1:] + np.arange(len(starts))
+    durations = times[duration_places]
+    time_type = np.int32 if durations.max() < 2**31 else np.int64  # Less to send, if it fits.
+    elapsed = np.delete(times.astype(time_type), duration_places)
+    signed_codes = codes.view(np.int32) if 2 * n_pixels <= 2**31 else codes.astype(np.int64)
+    table = np.stack([np.diff(offsets), durations, starts])
+    return [functools.partial(_scatter_weights, signed_codes, elapsed, table, _Grid(n_pixels, n_bins, last_bin))]
 
 
-def _holding(greatest: int) -> Any:
-    return np.int32 if greatest < 2**31 else np.int64
-
-
-def _spread_sent(
-    signed: np.ndarray,
-    elapsed: np.ndarray,
-    table: np.ndarray,
-    grid: tuple[int, int, int],
-    out: torch.Tensor,
-    send: _Send,
+def _scatter_weights(
+    codes: np.ndarray, elapsed: np.ndarray, table: np.ndarray, grid: _Grid, out: torch.Tensor, send: _Send
 ) -> None:
-    (lengths, spans, starts), coded = send(table), send(signed)
-    sample = torch.repeat_interleave(lengths, output_size=len(signed))
-    _spread(out, starts[sample] + (coded >> 1), coded & 1, send(elapsed), spans[sample], grid)
+    lengths, durations, starts = send(table)
+    sent_codes = send(codes)
+    sample = torch.repeat_interleave(lengths, output_size=len(codes))
+    place = starts[sample] + (sent_codes >> 1)
+    polarity = sent_codes & 1
+    _spread(out, place, polarity, send(elapsed), durations[sample], grid)
+
+
+def to_voxel_grids(
+    batch: EventBatch, sensor_size: SensorSize, n_bins: int, last_bin: int, into: torch.dtype
+) -> torch.Tensor:
+    """Return voxel grids of shape (B, K, 1, H, W)."""
+    events = _sort_and_check(batch, sensor_size)
+    shape = len(batch), n_bins, 1, *events.channel_shape
+    grids = torch.zeros(shape, dtype=held_as(into, batch.device), device=batch.device)
+    n_pixels = math.prod(events.channel_shape)
+    _, first, last = events.spans
+    durations = torch.from_numpy(np.maximum(last - first, 1)).to(batch.device)
+    place = events.sample * (n_bins * n_pixels) + events.pixel
+    grid = _Grid(n_pixels, n_bins, last_bin)
+    _spread(grids.view(-1), place, events.p, events.elapsed, durations[events.sample], grid)
+    return grids
 
 
 def _spread(
     out: torch.Tensor,
-    pixel: torch.Tensor,
-    p: torch.Tensor,
+    place: torch.Tensor,
+    polarity: torch.Tensor,
     elapsed: torch.Tensor,
-    span: torch.Tensor,
-    grid: tuple[int, int, int],
+    duration: torch.Tensor,
+    grid: _Grid,
 ) -> None:
-    pixels, bins, last_bin = grid
-    exact = held_as(torch.float64, out.device)
-    place = last_bin * elapsed.to(exact) / span.to(exact)
-    lower, sign = place.long(), torch.where(p > 0, 1, -1)
-    sums = out if out.dtype in (torch.float32, torch.float64) else torch.zeros_like(out, dtype=torch.float32)
-    # On CUDA, `index_add_` adds in any order, unless torch is told to use deterministic algorithms.
-    for k, weight in (lower, lower + 1 - place), (lower + 1, place - lower):
-        sums.index_add_(0, pixel + k.clamp(max=bins - 1) * pixels, (sign * weight * (k < bins)).to(sums.dtype))
-    if sums is not out:
+    """Share each event's sign between its two nearest bins. `place` is its pixel's index in `out`, in the first bin."""
+    precise = held_as(torch.float64, out.device)
+    position = grid.last_bin * elapsed.to(precise) / duration.to(precise)
+    lower = position.long()
+    sign = torch.where(polarity > 0, 1, -1)
+    is_wide = out.dtype in (torch.float32, torch.float64)
+    sums = out if is_wide else torch.zeros_like(out, dtype=torch.float32)
+
+    def add(bins: torch.Tensor, weights: torch.Tensor) -> None:
+        # A bin past the last gets the weight 0. To leave its events out would wait for the device.
+        is_inside = bins < grid.n_bins
+        indices = place + bins.clamp(max=grid.n_bins - 1) * grid.n_pixels
+        # On CUDA, `index_add_` adds in any order, unless torch is told to use deterministic algorithms.
+        sums.index_add_(0, indices, (sign * weights * is_inside).to(sums.dtype))
+
+    add(lower, lower + 1 - position)
+    add(lower + 1, position - lower)
+    if not is_wide:
         out += sums.to(out.dtype)
 
 
-def to_frames(batch: EventBatch, sensor_size: SensorSize | None, windows: Windows, counts: Counts) -> torch.Tensor:
-    """Frames of shape (B, T, P, H, W), padded at the end of the time axis."""
-    if sensor_size is None:
-        raise EventError("The frames of a batch have one size, so they need a sensor_size.")
-    events, (dtype, clip), polarities = _admit(batch, sensor_size), counts, sensor_size[2]
-    starts, stops = _bounds(batch, events, windows).unbind(-1)
-    frames = torch.zeros(
-        (*starts.shape, polarities, *events.plane), dtype=getattr(torch, dtype.name), device=batch.device
-    )
-    sizes, pixels = (stops - starts).flatten(), math.prod(events.plane)
-    cells = events.pixel if polarities == 1 else events.pixel + events.p * pixels
-    origins = torch.arange(len(sizes), device=batch.device) * (polarities * pixels)
-    places, values = _counted(cells, starts.flatten(), sizes, origins, int(sizes.sum()), clip)
-    _check_highest(int(values.max()) if len(values) else 0, dtype, frames.dtype)
-    _write(frames.view(-1), places, values)
-    return frames
-
-
-def to_voxel_grids(
-    batch: EventBatch, sensor_size: SensorSize, bins: int, last_bin: int, into: torch.dtype
-) -> torch.Tensor:
-    """Grids of shape (B, K, 1, H, W)."""
-    events = _admit(batch, sensor_size)
-    grids = torch.zeros((len(batch), bins, 1, *events.plane), dtype=held_as(into, batch.device), device=batch.device)
-    pixels = math.prod(events.plane)
-    span = torch.from_numpy(np.maximum(events.spans[2] - events.spans[1], 1)).to(batch.device)
-    pixel = events.sample * (bins * pixels) + events.pixel
-    _spread(grids.view(-1), pixel, events.p, events.elapsed, span[events.sample], (pixels, bins, last_bin))
-    return grids
-
-
-class _Admitted(NamedTuple):
-    """A batch sorted by time within each sample, and checked against the sensor."""
-
-    sample: torch.Tensor
-    elapsed: torch.Tensor  # Since the sample's first event.
-    pixel: torch.Tensor
-    p: torch.Tensor
-    plane: tuple[int, ...]
-    spans: np.ndarray  # As `Events.spans`.
-
-
-def _admit(batch: EventBatch, sensor_size: SensorSize) -> _Admitted:
-    sample, t = batch.sample_index, batch.t
+def _sort_and_check(batch: EventBatch, sensor_size: SensorSize) -> _SortedBatch:
+    """Sort each sample's events by time, and raise unless they are all on the sensor."""
+    width, height, polarities = sensor_size
+    channel_shape = (width,) if batch.y is None else (height, width)
+    sample = batch.sample_index
+    t = batch.t
     y = torch.zeros_like(batch.x) if batch.y is None else batch.y
     p = torch.where(batch.p == -1, 0, batch.p)
-    neighbours = sample[1:] == sample[:-1]
-    plane = sensor_size[:1] if batch.y is None else (sensor_size[1], sensor_size[0])
-    pixel = y * sensor_size[0] + batch.x
+    pixel = y * width + batch.x
     if len(t) == 0:
-        return _Admitted(sample, t, pixel, p, plane, np.zeros((3, len(batch)), np.int64))
+        return _SortedBatch(sample, t, pixel, p, channel_shape, np.zeros((3, len(batch)), np.int64))
 
-    # With one polarity, each sample may have its own value of it.
-    channel = torch.cat([p[:1] * 0, (p[1:] != p[:-1]) & neighbours]) if sensor_size[2] == 1 else p
-    check_on_sensor(
-        Extent(*torch.stack([end for column in (batch.x, y, channel) for end in column.aminmax()]).tolist()),
-        sensor_size,
-    )
-    if ((t[1:] < t[:-1]) & neighbours).any():
-        order = t.argsort(stable=True)
-        order = order[sample[order].argsort(stable=True)]
-        t, pixel, p = t[order], pixel[order], p[order]
+    is_same_sample = sample[1:] == sample[:-1]
+    channel = p
+    if polarities == 1:
+        # Each sample may have its own value of the one polarity. Only a change within a sample is a second channel.
+        changes = (p[1:] != p[:-1]) & is_same_sample
+        channel = torch.cat([p.new_zeros(1), changes])
+    extremes = torch.stack([*batch.x.aminmax(), *y.aminmax(), *channel.aminmax()])
+    check_on_sensor(Extent(*extremes.tolist()), sensor_size)
+
+    steps_back = (t[1:] < t[:-1]) & is_same_sample
+    if steps_back.any():
+        by_time = t.argsort(stable=True)
+        order = by_time[sample[by_time].argsort(stable=True)]
+        t = t[order]
+        pixel = pixel[order]
+        p = p[order]
+
+    # The first and last times of an empty sample are 0.
     lengths = batch.lengths
-    first, last = (t[at.clamp(0, len(t) - 1)] * (lengths > 0) for at in (batch.offsets[:-1], batch.offsets[1:] - 1))
-    return _Admitted(sample, t - first[sample], pixel, p, plane, torch.stack([lengths, first, last]).cpu().numpy())
+    has_events = lengths > 0
+    first = t[batch.offsets[:-1].clamp(0, len(t) - 1)] * has_events
+    last = t[(batch.offsets[1:] - 1).clamp(0, len(t) - 1)] * has_events
+    spans = torch.stack([lengths, first, last]).cpu().numpy()
+    return _SortedBatch(sample, t - first[sample], pixel, p, channel_shape, spans)
 
 
-def _bounds(batch: EventBatch, events: _Admitted, windows: Windows) -> torch.Tensor:
-    """A (B, T, 2) tensor of ranges in the batch's columns. The edges are those of single samples, by construction."""
-    (own, starts), (_, first, last) = windows.edges(events.spans), events.spans
-    lengths = np.diff(starts)
-    rows, edges = np.repeat(np.arange(len(batch)), lengths), np.zeros((len(batch), lengths.max(), 2), np.int64)
-    # Laid end to end, the samples' clocks become one that never steps back, and one search serves all.
-    clocks = offsets_of(last - first + 1)
-    if windows.over_time:
-        own = own.clip(first[rows, None], last[rows, None] + 1) + (clocks[:-1] - first)[rows, None]
-    edges[rows, run_indices(lengths * 0, lengths)] = own
-    on_device = torch.from_numpy(edges).to(batch.device)
+def _window_bounds(batch: EventBatch, events: _SortedBatch, windows: WindowScheme) -> torch.Tensor:
+    """Return each window's range in the batch's columns, as a tensor of shape (B, T, 2). The padding's are empty.
+
+    The edges are found on the host, by the code that finds those of a single sample, so the two cannot differ.
+    """
+    edges, window_offsets = windows.edges(events.spans)
+    window_counts = np.diff(window_offsets)
+    samples = np.repeat(np.arange(len(batch)), window_counts)
+
+    def padded_on_device(edges: np.ndarray) -> torch.Tensor:
+        padded = np.zeros((len(batch), window_counts.max(), 2), np.int64)
+        padded[samples, _places_in_samples(window_counts)] = edges
+        return torch.from_numpy(padded).to(batch.device)
+
     if not windows.over_time:
-        return on_device + batch.offsets[:-1, None, None]
-    return torch.searchsorted(events.elapsed + torch.from_numpy(clocks).to(batch.device)[events.sample], on_device)
+        return padded_on_device(edges) + batch.offsets[:-1, None, None]
+
+    # Laid end to end, the samples' clocks become one that never steps back, and one search serves all.
+    _, first, last = events.spans
+    clock_starts = offsets_of(last - first + 1)
+    shifts = clock_starts[:-1] - first
+    joint_edges = edges.clip(first[samples, None], last[samples, None] + 1) + shifts[samples, None]
+    joint_times = events.elapsed + torch.from_numpy(clock_starts).to(batch.device)[events.sample]
+    return torch.searchsorted(joint_times, padded_on_device(joint_edges))

@@ -1,6 +1,5 @@
 """Transforms that count events into frames."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -34,23 +33,30 @@ from tonicdp.transforms.targets import Kinds, kinds_field
 from tonicdp.transforms.thinning import Thinning, kept_pixels
 from tonicdp.transforms.windows import RegularWindows, SpanBins, choose_windows, refuse_narrow_bins, refuse_seconds
 
+#: In frames of shape (B, T, P, H, W), the first axis of pixels.
+_FIRST_PIXEL_AXIS = 3
+
 
 class _Counting(Representation):
-    """Counts events in windows. If `_stacked`, time and polarity share one axis."""
+    """Base class of the transforms that count the events of each window into a frame."""
 
-    _stacked = False
+    #: Whether time and polarity share one axis.
+    _is_stacked = False
+    #: Only `ToFrame` has this argument.
     flatten = False
     _windows: RegularWindows
+    _counts: devices.Counts
+    #: Only a `ToStackedHistogram` with a `pixel_step` has one.
     _thinning: Thinning
-    _counts: tuple[np.dtype, int | None]
 
     def _prepare(self, windows: RegularWindows, dtype: Any, clip: int | None) -> None:
+        """Check the arguments that all subclasses have, and keep how to count."""
         if self.sensor_size is not None and self.sensor_size is not FROM_PIPE:
             self._set(sensor_size=checks.sensor_size(self.sensor_size))
         self._set(_windows=windows, _counts=check_counts(dtype, clip))
 
     def prepare(self, events: Events) -> Drawing:
-        """It keeps four bytes an event, and lets go of the events."""
+        # The drawing keeps four bytes an event, and lets go of the events.
         sink = self._counter(sensor_of(events, self.sensor_size), drops_off_sensor=False)
         require_few_cells(sink)
         drawing: Drawing = through_sink(sink, events, type(self).__name__)
@@ -60,15 +66,30 @@ class _Counting(Representation):
         if not self._may_be_compiled():
             return None
         sink = self._counter(self.sensor_size, self._leaves_out_off_sensor())
-        return sink if sink.n_cells() <= MOST_CELLS else None  # `prepare` refuses more.
+        if sink.n_cells() > MOST_CELLS:
+            return None  # So that `prepare` runs, which refuses so many.
+        return sink
 
     def _counter(self, sensor_size: SensorSize, drops_off_sensor: bool) -> ToCounts:
-        cut = self._windows.cut()
-        return ToCounts(sensor_size, cut, drops_off_sensor, *self._counts, self._stacked, bool(self.flatten))
+        """Return the sink that counts on this sensor."""
+        dtype, clip = self._counts
+        return ToCounts(
+            sensor_size,
+            self._windows.cut(),
+            drops_off_sensor,
+            dtype,
+            clip,
+            is_stacked=self._is_stacked,
+            is_flat=bool(self.flatten),
+        )
 
     def on_device(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
         frames = devices.to_frames(batch, self.sensor_size, self._windows, self._counts).to(dtype)
-        return frames.flatten(1, 2) if self._stacked else frames.flatten(2) if self.flatten else frames
+        if self._is_stacked:
+            return frames.flatten(1, 2)
+        if self.flatten:
+            return frames.flatten(2)
+        return frames
 
 
 @dataclass(frozen=True)
@@ -121,7 +142,7 @@ class ToFrame(_Counting):
 
     def __post_init__(self) -> None:
         refuse_seconds(self, "time_window", "start_time", "end_time")
-        if self.time_window is not None:
+        if self.time_window is not None:  # In the other modes, the overlap is no time.
             refuse_seconds(self, "overlap")
         windows = choose_windows(
             self.time_window,
@@ -137,12 +158,6 @@ class ToFrame(_Counting):
         )
         refuse_narrow_bins(self)
         self._prepare(windows, self.dtype, self.clip)
-
-    def cache_key(self) -> Any:
-        """A version for the modes whose frames have changed. Raising `version` would rebuild the caches of all."""
-        if self.n_time_bins is not None:
-            return 2 if self.legacy else None
-        return 2 if self.n_event_bins is None and self.include_incomplete and not self._follows_tonic else None
 
 
 @dataclass(frozen=True)
@@ -165,7 +180,8 @@ class ToImage(_Counting):
     _: KW_ONLY
     dtype: Any = np.int16
     clip: int | None = None
-    _stacked = True
+
+    _is_stacked = True
 
     def __post_init__(self) -> None:
         self._prepare(choose_windows(n_event_bins=1), self.dtype, self.clip)
@@ -203,7 +219,8 @@ class ToStackedHistogram(_Counting):
     style: str | None = None
     pixel_step: int = 1
     kinds: Kinds | None = kinds_field()
-    _stacked = True
+
+    _is_stacked = True
 
     def __post_init__(self) -> None:
         if self.n_time_bins is REQUIRED:
@@ -212,30 +229,41 @@ class ToStackedHistogram(_Counting):
         refuse_seconds(self, "start_time", "end_time")
         windows = choose_windows(n_time_bins=self.n_time_bins, start_time=self.start_time, end_time=self.end_time)
         refuse_narrow_bins(self)
-        windows = SpanBins(int(self.n_time_bins), self.start_time, self.end_time) if self.style else windows
+        if self.style == "rvt":
+            windows = SpanBins(int(self.n_time_bins), self.start_time, self.end_time)
         self._prepare(windows, np.uint8, self.clip)
-        if checks.whole("pixel_step", self.pixel_step) > 1 and self.sensor_size is not FROM_PIPE:
-            if self.sensor_size is None or self.pixel_step > self.sensor_size[0]:
+
+        pixel_step = checks.whole("pixel_step", self.pixel_step)
+        if self._has_thinning():
+            if self.sensor_size is None or pixel_step > self.sensor_size[0]:
                 raise ValueError("pixel_step needs a sensor_size, of at least that width.")
-            self._set(_thinning=Thinning(self.sensor_size, int(self.pixel_step), self.kinds))
+            self._set(_thinning=Thinning(self.sensor_size, pixel_step, self.kinds))
+
+    def _has_thinning(self) -> bool:
+        """Return whether it has a `_thinning` for its targets. That cannot be made until the sensor is known."""
+        return self.pixel_step > 1 and self.sensor_size is not FROM_PIPE
 
     def _fitted_to(self, facts: Facts) -> Self:
         fitted = super()._fitted_to(facts)
-        if fitted.pixel_step == 1 or fitted.sensor_size is FROM_PIPE:
+        if not fitted._has_thinning():
             return fitted
         return fitted._but(_thinning=fitted._thinning._with_kinds(facts.target_kinds))
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
-        return self._thinning.sensor_after(before) if self.pixel_step > 1 else self.sensor_size
+        if self.pixel_step > 1:
+            return self._thinning.sensor_after(before)
+        return self.sensor_size
 
     def _counter(self, sensor_size: SensorSize, drops_off_sensor: bool) -> ToCounts:
-        if not self.style and self.pixel_step == 1:
+        if self.style is None and self.pixel_step == 1:
             return super()._counter(sensor_size, drops_off_sensor)
+        dtype, clip = self._counts
         return ToStackedCounts(
             sensor_size,
             self._windows.cut(),
             drops_off_sensor,
-            *self._counts,
+            dtype,
+            clip,
             is_stacked=True,
             is_flat=False,
             is_polarity_first=self.style == "rvt",
@@ -243,30 +271,37 @@ class ToStackedHistogram(_Counting):
         )
 
     def on_device(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
-        frames, step = devices.to_frames(batch, self.sensor_size, self._windows, self._counts), int(self.pixel_step)
-        for axis in range(3, frames.ndim if step > 1 else 0):
-            kept = np.flatnonzero(kept_pixels(frames.shape[axis], step)[0] >= 0)
-            frames = frames.index_select(axis, torch.from_numpy(kept).to(frames.device))
-        return (frames.transpose(1, 2) if self.style else frames).flatten(1, 2).to(dtype)
+        frames = devices.to_frames(batch, self.sensor_size, self._windows, self._counts)
+        if self.pixel_step > 1:
+            for axis in range(_FIRST_PIXEL_AXIS, frames.ndim):
+                new_places, _ = kept_pixels(frames.shape[axis], int(self.pixel_step))
+                kept = torch.from_numpy(np.flatnonzero(new_places >= 0))
+                frames = frames.index_select(axis, kept.to(frames.device))
+        if self.style == "rvt":
+            frames = frames.transpose(1, 2)  # Polarity before time.
+        return frames.flatten(1, 2).to(dtype)
 
     def apply_sample(self, sample: Any) -> Any:
-        return super().apply_sample(self._thinning.on_rest(sample) if self.pixel_step > 1 else sample)
+        if self.pixel_step > 1:
+            sample = self._thinning.move_targets(sample)
+        return super().apply_sample(sample)
 
     def _on_rows(self, rows: Rows, draws: Draws) -> Rows | None:
         drawn = super()._on_rows(rows, draws)
         if drawn is None or drawn.rest is None or self.pixel_step == 1:
             return drawn
-        return Rows(drawn.data, list(map(self._thinning.on_rest, drawn.rest)))
+        return Rows(drawn.data, [self._thinning.move_targets(sample) for sample in drawn.rest])
 
     def _moved_targets(self, samples: Sequence[Any], params: np.ndarray, draws: Draws) -> Sequence[Any]:
-        return list(map(self._thinning.on_rest, samples))
+        return [self._thinning.move_targets(sample) for sample in samples]
 
     def _sees_targets_first(self) -> bool:
         return False
 
     def _keeps_labels(self) -> bool:
-        is_thinned = self.pixel_step > 1 and self.sensor_size is not FROM_PIPE
-        return super()._keeps_labels() and (not is_thinned or self._thinning._keeps_labels())
+        if self._has_thinning() and not self._thinning._keeps_labels():
+            return False
+        return super()._keeps_labels()
 
     def _may_move_targets(self) -> bool:
         return self.pixel_step > 1
@@ -277,7 +312,7 @@ class ToStackedHistogram(_Counting):
 
 @dataclass(frozen=True)
 class ToSparseTensor(Transform):
-    """The frames of `ToFrame` as a sparse COO tensor of int16. The dense frames are never made.
+    """Make the frames of `ToFrame` as a sparse COO tensor of int16. The dense frames are never made.
 
     Args:
         sensor_size: (width, height, polarities). By default it is the pipe's.
@@ -301,17 +336,16 @@ class ToSparseTensor(Transform):
     n_event_bins: int | None = None
     overlap: float = 0
     include_incomplete: bool = True
+    #: The dense transform, which checks the arguments and chooses the windows.
     _frames: ToFrame = field(init=False, repr=False, compare=False)
+
     _is_random = False
 
     def __post_init__(self) -> None:
-        frames = ToFrame(**self._given())
+        frames = ToFrame(**self._frame_arguments())
         self._set(sensor_size=frames.sensor_size, _frames=frames)
 
-    def cache_key(self) -> Any:
-        return self._frames.cache_key()
-
-    def _given(self) -> dict[str, Any]:
+    def _frame_arguments(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(ToSparseTensor) if each.init}
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
@@ -321,23 +355,39 @@ class ToSparseTensor(Transform):
         return sparse_frames(self._frames, Events.of(data))[0]
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
-        return sparse_frames(self._frames, data) if isinstance(data, Events) and self.sensor_size else None
+        if not isinstance(data, Events) or not self.sensor_size:
+            return None
+        return sparse_frames(self._frames, data)
 
 
-def sparse_frames(frames: ToFrame, events: Events) -> list[torch.Tensor]:
-    if frames._leaves_out_off_sensor():
-        events = without_off_sensor(events, frames.sensor_size)
-    cells, bounds, windows, shape = locate(events, frames.sensor_size, frames._windows, "ToSparseTensor")
-    size = math.prod(shape)
-    places = grids.places_in_frames(cells, bounds, size)
-    places, counts = np.unique(places, return_counts=True)
-    if counts.max(initial=0) > largest_count(np.dtype(np.int16)):
-        raise overflow_error(np.dtype(np.int16))
-    ends, values = np.searchsorted(places, windows * size), counts.astype(np.int16)
+def sparse_frames(to_frame: ToFrame, events: Events) -> list[torch.Tensor]:
+    """Return, for each sample, the frames that `to_frame` would make, as a sparse tensor of int16."""
+    if to_frame._leaves_out_off_sensor():
+        events = without_off_sensor(events, to_frame.sensor_size)
+    cells, bounds, frame_offsets, shape = locate(events, to_frame.sensor_size, to_frame._windows, "ToSparseTensor")
+    frame_size = math.prod(shape)
+
+    # A place is an index into the flattened frames of all the samples, laid end to end.
+    places, counts = np.unique(grids.places_in_frames(cells, bounds, frame_size), return_counts=True)
+    dtype = np.dtype(np.int16)
+    if counts.max(initial=0) > largest_count(dtype):
+        raise overflow_error(dtype)
+    values = counts.astype(dtype)
+    value_offsets = np.searchsorted(places, frame_offsets * frame_size)
     indices = np.stack(np.unravel_index(places, (len(bounds), *shape)))
-    grids.count_from_each_start(indices[0], ends, windows)
-    sparse = functools.partial(torch.sparse_coo_tensor, check_invariants=False, is_coalesced=True)
+    frame_numbers = indices[0]
+    grids.count_from_each_start(frame_numbers, value_offsets, frame_offsets)
+
+    starts = value_offsets[:-1].tolist()
+    stops = value_offsets[1:].tolist()
+    frame_counts = np.diff(frame_offsets).tolist()
     return [
-        sparse(torch.from_numpy(indices[:, a:b].copy()), torch.from_numpy(values[a:b]), (length, *shape))
-        for a, b, length in zip(ends[:-1].tolist(), ends[1:].tolist(), np.diff(windows).tolist(), strict=True)
+        torch.sparse_coo_tensor(
+            torch.from_numpy(indices[:, start:stop].copy()),
+            torch.from_numpy(values[start:stop]),
+            (n_frames, *shape),
+            check_invariants=False,
+            is_coalesced=True,
+        )
+        for start, stop, n_frames in zip(starts, stops, frame_counts, strict=True)
     ]

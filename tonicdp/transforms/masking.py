@@ -1,26 +1,35 @@
 """Transforms that leave out a part: a square of pixels, some frames, or a run of events."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from tonicdp._base.checks import SensorSize
 from tonicdp._base.tree import with_item
 from tonicdp._kernels.steps import dropping
 from tonicdp.batch import Drawing, Draws, Events, offsets_of
 from tonicdp.batch.layout import batch_layout
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
-from tonicdp.transforms.arguments import Count, OptionalCount, OptionalShareOrRange, Sensor, Share, Whole, for_each
+from tonicdp.transforms.arguments import (
+    Count,
+    OptionalCount,
+    OptionalShareOrRange,
+    Sensor,
+    Share,
+    Whole,
+    as_pair,
+    for_each,
+)
 from tonicdp.transforms.event_checks import within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.resampling import plane_of, resampled
 from tonicdp.transforms.targets import STEP_KINDS, described, without_fill
-from tonicdp.transforms.timing import ends
+
+#: In a table of the pixels that a frame is resampled from: a pixel that stays empty.
+_NO_SOURCE = -1
 
 
 @dataclass(frozen=True)
@@ -38,12 +47,13 @@ class Cutout(EventTransform):
     48
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    length: int | None = None
+    sensor_size: Sensor = FROM_PIPE
+    length: OptionalCount = None
     _: KW_ONLY
-    area: float | Sequence[float] | None = None
-    _checks = {"sensor_size": Sensor, "length": OptionalCount, "area": OptionalShareOrRange}
+    area: OptionalShareOrRange = None
+
     _is_geometric = True
+    #: The square's left, top, width and height.
     _n_params = 4
 
     def __post_init__(self) -> None:
@@ -55,29 +65,34 @@ class Cutout(EventTransform):
         return [*within(self.sensor_size), Step(dropping.drop_square)]
 
     def _drawing_steps(self) -> list[Step]:
-        length = self._arguments["length"] or 0
-        areas = ends(self._arguments["area"] or 0)
-        return [Step(dropping.draw_square, *self.sensor_size[:2], length, *areas)]
+        width, height, _ = self.sensor_size
+        # The step takes 0 for the argument that was left out.
+        least_area, most_area = as_pair(self.area or 0)
+        return [Step(dropping.draw_square, width, height, self.length or 0, least_area, most_area)]
 
     def _params_of(self, table: np.ndarray) -> np.ndarray:
-        """Each square's left, top, width and height."""
-        return table[:, :4].astype(np.int64)
+        return table[:, : self._n_params].astype(np.int64)
 
     def on_frames(self, frames: Drawing, boxes: np.ndarray, draws: Draws) -> Drawing:
-        plane, (width, height, _) = plane_of(self, frames, self.sensor_size), self.sensor_size
-        sources = np.arange(width * height, dtype=np.int32).reshape(1, height, width).repeat(len(frames), 0)
-        for table, (left, top, across, down) in zip(sources, boxes.tolist(), strict=True):
-            table[max(top, 0) : top + down, max(left, 0) : left + across] = -1
+        plane = plane_of(self, frames, self.sensor_size)
+        width, height, _ = self.sensor_size
+        # Each pixel is its own source, but for those in the square.
+        identity = np.arange(width * height, dtype=np.int32).reshape(1, height, width)
+        sources = identity.repeat(len(frames), axis=0)
+        for table, (left, top, box_width, box_height) in zip(sources, boxes.tolist(), strict=True):
+            table[max(top, 0) : top + box_height, max(left, 0) : left + box_width] = _NO_SOURCE
         return resampled(frames, plane, sources)
 
 
-class OnFramesAlone(EventTransform[Any]):
+class FrameTransform(EventTransform[Any]):
+    """Base class of the transforms that take frames and refuse events."""
+
     def on_events(self, events: Events, params: Any, draws: Draws) -> Events:
         raise EventError(f"{type(self).__name__} takes frames, not events. Put it after ToFrame.")
 
 
 @dataclass(frozen=True)
-class RandomMask(OnFramesAlone):
+class RandomMask(FrameTransform):
     """Zero a random run along one axis of the frames: some time steps, or some of an audio sample's channels.
 
     Args:
@@ -88,23 +103,24 @@ class RandomMask(OnFramesAlone):
     [[1, 1, 1], [1, 1, 1]]
     """
 
-    max_length: int
-    axis: int = 0
-    _checks = {"max_length": Count, "axis": Whole}
+    max_length: Count
+    axis: Whole = 0
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
-        whole = frames.joined() if frames.whole is None else frames.whole.astype(frames.dtype)  # Never a caller's.
-        arrays = np.split(whole, offsets_of(frames.lengths)[1:-1])
-        for array, (share, place) in zip(arrays, draws.random(2).reshape(-1, 2).tolist(), strict=True):
-            along = np.moveaxis(array, self._arguments["axis"], 0)
-            length = min(int(share * self.max_length), len(along))
-            start = int(place * (len(along) - length + 1))
-            along[start : start + length] = 0
-        return Drawing.of(whole, frames.lengths)
+        # An array that exists already may be a caller's, so it is copied.
+        joined = frames.joined() if frames.whole is None else frames.whole.astype(frames.dtype)
+        samples = np.split(joined, offsets_of(frames.lengths)[1:-1])
+        numbers = draws.random(2).reshape(-1, 2).tolist()
+        for sample, (length_draw, start_draw) in zip(samples, numbers, strict=True):
+            along_axis = np.moveaxis(sample, self.axis, 0)
+            length = min(int(length_draw * self.max_length), len(along_axis))
+            start = int(start_draw * (len(along_axis) - length + 1))
+            along_axis[start : start + length] = 0
+        return Drawing.of(joined, frames.lengths)
 
 
 @dataclass(frozen=True)
-class KeepFrames(OnFramesAlone):
+class KeepFrames(FrameTransform):
     """Keep `count` frames, drawn without replacement, in their order.
 
     Mapped over a pipe it draws for each sample. As a loader's `batch_transform` it draws once for the batch.
@@ -116,32 +132,37 @@ class KeepFrames(OnFramesAlone):
     (2, 2, 4, 4)
     """
 
-    count: int
-    _checks = {"count": Count}
+    count: Count
 
     def _fitted_to(self, facts: Facts) -> Self:
         _refuse_step_targets(self, facts)
         return super()._fitted_to(facts)
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
-        kept = self._kept(frames.lengths, draws)
-        return Drawing.of(frames.joined()[kept], for_each(len(frames), self._arguments["count"]))
+        is_kept = self._choose(frames.lengths, draws)
+        return Drawing.of(frames.joined()[is_kept], for_each(len(frames), self.count))
 
     def apply_sample(self, sample: Any) -> Any:
-        if (layout := batch_layout.get()) is None or not isinstance(x := sample[0], torch.Tensor):
+        layout = batch_layout.get()
+        if layout is None or not isinstance(sample[0], torch.Tensor):
             return super().apply_sample(sample)
-        axis = int(layout.batch_first)
-        kept = torch.from_numpy(np.flatnonzero(self._kept(np.array([x.shape[axis]]), Draws()))).to(x.device)
-        if (at := layout.lengths_at) is not None:
-            sample = layout.with_lengths(sample, (kept < sample[at][:, None]).sum(1))
-        return with_item(sample, 0, x.index_select(axis, kept))
+        # It is a loader's `batch_transform`, and the sample is a whole batch.
+        frames = sample[0]
+        time_axis = 1 if layout.batch_first else 0
+        is_kept = self._choose(np.array([frames.shape[time_axis]]), Draws())
+        kept = torch.from_numpy(np.flatnonzero(is_kept)).to(frames.device)
+        if layout.lengths_at is not None:
+            lengths = sample[layout.lengths_at]
+            sample = layout.with_lengths(sample, (kept < lengths[:, None]).sum(1))
+        return with_item(sample, 0, frames.index_select(time_axis, kept))
 
-    def _kept(self, lengths: np.ndarray, draws: Draws) -> np.ndarray:
+    def _choose(self, lengths: np.ndarray, draws: Draws) -> np.ndarray:
+        """Return a mask over the frames of samples with these lengths, laid end to end."""
         if lengths.min() < self.count:
             raise EventError(
                 f"KeepFrames cannot keep {self.count} of {lengths.min()} frames. Make more, or keep fewer."
             )
-        return draws.choose(offsets_of(lengths), for_each(len(lengths), self._arguments["count"]))
+        return draws.choose(offsets_of(lengths), for_each(len(lengths), self.count))
 
 
 @dataclass(frozen=True)
@@ -156,15 +177,14 @@ class RandomEventRun(EventTransform):
     2
     """
 
-    count: int
-    _checks = {"count": Count}
+    count: Count
 
     def _fitted_to(self, facts: Facts) -> Self:
         _refuse_step_targets(self, facts)
         return super()._fitted_to(facts)
 
     def steps(self) -> list[Step]:
-        return [Step(dropping.keep_run, self._arguments["count"])]
+        return [Step(dropping.keep_run, self.count)]
 
 
 @dataclass(frozen=True)
@@ -179,15 +199,14 @@ class DropEventRun(EventTransform):
     2
     """
 
-    max_share: float
-    _checks = {"max_share": Share}
+    max_share: Share
 
     def steps(self) -> list[Step]:
-        return [Step(dropping.drop_run, self._arguments["max_share"])]
+        return [Step(dropping.drop_run, self.max_share)]
 
 
 def _refuse_step_targets(step: EventTransform[Any], facts: Facts) -> None:
-    """A step that keeps a part of a sample's time would leave a target's rows beside other steps of the data."""
+    """Raise for a target with a row for each time step. After `step`, its rows would lie beside the wrong data."""
     for key, kind in facts.target_kinds.items():
         if without_fill(kind) in STEP_KINDS:
             raise EventError(

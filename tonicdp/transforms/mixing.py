@@ -13,65 +13,92 @@ from tonicdp.batch import EventBatch
 from tonicdp.batch.layout import Layout, batch_layout
 from tonicdp.batch.tensors import beside
 from tonicdp.events import sorted_by_time
-from tonicdp.transforms.arguments import Along, Checked, Count, Positive, Share
+from tonicdp.transforms.arguments import Along, Checked, Count, Positive, Probability, Share
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.targets import Kinds, described, parts_of
 
 
-class _Mixed(NamedTuple):
+class _Mixture(NamedTuple):
+    """The data of a mixed batch, and what each sample was mixed with."""
+
     x: Any
-    #: The row that each sample is mixed with, and that one's share of the label.
+    #: For each sample, the row that it was mixed with.
     partners: Any
+    #: The partner's share of the label: for each sample, or one number for all.
     shares: Any
-    #: How far along the time axis each partner's part reaches, if not all the way.
-    reach: Any = None
+    #: For each sample, the first frame of the partner's part and the one past its last. `None` stands for all frames.
+    pasted_frames: Any = None
 
 
 class _Mixing(Checked):
+    """Base class of the transforms that mix each sample of a batch with another. A subclass defines `_mix`."""
+
     n_classes: int
     smoothing: float
     batch_first: bool | None
-    _checks = {"n_classes": Count, "alpha": Positive, "p": Share, "smoothing": Share}
+
     _is_random = True
     #: The `target_kinds` of the pipe that it is fitted to.
     _pipe_kinds: Kinds = {}
 
-    def _mixed(self, x: Any) -> _Mixed | None:
-        """`x` has its samples along the first axis, and stays as it is. `None` if they are not mixed this time."""
+    def _mix(self, x: Any) -> _Mixture | None:
+        """Mix the samples along the first axis of `x`, which stays as it is. Return `None` not to mix this time."""
         raise NotImplementedError
 
     def apply(self, data: Any) -> NoReturn:
-        raise TypeError(
-            f"{type(self).__name__} mixes a whole batch of (x, labels). Pass it to the Loader as batch_transform=."
-        )
+        raise self._not_a_batch()
 
     def apply_sample(self, batch: Any) -> Any:
-        x, y, layout = batch[0], batch[1], batch_layout.get()
+        x, y, *others = batch
         if not isinstance(y, torch.Tensor) or y.ndim == 0:
-            self.apply(x)
-        for part in parts_of((x, None, *batch[2:]), self._pipe_kinds, is_batch=True):
+            raise self._not_a_batch()
+        for part in parts_of((x, None, *others), self._pipe_kinds, is_batch=True):
             if part.kind is not None:
                 raise self._cannot_mix(part.key)
-        if layout is not None and self.batch_first not in (None, layout.batch_first):
+        layout = self._layout()
+        is_time_first = isinstance(x, torch.Tensor) and not layout.batch_first
+        if is_time_first:
+            x = x.movedim(1, 0)
+        x = self._validated(x, len(y))
+        labels = self._soft_labels(y)
+
+        mixture = self._mix(x)
+        if mixture is not None:
+            partners = beside(y, mixture.partners)
+            shares = beside(y, mixture.shares, torch.float32).expand(len(y))
+            x = mixture.x
+            labels = torch.lerp(labels, labels[partners], shares[:, None])
+            if layout.lengths_at is not None:
+                lengths = _mixed_lengths(mixture, batch[layout.lengths_at], partners, shares)
+                batch = with_item(batch, layout.lengths_at, lengths)
+
+        if is_time_first:
+            x = x.movedim(0, 1).contiguous()
+        return with_item(with_item(batch, 0, x), 1, labels)
+
+    def _layout(self) -> Layout:
+        """Return the loader's layout or, outside a loader, the one that `batch_first` says."""
+        layout = batch_layout.get()
+        if layout is None:
+            return Layout(batch_first=self.batch_first is not False)
+        if self.batch_first not in (None, layout.batch_first):
             raise ValueError(
                 f"{type(self).__name__} and its loader disagree on batch_first. Set it on the loader alone."
             )
-        layout = layout or Layout(self.batch_first is not False)
-        axis = 0 if layout.batch_first or not isinstance(x, torch.Tensor) else 1
-        rows, labels = self._admitted(x.movedim(axis, 0) if axis else x, len(y)), self._soft(y)
-        if (mixed := self._mixed(rows)) is not None:
-            partners = beside(y, mixed.partners)
-            shares = beside(y, mixed.shares, torch.float32).expand(len(y))
-            rows, labels = mixed.x, torch.lerp(labels, labels[partners], shares[:, None])
-            if (at := layout.lengths_at) is not None:
-                batch = with_item(batch, at, _lengths(mixed, batch[at], partners, shares))
-        return with_item(with_item(batch, 0, rows.movedim(0, axis).contiguous() if axis else rows), 1, labels)
+        return layout
 
     def _fitted_to(self, facts: Facts) -> Self:
+        if not facts.target_kinds:
+            return self
         for key, kind in facts.target_kinds.items():
             if kind is not None:
                 raise self._cannot_mix(key)
-        return self._but(_pipe_kinds=facts.target_kinds) if facts.target_kinds else self
+        return self._but(_pipe_kinds=facts.target_kinds)
+
+    def _not_a_batch(self) -> TypeError:
+        return TypeError(
+            f"{type(self).__name__} mixes a whole batch of (x, labels). Pass it to the Loader as batch_transform=."
+        )
 
     def _cannot_mix(self, key: str | int) -> ValueError:
         return ValueError(
@@ -82,18 +109,21 @@ class _Mixing(Checked):
     def _may_change_labels(self) -> bool:
         return True
 
-    def _admitted(self, x: Any, count: int) -> Any:
+    def _validated(self, x: Any, n_labels: int) -> Any:
+        """Return the data as `_mix` takes it, or raise if it cannot be mixed."""
         if not isinstance(x, torch.Tensor):
             remedy = 'Map ToFrame over the pipe, or use CutMix(along="events").'
             raise TypeError(f"{type(self).__name__} mixes a tensor of frames, not {type(x).__name__}. {remedy}")
-        if x.ndim < 2 or len(x) != count:
-            raise ValueError(f"There are {count} labels for {len(x)} samples. Check batch_first.")
+        if x.ndim < 2 or len(x) != n_labels:
+            raise ValueError(f"There are {n_labels} labels for {len(x)} samples. Check batch_first.")
         return x
 
-    def _soft(self, y: torch.Tensor) -> torch.Tensor:
-        count = self._arguments["n_classes"]
+    def _soft_labels(self, y: torch.Tensor) -> torch.Tensor:
+        """Return the labels as smoothed probabilities, of shape (B, n_classes)."""
+        count = self.n_classes
         if y.ndim == 1 and not y.is_floating_point():
-            if y.is_cpu and not 0 <= y.min() <= y.max() < count:  # A look at a GPU's labels would wait for it.
+            # A look at a GPU's labels would wait for it.
+            if y.is_cpu and not 0 <= y.min() <= y.max() < count:
                 raise ValueError(f"With n_classes={count}, the labels run from 0 to {count - 1}, not {y.tolist()}.")
             y = y[:, None] == torch.arange(count, device=y.device)
         elif y.shape[1:] != (count,):
@@ -101,14 +131,18 @@ class _Mixing(Checked):
         return y.float() * (1 - self.smoothing) + self.smoothing / count
 
 
-def _lengths(mixed: _Mixed, lengths: torch.Tensor, partners: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    if isinstance(mixed.x, EventBatch):
-        return mixed.x.lengths
-    others = lengths[partners] * (shares > 0)
-    if mixed.reach is not None:
-        starts, stops = beside(lengths, mixed.reach).T
-        others = others.minimum(stops) * (others.minimum(stops) > starts)
-    return lengths.maximum(others)
+def _mixed_lengths(
+    mixture: _Mixture, lengths: torch.Tensor, partners: torch.Tensor, shares: torch.Tensor
+) -> torch.Tensor:
+    """Return each mixed sample's length without padding. It ends with its own frames or with its partner's part."""
+    if isinstance(mixture.x, EventBatch):
+        return mixture.x.lengths
+    partner_ends = torch.where(shares > 0, lengths[partners], 0)
+    if mixture.pasted_frames is not None:
+        starts, stops = beside(lengths, mixture.pasted_frames).T
+        partner_ends = partner_ends.minimum(stops)
+        partner_ends = torch.where(partner_ends > starts, partner_ends, 0)  # Otherwise only padding was pasted.
+    return lengths.maximum(partner_ends)
 
 
 @dataclass(frozen=True)
@@ -129,29 +163,34 @@ class MixUp(_Mixing):
     (torch.Size([2, 3]), tensor([1., 1.]))
     """
 
-    n_classes: int
-    alpha: float = 0.5
-    p: float = 0.5
-    smoothing: float = 0.0
+    n_classes: Count
+    alpha: Positive = 0.5
+    p: Probability = 0.5
+    smoothing: Share = 0.0
     _: KW_ONLY
     batch_first: bool | None = None
 
-    def _admitted(self, x: Any, count: int) -> Any:
-        return x if super()._admitted(x, count).is_floating_point() else x.float()
+    def _validated(self, x: Any, n_labels: int) -> Any:
+        x = super()._validated(x, n_labels)
+        return x if x.is_floating_point() else x.float()
 
-    def _mixed(self, x: torch.Tensor) -> _Mixed | None:
-        if not (random := rng()).random() < self.p:
+    def _mix(self, x: torch.Tensor) -> _Mixture | None:
+        random = rng()
+        if random.random() >= self.p:
             return None
-        own, mixed = float(random.beta(self.alpha, self.alpha)), _empty_like(x)
+        own_share = float(random.beta(self.alpha, self.alpha))
+        mixed = _empty_like(x)
         for row in range(len(x)):  # One pass, where flipping the batch first would make three.
-            torch.lerp(x[-1 - row], x[row], own, out=mixed[row])
-        return _Mixed(mixed, np.arange(len(x))[::-1].copy(), 1 - own)
+            torch.lerp(x[-1 - row], x[row], own_share, out=mixed[row])
+        partners = np.arange(len(x))[::-1].copy()
+        return _Mixture(mixed, partners, 1 - own_share)
 
 
 def _empty_like(x: torch.Tensor) -> torch.Tensor:
-    """NumPy asks for huge pages, so its fresh memory is several times quicker to write than torch's."""
-    is_plain = x.is_cpu and x.dtype == torch.float32
-    return torch.from_numpy(np.empty_like(x.numpy())) if is_plain else torch.empty_like(x)
+    if x.is_cpu and x.dtype == torch.float32:
+        # NumPy asks for huge pages, so its fresh memory is several times quicker to write than torch's.
+        return torch.from_numpy(np.empty_like(x.numpy()))
+    return torch.empty_like(x)
 
 
 @dataclass(frozen=True)
@@ -174,64 +213,83 @@ class CutMix(_Mixing):
     (torch.Size([2, 3]), tensor([1., 1.]))
     """
 
-    n_classes: int
-    alpha: float = 1.0
-    p: float = 1.0
-    smoothing: float = 0.0
+    n_classes: Count
+    alpha: Positive = 1.0
+    p: Probability = 1.0
+    smoothing: Share = 0.0
     _: KW_ONLY
-    along: str = "space"
+    along: Along = "space"
     batch_first: bool | None = None
-    _checks = _Mixing._checks | {"along": Along}
 
-    def _admitted(self, x: Any, count: int) -> Any:
+    def _validated(self, x: Any, n_labels: int) -> Any:
         if self.along == "events":
             if not isinstance(x, EventBatch):
                 raise TypeError('CutMix(along="events") takes raw events. Make the representation after it.')
             return x
-        super()._admitted(x, count)
+        x = super()._validated(x, n_labels)
         if self.along == "space" and (x.ndim < 4 or x.shape[-2] == 1):
             raise ValueError(f'Frames of shape {tuple(x.shape[1:])} have no rows to cut a box from. Pass along="time".')
         return x
 
-    def _mixed(self, x: Any) -> _Mixed | None:
+    def _mix(self, x: Any) -> _Mixture | None:
         random = rng()
         if self.along == "time":
-            return self._in_time(x, random)
-        if not random.random() < self.p:
+            return self._paste_frames(x, random)
+        if random.random() >= self.p:
             return None
         partners = random.permutation(len(x))
-        return self._in_space(x, partners, random) if self.along == "space" else _of_events(x, partners, random)
+        if self.along == "space":
+            return self._paste_box(x, partners, random)
+        return _paste_events(x, partners, random)
 
-    def _in_space(self, x: torch.Tensor, partners: np.ndarray, random: np.random.Generator) -> _Mixed:
-        scale, box = math.sqrt(1 - random.beta(self.alpha, self.alpha)), []
-        for side in x.shape[-2:]:
-            middle, half = int(random.integers(side)), int(side * scale) // 2
-            box.append(slice(max(middle - half, 0), min(middle + half, side)))
+    def _paste_box(self, x: torch.Tensor, partners: np.ndarray, random: np.random.Generator) -> _Mixture:
+        height, width = x.shape[-2:]
+        scale = math.sqrt(1 - random.beta(self.alpha, self.alpha))
+        rows = _random_stretch(height, scale, random)
+        columns = _random_stretch(width, scale, random)
+        box = x[..., rows, columns][beside(x, partners)]
         mixed = x.clone()
-        mixed[..., box[0], box[1]] = part = x[..., box[0], box[1]][beside(x, partners)]
-        return _Mixed(mixed, partners, math.prod(part.shape[-2:]) / math.prod(x.shape[-2:]))
+        mixed[..., rows, columns] = box
+        return _Mixture(mixed, partners, shares=math.prod(box.shape[-2:]) / (height * width))
 
-    def _in_time(self, x: torch.Tensor, random: np.random.Generator) -> _Mixed:
-        count, steps, mixed = len(x), x.shape[1], x.clone()
-        shares = random.beta(self.alpha, self.alpha, count) * (random.random(count) < self.p)
-        lengths = (shares * steps).astype(np.int64)
-        starts, partners = random.integers(steps - lengths + 1), (np.arange(count) + 1) % count
-        reach = np.stack([starts, starts + lengths], 1)
-        for row, (start, stop) in enumerate(reach.tolist()):
+    def _paste_frames(self, x: torch.Tensor, random: np.random.Generator) -> _Mixture:
+        n_samples, n_frames = x.shape[:2]
+        shares = random.beta(self.alpha, self.alpha, n_samples)
+        shares[random.random(n_samples) >= self.p] = 0
+        lengths = (shares * n_frames).astype(np.int64)
+        starts = random.integers(n_frames - lengths + 1)
+        pasted_frames = np.stack([starts, starts + lengths], axis=1)
+        partners = (np.arange(n_samples) + 1) % n_samples
+        mixed = x.clone()
+        for row, (start, stop) in enumerate(pasted_frames.tolist()):
             mixed[row, start:stop] = x[partners[row], start:stop]
-        return _Mixed(mixed, partners, shares, reach)
+        return _Mixture(mixed, partners, shares, pasted_frames)
 
 
-def _of_events(batch: EventBatch, partners: np.ndarray, random: np.random.Generator) -> _Mixed:
-    recordings = list(map(sorted_by_time, batch.to("cpu")))
-    mixed, shares = list(recordings), np.zeros(len(batch))
-    for row, (own, other) in enumerate(zip(recordings, map(recordings.__getitem__, partners), strict=True)):
-        if len(other) > 1:
-            count = random.integers(1, len(other))
-            run = other[random.integers(len(other) - count + 1) :][:count]
-            mixed[row] = np.concatenate([own[own["t"] < run["t"][0]], run, own[own["t"] > run["t"][-1]]])
-            shares[row] = count / len(mixed[row])
-    return _Mixed(EventBatch.from_events(mixed).to(batch.device, non_blocking=True), partners, shares)
+def _random_stretch(side: int, scale: float, random: np.random.Generator) -> slice:
+    """Return the share `scale` of a side, around a random middle. The edge may cut it short."""
+    middle = int(random.integers(side))
+    half = int(side * scale) // 2
+    return slice(max(middle - half, 0), min(middle + half, side))
+
+
+def _paste_events(batch: EventBatch, partners: np.ndarray, random: np.random.Generator) -> _Mixture:
+    """Put a run of the partner's events into each recording, in place of its own events of that time."""
+    recordings = [sorted_by_time(events) for events in batch.to("cpu")]
+    mixed = list(recordings)
+    shares = np.zeros(len(batch))
+    for row, own in enumerate(recordings):
+        other = recordings[partners[row]]
+        if len(other) <= 1:
+            continue
+        count = random.integers(1, len(other))
+        start = random.integers(len(other) - count + 1)
+        run = other[start : start + count]
+        before = own[own["t"] < run["t"][0]]
+        after = own[own["t"] > run["t"][-1]]
+        mixed[row] = np.concatenate([before, run, after])
+        shares[row] = count / len(mixed[row])
+    return _Mixture(EventBatch.from_events(mixed).to(batch.device, non_blocking=True), partners, shares)
 
 
 @dataclass(frozen=True)
@@ -253,42 +311,58 @@ class EventMix(_Mixing):
     (torch.Size([2, 3]), tensor([1., 1.]))
     """
 
-    n_classes: int
-    alpha: float = 1.0
-    p: float = 0.5
-    smoothing: float = 0.0
+    n_classes: Count
+    alpha: Positive = 1.0
+    p: Probability = 0.5
+    smoothing: Share = 0.0
     _: KW_ONLY
     batch_first: bool | None = None
 
-    def _admitted(self, x: Any, count: int) -> Any:
-        if super()._admitted(x, count).ndim != 5:
+    def _validated(self, x: Any, n_labels: int) -> Any:
+        x = super()._validated(x, n_labels)
+        if x.ndim != 5:
             raise ValueError(f"EventMix takes frames of shape (T, P, H, W), not {tuple(x.shape[1:])}.")
         return x
 
-    def _mixed(self, x: torch.Tensor) -> _Mixed:
-        random, count, mixed = rng(), len(x), x.clone()
-        partners = (np.arange(count) + random.integers(1, max(count, 2), count)) % count
-        shares = x.new_zeros(count, dtype=torch.float32)
-        for row in np.flatnonzero(random.random(count) < self.p).tolist():
-            region = _region((x.shape[1], *x.shape[3:]), random.beta(self.alpha, self.alpha), random)
-            mask, own, other = beside(x, region)[:, None], x[row], x[partners[row]]
+    def _mix(self, x: torch.Tensor) -> _Mixture:
+        random = rng()
+        n_samples, n_frames, _, height, width = x.shape
+        distances = random.integers(1, max(n_samples, 2), n_samples)
+        partners = (np.arange(n_samples) + distances) % n_samples
+        is_mixed = random.random(n_samples) < self.p
+        mixed = x.clone()
+        shares = x.new_zeros(n_samples, dtype=torch.float32)
+        for row in np.flatnonzero(is_mixed).tolist():
+            region = _random_region((n_frames, height, width), random.beta(self.alpha, self.alpha), random)
+            mask = beside(x, region)[:, None]  # It is the same for both polarities.
+            own = x[row]
+            other = x[partners[row]]
             mixed[row] = torch.where(mask, other, own)
-            lost, gained = (
-                (each * mask).sum(dtype=torch.float32) / each.sum(dtype=torch.float32) for each in (own, other)
-            )
+            lost = _share_within(own, mask)
+            gained = _share_within(other, mask)
             shares[row] = (gained / (1 - lost + gained)).nan_to_num(0)  # An empty sample gives 0 / 0.
-        return _Mixed(mixed, partners, shares)
+        return _Mixture(mixed, partners, shares)
 
 
-def _region(shape: tuple[int, ...], share: float, random: np.random.Generator) -> np.ndarray:
-    """That share of the cells, where a sum of two to four Gaussian bumps is highest."""
+def _share_within(frames: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Return the share of the frames' events that lie within the mask."""
+    return (frames * mask).sum(dtype=torch.float32) / frames.sum(dtype=torch.float32)
+
+
+def _random_region(shape: tuple[int, ...], share: float, random: np.random.Generator) -> np.ndarray:
+    """Return a mask of that share of the cells: those where a sum of two to four Gaussian bumps is highest."""
     heights = np.zeros(shape)
-    for _ in range(random.integers(2, 5)):
+    n_bumps = random.integers(2, 5)
+    for _ in range(n_bumps):
         bump: Any = random.random()
         for side in shape:
-            centre, deviation = random.integers(side), max(random.random(), 0.1) * side / 2
-            bump = np.multiply.outer(bump, np.exp(-0.5 * ((np.arange(side) - centre) / deviation) ** 2))
+            centre = random.integers(side)
+            deviation = max(random.random(), 0.1) * side / 2
+            profile = np.exp(-0.5 * ((np.arange(side) - centre) / deviation) ** 2)
+            bump = np.multiply.outer(bump, profile)
         heights += bump
-    region, count = np.zeros(heights.size, bool), int(share * heights.size)
-    region[np.argpartition(-heights.reshape(-1), min(count, heights.size - 1))[:count]] = True
+    count = int(share * heights.size)
+    highest = np.argpartition(-heights.reshape(-1), min(count, heights.size - 1))[:count]
+    region = np.zeros(heights.size, bool)
+    region[highest] = True
     return region.reshape(shape)

@@ -1,4 +1,4 @@
-"""The steps around a voxel grid that flow and reconstruction models need."""
+"""The steps before and after a voxel grid that flow and reconstruction models need."""
 
 import functools
 import math
@@ -21,7 +21,10 @@ from tonicdp.transforms.arguments import Natural
 from tonicdp.transforms.event_checks import require_sensor
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
-from tonicdp.transforms.masking import OnFramesAlone
+from tonicdp.transforms.masking import FrameTransform
+
+#: Beyond this, a float32 no longer holds every whole number.
+_FURTHEST_PLACE = 2**24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,14 +45,15 @@ class Rectify(EventTransform):
     """
 
     rectify_map: Any
-    version = 2
+
     _is_random = False
 
     def __post_init__(self) -> None:
         places = np.array(self.rectify_map)
-        if places.ndim != 3 or places.shape[2] != 2 or places.dtype.kind not in "iuf" or not places.size:
+        has_map_shape = places.ndim == 3 and places.shape[2] == 2 and places.size > 0
+        if not has_map_shape or places.dtype.kind not in "iuf":
             raise ValueError(f"rectify_map must be numbers of shape (H, W, 2), not {str(self.rectify_map)[:40]!r}.")
-        if not (np.abs(places) < 2**24).all():
+        if not (np.abs(places) < _FURTHEST_PLACE).all():
             raise ValueError(
                 "rectify_map holds a NaN, or a place that is no pixel's. Move such places just off the sensor."
             )
@@ -65,7 +69,8 @@ class Rectify(EventTransform):
         return f"Rectify(a map of shape {self.rectify_map.shape})"
 
     def _fitted_to(self, facts: Facts) -> Self:
-        if facts.sensor_size and self.rectify_map.shape[1::-1] != facts.sensor_size[:2]:
+        height, width, _ = self.rectify_map.shape
+        if facts.sensor_size and facts.sensor_size[:2] != (width, height):
             raise ValueError(
                 f"rectify_map has the shape {self.rectify_map.shape}, but the data is on the sensor_size "
                 f"{facts.sensor_size} at this point of the chain. Pass that sensor's map, and rectify before any "
@@ -74,11 +79,15 @@ class Rectify(EventTransform):
         return self
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize:
-        return *self.rectify_map.shape[1::-1], before[2] if before else 2  # type: ignore[return-value]
+        height, width, _ = self.rectify_map.shape
+        polarities = before[2] if before else 2
+        return width, height, polarities
 
     def steps(self) -> Sequence[Step]:
-        size = self.sensor_after(None)
-        return [Step(geometry.rectify, *size[:2], self.rectify_map, refusal=functools.partial(require_sensor, size))]
+        sensor_size = self.sensor_after(None)
+        width, height, _ = sensor_size
+        refusal = functools.partial(require_sensor, sensor_size)
+        return [Step(geometry.rectify, width, height, self.rectify_map, refusal=refusal)]
 
     def _retyping(self) -> Callable[[np.dtype], np.dtype]:
         return _with_subpixels
@@ -86,13 +95,14 @@ class Rectify(EventTransform):
 
 @functools.lru_cache(maxsize=64)
 def _with_subpixels(dtype: np.dtype) -> np.dtype:
+    """Return the type that events have after `Rectify`."""
     if has_subpixels(dtype) or "y" not in (dtype.names or ()):
         raise EventError("Rectify takes events that have a y, and that are not rectified yet. Leave it out.")
     return np.dtype([*dtype.descr, *((name, np.float32) for name in SUBPIXELS)])
 
 
 @dataclass(frozen=True)
-class NormalizeNonzero(OnFramesAlone):
+class NormalizeNonzero(FrameTransform):
     """Give the cells of a grid that are not 0 a mean of 0 and a deviation of 1. Integers become float32.
 
     A grid is the last three axes, or the last four of (K, 1, H, W). So each step of a clip is normalised by itself.
@@ -104,16 +114,22 @@ class NormalizeNonzero(OnFramesAlone):
     [[[0.0, -1.0, 1.0]]]
     """
 
-    ddof: int = 0
-    _checks = {"ddof": Natural}
+    ddof: Natural = 0
+
     _is_random = False
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
         dtype = np.dtype(np.float64 if frames.dtype == np.float64 else np.float32)
-        if (whole := frames.joined()) is frames.whole or whole.dtype != dtype:  # It may be a caller's.
-            whole, given = scratch.empty(whole.size, dtype).reshape(whole.shape), whole
-            whole[...] = given
-        for array in np.split(whole, frames.lengths.cumsum()[:-1]):
-            size = math.prod(array.shape[-4:] if array.shape[-3:-2] == (1,) else array.shape[-3:])
-            grids.normalize(array.reshape(-1, size) if size else array.reshape(0, 0), self._arguments["ddof"])
-        return Drawing.of(whole, frames.lengths)
+        joined = frames.joined()
+        may_be_callers = joined is frames.whole
+        if may_be_callers or joined.dtype != dtype:
+            copy = scratch.empty(joined.size, dtype).reshape(joined.shape)
+            copy[...] = joined
+            joined = copy
+        for sample in np.split(joined, frames.lengths.cumsum()[:-1]):
+            has_one_channel = sample.ndim >= 3 and sample.shape[-3] == 1
+            grid_shape = sample.shape[-4:] if has_one_channel else sample.shape[-3:]
+            grid_size = math.prod(grid_shape)
+            if grid_size > 0:
+                grids.normalize(sample.reshape(-1, grid_size), self.ddof)
+        return Drawing.of(joined, frames.lengths)

@@ -1,8 +1,9 @@
-"""The base of the transforms from events to arrays."""
+"""The base class of the transforms from events to arrays, and the rule for rectified events that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 
 from tonicdp._base.checks import SensorSize
@@ -17,14 +18,14 @@ from tonicdp.events import is_events
 from tonicdp.transforms.base import Transform, lone_run, takes
 from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.facts import FROM_PIPE, Facts
-from tonicdp.transforms.windows import refuse_fixed_times
 
 
 class Representation(Transform):
-    """From events to an array, for many samples at once. The arrays are first sized, and later drawn into the batch.
+    """Base class of the transforms from events to an array. It handles many samples at once.
 
-    A subclass defines `prepare`. If its `sensor_size` is `None`, it is handed one sample at a time, as each may then
-    have a size of its own. It is not handed the rectified events whose true place is off the sensor.
+    A subclass defines `prepare`, which sizes the arrays. They are drawn later, straight into the batch. If its
+    `sensor_size` is `None`, it is handed one sample at a time, as each may then have a size of its own. It is not
+    handed the rectified events whose true place is off the sensor.
 
     >>> import numpy as np
     >>> from tonicdp import as_events
@@ -43,11 +44,20 @@ class Representation(Transform):
     _uses_subpixels: ClassVar[bool] = False
 
     def prepare(self, events: Events) -> Drawing:
-        """The size of each sample's array, and how to draw it. A random one also takes a parameter `draws`."""
+        """Return the size of each sample's array, and how to draw it. A random one also takes a parameter `draws`.
+
+        Args:
+            events: The events of all the samples.
+        """
         raise NotImplementedError(f"{type(self).__name__} has to define prepare.")
 
     def on_device(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
-        """Optional: the padded arrays of a batch, made with torch on its device, in `dtype` if that is given."""
+        """Return the padded arrays of a batch, made with torch on its device. A subclass need not define it.
+
+        Args:
+            batch: The events of all the samples, on any device.
+            dtype: The type of the result, or `None` for the representation's own.
+        """
         raise EventError(
             f"{type(self).__name__} takes one sample's events, not an EventBatch. Map it over the dataset."
         )
@@ -63,21 +73,36 @@ class Representation(Transform):
         return self._prepared(Events.of(data), Draws()).items()[0]
 
     def apply_sample(self, sample: Any) -> Any:
-        if not isinstance(batch := sample[0], EventBatch) or (layout := batch_layout.get()) is None:
+        batch = sample[0]
+        layout = batch_layout.get() if isinstance(batch, EventBatch) else None
+        if layout is None:
             return super().apply_sample(sample)
+        # It is a loader's `batch_transform`, so the result is laid out as that loader's batches are.
         drawing = self._prepared(Events.of(*batch.to("cpu")), Draws(len(batch)))
-        x = layout.padded(drawing.items()).to(batch.device, layout.dtype)
-        return with_item(layout.with_lengths(sample, drawing.lengths), 0, x)
+        arrays = layout.padded(drawing.items()).to(batch.device, layout.dtype)
+        return with_item(layout.with_lengths(sample, drawing.lengths), 0, arrays)
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         return getattr(self, "sensor_size", None)
 
     def _fitted_to(self, facts: Facts) -> Self:
-        refuse_fixed_times(self, facts)
+        if not self._follows_tonic and facts.windows is not None and facts.windows.keeps_clock:
+            self._refuse_fixed_times()
         return super()._fitted_to(facts)
 
+    def _refuse_fixed_times(self) -> None:
+        """Raise for a fixed start or end over windows that each start at another time. Most would come out empty."""
+        for name in ("start_time", "end_time"):
+            time = getattr(self, name, None)
+            if time is not None:
+                raise ValueError(
+                    f"{type(self).__name__} has {name}={time}, but these windows keep their recording's clock, so "
+                    "each starts at another time. Make them with from_zero=True, or for slices use "
+                    f"SliceByTime(reset_time=True). Otherwise map TimeAlignment() first, or leave out {name}."
+                )
+
     def _may_be_compiled(self) -> bool:
-        """Whether a sink can stand for `prepare`. It needs to know the sensor before it sees the events."""
+        """Return whether a sink can stand for `prepare`. A sink needs to know the sensor before it sees the events."""
         is_sized = self.sensor_size is not None and self.sensor_size is not FROM_PIPE
         return is_sized and not is_overridden(self, "prepare")
 
@@ -85,31 +110,45 @@ class Representation(Transform):
         return not self._uses_subpixels and not self._follows_tonic
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
-        if not getattr(self, "sensor_size", True) or isinstance(data, Drawing):
+        sizes_each_sample = hasattr(self, "sensor_size") and not self.sensor_size
+        if sizes_each_sample or isinstance(data, Drawing):
             return None
         if isinstance(data, Events):
             return self._prepared(data, draws)
-        if (
-            self._may_draw()
-            or len(set(map(len, data))) > 1
-            or not all(is_events(step) for clip in data for step in clip)
-        ):
+        return self._on_clips(data)
+
+    def _on_clips(self, clips: Sequence[Any]) -> Drawing | None:
+        """Return one drawing for clips of events, or `None` unless all their windows give arrays of one shape."""
+        clip_lengths = {len(clip) for clip in clips}
+        if self._may_draw() or len(clip_lengths) > 1:
             return None
-        steps = [self._prepared(Events.of(step), Draws()) for clip in data for step in clip]
-        is_even = len({(step.lengths.item(), step.shape) for step in steps}) == 1 and steps[0].lengths.item()
-        return Drawing.of_clips(steps, len(data)) if is_even and kernels_take(steps[0].dtype) else None
+        windows = [window for clip in clips for window in clip]
+        if not all(is_events(window) for window in windows):
+            return None
+        drawings = [self._prepared(Events.of(window), Draws()) for window in windows]
+        sizes = {(drawing.lengths.item(), drawing.shape) for drawing in drawings}
+        if len(sizes) != 1:
+            return None
+        if drawings[0].lengths.item() == 0 or not kernels_take(drawings[0].dtype):
+            return None
+        return Drawing.of_clips(drawings, len(clips))
 
     def _on_item(self, item: Any) -> Any:
-        def stacked(part: Any, _: Any) -> Any:
+        """Transform each stream, and stack the windows of each clip into one array."""
+
+        def stacked(part: Any, _path: Any) -> Any:
             return Clip.stacked(part) if isinstance(part, Clip) else part
 
-        arrays = super()._on_item(item)
-        return map_leaves(stacked, arrays, lambda part: type(part) is not Clip and is_nested(part))
+        def is_branch(part: Any) -> bool:
+            return type(part) is not Clip and is_nested(part)
+
+        return map_leaves(stacked, super()._on_item(item), is_branch)
 
     def _may_draw(self) -> bool:
         return takes(type(self).prepare, "draws")
 
     def _prepared(self, events: Events, draws: Draws) -> Drawing:
+        """Call `prepare` with the events and the draws that it takes, and check what it returns."""
         if events.extra is not None and self._leaves_out_off_sensor():
             events = without_off_sensor(events, getattr(self, "sensor_size", None))
         if self._may_draw():
@@ -123,28 +162,35 @@ class Representation(Transform):
 
 
 def without_off_sensor(events: Events, sensor_size: SensorSize | None) -> Events:
-    """`events`, without the rectified ones that left the sensor."""
+    """Leave out the rectified events whose true place is off the sensor.
+
+    `Rectify` keeps such an event on the nearest pixel of the border. It is the only kind of event that lies more than
+    half a pixel from its own.
+    """
     subpixels = events.subpixels()
     if not subpixels:
         return events
-    return events.select(_are_on_sensor(events.buffer, subpixels, sensor_size))
+    return events.select(_on_sensor_mask(events.buffer, subpixels, sensor_size))
 
 
 def batch_without_off_sensor(batch: EventBatch, sensor_size: SensorSize | None) -> EventBatch:
-    """As `without_off_sensor`, on the batch's device."""
+    """Do what `without_off_sensor` does, on the batch's device."""
     if batch.y is None or not set(SUBPIXELS) <= set(batch.extra):
         return batch
-    kept = _are_on_sensor({"x": batch.x, "y": batch.y}, [batch.extra[name] for name in SUBPIXELS], sensor_size)
-    offsets = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[batch.offsets]
+    subpixels = [batch.extra[name] for name in SUBPIXELS]
+    kept = _on_sensor_mask({"x": batch.x, "y": batch.y}, subpixels, sensor_size)
+    kept_before = torch.nn.functional.pad(kept.cumsum(0), (1, 0))
     extra = {name: column[kept] for name, column in batch.extra.items()}
-    return EventBatch(batch.x[kept], batch.y[kept], batch.t[kept], batch.p[kept], offsets, extra)
+    return EventBatch(batch.x[kept], batch.y[kept], batch.t[kept], batch.p[kept], kept_before[batch.offsets], extra)
 
 
-def _are_on_sensor(pixels: Mapping[str, Any] | Any, subpixels: Any, sensor_size: SensorSize | None) -> Any:
-    """A mask, from arrays or from tensors."""
+def _on_sensor_mask(pixels: Mapping[str, Any] | np.ndarray, subpixels: Any, sensor_size: SensorSize | None) -> Any:
+    """Return which events have their true place on the sensor. It takes arrays or tensors."""
     right, down = subpixels
     kept = (abs(right) <= 0.5) & (abs(down) <= 0.5)
-    if sensor_size:  # A half rounds up, which from the last pixel is off the sensor.
-        kept &= (right < 0.5) | (pixels["x"] != sensor_size[0] - 1)
-        kept &= (down < 0.5) | (pixels["y"] != sensor_size[1] - 1)
+    if sensor_size:
+        # A half rounds up, which from the last pixel is off the sensor.
+        width, height = sensor_size[:2]
+        kept &= (right < 0.5) | (pixels["x"] != width - 1)
+        kept &= (down < 0.5) | (pixels["y"] != height - 1)
     return kept

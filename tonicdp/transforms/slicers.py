@@ -18,97 +18,167 @@ from tonicdp.transforms.windows import (
     CountWindows,
     TimeBins,
     TimeWindows,
-    Windows,
+    WindowScheme,
     refuse_seconds,
 )
 
 
 @runtime_checkable
 class Slicer(Protocol):
-    """What `Pipe.slice` needs: the same three methods as Tonic's slicers have."""
+    """The methods that `Pipe.slice` needs. They are the same three that Tonic's slicers have."""
 
     def get_slice_metadata(self, data: Any, targets: Any) -> list[Any]:
-        """One entry for each slice."""
+        """Return one entry for each slice, which says how to cut it.
+
+        Args:
+            data: One recording.
+            targets: Its target.
+        """
 
     def slice_with_metadata(self, data: Any, targets: Any, metadata: list[Any]) -> tuple[list[Any], Any]:
-        """The slices for these entries, and the targets."""
+        """Return the slices for these entries, and the targets.
+
+        Args:
+            data: One recording.
+            targets: Its target.
+            metadata: Some of the entries that `get_slice_metadata` gave for it.
+        """
 
     def slice(self, data: Any, targets: Any) -> tuple[list[Any], Any]:
-        """The two in sequence."""
+        """Return all the slices of a recording, and the targets.
+
+        Args:
+            data: One recording.
+            targets: Its target.
+        """
 
 
 class WindowSlicer:
-    """An entry is a range of indices into the sorted events, and perhaps a time to subtract.
+    """Base class of the package's slicers. A subclass is a frozen dataclass that defines `_windows`.
 
-    A tuple or dict of streams is cut at the same times, and its entry has one such range for each stream.
+    A slice's entry is `(start, stop)`, a range of indices into the sorted events. If the slice's times are reset, the
+    time to subtract follows. A tuple or dict of streams is cut at the same times, and its entry has one such tuple for
+    each stream.
     """
 
     #: As `Transform._follows_tonic`.
     _follows_tonic: ClassVar[bool] = False
-    #: The arguments that are in microseconds.
-    _times: ClassVar[tuple[str, ...]] = ()
-
-    def _windows(self) -> Windows:
-        raise NotImplementedError
+    #: The names of the arguments that are in microseconds.
+    _time_arguments: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        refuse_seconds(self, *self._times)
-        self._windows()
-        self.__dict__.update({name: tuple(value) for name, value in vars(self).items() if np.ndim(value)})
+        refuse_seconds(self, *self._time_arguments)
+        self._windows()  # It checks the other arguments.
+        # Lists and arrays become tuples, which are hashable and safe from edits.
+        tuples = {name: tuple(value) for name, value in vars(self).items() if np.ndim(value) > 0}
+        vars(self).update(tuples)
 
-    def entries_of(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of several recordings as rows, and where each recording's begin."""
-        bounds, windows = self._windows().bounds(events)
-        return bounds - np.repeat(events.offsets[:-1], windows[1:] - windows[:-1])[:, None], windows
+    def _windows(self) -> WindowScheme:
+        raise NotImplementedError
+
+    def _resets_time(self) -> bool:
+        """Return whether each slice's times count from its own start."""
+        return False
 
     def get_slice_metadata(self, data: Any, targets: Any = None) -> list[Any]:
-        if streams := streams_in(data):
-            return self._entries_of_streams([Events.of(stream).sorted().joined()["t"] for stream in streams])
-        return list(map(tuple, self.entries_of(Events.of(data))[0].tolist()))
+        """Return one entry for each slice, which says how to cut it.
+
+        Args:
+            data: The events of one recording, or a tuple or dict of streams.
+            targets: It is not used.
+        """
+        streams = streams_in(data)
+        if streams:
+            return self._entries_of_streams(streams)
+        return [tuple(entry) for entry in self._entries_of(Events.of(data)).tolist()]
 
     def slice_with_metadata(self, data: Any, targets: Any, metadata: list[Any]) -> tuple[list[Any], Any]:
-        if streams := streams_in(data):
-            data = like(data, [Events.of(stream).sorted().joined() for stream in streams])
+        """Return the slices for these entries, and the targets.
+
+        Args:
+            data: The events of one recording, or a tuple or dict of streams.
+            targets: It is returned as it is.
+            metadata: Some of the entries that `get_slice_metadata` gave for this recording.
+        """
+        streams = streams_in(data)
+        if streams:
+            data = like(data, [_sorted_events(stream) for stream in streams])
             return [cut_streams(data, entry) for entry in metadata], targets
-        events = Events.of(data).sorted().joined()
+        events = _sorted_events(data)
         return [cut(events, *entry) for entry in metadata], targets
 
     def slice(self, data: Any, targets: Any = None) -> tuple[list[Any], Any]:
+        """Return all the slices of a recording, and the targets.
+
+        Args:
+            data: The events of one recording, or a tuple or dict of streams.
+            targets: It is returned as it is.
+        """
         if streams_in(data):
             return self.slice_with_metadata(data, targets, self.get_slice_metadata(data, targets))
-        entries, whole = self.entries_of(events := Events.of(data))[0].tolist(), events.joined()
-        return [cut(whole, *entry) for entry in entries], targets
+        events = Events.of(data)
+        entries = self._entries_of(events).tolist()
+        in_order = events.joined()  # Finding the entries has sorted them.
+        return [cut(in_order, *entry) for entry in entries], targets
 
-    def _entries_of_streams(self, times: list[np.ndarray]) -> list[Any]:
-        if not (windows := self._windows()).over_time:
+    def _entries_of(self, events: Events) -> np.ndarray:
+        """Return the entries of one recording, as rows."""
+        bounds, _ = self._windows().bounds(events)
+        return bounds
+
+    def _entries_of_streams(self, streams: list[Any]) -> list[Any]:
+        stream_times = [_sorted_events(stream)["t"] for stream in streams]
+        windows = self._windows()
+        if not windows.over_time:
             raise EventError(
                 f"{type(self).__name__} counts events, so it would cut several streams at different times. "
                 "Slice by time, or pick one stream first."
             )
-        ends = [int(each[at]) for each in times if len(each) for at in (0, -1)] or [0]
-        edges = windows.edges(np.array([[sum(map(len, times))], [min(ends)], [max(ends)]]))[0]
-        origins = edges[:, : int(getattr(self, "reset_time", False))]
-        ranges = [np.hstack([np.searchsorted(each, edges), origins]).tolist() for each in times]
-        return [tuple(map(tuple, entry)) for entry in zip(*ranges, strict=True)]
+        edges = edges_over(windows, stream_times)
+        entries_by_stream = []
+        for times in stream_times:
+            entries = np.searchsorted(times, edges)
+            if self._resets_time():
+                entries = np.column_stack([entries, edges[:, 0]])
+            entries_by_stream.append([tuple(entry) for entry in entries.tolist()])
+        return list(zip(*entries_by_stream, strict=True))
+
+
+def _sorted_events(stream: Any) -> np.ndarray:
+    return Events.of(stream).sorted().joined()
+
+
+def edges_over(windows: WindowScheme, stream_times: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the start and end of each window over one recording, given the sorted times of each of its streams."""
+    count = sum(len(times) for times in stream_times)
+    first = min((times.item(0) for times in stream_times if len(times) > 0), default=0)
+    last = max((times.item(-1) for times in stream_times if len(times) > 0), default=0)
+    spans = np.array([[count], [first], [last]], np.int64)
+    edges, _ = windows.edges(spans)
+    return edges
 
 
 def streams_in(data: Any) -> list[Any]:
-    """The streams in a tuple, list or dict of them, and none for anything else."""
-    items = [data[key] for key in keys_of(data)] if is_nested(data) else []
-    if not any(map(is_events, items)):
+    """Return the streams in a tuple, list or dict of them, and an empty list for anything else."""
+    if not is_nested(data):
         return []
-    if not all(map(is_events, items)):
+    items = [data[key] for key in keys_of(data)]
+    are_events = [is_events(item) for item in items]
+    if not any(are_events):
+        return []
+    if not all(are_events):
         raise EventError("Only streams of events can be sliced together. Pick them out of the sample first.")
     return items
 
 
 def cut_streams(data: Any, entry: Any) -> Any:
-    """Copies, in the structure of `data`."""
-    return like(data, [copied(cut(stream, *own)) for stream, own in zip(streams_in(data), entry, strict=True)])
+    """Return one slice of several streams, as copies in the structure of `data`."""
+    pairs = zip(streams_in(data), entry, strict=True)
+    return like(data, [copied(cut(stream, *stream_entry)) for stream, stream_entry in pairs])
 
 
 def cut(events: np.ndarray, start: int, stop: int, origin: int | None = None) -> np.ndarray:
-    """A view or, with an origin, a copy whose times count from it."""
+    """Return `events[start:stop]` as a view or, with an origin, as a copy whose times count from it."""
     if origin is None:
         return events[start:stop]
     shifted = copied(events[start:stop])
@@ -118,7 +188,7 @@ def cut(events: np.ndarray, start: int, stop: int, origin: int | None = None) ->
 
 @dataclass(frozen=True)
 class SliceByTime(WindowSlicer):
-    """Slices of one duration. What is left at the end is dropped, but a shorter recording still gives one slice.
+    """Cut slices of one duration. What is left at the end is dropped, but a shorter recording still gives one slice.
 
     Args:
         time_window: The length of a slice, in microseconds.
@@ -140,24 +210,34 @@ class SliceByTime(WindowSlicer):
     start_time: float | None = None
     end_time: float | None = None
     reset_time: bool = False
-    _times = "time_window", "overlap", "start_time", "end_time"
 
-    def _windows(self) -> Windows:
+    _time_arguments = "time_window", "overlap", "start_time", "end_time"
+
+    def _windows(self) -> WindowScheme:
         return TimeWindows(
-            self.time_window, self.overlap, self.include_incomplete, self.start_time, self.end_time, self._follows_tonic
+            self.time_window,
+            self.overlap,
+            self.include_incomplete,
+            self.start_time,
+            self.end_time,
+            legacy=self._follows_tonic,
         )
 
-    def entries_of(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
-        entries, windows = super().entries_of(events)
-        checks.window_count(int(np.diff(windows).max()), self.time_window - self.overlap)
-        if self.reset_time:
-            entries = np.column_stack([entries, self._windows().edges(events.spans())[0][:, 0]])
-        return entries, windows
+    def _resets_time(self) -> bool:
+        return self.reset_time
+
+    def _entries_of(self, events: Events) -> np.ndarray:
+        entries = super()._entries_of(events)
+        checks.window_count(len(entries), self.time_window - self.overlap)
+        if not self.reset_time:
+            return entries
+        edges, _ = self._windows().edges(events.spans())
+        return np.column_stack([entries, edges[:, 0]])
 
 
 @dataclass(frozen=True)
 class SliceByTimeBins(WindowSlicer):
-    """The windows of `ToFrame(n_time_bins=...)`.
+    """Cut a fixed number of slices of equal duration, which are the windows of `ToFrame(n_time_bins=...)`.
 
     Args:
         bin_count: The number of slices, which have equal durations.
@@ -172,13 +252,13 @@ class SliceByTimeBins(WindowSlicer):
     bin_count: int
     overlap: float = 0
 
-    def _windows(self) -> Windows:
+    def _windows(self) -> WindowScheme:
         return TimeBins(checks.whole("bin_count", self.bin_count), self.overlap, legacy=self._follows_tonic)
 
 
 @dataclass(frozen=True)
 class SliceByEventCount(WindowSlicer):
-    """Slices of one number of events. What is left at the end is dropped, but a shorter recording still gives one.
+    """Cut slices of one number of events. The rest at the end is dropped, but a shorter recording still gives one.
 
     Args:
         event_count: The number of events in a slice.
@@ -195,13 +275,13 @@ class SliceByEventCount(WindowSlicer):
     overlap: int = 0
     include_incomplete: bool = False
 
-    def _windows(self) -> Windows:
+    def _windows(self) -> WindowScheme:
         return CountWindows(self.event_count, self.overlap, self.include_incomplete)
 
 
 @dataclass(frozen=True)
 class SliceByEventBins(WindowSlicer):
-    """The windows of `ToFrame(n_event_bins=...)`.
+    """Cut a fixed number of slices that share the events evenly, which are the windows of `ToFrame(n_event_bins=...)`.
 
     Args:
         bin_count: The number of slices, which have equal numbers of events.
@@ -216,13 +296,13 @@ class SliceByEventBins(WindowSlicer):
     bin_count: int
     overlap: float = 0
 
-    def _windows(self) -> Windows:
+    def _windows(self) -> WindowScheme:
         return CountBins(checks.whole("bin_count", self.bin_count), self.overlap, legacy=self._follows_tonic)
 
 
 @dataclass(frozen=True)
 class SliceAtIndices(WindowSlicer):
-    """`events[start:end]` for each pair.
+    """Cut out `events[start:end]` for each pair of indices.
 
     Args:
         start_indices: The position of each slice's first event.
@@ -237,13 +317,13 @@ class SliceAtIndices(WindowSlicer):
     start_indices: Sequence[int]
     end_indices: Sequence[int]
 
-    def _windows(self) -> Windows:
+    def _windows(self) -> WindowScheme:
         return AtIndices(self.start_indices, self.end_indices)
 
 
 @dataclass(frozen=True)
 class SliceAtTimePoints(WindowSlicer):
-    """The events with `start <= t < end` for each pair.
+    """Cut out the events with `start <= t < end` for each pair of times.
 
     Args:
         start_tw: Each slice's start, in microseconds.
@@ -257,7 +337,8 @@ class SliceAtTimePoints(WindowSlicer):
 
     start_tw: Sequence[float]
     end_tw: Sequence[float]
-    _times = "start_tw", "end_tw"
 
-    def _windows(self) -> Windows:
+    _time_arguments = "start_tw", "end_tw"
+
+    def _windows(self) -> WindowScheme:
         return AtTimes(self.start_tw, self.end_tw)

@@ -1,6 +1,5 @@
-"""Representations that weigh events by their time."""
+"""Representations that weigh events by their time: voxel grids and time surfaces."""
 
-import dataclasses
 import functools
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -24,16 +23,21 @@ from tonicdp.errors import LimitError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.transforms import devices
 from tonicdp.transforms.arguments import Checked, Count, Decay, Duration, FloatType, PositiveDuration, Sensor, for_each
-from tonicdp.transforms.cells import locate, plane_of, through_sink
+from tonicdp.transforms.cells import OUT_OFFSETS, SIDE_OFFSETS, channel_shape, locate, through_sink
 from tonicdp.transforms.event_checks import require_sensor
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.representation import Representation
-from tonicdp.transforms.windows import TimeWindows, refuse_narrow_bins, refuse_seconds
+from tonicdp.transforms.windows import TimeWindows, refuse_narrow_bins, refuse_seconds, require_end_after_start
+
+#: A pixel's number and a sign share 32 bits.
+_MOST_VOXEL_PIXELS = 2**31
+_CODE_BYTES = 4
+_TIME_BYTES = 8
 
 
 @dataclass(frozen=True)
 class ToVoxelGrid(Checked, Representation):
-    """A grid of shape (K, 1, H, W) in which each event's sign is shared between its two nearest time bins.
+    """Make a grid of shape (K, 1, H, W) in which each event's sign is shared between its two nearest time bins.
 
     The first event falls on the first bin and the last on the last, so every event weighs 1 (Zhu, Yuan,
     Chaney and Daniilidis, 2019). After `Rectify`, it is also shared among the four nearest pixels.
@@ -57,71 +61,164 @@ class ToVoxelGrid(Checked, Representation):
     [1.0, -1.0, 1.0, -1.0]
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    n_time_bins: int = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    n_time_bins: Count = REQUIRED
     _: KW_ONLY
-    dtype: Any = np.float64
+    dtype: FloatType = np.float64
     legacy: bool = False
     start_time: int | None = None
     end_time: int | None = None
     squeeze: bool = False
     style: str | None = None
-    _checks = {"sensor_size": Sensor, "n_time_bins": Count, "dtype": FloatType, "legacy": bool}
+
     _uses_subpixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.one_of("style", self.style, (None, "eraft"))
-        refuse_seconds(self, "start_time", "end_time")
-        given = {"start_time": self.start_time, "end_time": self.end_time}
-        times = [checks.whole(name, time, minimum=-math.inf) for name, time in given.items() if time is not None]
-        if len(times) == 2 and times[1] <= times[0]:
-            raise ValueError(f"end_time ({self.end_time}) must be after start_time ({self.start_time}).")
+        refuse_seconds(self, "start_time", "end_time")  # Before they are refused as fractions, which would not say why.
+        if self.start_time is not None:
+            self._set(start_time=checks.whole("start_time", self.start_time, minimum=-math.inf))
+        if self.end_time is not None:
+            self._set(end_time=checks.whole("end_time", self.end_time, minimum=-math.inf))
+        require_end_after_start(self.start_time, self.end_time)
         refuse_narrow_bins(self)
 
     def prepare(self, events: Events) -> Drawing:
         if not self._has_few_pixels():
             raise LimitError(f"A grid for sensor_size {self.sensor_size} has more than the limit of 2**31 pixels.")
-        drawing: Drawing = through_sink(self._weigher(), events, type(self).__name__)
+        drawing: Drawing = through_sink(self._grid_sink(), events, type(self).__name__)
         return drawing
 
     def _sink(self) -> Sink | None:
-        return self._weigher() if self._may_be_compiled() and self._has_few_pixels() else None
+        if self._may_be_compiled() and self._has_few_pixels():
+            return self._grid_sink()
+        return None
 
     def _has_few_pixels(self) -> bool:
         width, height, _ = self.sensor_size
-        return width * height <= MOST_VOXEL_PIXELS
+        return width * height <= _MOST_VOXEL_PIXELS
 
-    def _weigher(self) -> "ToWeights":
-        sensor_size, bins, dtype, legacy = self._arguments.values()
+    def _last_bin(self) -> int:
+        """Return the bin that the last event falls on. Tonic's lies past the grid, which is how it loses weight."""
+        return self.n_time_bins if self.legacy else self.n_time_bins - 1
+
+    def _grid_sink(self) -> "ToWeights":
         return ToWeights(
-            sensor_size,
-            bins,
-            last_bin=bins if legacy else bins - 1,
-            dtype=dtype,
-            start_time=None if self.start_time is None else int(self.start_time),
-            end_time=None if self.end_time is None else int(self.end_time),
+            self.sensor_size,
+            self.n_time_bins,
+            last_bin=self._last_bin(),
+            dtype=self.dtype,
+            start_time=self.start_time,
+            end_time=self.end_time,
             is_squeezed=bool(self.squeeze),
             truncates=self.style == "eraft",
         )
 
-    def _is_plain(self, fields: Any) -> bool:
-        """Whether the events are at whole pixels, and set the bins' times themselves."""
-        return self.start_time is None and self.end_time is None and not set(SUBPIXELS) <= set(fields)
-
     def on_device(self, batch: EventBatch, dtype: torch.dtype | None) -> torch.Tensor:
-        if not self._is_plain(batch.extra):  # These are made on the host.
-            return torch.from_numpy(np.stack(self.prepare(Events.of(*batch)).items())).to(batch.device, dtype)
-        _, bins, own, legacy = self._arguments.values()
-        made = devices.to_voxel_grids(
-            batch, self.sensor_size, bins, bins if legacy else bins - 1, getattr(torch, own.name)
+        has_fixed_times = self.start_time is not None or self.end_time is not None
+        is_rectified = set(SUBPIXELS) <= set(batch.extra)
+        if has_fixed_times or is_rectified:  # These are made on the host.
+            arrays = self.prepare(Events.of(*batch)).items()
+            return torch.from_numpy(np.stack(arrays)).to(batch.device, dtype)
+        own_type = getattr(torch, self.dtype.name)
+        voxels = devices.to_voxel_grids(batch, self.sensor_size, self.n_time_bins, self._last_bin(), own_type)
+        if self.squeeze:
+            voxels = voxels.squeeze(2)
+        return voxels.to(dtype)
+
+
+@dataclass(frozen=True)
+class ToWeights(Sink):
+    """The sink that makes the grids of `ToVoxelGrid`. It shares each event's sign among the cells around it.
+
+    Its step writes a record for each event to `out`. To `side` it writes their times, and then the sample's duration.
+    """
+
+    sensor_size: SensorSize
+    n_bins: int
+    #: The bin that the end of the time falls on.
+    last_bin: int
+    dtype: np.dtype
+    start_time: int | None
+    end_time: int | None
+    is_squeezed: bool
+    #: Whether places are rounded toward zero, and not down.
+    truncates: bool
+
+    @functools.cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
+        step = Step(
+            sinks.to_weights,
+            *self.sensor_size,
+            self.start_time is not None,
+            self.start_time or 0,
+            self.end_time is not None,
+            self.end_time or 0,
+            refusal=functools.partial(require_sensor, self.sensor_size),
         )
-        return (made[:, :, 0] if self.squeeze else made).to(dtype)
+        return (step,)
+
+    def room(self, n_events: int, n_samples: int, dtype: np.dtype) -> tuple[int, int]:
+        event_bytes = _CODE_BYTES if self._is_simple(dtype) else sinks.SPOTS.itemsize
+        return event_bytes * n_events, _TIME_BYTES * (n_events + n_samples)
+
+    def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
+        shape = self._bin_shape(dtype)
+        n_samples = written.ends.shape[1] - 1
+        lengths = np.full(n_samples, self.n_bins, np.int64)
+        kernel, arguments = self._kernel_and_arguments(written, dtype)
+
+        def paint(canvas: Canvas) -> bool:
+            if kernel is painting.spread and canvas.flat.dtype == self.dtype:
+                painting.spread_each(canvas.flat, canvas.starts, canvas.layout, *arguments)
+                return True
+            return canvas.paint_in(self.dtype, lengths, kernel, *arguments)
+
+        if not self._is_simple(dtype):
+            return Drawing(lengths, shape, self.dtype, paint=paint)
+        scatters = functools.partial(devices.voxel_scatters, math.prod(shape), *arguments)
+        n_events = written.ends.item(OUT_OFFSETS, -1)
+        return Drawing(lengths, shape, self.dtype, paint=paint, scatters=scatters, n_writes=2 * n_events)
+
+    def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
+        shape = checks.array_shape((self.n_bins, *self._bin_shape(dtype)), self.dtype.itemsize)
+        flat = scratch.zeros(math.prod(shape), self.dtype)
+        kernel, arguments = self._kernel_and_arguments(written, dtype)
+        bin_size = len(flat) // self.n_bins
+        kernel(flat, bin_size, 0, *arguments)
+        return flat.reshape(shape)
+
+    def _is_simple(self, dtype: np.dtype) -> bool:
+        """Return whether events of this type are at whole pixels, and set the bins' times themselves."""
+        if self.start_time is not None or self.end_time is not None:
+            return False
+        return dtype is EVENT_DTYPE or not has_subpixels(dtype)
+
+    def _bin_shape(self, dtype: np.dtype) -> tuple[int, ...]:
+        width, height, _ = self.sensor_size
+        shape = channel_shape(width, height, dtype)
+        return shape if self.is_squeezed else (1, *shape)
+
+    def _kernel_and_arguments(self, written: Written, dtype: np.dtype) -> tuple[Kernel, tuple[Any, ...]]:
+        """Return the kernel that draws one sample, and what it takes after the grid, its step and the sample's row."""
+        out, side, ends = written
+        n_events = ends.item(OUT_OFFSETS, -1)
+        times = np.ndarray(ends.item(SIDE_OFFSETS, -1), np.int64, side)
+        offsets = ends[OUT_OFFSETS]
+        if self._is_simple(dtype):
+            codes = np.ndarray(n_events, np.uint32, out)
+            return painting.spread, (codes, times, offsets, self.n_bins, self.last_bin)
+        width, height, _ = self.sensor_size
+        n_rows = height if "y" in (dtype.names or ()) else 1
+        grid = self.n_bins, n_rows, width
+        spots = np.ndarray(n_events, sinks.SPOTS, out)
+        return grids.spread_widely, (spots, times, offsets, grid, self.last_bin, self.truncates)
 
 
 @dataclass(frozen=True)
 class ToTimesurface(Checked, Representation):
-    """Every `dt` microseconds, `exp(-age / tau)` of each pixel's latest event: float64, (K, P, H, W).
+    """Every `dt` microseconds, give `exp(-age / tau)` of each pixel's latest event: float64, (K, P, H, W).
 
     This is the time surface of Lagorce, Orchard, Galluppi, Shi and Benosman (2017).
 
@@ -137,27 +234,28 @@ class ToTimesurface(Checked, Representation):
     (4, 2, 4, 4)
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    dt: float = REQUIRED
-    tau: float = REQUIRED
+    sensor_size: Sensor = FROM_PIPE
+    dt: PositiveDuration = REQUIRED
+    tau: PositiveDuration = REQUIRED
     _: KW_ONLY
     include_incomplete: bool = True
-    version = 2
-    _checks = {"sensor_size": Sensor, "dt": PositiveDuration, "tau": PositiveDuration}
 
     def prepare(self, events: Events) -> Drawing:
-        steps = TimeWindows(self._arguments["dt"], include_incomplete=self.include_incomplete)
-        cells, bounds, windows, shape = locate(events.sorted(), self.sensor_size, steps, type(self).__name__)
-        lengths, dtype = windows[1:] - windows[:-1], np.dtype(np.float64)
-        arguments = events.buffer, cells, bounds, windows, math.prod(shape), float(self.dt), float(self.tau)
-        return Drawing(
-            lengths, shape, dtype, paint=lambda canvas: canvas.paint_in(dtype, lengths, painting.decay, *arguments)
-        )
+        windows = TimeWindows(self.dt, include_incomplete=self.include_incomplete)
+        cells, bounds, offsets, shape = locate(events.sorted(), self.sensor_size, windows, type(self).__name__)
+        lengths = offsets[1:] - offsets[:-1]
+        dtype = np.dtype(np.float64)
+        arguments = events.buffer, cells, bounds, offsets, math.prod(shape), float(self.dt), float(self.tau)
+
+        def paint(canvas: Canvas) -> bool:
+            return canvas.paint_in(dtype, lengths, painting.decay, *arguments)
+
+        return Drawing(lengths, shape, dtype, paint=paint)
 
 
 @dataclass(frozen=True)
 class ToAveragedTimesurface(Checked, Representation):
-    """The HATS descriptor (Sironi and others, 2018): float32, (cells, P, S, S).
+    """Make the HATS descriptor (Sironi and others, 2018): float32, (cells, P, S, S).
 
     Args:
         sensor_size: (width, height, polarities). By default it is the pipe's.
@@ -173,14 +271,12 @@ class ToAveragedTimesurface(Checked, Representation):
     (1, 2, 3, 3)
     """
 
-    sensor_size: SensorSize = FROM_PIPE
-    surface_size: int = 5
-    cell_size: int = 10
-    time_window: float = 1000.0
-    tau: float = 100
-    decay: str = "exp"
-    _checks = {"sensor_size": Sensor, "surface_size": Count, "cell_size": Count, "time_window": Duration}
-    _checks |= {"tau": PositiveDuration, "decay": Decay}
+    sensor_size: Sensor = FROM_PIPE
+    surface_size: Count = 5
+    cell_size: Count = 10
+    time_window: Duration = 1000.0
+    tau: PositiveDuration = 100
+    decay: Decay = "exp"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -190,87 +286,28 @@ class ToAveragedTimesurface(Checked, Representation):
             )
 
     def prepare(self, events: Events) -> Drawing:
-        (width, height, polarities), side, cell_size, time_window, tau, decay = self._arguments.values()
-        height = height if events.within(self.sensor_size).within_limits().has_rows else 1
-        shape = len(events), -(-height // cell_size) * -(-width // cell_size), polarities, side, side
-        sums, counts = scratch.zeros(math.prod(shape), float).reshape(shape), np.zeros(shape[:3], np.int64)
-        reach = int(time_window if decay == "exp" else min(time_window, 3 * tau))
-        events.visit(painting.sum_patches, sums, counts, (width, height), cell_size, reach, float(tau), decay == "exp")
-        means = (sums / np.maximum(counts, 1)[..., None, None]).astype(np.float32)
-        return Drawing.of(means.reshape(-1, *shape[2:]), for_each(len(events), shape[1]))
+        events.within(self.sensor_size).within_limits()
+        width, height, polarities = self.sensor_size
+        if not events.has_rows:
+            height = 1
+        n_cells = math.ceil(height / self.cell_size) * math.ceil(width / self.cell_size)
+        cell_shape = polarities, self.surface_size, self.surface_size
+        shape = len(events), n_cells, *cell_shape
+        sums = scratch.zeros(math.prod(shape), float).reshape(shape)
+        counts = np.zeros((len(events), n_cells, polarities), np.int64)
 
-
-#: A pixel's number and a sign share 32 bits.
-MOST_VOXEL_PIXELS = 2**31
-
-
-@dataclasses.dataclass(frozen=True)
-class ToWeights(Sink):
-    """Shares each event's sign among the cells around it. See `ToVoxelGrid`."""
-
-    sensor_size: SensorSize
-    n_bins: int
-    #: The bin that the end of the time falls on.
-    last_bin: int
-    dtype: np.dtype
-    start_time: int | None
-    end_time: int | None
-    is_squeezed: bool
-    #: Whether places are rounded toward zero, and not down.
-    truncates: bool
-
-    @functools.cached_property
-    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
-        start = self.start_time is not None, self.start_time or 0
-        end = self.end_time is not None, self.end_time or 0
-        refusal = functools.partial(require_sensor, self.sensor_size)
-        return (Step(sinks.to_weights, *self.sensor_size, *start, *end, refusal=refusal),)
-
-    def room(self, n_events: int, n_samples: int, dtype: np.dtype) -> tuple[int, int]:
-        event_bytes = 4 if self._is_plain(dtype) else sinks.SPOTS.itemsize
-        return event_bytes * n_events, 8 * (n_events + n_samples)
-
-    def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
-        shape = self._bin_shape(dtype)
-        lengths = np.full(written.ends.shape[1] - 1, self.n_bins, np.int64)
-        kernel, arguments = self._spreading(written, dtype)
-
-        def paint(canvas: Canvas) -> bool:
-            if kernel is not painting.spread or canvas.flat.dtype != self.dtype:
-                return canvas.paint_in(self.dtype, lengths, kernel, *arguments)
-            painting.spread_each(canvas.flat, canvas.starts, canvas.layout, *arguments)
-            return True
-
-        if not self._is_plain(dtype):
-            return Drawing(lengths, shape, self.dtype, paint=paint)
-        scatters = functools.partial(devices.voxel_scatters, math.prod(shape), *arguments)
-        return Drawing(
-            lengths, shape, self.dtype, paint=paint, scatters=scatters, n_writes=2 * written.ends.item(0, -1)
+        is_exponential = self.decay == "exp"
+        # A linear decay is 0 from 3 tau on, so there is no need to look further back.
+        look_back = self.time_window if is_exponential else min(self.time_window, 3 * self.tau)
+        events.visit(
+            painting.sum_patches,
+            sums,
+            counts,
+            (width, height),
+            self.cell_size,
+            int(look_back),
+            float(self.tau),
+            is_exponential,
         )
-
-    def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
-        shape = checks.array_shape((self.n_bins, *self._bin_shape(dtype)), self.dtype.itemsize)
-        flat = scratch.zeros(math.prod(shape), self.dtype)
-        kernel, arguments = self._spreading(written, dtype)
-        kernel(flat, len(flat) // self.n_bins, 0, *arguments)
-        return flat.reshape(shape)
-
-    def _is_plain(self, dtype: np.dtype) -> bool:
-        """Whether the events are at whole pixels, and set the bins' times themselves."""
-        return self.start_time is None and self.end_time is None and (dtype is EVENT_DTYPE or not has_subpixels(dtype))
-
-    def _bin_shape(self, dtype: np.dtype) -> tuple[int, ...]:
-        plane = plane_of(self.sensor_size[0], self.sensor_size[1], dtype)
-        return plane if self.is_squeezed else (1, *plane)
-
-    def _spreading(self, written: Written, dtype: np.dtype) -> tuple[Kernel, tuple[Any, ...]]:
-        """The kernel that draws a sample, and its arguments."""
-        out, side, ends = written
-        count = ends.item(0, -1)
-        times = np.ndarray(ends.item(1, -1), np.int64, side)
-        if self._is_plain(dtype):
-            return painting.spread, (np.ndarray(count, np.uint32, out), times, ends[0], self.n_bins, self.last_bin)
-        *height, width = plane_of(self.sensor_size[0], self.sensor_size[1], dtype)
-        grid = self.n_bins, math.prod(height), width
-        spots = np.ndarray(count, sinks.SPOTS, out)
-        return grids.spread_widely, (spots, times, ends[0], grid, self.last_bin, self.truncates)
+        means = (sums / np.maximum(counts, 1)[..., None, None]).astype(np.float32)
+        return Drawing.of(means.reshape(-1, *cell_shape), for_each(len(events), n_cells))

@@ -1,4 +1,7 @@
-"""The ways of cutting a recording into windows. `_kernels.edges` finds the edges, in exact integer arithmetic."""
+"""The ways of cutting a recording into windows, and the checks of the times that describe them.
+
+Each way is a `WindowScheme`. The edges themselves are found by `_kernels.edges`, in exact integer arithmetic.
+"""
 
 import abc
 import functools
@@ -14,18 +17,21 @@ from tonicdp._kernels import edges as kernels
 from tonicdp.batch import Events
 from tonicdp.errors import LimitError
 from tonicdp.transforms.arguments import in_microseconds
-from tonicdp.transforms.facts import Facts
 
-_LARGEST = 2**62
+_LARGEST_DIVISOR = 2**62
 
 Exact = int | Fraction
-#: All the recordings' windows as a (K, 2) array of starts and ends, and where each recording's begin in it.
+#: The windows of several recordings: a (K, 2) array of starts and ends, and the offset of each recording's rows in it.
 Edges = tuple[np.ndarray, np.ndarray]
 
 
 class Cut(NamedTuple):
-    """A way of cutting, as the arguments of `edges.cut`. A time is a whole number and a part over `scale`."""
+    """A way of cutting, as the row of arguments that the kernels take. `_kernels.edges` relies on their order.
 
+    A time is a whole number of microseconds, plus its `_part` divided by `scale`.
+    """
+
+    #: One of the constants of `_kernels.edges`, such as `TIME_BINS`.
     way: int
     over_time: bool
     n_bins: int = 1
@@ -38,13 +44,13 @@ class Cut(NamedTuple):
     end_part: int = 0
     width: int = 0
     width_part: int = 0
-    #: All of it is over `scale`.
+    #: The whole stride, times `scale`.
     stride: int = 1
     keeps_incomplete: bool = False
     is_legacy: bool = False
-    #: Whether the last window takes in its end.
+    #: Whether an event on the last window's end belongs to that window.
     closes: bool = False
-    #: The stride of bins is to their width as these are to each other.
+    #: The stride of the bins, as a share of their width, is `bin_stride / bin_width`.
     bin_stride: int = 1
     bin_width: int = 1
     #: The rest are for Tonic's edges, which go through float64.
@@ -55,60 +61,64 @@ class Cut(NamedTuple):
     float_width: float = 0
 
     def edges(self, spans: np.ndarray) -> Edges:
-        """For recordings with these `Events.spans`."""
-        edges, windows, too_many = kernels.cut_each(*_as_arrays(self), spans)
-        checks.window_count(too_many)
-        return edges, windows
+        """Return the windows of recordings with these `Events.spans`."""
+        edges, offsets, excessive_count = kernels.cut_each(*_as_arrays(self), spans)
+        checks.window_count(excessive_count)
+        return edges, offsets
 
 
 @functools.lru_cache(maxsize=64)
 def _as_arrays(cut: Cut) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cut as a row of integers and as a row of floats. A kernel reads each field from one of them."""
     ints = np.zeros(len(cut), np.int64)
     ints[: kernels.FLOAT_START] = [int(value) for value in cut[: kernels.FLOAT_START]]
     return ints, np.array(cut, np.float64)
 
 
-class Windows(abc.ABC):
-    """Half-open windows, over time or over the events' indices."""
+class WindowScheme(abc.ABC):
+    """Base class of the ways to cut a recording into half-open windows."""
 
+    #: Whether the edges are times. Otherwise they are indices of events.
     over_time: bool
 
     @abc.abstractmethod
     def edges(self, spans: np.ndarray) -> Edges:
-        """For recordings with these `Events.spans`."""
+        """Return the windows of recordings with these `Events.spans`."""
 
     def bounds(self, events: Events) -> Edges:
-        """The same windows as ranges of indices into the sorted events' buffer."""
+        """Return the windows as ranges of indices into the buffer of the sorted events."""
         if self.over_time:
             events.within_limits()
-        edges, windows = self.edges(events.spans())
-        kernels.find_bounds(events.buffer, events.offsets, edges.reshape(-1), windows, self.over_time)
-        return edges, windows
+        edges, offsets = self.edges(events.spans())
+        # It turns the edges into indices in place.
+        kernels.find_bounds(events.buffer, events.offsets, edges.reshape(-1), offsets, self.over_time)
+        return edges, offsets
 
 
-class RegularWindows(Windows):
-    """Windows that follow from a rule, so that a compiled step can cut them."""
+class RegularWindows(WindowScheme):
+    """Base class of the windows that follow from a rule, so that a compiled step can cut them."""
 
     @abc.abstractmethod
     def cut(self) -> Cut:
-        """The rule."""
+        """Return the rule."""
 
     def edges(self, spans: np.ndarray) -> Edges:
         return self.cut().edges(spans)
 
 
 class _TimeRange(RegularWindows):
+    """Base class of the windows that may start and end at given times, rather than with the events."""
+
     over_time = True
 
     def __init__(self, start_time: float | None, end_time: float | None, legacy: bool) -> None:
-        self.start = None if start_time is None else _exact(checks.number("start_time", start_time))
-        self.end = None if end_time is None else _exact(checks.number("end_time", end_time))
-        if self.start is not None and self.end is not None and self.end <= self.start:
-            raise ValueError(f"end_time ({end_time}) must be after start_time ({start_time}).")
+        self.start = _exact_time("start_time", start_time)
+        self.end = _exact_time("end_time", end_time)
+        require_end_after_start(start_time, end_time)
         self.legacy = legacy
 
-    def _in_range(self, way: int, *durations: Exact) -> Cut:
-        """A cut from the start to the end, with a scale that these durations are whole in too."""
+    def _cut_of_range(self, way: int, *durations: Exact) -> Cut:
+        """Return a cut from the start to the end, with a scale that makes these durations whole too."""
         start = self.start or 0
         end = self.end or 0
         scale = math.lcm(*(value.denominator for value in (start, end, *durations)))
@@ -127,7 +137,7 @@ class _TimeRange(RegularWindows):
 
 
 class TimeWindows(_TimeRange):
-    """Windows of one duration."""
+    """Windows that all have the same duration."""
 
     #: Whether an event on the last window's end joins that window.
     closes: ClassVar[bool] = False
@@ -147,7 +157,7 @@ class TimeWindows(_TimeRange):
         self.include_incomplete = include_incomplete
 
     def cut(self) -> Cut:
-        cut = self._in_range(kernels.TIME_WINDOWS, self.width, self.stride)
+        cut = self._cut_of_range(kernels.TIME_WINDOWS, self.width, self.stride)
         start = self.start or 0
         return cut._replace(
             width=math.floor(self.width),
@@ -155,7 +165,7 @@ class TimeWindows(_TimeRange):
             stride=_scaled(self.stride, cut.scale),
             keeps_incomplete=bool(self.include_incomplete),
             closes=self.closes,
-            goes_by_floats=cut.is_legacy and any(value % 1 for value in (start, self.width, self.stride)),
+            goes_by_floats=cut.is_legacy and any(value % 1 != 0 for value in (start, self.width, self.stride)),
             float_start=float(start),
             float_stride=float(self.stride),
             float_width=float(self.width),
@@ -163,7 +173,7 @@ class TimeWindows(_TimeRange):
 
 
 class TimeBins(_TimeRange):
-    """A fixed number of equal windows that cover the recording."""
+    """A fixed number of windows of equal duration, which cover the recording."""
 
     def __init__(
         self,
@@ -174,14 +184,15 @@ class TimeBins(_TimeRange):
         legacy: bool = False,
     ) -> None:
         super().__init__(start_time, end_time, legacy)
-        self.count, self.overlap = count, _share(overlap)
+        self.count = count
+        self.overlap = _bin_overlap(overlap)
 
     def cut(self) -> Cut:
-        return _in_bins(self._in_range(kernels.TIME_BINS), self.count, self.overlap)
+        return _with_bins(self._cut_of_range(kernels.TIME_BINS), self.count, self.overlap)
 
 
 class CountWindows(RegularWindows):
-    """Windows of one number of events."""
+    """Windows that all have the same number of events."""
 
     over_time = False
 
@@ -191,76 +202,87 @@ class CountWindows(RegularWindows):
         self.include_incomplete = include_incomplete
 
     def cut(self) -> Cut:
+        scale = self.stride.denominator
         return Cut(
             kernels.COUNT_WINDOWS,
             self.over_time,
-            scale=self.stride.denominator,
+            scale=scale,
             width=self.width,
-            stride=_scaled(self.stride, self.stride.denominator),
+            stride=_scaled(self.stride, scale),
             keeps_incomplete=bool(self.include_incomplete),
         )
 
 
 class CountBins(RegularWindows):
-    """A fixed number of windows that share the events evenly."""
+    """A fixed number of windows, which share the events evenly."""
 
     over_time = False
 
     def __init__(self, count: int, overlap: float = 0, legacy: bool = False) -> None:
-        self.count, self.overlap, self.legacy = count, _share(overlap), legacy
+        self.count = count
+        self.overlap = _bin_overlap(overlap)
+        self.legacy = legacy
 
     def cut(self) -> Cut:
         cut = Cut(kernels.COUNT_BINS, self.over_time, is_legacy=bool(self.legacy))
-        return _in_bins(cut, self.count, self.overlap)
+        return _with_bins(cut, self.count, self.overlap)
 
 
 class SpanBins(_TimeRange):
-    """As `TimeBins`, but the bins share the time up to the last event, which then joins the last of them."""
+    """RVT's time bins. Unlike `TimeBins`, they share the time up to the last event, which then joins the last bin."""
 
     def __init__(self, count: int, start_time: float | None, end_time: float | None) -> None:
-        super().__init__(start_time, end_time, False)
+        super().__init__(start_time, end_time, legacy=False)
         self.count = count
 
     def cut(self) -> Cut:
-        return _in_bins(self._in_range(kernels.SPAN_BINS), self.count, 0)
+        return _with_bins(self._cut_of_range(kernels.SPAN_BINS), self.count, overlap=0)
 
 
 class WholeBins(_TimeRange):
-    """A fixed number of windows of one whole size, of which the last also takes what is left."""
+    """A fixed number of windows whose size is a whole number. The last one also takes what is left."""
 
     def __init__(self, count: int, over_time: bool, start_time: float | None, end_time: float | None) -> None:
-        super().__init__(start_time and math.ceil(start_time), end_time and math.ceil(end_time), False)
-        self.count, self.over_time = count, over_time
+        start = None if start_time is None else math.ceil(start_time)
+        end = None if end_time is None else math.ceil(end_time)
+        super().__init__(start, end, legacy=False)
+        self.count = count
+        self.over_time = over_time
 
     def cut(self) -> Cut:
-        return _in_bins(self._in_range(kernels.WHOLE_BINS), self.count, 0)
+        return _with_bins(self._cut_of_range(kernels.WHOLE_BINS), self.count, overlap=0)
 
 
-class AtIndices(Windows):
+class AtIndices(WindowScheme):
+    """Windows between given indices. As in a Python slice, a negative index counts from the end."""
+
     over_time = False
 
     def __init__(self, starts: Sequence[int], ends: Sequence[int]) -> None:
-        pairs = zip(starts, ends, strict=False)
-        self.places = np.array(
-            [checks.whole("An index", at, minimum=-math.inf) for pair in pairs for at in pair], np.int64
-        )
+        indices = [checks.whole("An index", index, minimum=-math.inf) for index in _interleaved(starts, ends)]
+        self.indices = np.array(indices, np.int64)
 
     def edges(self, spans: np.ndarray) -> Edges:
-        lengths = spans[0, :, None]
-        edges = np.clip(self.places + lengths * (self.places < 0), 0, lengths)
-        return edges.reshape(-1, 2), np.arange(len(lengths) + 1) * (len(self.places) // 2)
+        event_counts, _, _ = spans
+        lengths = event_counts[:, None]
+        from_start = np.where(self.indices < 0, self.indices + lengths, self.indices)
+        edges = np.clip(from_start, 0, lengths).reshape(-1, 2)
+        n_windows = len(self.indices) // 2
+        return edges, np.arange(len(lengths) + 1) * n_windows
 
 
-class AtTimes(Windows):
+class AtTimes(WindowScheme):
+    """Windows between given times, which are the same for every recording."""
+
     over_time = True
 
     def __init__(self, starts: Sequence[float], ends: Sequence[float]) -> None:
-        times = [math.ceil(checks.number("A time", at)) for pair in zip(starts, ends, strict=False) for at in pair]
+        times = [math.ceil(checks.number("A time", time)) for time in _interleaved(starts, ends)]
         self.times = np.array(times, np.int64).reshape(-1, 2)
 
     def edges(self, spans: np.ndarray) -> Edges:
-        count = spans.shape[1]
-        return np.tile(self.times, (count, 1)), np.arange(count + 1) * len(self.times)
+        n_recordings = spans.shape[1]
+        return np.tile(self.times, (n_recordings, 1)), np.arange(n_recordings + 1) * len(self.times)
 
 
 def choose_windows(
@@ -275,76 +297,42 @@ def choose_windows(
     legacy: bool = False,
     remainder: str = "spread",
 ) -> RegularWindows:
-    """The windows that `ToFrame`'s arguments describe."""
-    if [time_window, event_count, n_time_bins, n_event_bins].count(None) != 3:
+    """Return the windows that `ToFrame`'s arguments describe."""
+    modes = [time_window, event_count, n_time_bins, n_event_bins]
+    if sum(mode is not None for mode in modes) != 1:
         raise ValueError("Give exactly one of time_window, event_count, n_time_bins and n_event_bins.")
     checks.one_of("remainder", remainder, ("spread", "last"))
-    if remainder == "last" and (overlap or legacy or (n_time_bins is None and n_event_bins is None)):
+    has_bins = n_time_bins is not None or n_event_bins is not None
+    if remainder == "last" and (overlap or legacy or not has_bins):
         raise ValueError('remainder="last" goes with n_time_bins or n_event_bins, and with neither overlap nor legacy.')
-    if remainder == "last" and n_time_bins is not None:
-        return WholeBins(checks.whole("n_time_bins", n_time_bins), True, start_time, end_time)
+
     if time_window is not None:
         return TimeWindows(time_window, overlap, include_incomplete, start_time, end_time, legacy)
     if n_time_bins is not None:
-        return TimeBins(checks.whole("n_time_bins", n_time_bins), overlap, start_time, end_time, legacy)
+        count = checks.whole("n_time_bins", n_time_bins)
+        if remainder == "last":
+            return WholeBins(count, over_time=True, start_time=start_time, end_time=end_time)
+        return TimeBins(count, overlap, start_time, end_time, legacy)
+
     if not legacy and (start_time is not None or end_time is not None):
         raise ValueError("start_time and end_time go with time_window or n_time_bins. Crop the events instead.")
     if event_count is not None:
         return CountWindows(event_count, overlap, include_incomplete)
     count = checks.whole("n_event_bins", n_event_bins)
-    return WholeBins(count, False, None, None) if remainder == "last" else CountBins(count, overlap, legacy)
-
-
-@functools.lru_cache(maxsize=64)
-def _exact(value: float) -> Exact:
-    """The simple fraction that a float stands for: 0.1 is 1/10, and 1000 / 3 is 1000/3."""
-    return int(value) if value == int(value) else Fraction(value).limit_denominator(1_000_000)
-
-
-def _stride(name: str, width: Exact, overlap: float) -> Exact:
-    stride = width - _exact(checks.number("overlap", overlap))
-    if stride <= 0:
-        raise ValueError(f"overlap ({overlap}) must be less than {name} ({float(width):g}).")
-    return stride
-
-
-def _share(overlap: float) -> float:
-    share = checks.number("overlap", overlap)
-    if not -1 < share < 1:
-        raise ValueError(f"With bins, overlap is a fraction of a bin, between -1 and 1, not {overlap!r}.")
-    return share
-
-
-def _in_bins(cut: Cut, count: int, overlap: float) -> Cut:
-    """`cut` with `count` bins, each sharing `overlap` of its width with the next."""
-    stride, width = (1 - _exact(overlap)).as_integer_ratio()
-    if count <= checks.MOST_WINDOWS:  # More are refused for their number.
-        _scaled((count - 1) * stride + width, cut.scale)
-    return cut._replace(n_bins=count, bin_stride=stride, bin_width=width, overlap=overlap)
-
-
-def _scaled(value: Exact, scale: int) -> int:
-    """`value * scale`, if the kernels can divide by that."""
-    if max(value, 1) * scale > _LARGEST:
-        raise LimitError(
-            "The edges of these windows cannot be found exactly in 64 bits. Round the window, overlap, start_time "
-            "and end_time to fewer decimals."
-        )
-    return int(value * scale)
-
-
-_FIXED_TIMES = "start_time", "end_time"
+    if remainder == "last":
+        return WholeBins(count, over_time=False, start_time=None, end_time=None)
+    return CountBins(count, overlap, legacy)
 
 
 def refuse_seconds(step: Any, *names: str) -> None:
-    """Refuse any of these arguments of `step` that looks like seconds."""
+    """Raise if any of these arguments of a transform or slicer looks like seconds. `compat` has no such rule."""
     if not step._follows_tonic:
         for name in names:
             in_microseconds(name, getattr(step, name))
 
 
 def refuse_narrow_bins(step: Any) -> None:
-    """Refuse a range that has fewer microseconds than `n_time_bins`, as one in whole seconds does."""
+    """Raise if a transform's range has fewer microseconds than `n_time_bins`, as one given in whole seconds does."""
     if step._follows_tonic or step.n_time_bins is None or step.end_time is None:
         return
     start = step.start_time or 0
@@ -356,14 +344,61 @@ def refuse_narrow_bins(step: Any) -> None:
         )
 
 
-def refuse_fixed_times(step: Any, facts: Facts) -> None:
-    """Refuse a fixed start or end over windows that each start at another time. Most would come out empty."""
-    if step._follows_tonic or facts.windows is None or not facts.windows.keeps_clock:
-        return
-    for name in _FIXED_TIMES:
-        if getattr(step, name, None) is not None:
-            raise ValueError(
-                f"{type(step).__name__} has {name}={getattr(step, name)}, but these windows keep their recording's "
-                "clock, so each starts at another time. Make them with from_zero=True, or for slices use "
-                f"SliceByTime(reset_time=True). Otherwise map TimeAlignment() first, or leave out {name}."
-            )
+def require_end_after_start(start_time: float | None, end_time: float | None) -> None:
+    if start_time is not None and end_time is not None and _exact(end_time) <= _exact(start_time):
+        raise ValueError(f"end_time ({end_time}) must be after start_time ({start_time}).")
+
+
+@functools.lru_cache(maxsize=64)
+def _exact(value: float) -> Exact:
+    """Return the simple fraction that a float stands for: 0.1 is 1/10, and 1000 / 3 is 1000/3."""
+    if value == int(value):
+        return int(value)
+    return Fraction(float(value)).limit_denominator(1_000_000)
+
+
+def _exact_time(name: str, time: float | None) -> Exact | None:
+    return None if time is None else _exact(checks.number(name, time))
+
+
+def _interleaved(starts: Sequence[Any], ends: Sequence[Any]) -> list[Any]:
+    """Return the first start, the first end, the second start and so on, as far as both go."""
+    return [edge for pair in zip(starts, ends, strict=False) for edge in pair]
+
+
+def _stride(name: str, width: Exact, overlap: float) -> Exact:
+    """Return the distance from one window's start to the next one's. `name` is the argument that gave `width`."""
+    stride = width - _exact(checks.number("overlap", overlap))
+    if stride <= 0:
+        raise ValueError(f"overlap ({overlap}) must be less than {name} ({float(width):g}).")
+    return stride
+
+
+def _bin_overlap(overlap: float) -> float:
+    share = checks.number("overlap", overlap)
+    if not -1 < share < 1:
+        raise ValueError(f"With bins, overlap is a fraction of a bin, between -1 and 1, not {overlap!r}.")
+    return share
+
+
+def _with_bins(cut: Cut, count: int, overlap: float) -> Cut:
+    """Return `cut` with `count` bins, each of which shares `overlap` of its width with the next."""
+    stride, width = (1 - _exact(overlap)).as_integer_ratio()
+    if count <= checks.MOST_WINDOWS:  # More are refused for their number.
+        whole_range = (count - 1) * stride + width
+        _require_divisor(whole_range, cut.scale)
+    return cut._replace(n_bins=count, bin_stride=stride, bin_width=width, overlap=overlap)
+
+
+def _scaled(value: Exact, scale: int) -> int:
+    _require_divisor(value, scale)
+    return int(value * scale)
+
+
+def _require_divisor(value: Exact, scale: int) -> None:
+    """Raise unless the kernels can divide by `value * scale`."""
+    if max(value, 1) * scale > _LARGEST_DIVISOR:
+        raise LimitError(
+            "The edges of these windows cannot be found exactly in 64 bits. Round the window, overlap, start_time "
+            "and end_time to fewer decimals."
+        )

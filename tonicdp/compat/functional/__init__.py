@@ -1,4 +1,7 @@
-"""The functions under Tonic's names, with its defaults and its order of arguments."""
+"""The functions under Tonic's names, with its defaults and its order of arguments.
+
+Each lies in the module where Tonic has it, and calls a class of `compat.transforms`.
+"""
 
 from tonicdp.compat.functional.crop import crop_numpy
 from tonicdp.compat.functional.decimate import decimate_numpy
