@@ -1,9 +1,11 @@
 """What a cache's key notices. Each edit changes sample 1 alone, which the three recomputed samples do not show."""
 
 import contextlib
+import functools
 import importlib
-import json
+import os
 import random
+import subprocess
 import sys
 import types
 
@@ -215,12 +217,99 @@ def test_an_import_in_a_branch_that_no_probe_takes(body, tmp_path, monkeypatch):
     assert len(folders(tmp_path)) == 2
 
 
-def test_a_value_that_a_function_does_not_name_is_not_in_the_key(tmp_path):
+def test_a_users_module_counts_whole(tmp_path):
     settings = types.ModuleType("settings")
-    for settings.unused in 1, 2:
-        settings.n = 7
-        assert Listed(range(5)).map(lambda i: settings.n).cache(tmp_path)[1] == 7
+    settings.draws = (n for n in "ab")
+    name = "".join(["nu", "mber"])
+    for settings.number in 3, 4, 4:
+        assert Listed(range(5)).map(lambda i: vars(settings)[name] * (i == 1)).cache(tmp_path)[1] == settings.number
+    assert len(folders(tmp_path)) == 2
+    with pytest.raises(TypeError, match="settings.draws: pickle cannot save a generator"):
+        Listed(range(5)).map(lambda i: settings.draws is None).cache(tmp_path)
+
+
+def test_an_import_that_no_source_shows_asks_for_a_key(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(write(tmp_path / "my_settings.py", b"N = 3").parent)
+    with pytest.raises(TypeError, match="may import my_settings.*key="):
+        chain("def g():\n import my_settings\n return my_settings.N", "g()").cache(tmp_path)
+    assert chain("def g():\n import math\n return math.isqrt(9)", "g()").cache(tmp_path)[1] == 3
+
+
+@pytest.mark.parametrize(
+    ("program", "expression"),
+    [
+        ("name = 'n.txt'", "pathlib.Path(name).read_text()"),
+        ("", "pathlib.Path('n.txt').read_text()"),
+        ("names = {'n.txt': 0}", "pathlib.Path(min(names)).read_text()"),
+        ("names = np.array(['n.txt'])", "pathlib.Path(names[0]).read_text()"),
+        ("o = functools.partial(np.loadtxt, 'n.txt')", "o()"),
+    ],
+)
+def test_a_file_that_is_named_by_text_counts(program, expression, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in 3, 40:
+        write(tmp_path / "n.txt", b"%d" % number)
+        assert [chain(program, expression).cache(tmp_path)[1] for _ in range(2)] == [number, number]
+    assert len(folders(tmp_path)) == 2
+
+
+def test_a_cached_property_counts_whether_or_not_it_was_read(tmp_path):
+    class Scale:
+        @functools.cached_property
+        def factors(self):
+            return [1] * 5
+
+        def __call__(self, i):
+            return i * self.factors[i]
+
+    scale = Scale()
+    for _ in range(2):
+        Listed(range(5)).map(scale).cache(tmp_path)
     assert len(folders(tmp_path)) == 1
+    scale.factors = [1, 7, 1, 1, 1]
+    assert Listed(range(5)).map(scale).cache(tmp_path)[1] == 7
+
+
+SCRIPT = """
+import dataclasses, enum, pathlib, sys, time
+import torch
+from tonicdp.datasets import SyntheticNMNIST
+from tonicdp.transforms import Compose, Denoise, ToFrame
+{unrelated}
+STARTED = time.time()
+Hand = enum.Enum("Hand", "LEFT RIGHT BOTH")
+
+@dataclasses.dataclass
+class Step:
+    names: set
+    weights: torch.Tensor
+
+    def __call__(self, sample):
+        assert pathlib.Path(__file__).exists() and "a" in {{"a", "b", "c"}}
+        return sample[0], len(self.names)
+
+word = "some word"
+names = {{*Hand, "x", "y", (word, {word})}}
+frames = Compose([Denoise(9999), ToFrame(n_time_bins=2)])
+pipe = SyntheticNMNIST("data", n_samples=10).map(frames).map(Step(names, torch.ones(2)))
+{reading}
+pipe.cache("cache")
+"""
+
+
+def test_the_key_is_the_same_in_every_process_and_after_an_unrelated_edit(tmp_path):
+    scripts = [
+        SCRIPT.format(unrelated="", word="word", reading=""),
+        SCRIPT.format(
+            unrelated="\nLEARNING_RATE = 0.1\n",
+            word="' '.join(['some', 'word'])",
+            reading="pipe.__getitems__([1, 2]), pipe[3], pipe.targets",
+        ),
+    ]
+    for seed, script in enumerate(scripts):
+        path = write(tmp_path / "train.py", script.encode())
+        subprocess.run([sys.executable, path], cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": str(seed)}, check=True)
+    assert len(folders(tmp_path / "cache")) == 1
 
 
 def test_compat_and_core_transforms_of_one_name_keep_apart(tmp_path):
@@ -229,17 +318,6 @@ def test_compat_and_core_transforms_of_one_name_keep_apart(tmp_path):
     data = EventFolder(tmp_path / "data")
     core, legacy = data.map(transforms.Denoise(100)), data.map(compat.Denoise(100))
     assert [len(pipe.cache(tmp_path)[1][0]) for pipe in (core, legacy)] == [0, 1]
-
-    # Leave what 0.1.0 did: compat's samples and manifest, with no details, under the key of the core chain.
-    ours, theirs = (pipe.cache(tmp_path)._store for pipe in (core, legacy))
-    start, stop = theirs.find([1])[1][0]
-    ours.add({1: theirs.data[start:stop]})
-    facts = {name: fact for name, fact in theirs.facts().items() if name != "details"}
-    write(ours.folder / "manifest.json", json.dumps(facts).encode())
-    notes = write(ours.folder / "notes.txt", b"mine")
-    del ours, theirs
-    assert len(core.cache(tmp_path)[1][0]) == 0
-    assert notes.exists() and len(folders(tmp_path)) == 2
 
 
 @pytest.mark.parametrize("program", ["from numpy.random import default_rng as o", "o = np.random.rand"])

@@ -35,10 +35,10 @@ def global_draw(i):
 def test_repairs_leave_the_global_generators_alone_and_check_the_chain_once(step, copies, tmp_path, monkeypatch):
     pipe = Listed(range(40)).map(step).cache(tmp_path, copies)
     expected, rows, descriptions = list(pipe), [], []
-    read_rows, describe = store._rows, cached.describe_fully
+    read_rows, snapshot = store._read_rows, cached.Snapshot
     monkeypatch.setattr("tonicdp._base.random._seeded_globals", lambda *_: pytest.fail("It seeded them."))
-    monkeypatch.setattr(store, "_rows", lambda folder, a, b: rows.append(b - a) or read_rows(folder, a, b))
-    monkeypatch.setattr(cached, "describe_fully", lambda value: descriptions.append(1) or describe(value))
+    monkeypatch.setattr(store, "_read_rows", lambda folder, a, b: rows.append(b - a) or read_rows(folder, a, b))
+    monkeypatch.setattr(cached, "Snapshot", lambda value: descriptions.append(1) or snapshot(value))
     wipe(tmp_path)
     assert list(pipe) == expected
     assert len(descriptions) == 1 and sum(rows) <= 2 * 40

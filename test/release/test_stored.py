@@ -1,12 +1,14 @@
 """What a release stored is used as it is by every later one. `record.py` says where the pins come from."""
 
+from pathlib import Path
+
 import pytest
 
 from fixtures.events import assert_same
 from release import file_cases, order_cases
 from release.disk import ROOT, file_states, fixed_folder, needs_a_fixed_path, place
 from release.pinning import digest, pinned
-from tonicdp import io
+from tonicdp import io, transforms
 
 FILES = pinned("files")
 RECORDINGS = pinned("recordings")
@@ -14,17 +16,41 @@ CHECKPOINTS = pinned("checkpoints")
 ORDERS = pinned("orders")
 #: What has to be made again, as it may hold a result that was corrected since.
 REBUILT = {("0.1.0", "recording_index_of_evt3"): "0.2.0 corrected the decoder"}
+#: Caches without `key=` or `copies=`. Their keys were no hashes of pickles, and building them again loses nothing.
+PLAIN_CACHES = [(release, name) for release, name in FILES if name.startswith("cache_of") and "copies" not in name]
+COPIES_WITHOUT_A_KEY = [(release, name) for release, name in FILES if name == "cache_of_copies"]
 
 
 @needs_a_fixed_path
-@pytest.mark.parametrize(("release", "name"), FILES)
-def test_stored_files_are_used_as_they_are_unless_a_result_was_corrected(release, name):
+@pytest.mark.parametrize(("release", "name"), [case for case in FILES if case not in COPIES_WITHOUT_A_KEY])
+def test_stored_files_are_used_as_they_are_unless_they_have_to_be_made_again(release, name):
     with fixed_folder():
         use = file_cases.FILES[name]()
         place(f"{release}/{name}")
         before = file_states()
         assert digest(use()) == FILES[release, name]
-        assert (file_states() != before) == ((release, name) in REBUILT)
+        assert (file_states() != before) == ((release, name) in [*REBUILT, *PLAIN_CACHES])
+
+
+@needs_a_fixed_path
+@pytest.mark.parametrize(("release", "name"), COPIES_WITHOUT_A_KEY)
+def test_stored_copies_are_used_as_they_are_by_the_first_chain_that_resembles_them(release, name, monkeypatch):
+    with fixed_folder():
+        use = file_cases.FILES[name]()
+        place(f"{release}/{name}")
+        before = file_states()
+        with pytest.warns(UserWarning, match="stored by an earlier release"):
+            assert digest(use()) == FILES[release, name]
+        after = file_states()
+        assert before.items() <= after.items()
+        assert [Path(added).name for added in after.keys() - before.keys()] == ["adopted-by"]
+
+        assert digest(use()) == FILES[release, name]
+        assert file_states() == after
+
+        monkeypatch.setattr(transforms.DropEvent, "version", 99)  # A change that the chain's text does not show.
+        assert digest(use()) != FILES[release, name]
+        assert len(list(ROOT.glob("caches/tonicdp-cache-*"))) == 2
 
 
 @needs_a_fixed_path

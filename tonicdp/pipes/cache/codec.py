@@ -1,40 +1,90 @@
-"""A sample as one record: a JSON outline of its structure, then its arrays. Nothing is pickled."""
+"""A sample as one record: a JSON outline of its structure, and then its arrays. Nothing is pickled.
+
+A record is a series of pieces, of which the outline is the first. In the outline a plain value stands for itself, and
+anything else is a list that starts with its kind:
+
+    ["container", class name, *items]
+    ["scalar" | "tensor" | "bfloat16" | "coo", inner outline]
+    ["bytes" | "bytearray", piece]
+    ["dense", piece, dtype, shape]
+    ["sparse", piece, dtype, shape, dtype of the stored values]    an array without its zeros, in two pieces
+    ["events", piece, field names, bytes in a word]                events packed into a word each
+
+`piece` counts from the first piece after the outline.
+"""
 
 import collections
 import dataclasses
 import functools
 import json
+import math
 import struct
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from tonicdp._kernels.records import first_pieces
-from tonicdp.batch import Rows
+from tonicdp._base.memory import scratch
+from tonicdp._kernels import records
+from tonicdp._kernels.steps import sources
+from tonicdp._storage.archives.inflating import c_functions
+from tonicdp.batch import Canvas, Drawing, Events, Rows, offsets_of
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, Graph, Tokens
-from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
-from tonicdp.pipes.cache.packing import pack_events, unpacked_one, unread_events, with_zeros, without_zeros
+from tonicdp.batch.program import Step
+from tonicdp.batch.unread import Unread
+from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D, core
 
-# Takes the mapped file, and the start and end of each of the record's pieces.
+#: Decodes one value. It takes the mapped file and the record's edges: the start and the end of each piece in turn.
 _Reader = Callable[[Any, list[int]], Any]
 
-_WORD = struct.Struct("<Q")
+_PIECE_LENGTH = struct.Struct("<Q")
+_EVENTS_HEADER = struct.Struct("<12q")  # See `records.HEADER_BYTES`.
+_MAX_WORD_BITS = 62
+_MIN_SPARSE_SIZE = 64
+_OUTLINES_REMEMBERED = 4096
+
 _CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (tuple, list, dict, collections.OrderedDict, Clip, Graph, Tokens)
 }
+#: The containers whose first item is not a sample's data.
+_NOT_SAMPLES = ("dict", "OrderedDict", "Graph", "Tokens")
+
+#: For each kind that has an inner outline, how its value is made from the inner one.
+_WRAPPERS: dict[str, Callable[[Any], Any]] = {
+    "scalar": lambda array: array[()],
+    "tensor": torch.from_numpy,
+    "bfloat16": lambda tensor: tensor.view(torch.bfloat16),
+    "coo": lambda parts: torch.sparse_coo_tensor(*parts, check_invariants=True, is_coalesced=True),
+}
+
+
+class _Layout(NamedTuple):
+    """What a record's outline says about reading it together with others."""
+
+    #: `("events", has_rows)` or `("sparse", shape, dtype, is_tensor)`. `None` if it has to be read alone.
+    form: tuple[Any, ...] | None
+    #: The bytes in a word of its events, or the length of its sparse array.
+    size: int = 0
+    #: The sample without its data, if the outline holds all of that.
+    rest: Any = None
 
 
 class Codec:
-    """Named tuples are stored by their name. Their classes are learnt from samples, never imported."""
+    """Turns samples into records and back.
+
+    Named tuples are stored by their name. Their classes are learnt from samples, and never imported.
+
+    Args:
+        named_tuples: The classes that are known, by name. Without it, they are learnt until `is_learning` is cleared.
+    """
 
     def __init__(self, named_tuples: Mapping[str, type] | None = None) -> None:
         self.named_tuples = dict(named_tuples or {})
         self.is_learning = named_tuples is None
-        self._readers = functools.lru_cache(4096)(self._reader_for)
-        self._layouts = functools.lru_cache(4096)(self._layout_of)
+        self._readers = functools.lru_cache(_OUTLINES_REMEMBERED)(self._record_reader)
+        self._layouts = functools.lru_cache(_OUTLINES_REMEMBERED)(self._layout_of)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codec, (self.named_tuples,)
@@ -42,60 +92,71 @@ class Codec:
     def encode(self, sample: Any) -> bytes:
         pieces: list[bytes] = []
         outline = json.dumps(self._outline(sample, pieces), separators=(",", ":")).encode()
-        return b"".join(_WORD.pack(len(piece)) + piece + bytes(-len(piece) % 8) for piece in (outline, *pieces))
+        return b"".join(_PIECE_LENGTH.pack(len(piece)) + piece + bytes(-len(piece) % 8) for piece in (outline, *pieces))
 
     def decode(self, data: Any, start: int, stop: int, has_data: bool = True) -> Any:
-        """Without `has_data`, the first item of a tuple is left as `None`."""
+        """Return the sample in `data[start:stop]`. Without `has_data`, the first item of a tuple is left as `None`."""
         edges = []
         while start < stop:
-            (size,) = _WORD.unpack_from(data, start)
-            edges += [start + 8, start + 8 + size]
-            start += 8 + size + -size % 8
-        return self._readers(data[edges[0] : edges[1]], has_data)(data, edges)
+            (size,) = _PIECE_LENGTH.unpack_from(data, start)
+            start += 8
+            edges += [start, start + size]
+            start += size + -size % 8
+        outline = data[edges[0] : edges[1]]
+        return self._readers(outline, has_data)(data, edges)
 
     def decode_together(self, data: Any, rows: np.ndarray) -> Rows | None:
-        """The records at these rows of the table, if all are `(data, target, ...)` with data in one compact form."""
-        edges = first_pieces(np.frombuffer(data, np.uint8), rows)
-        forms, sizes, rest = zip(
-            *[self._layouts(data[a:b]) for a, b in zip(*edges[:2].tolist(), strict=True)], strict=True
-        )
-        if len(set(forms)) > 1 or forms[0] is None:
+        """Return the records at these rows of the table, if all are `(data, target, ...)` in one compact form."""
+        edges = records.first_pieces(np.frombuffer(data, np.uint8), rows)
+        outline_starts, outline_stops = edges[:2].tolist()
+        layouts = [self._layouts(data[start:stop]) for start, stop in zip(outline_starts, outline_stops, strict=True)]
+        forms, sizes, rests = zip(*layouts, strict=True)
+        form = forms[0]
+        if form is None or len(set(forms)) > 1:
             return None
-        shells = [
-            shell or self.decode(data, row[0], row[0] + row[1], False)
-            for shell, row in zip(rest, rows.tolist(), strict=True)
+        without_data = [
+            rest or self.decode(data, start, start + length, has_data=False)
+            for rest, (start, length, _) in zip(rests, rows.tolist(), strict=True)
         ]
-        if forms[0][0] == "events":
-            return Rows(unread_events(data, edges[2:4], np.array(sizes), forms[0][1]), shells)
-        _, shape, dtype, is_tensor = forms[0]
-        return Rows(
-            dataclasses.replace(with_zeros(data, edges, np.array(sizes), shape, dtype), is_tensor=is_tensor), shells
-        )
+        if form[0] == "events":
+            _, has_rows = form
+            return Rows(_unread_events(data, edges[2:4], np.array(sizes), has_rows), without_data)
+        _, shape, dtype, is_tensor = form
+        drawing = _sparse_drawing(data, edges, np.array(sizes), shape, dtype)
+        return Rows(dataclasses.replace(drawing, is_tensor=is_tensor), without_data)
 
-    def _layout_of(self, text: bytes) -> tuple[Any, int, Any]:
-        """The form of a record's data, its word size or length, and the rest of the sample if the outline has it."""
+    def _container(self, name: str) -> Any:
+        return self.named_tuples.get(name) or _CONTAINERS.get(name)
+
+    def _layout_of(self, text: bytes) -> _Layout:
         match json.loads(text):
-            case ["container", name, data, *others] if others and not any(map(_is_structured, others)):
-                if not issubclass((_CONTAINERS | self.named_tuples)[name], tuple):
-                    return None, 0, None
+            case ["container", name, data, *others] if others and issubclass(self._container(name), tuple):
+                if any(_is_structured(other) for other in others):
+                    return _Layout(None)
             case _:
-                return None, 0, None
-        rest = None if any(isinstance(other, list) for other in others) else self._readers(text, False)(None, [])
-        match data[1] if (is_tensor := isinstance(data, list) and data[0] == "tensor") else data:
+                return _Layout(None)
+
+        rest = None
+        if not any(isinstance(other, list) for other in others):
+            rest = self._readers(text, False)(None, [])
+        is_tensor = isinstance(data, list) and data[0] == "tensor"
+        match data[1] if is_tensor else data:
             case ["events", _, fields, word_bytes]:
-                return ("events", "y" in fields), word_bytes, rest
-            # Whether wide integers survive a batch's float32 depends on their values.
-            case ["sparse", _, str(kind), [length, *shape], values] if kernels_take(dtype := np.dtype(kind)):
-                if np.dtype(values).itemsize <= 2 or dtype.kind == "f":
-                    return ("sparse", tuple(shape), dtype, is_tensor), length, rest
-        return None, 0, None
+                return _Layout(("events", "y" in fields), word_bytes, rest)
+            case ["sparse", _, str(dtype_name), [length, *shape], stored_dtype]:
+                dtype = np.dtype(dtype_name)
+                # Whether wide integers survive a batch's float32 depends on their values.
+                if kernels_take(dtype) and (np.dtype(stored_dtype).itemsize <= 2 or dtype.kind == "f"):
+                    return _Layout(("sparse", tuple(shape), dtype, is_tensor), length, rest)
+        return _Layout(None)
 
     def _outline(self, value: Any, pieces: list[bytes]) -> Any:
+        """Return the outline of `value`, and append its arrays' bytes to `pieces`."""
         kind = type(value)
         if value is None or kind in (bool, int, float, str):
             return value
         if kind in (bytes, bytearray):
-            return [kind.__name__, _add(pieces, bytes(value))]
+            return [kind.__name__, _add_pieces(pieces, bytes(value))]
         if isinstance(value, torch.Tensor):
             return self._tensor_outline(value.detach().cpu(), pieces)
         if isinstance(value, np.generic):
@@ -104,7 +165,7 @@ class Codec:
             return _array_outline(value, pieces)
         if isinstance(value, tuple) and hasattr(value, "_make") and self.is_learning:
             self.named_tuples[kind.__qualname__] = kind
-        if (_CONTAINERS | self.named_tuples).get(kind.__qualname__) is not kind:
+        if self._container(kind.__qualname__) is not kind:
             raise TypeError(
                 f"A cache cannot store this {kind.__name__}. It takes arrays, tensors, numbers, text and None, in "
                 "tuples, lists and dicts. Convert it, or make it after the cache."
@@ -120,89 +181,209 @@ class Codec:
             return ["bfloat16", self._outline(tensor.view(torch.int16), pieces)]
         return ["tensor", _array_outline(tensor.numpy(), pieces)]
 
-    def _reader_for(self, outline: bytes, has_data: bool) -> _Reader:
-        parts = json.loads(outline)
-        if (
-            not has_data
-            and isinstance(parts, list)
-            and parts[0] == "container"
-            and parts[1] not in ("dict", "OrderedDict", "Graph", "Tokens")
-        ):
-            parts[2] = None
-        return self._reader(parts)
+    def _record_reader(self, text: bytes, has_data: bool) -> _Reader:
+        outline = json.loads(text)
+        if not has_data:
+            match outline:
+                case ["container", name, _, *others] if name not in _NOT_SAMPLES:
+                    outline = ["container", name, None, *others]
+        return self._reader(outline)
 
     def _reader(self, outline: Any) -> _Reader:
         if not isinstance(outline, list):
             return lambda data, edges: outline
-        kind, *parts = outline
+        kind, first, *details = outline
         if kind == "container":
-            container: Any = (_CONTAINERS | self.named_tuples)[parts[0]]
-            make, readers = getattr(container, "_make", container), list(map(self._reader, parts[1:]))
+            container = self._container(first)
+            make = getattr(container, "_make", container)
+            readers = [self._reader(item) for item in details]
             return lambda data, edges: make([read(data, edges) for read in readers])
         if kind in _WRAPPERS:
-            wrap, inner = _WRAPPERS[kind], self._reader(parts[0])
-            return lambda data, edges: wrap(inner(data, edges))
-        return _array_reader(kind, 2 * parts[0] + 2, parts[1:])
+            wrap = _WRAPPERS[kind]
+            read_inner = self._reader(first)
+            return lambda data, edges: wrap(read_inner(data, edges))
+        return _array_reader(kind, first, details)
 
 
-_WRAPPERS: dict[str, Callable[[Any], Any]] = {
-    "scalar": lambda array: array[()],
-    "tensor": torch.from_numpy,
-    "bfloat16": lambda tensor: tensor.view(torch.bfloat16),
-    "coo": lambda parts: torch.sparse_coo_tensor(*parts, check_invariants=True, is_coalesced=True),
-}
-
-
-def _add(pieces: list[bytes], *new: bytes) -> int:
-    pieces += new
-    return len(pieces) - len(new)
+def _add_pieces(pieces: list[bytes], *new: bytes) -> int:
+    """Append `new` to `pieces`, and return the number of the first."""
+    first = len(pieces)
+    pieces.extend(new)
+    return first
 
 
 def _array_outline(array: np.ndarray, pieces: list[bytes]) -> Any:
-    if array.ndim == 1 and array.dtype in (EVENT_DTYPE, EVENT_DTYPE_1D) and (packed := pack_events(array)):
-        return ["events", _add(pieces, packed[1]), "".join(array.dtype.names or ()), packed[0]]
+    if array.ndim == 1 and array.dtype in (EVENT_DTYPE, EVENT_DTYPE_1D):
+        packed = _pack_events(array)
+        if packed is not None:
+            word_bytes, content = packed
+            return ["events", _add_pieces(pieces, content), "".join(array.dtype.names or ()), word_bytes]
+
     dtype = np.lib.format.dtype_to_descr(array.dtype)
-    if sparse := without_zeros(np.ascontiguousarray(array)):
-        return ["sparse", _add(pieces, *(part.tobytes() for part in sparse)), dtype, array.shape, sparse[1].dtype.str]
+    sparse = _without_zeros(np.ascontiguousarray(array))
+    if sparse is not None:
+        places, values = sparse
+        return ["sparse", _add_pieces(pieces, places.tobytes(), values.tobytes()), dtype, array.shape, values.dtype.str]
+
     if array.dtype.names:  # The bytes between fields hold anything, unless they are cleared.
-        array, original = np.zeros(array.shape, array.dtype), array
-        for name in array.dtype.names or ():
-            array[name] = original[name]
-    return ["dense", _add(pieces, array.tobytes()), dtype, array.shape]
+        cleared = np.zeros(array.shape, array.dtype)
+        for name in array.dtype.names:
+            cleared[name] = array[name]
+        array = cleared
+    return ["dense", _add_pieces(pieces, array.tobytes()), dtype, array.shape]
 
 
-def _array_reader(kind: str, at: int, parts: list[Any]) -> _Reader:
+def _array_reader(kind: str, piece: int, details: list[Any]) -> _Reader:
+    at = 2 * (piece + 1)  # The piece's start among the edges, which begin with the outline's two.
     if kind in ("bytes", "bytearray"):
         make = bytes if kind == "bytes" else bytearray
         return lambda data, edges: make(data[edges[at] : edges[at + 1]])
     if kind == "events":
-        word_bytes, has_rows = parts[1], "y" in parts[0]
-        return lambda data, edges: unpacked_one(data, edges[at], edges[at + 1], word_bytes, has_rows)
-    dtype, shape = np.lib.format.descr_to_dtype(_with_tuples(parts[0])), tuple(parts[1])
+        fields, word_bytes = details
+        has_rows = "y" in fields
+        return lambda data, edges: _unpack_one(data, edges[at], edges[at + 1], word_bytes, has_rows)
+
+    dtype = np.lib.format.descr_to_dtype(_with_tuples(details[0]))
+    shape = tuple(details[1])
     if dtype.hasobject:
         raise ValueError("A record declares pickled objects, which are never loaded.")
     if kind == "dense":
         return lambda data, edges: np.ndarray(shape, dtype, data[edges[at] : edges[at + 1]]).copy()
+    stored_dtype = details[2]
 
     def read_sparse(data: Any, edges: list[int]) -> np.ndarray:
-        array, values = np.zeros(shape, dtype), np.frombuffer(data[edges[at + 2] : edges[at + 3]], parts[2])
-        array.reshape(-1)[np.frombuffer(data[edges[at] : edges[at + 1]], "<u4")] = values
+        places = np.frombuffer(data[edges[at] : edges[at + 1]], "<u4")
+        values = np.frombuffer(data[edges[at + 2] : edges[at + 3]], stored_dtype)
+        array = np.zeros(shape, dtype)
+        array.reshape(-1)[places] = values
         return array
 
     return read_sparse
 
 
 def _is_structured(outline: Any) -> bool:
-    return isinstance(outline, list) and (
-        outline[0] == "events" or (outline[0] == "dense" and type(outline[2]) is list)
-    )
+    """Return whether `outline` is that of an array with named fields."""
+    match outline:
+        case ["events", *_] | ["dense", _, list(), _]:
+            return True
+    return False
 
 
 def _with_tuples(descr: Any) -> Any:
-    """JSON turned the tuples of a structured type into lists."""
+    """Return the description of a dtype with the tuples that JSON had turned into lists."""
     if isinstance(descr, str):
         return descr
-    return [
-        (name if isinstance(name, str) else tuple(name), _with_tuples(kind), *map(tuple, shape))
-        for name, kind, *shape in descr
-    ]
+    fields = []
+    for name, kind, *shape in descr:
+        if not isinstance(name, str):  # The field has a title.
+            name = tuple(name)
+        fields.append((name, _with_tuples(kind), *(tuple(sides) for sides in shape)))
+    return fields
+
+
+# Events, packed into a word each
+
+
+def _pack_events(events: np.ndarray) -> tuple[int, bytes] | None:
+    """Return the bytes in a word, and a header followed by a word for each event. `None` if they would not fit."""
+    events = core(events)
+    if len(events) == 0:
+        return None
+    times = events["t"]
+    columns = (events["x"], events["y"], events["p"], np.diff(times, prepend=times[0]))
+    least = [int(column.min()) for column in columns]
+    most = [int(column.max()) for column in columns]
+    bits = [(high - low).bit_length() for low, high in zip(least, most, strict=True)]
+    if sum(bits) > _MAX_WORD_BITS:
+        return None
+    words = np.zeros(len(events), np.int64)
+    for column, low, width in reversed(list(zip(columns, least, bits, strict=True))):
+        words = (words << width) | (column - low)
+    word_bytes = next(size for size in (2, 4, 8) if sum(bits) <= 8 * size)
+    header = _EVENTS_HEADER.pack(times[0], *least, *bits[:3], times[-1], *most[:3])
+    return word_bytes, header + words.astype(f"<u{word_bytes}").tobytes()
+
+
+@functools.cache
+def reading_steps() -> tuple[Step, ...]:
+    """Return the compiled steps that bring a cache's packed events into the columns."""
+    functions = c_functions()
+    return (Step(sources.from_cache, functions.libdeflate_crc32 if functions else 0),)
+
+
+def unpack_events(data: Any, items: np.ndarray, dtype: np.dtype) -> Events:
+    """Return the events of these items of `from_cache`, exactly as they were stored."""
+    whole = np.frombuffer(data, np.uint8)
+    offsets = offsets_of(items[:, 0])
+    buffer = scratch.empty(offsets[-1], EVENT_DTYPE)
+    starts = items[:, sources.HEADER_AT] - whole.ctypes.data
+    records.unpack(whole, starts, items[:, sources.WORD_BYTES].copy(), offsets, buffer)
+    return Events(buffer, offsets, dtype)
+
+
+def _unpack_one(data: Any, start: int, stop: int, word_bytes: int, has_rows: bool) -> np.ndarray:
+    """Return the events that are packed in `data[start:stop]`."""
+    count = max(stop - start - _EVENTS_HEADER.size, 0) // word_bytes
+    offsets = np.array([0, count])
+    buffer = scratch.empty(count, EVENT_DTYPE)
+    records.unpack(np.frombuffer(data, np.uint8), np.array([start]), np.array([word_bytes]), offsets, buffer)
+    return buffer if has_rows else Events(buffer, offsets, EVENT_DTYPE_1D).joined()
+
+
+def _unread_events(data: Any, edges: np.ndarray, word_bytes: np.ndarray, has_rows: bool) -> Unread:
+    """Return the packed events of records whose CRCs have been checked. `edges` is a row of starts and one of ends."""
+    starts = edges[0]
+    stops = edges[1]
+    items = np.zeros((len(word_bytes), sources.CACHE_ITEM), np.int64)
+    items[:, 0] = np.maximum(stops - starts - _EVENTS_HEADER.size, 0) // word_bytes  # The number of events.
+    items[:, sources.HEADER_AT] = starts + np.frombuffer(data, np.uint8).ctypes.data
+    items[:, sources.WORD_BYTES] = word_bytes
+    items[:, sources.PACKED_HAVE_ROWS] = has_rows
+    dtype = EVENT_DTYPE if has_rows else EVENT_DTYPE_1D
+    return Unread(reading_steps(), items, np.arange(len(items)), dtype, lambda: unpack_events(data, items, dtype), data)
+
+
+# Arrays without their zeros
+
+
+def _without_zeros(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return the places and values of what is not zero, if that is smaller. The values are bytes if they fit."""
+    is_plain_number = array.dtype.kind in "biuf" and array.dtype.isnative and array.itemsize <= 8
+    if not is_plain_number or not _MIN_SPARSE_SIZE <= array.size < 2**32:
+        return None
+    flat = array.reshape(-1)
+    places = np.flatnonzero(flat.view(f"u{array.itemsize}") != 0)  # By their bits, which keeps -0.0.
+    values = flat[places]
+    with np.errstate(invalid="ignore"):
+        as_bytes = values.astype(np.uint8)
+        if as_bytes.astype(array.dtype).tobytes() == values.tobytes():
+            values = as_bytes
+    if 4 * len(places) + values.nbytes >= array.nbytes:
+        return None
+    return places.astype("<u4"), values
+
+
+def _sparse_drawing(
+    data: Any, edges: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...], dtype: np.dtype
+) -> Drawing:
+    """Return the arrays whose places and values are the pieces at `edges`. Their zeros are left to the batch."""
+
+    def wide_values() -> np.ndarray:
+        """Return the values that are not stored as bytes. Only they can be too large for a batch of floats."""
+        place_starts, place_stops, value_starts, value_stops = edges[2:6]
+        counts = (place_stops - place_starts) // 4
+        rows = np.flatnonzero(value_stops - value_starts == counts * dtype.itemsize)
+        return np.frombuffer(b"".join(data[value_starts[row] : value_stops[row]] for row in rows), dtype)
+
+    def paint(canvas: Canvas) -> bool:
+        if dtype == canvas.flat.dtype or dtype.itemsize <= 2:
+            is_held = canvas.holds(dtype)
+        else:
+            is_held = canvas.holds_values(wide_values())
+        if not is_held:
+            return False
+        whole = np.frombuffer(data, np.uint8)
+        canvas.paint(records.scatter, whole, edges, lengths, math.prod(shape), np.empty(0, dtype))
+        return True
+
+    return Drawing(lengths, shape, dtype, paint=paint)

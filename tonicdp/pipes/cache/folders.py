@@ -13,17 +13,25 @@ from pathlib import Path
 
 import filelock
 
-_NAME = re.compile(r"tonicdp-cache-[0-9a-f]{32}")
-_OWN_FILE = re.compile(r"manifest\.json|records|table|\..*\.(?:lock|tmp)")
+FOLDER_PREFIX = "tonicdp-cache-"
+#: How many of a key's hexadecimal digits follow the prefix in a folder's name.
+KEY_DIGITS = 32
+
+_FOLDER_NAME = re.compile(rf"{FOLDER_PREFIX}[0-9a-f]{{{KEY_DIGITS}}}")
+_OWN_FILE = re.compile(r"manifest\.json|records|table|adopted-by|\..*\.(?:lock|tmp)")
 
 
-def caches_in(directory: Path) -> list[Path]:
-    """The folders that hold a cache. A link is passed over, as what it leads to lies elsewhere."""
-    named = (path for path in directory.glob("tonicdp-cache-*") if _NAME.fullmatch(path.name))
-    return sorted(path for path in named if path.is_dir() and not path.is_symlink())
+def caches_in(directory: Path, follow_links: bool = False) -> list[Path]:
+    """Return the folders that hold a cache. By default a link is passed over, as what it leads to lies elsewhere."""
+    folders = []
+    for path in sorted(directory.glob(f"{FOLDER_PREFIX}*")):
+        if _FOLDER_NAME.fullmatch(path.name) and path.is_dir() and (follow_links or not path.is_symlink()):
+            folders.append(path)
+    return folders
 
 
 def own_files(folder: Path) -> list[Path]:
+    """Return the files in a cache's folder that the cache itself made."""
     return [path for path in folder.glob("*") if _OWN_FILE.fullmatch(path.name) and path.is_file()]
 
 
@@ -36,16 +44,17 @@ def remove(folder: Path) -> None:
 
 
 def leases_lock(directory: Path) -> filelock.BaseFileLock:
+    """Return the lock that is held while a lease is taken, or while the directory is swept."""
     return filelock.FileLock(directory / ".leases.lock", is_singleton=True)
 
 
 def sweep(directory: Path) -> bool:
-    """Remove the caches on which nobody holds a lease, and say whether the system let them all go."""
+    """Remove the caches on which nobody holds a lease, and return whether the system let them all go."""
     is_clean = True
     with leases_lock(directory):
         for folder in caches_in(directory):
             try:
-                if not any(map(_is_held, folder.glob(".lease-*.lock"))):
+                if not any(_is_held(lease) for lease in folder.glob(".lease-*.lock")):
                     remove(folder)
             except PermissionError:
                 is_clean = False
@@ -61,12 +70,13 @@ def _is_held(path: Path) -> bool:
 
 
 def _sweep_when_input_ends(directory: Path) -> None:
-    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:  # A scheduler signals every process of a job.
+    """Wait in the background until the standard input is closed, and then sweep `directory`."""
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # A scheduler signals every process of a job.
         signal.signal(number, signal.SIG_IGN)
     if os.fork() == 0:  # The caller goes on, and has no child to wait for.
         os.chdir("/")
         sys.stdin.buffer.read()
-        for pause in 0, 0.25:  # A dying process may close the pipe before it drops its locks.
+        for pause in (0, 0.25):  # A dying process may close the pipe before it drops its locks.
             time.sleep(pause)
             if caches_in(directory):
                 sweep(directory)

@@ -15,18 +15,29 @@ import filelock
 
 from tonicdp._base.collector import collector_paused
 from tonicdp.pipes.cache import folders
-from tonicdp.pipes.cache.store import Store
+from tonicdp.pipes.cache.store import RecordStore
 
 _SHARED_MEMORY = Path("/dev/shm")
 
 
 def directory_for(key: str, expected_bytes: int) -> Path:
-    """Shared memory or, where that is missing or small as in a container, the folder for temporary files."""
+    """Return the directory for a cache in memory.
+
+    It is in shared memory or, where that is missing or small as in a container, in the folder for temporary files.
+    A cache that another process has begun stays where it is.
+    """
     user = os.getuid() if hasattr(os, "getuid") else 0
-    shared, temporary = (base / f"tonicdp-{user}" for base in (_SHARED_MEMORY, Path(tempfile.gettempdir())))
-    has_room = os.access(_SHARED_MEMORY, os.W_OK) and shutil.disk_usage(_SHARED_MEMORY).free > 2 * expected_bytes
-    begun = [directory for directory in (shared, temporary) if any(directory.glob(f"*-{key[:32]}"))]
-    directory = begun[0] if begun else shared if has_room else temporary
+    shared = _SHARED_MEMORY / f"tonicdp-{user}"
+    temporary = Path(tempfile.gettempdir(), f"tonicdp-{user}")
+    name = folders.FOLDER_PREFIX + RecordStore.shortened(key)
+    if any(shared.glob(name)):
+        directory = shared
+    elif any(temporary.glob(name)):
+        directory = temporary
+    elif os.access(_SHARED_MEMORY, os.W_OK) and shutil.disk_usage(_SHARED_MEMORY).free > 2 * expected_bytes:
+        directory = shared
+    else:
+        directory = temporary
     directory.mkdir(mode=0o700, exist_ok=True)
     if directory.lstat().st_uid != user:
         raise PermissionError(f"{directory} is another user's. Use cache(directory) in place of in_memory().")
@@ -34,34 +45,39 @@ def directory_for(key: str, expected_bytes: int) -> Path:
 
 
 class Lease:
-    """Keeps a cache while it lives. It is a lock, so it also ends with a process that is killed."""
+    """A hold on a cache in memory, which is removed once no lease is left.
 
-    def __init__(self, store: Store) -> None:
+    A lease is a file lock, so it also ends with a process that is killed.
+    """
+
+    def __init__(self, store: RecordStore) -> None:
         directory = store.folder.parent
-        _sweep_after(os.getpid(), directory)
+        _start_sweeper(os.getpid(), directory)
         # A lease that was collected meanwhile would sweep this folder away, or sweep within a sweep.
         with collector_paused(), folders.leases_lock(directory):
             store.folder.mkdir(exist_ok=True)
             lock = filelock.FileLock(store.folder / f".lease-{uuid.uuid4().hex}.lock", thread_local=False)
             lock.acquire()
             folders.sweep(directory)
-        weakref.finalize(self, _end, lock, store, os.getpid())
+        weakref.finalize(self, _end_lease, lock, store, os.getpid())
 
 
-def _end(lock: filelock.BaseFileLock, store: Store, owner: int) -> None:
-    if os.getpid() == owner:
-        lock.release()
-        with collector_paused(), contextlib.suppress(OSError):
-            if not folders.sweep(store.folder.parent):  # Windows deletes no file that is mapped.
-                store.data = b""
-                folders.sweep(store.folder.parent)
+def _end_lease(lock: filelock.BaseFileLock, store: RecordStore, owner: int) -> None:
+    if os.getpid() != owner:  # A fork inherits the lease, but does not own it.
+        return
+    lock.release()
+    with collector_paused(), contextlib.suppress(OSError):
+        if not folders.sweep(store.folder.parent):  # Windows deletes no file that is mapped.
+            store.data = b""
+            folders.sweep(store.folder.parent)
 
 
 @functools.cache
-def _sweep_after(process: int, directory: Path) -> None:
+def _start_sweeper(process: int, directory: Path) -> None:
     """Start a small process that sweeps once this one has ended, in whatever way. It needs no signal handler.
 
-    It waits for the end of a pipe that this process, and any fork of it, keeps open for life.
+    It waits for the end of a pipe that this process, and any fork of it, keeps open for life. `process` is the
+    caller's id, so that each process starts one for each directory.
     """
     if not hasattr(os, "fork") or not sys.executable or getattr(sys, "frozen", False):
         return
@@ -72,7 +88,7 @@ def _sweep_after(process: int, directory: Path) -> None:
             stdin=pipe,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(str(folder) for folder in sys.path)},
             start_new_session=True,
             check=False,
         )
