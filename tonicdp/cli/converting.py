@@ -7,8 +7,8 @@ import typer
 from tqdm import tqdm
 
 from tonicdp._storage.files import absolute
+from tonicdp.cli.flags import Reading, with_reading_flags
 from tonicdp.cli.messages import reported
-from tonicdp.cli.reading import Reading, with_reading_flags
 from tonicdp.cli.times import length, microseconds
 from tonicdp.io import Recording
 from tonicdp.io.write import WRITERS, check_target, save, writer_for

@@ -11,13 +11,13 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from tonicdp._storage.download.finding import extracted_in, is_present, path_in
-from tonicdp._storage.download.resources import checksum_of, readers_of, summary_of
+from tonicdp._storage.download.resources import checksum_of, extracted_in, is_present, path_in, readers_of, summary_of
 from tonicdp._storage.remote import Location
-from tonicdp.cli.checking import report_samples
+from tonicdp.cli.sample_report import report_samples
 from tonicdp.datasets import EventDataset, load, names
-from tonicdp.datasets.files import name_in, needed, offered_splits, published_length, shortfalls, variant_in
-from tonicdp.datasets.local import LocalCopy
+from tonicdp.datasets.base import needed, offered_splits, variant_in
+from tonicdp.datasets.files import name_in
+from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.datasets.registry import find
 from tonicdp.datasets.sequences.prophesee import MovedResource
 from tonicdp.datasets.windowed import WindowedDataset
@@ -153,14 +153,14 @@ def _hash_again(resource: Resource, directory: Location) -> None:
 def _read_through(opened: Callable[[], EventDataset], workers: int) -> int:
     """Returns the number of faults."""
     dataset = opened()
-    published, reported = published_length(dataset), dataset.reported_counts.get(dataset.split_name)
+    published, reported = dataset._published_length(), dataset.reported_counts.get(dataset.split_name)
     is_wrong = published not in (None, len(dataset))
     against = f"{'NOT as' if is_wrong else 'as'} published" if published else "against"
     expected = f"{against}: {_count_text(published, reported)}"
     print(f"{type(dataset).__name__} {dataset.split_name}: {len(dataset):,} samples, {expected}")
-    for shortfall in shortfalls(dataset):
+    for shortfall in dataset._shortfalls:
         print(shortfall)
-    return is_wrong + len(shortfalls(dataset)) + report_samples(dataset, workers)
+    return is_wrong + len(dataset._shortfalls) + report_samples(dataset, workers)
 
 
 def _count_text(published: int | None, reported: int | None) -> str:

@@ -12,7 +12,7 @@ from tonicdp._storage.files import absolute, is_url
 from tonicdp._storage.inputs import refuse_if_input, refuse_link_into
 from tonicdp._storage.remote import Location
 from tonicdp.cli.datasets import Choices, Root, Verify, describe_dataset, own_arguments
-from tonicdp.cli.reading import Format, Reading, with_reading_flags
+from tonicdp.cli.flags import Format, Reading, with_reading_flags
 from tonicdp.cli.times import length, microseconds
 from tonicdp.datasets import load
 from tonicdp.datasets.registry import find
