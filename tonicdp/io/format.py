@@ -1,4 +1,4 @@
-"""The record that declares a format."""
+"""`Format`, the record that declares a file format, and `BuiltInFormat`, which adds what only ours declare."""
 
 import dataclasses
 import functools
@@ -12,10 +12,10 @@ from tonicdp._base import checks
 from tonicdp._storage.byte_sources import ByteSource
 from tonicdp.errors import TruncatedFileError
 from tonicdp.events import as_events
+from tonicdp.io.recordings.indexed import IndexedRecording
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.records import Bytes, RecordStream, decode_whole, file_being_read, mapped
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from tonicdp.io.writing.writer import Writer
 
 #: How much of a file's start a sniff is given.
 SNIFFED_BYTES = 2**13
@@ -40,8 +40,6 @@ class Format:
         version: Raise it when some file is read differently, so that caches are made again.
         yields_to: The names of the formats whose suffixes win over `sniff`, as their files may start alike.
         read: `read(source, **options)` stands in for `decode` where there is a file, for a library that wants one.
-        facts: Given a file's start, the numbers in it that make it read differently than it once did. They
-            enter cache keys, so that a correction need not raise `version` for every file.
         encoding: Given a file's start, the format of its records, if a header chooses among several.
         stream: For the built-in formats alone: a decoder of pieces, through which a recording is indexed.
 
@@ -61,57 +59,66 @@ class Format:
     _: dataclasses.KW_ONLY
     yields_to: tuple[str, ...] = ()
     read: Callable[..., Any] | None = None
-    facts: Callable[[Bytes], dict[str, int]] | None = None
     encoding: "Callable[[Bytes], Format] | None" = None
     stream: Callable[..., Any] | None = None
-    _is_built_in = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise ValueError(f"A format's name must be text, not {self.name!r}.")
-        for field in "decode", "sniff", "open", "read", "facts", "encoding":
-            if not callable(value := getattr(self, field)) and (value is not None or field == "decode"):
+
+        for field in "decode", "sniff", "open", "read", "encoding":
+            value = getattr(self, field)
+            is_left_out = value is None and field != "decode"
+            if not callable(value) and not is_left_out:
                 raise TypeError(f"The {field} of the format {self.name!r} must be a function, not {value!r}.")
+
+        # The class is frozen, so the normalised values are stored through `vars`.
         for field in "suffixes", "options", "yields_to":
-            if isinstance(value := getattr(self, field), str):
+            value = getattr(self, field)
+            if isinstance(value, str):
                 raise TypeError(f"The {field} of the format {self.name!r} must be a tuple, as in ({value!r},).")
             vars(self)[field] = tuple(value)
         vars(self)["suffixes"] = tuple(suffix.removeprefix(".").lower() for suffix in self.suffixes)
-        if odd := [suffix for suffix in self.suffixes if not re.fullmatch(r"[\w-]+", suffix)]:
-            raise ValueError(f"A suffix is the letters and digits after a name's last dot, which {odd[0]!r} is not.")
-        if taken := sorted(_READERS_ARGUMENTS.intersection(self.options)):
+
+        for suffix in self.suffixes:
+            if not re.fullmatch(r"[\w-]+", suffix):
+                raise ValueError(
+                    f"A suffix is the letters and digits after a name's last dot, which {suffix!r} is not."
+                )
+        taken = sorted(_READERS_ARGUMENTS.intersection(self.options))
+        if taken:
             raise ValueError(f"The option {taken[0]!r} is an argument of the readers themselves. Give it another name.")
         checks.whole("version", self.version)
 
-    def _variant(self, name: str, **arguments: Any) -> "Format":
-        """The same format under a name that gives its decoder these arguments."""
-        decode = functools.partial(self.decode, **arguments)
-        stream = functools.partial(self.stream, **arguments) if self.stream else None
-        return dataclasses.replace(self, name=name, decode=decode, suffixes=(), sniff=None, stream=stream)
-
-    def _taken(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def _own_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the options that this format has."""
         return {name: value for name, value in options.items() if name in self.options}
 
-    def _checked(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """As `_taken`, but any other is refused. Microseconds are what every format gives."""
+    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the options that this format has, and raise an error for any other."""
         for name, value in options.items():
-            if name in self.options or (name, value) == ("time_unit", "us"):
+            if name in self.options:
+                continue
+            if name == "time_unit" and value == "us":  # Every format gives microseconds.
                 continue
             if name in ("time_unit", "columns"):
                 raise ValueError(f"time_unit and columns are for text and arrays. The format {self.name!r} fixes both.")
             own = f"Its options are {', '.join(self.options)}" if self.options else "It has none"
             raise ValueError(f"The format {self.name!r} has no option {name}=. {own}.")
-        return self._taken(options)
+        return self._own_options(options)
 
-    def _events_of(self, data: Bytes, /, **options: Any) -> np.ndarray:
-        return self.decode(data, **options) if self._is_built_in else self._converted(self.decode, bytes(data), options)
+    def _decode_bytes(self, data: Bytes, /, **options: Any) -> np.ndarray:
+        """Return the events in a whole file's bytes."""
+        return self._run_decoder(self.decode, bytes(data), options)
 
-    def _events_in(self, source: ByteSource, /, **options: Any) -> np.ndarray:
+    def _decode_source(self, source: ByteSource, /, **options: Any) -> np.ndarray:
+        """Return the events in a whole file."""
         if self.read is None:
-            return self._events_of(mapped(source), **options)
-        return self.read(source, **options) if self._is_built_in else self._converted(self.read, source, options)
+            return self._decode_bytes(mapped(source), **options)
+        return self._run_decoder(self.read, source, options)
 
-    def _converted(self, decode: Callable[..., Any], file: Any, options: dict[str, Any]) -> np.ndarray:
+    def _run_decoder(self, decode: Callable[..., Any], file: Any, options: dict[str, Any]) -> np.ndarray:
+        """Call a user's decoder, turn its result into writable events, and name the format in its errors."""
         try:
             return np.require(as_events(decode(file, **options)), requirements="W")
         except Exception as error:
@@ -120,43 +127,78 @@ class Format:
             error.add_note(f"{file_being_read.get()}It was being read as the format {self.name!r}.")
             raise
 
-    def _key(self, head: Bytes) -> dict[str, int]:
-        """What the reading of a file adds to the key of a cache or an index. It is empty until a decoder changes."""
-        inner = self.encoding(head)._key(head) if self.encoding else {}
-        return _versions(self) | inner | (self.facts(head) if self.facts else {})
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BuiltInFormat(Format):
+    """A format of this package. To add one, declare it in a module of `formats/` and list it in `registry.BUILT_IN`.
+
+    Its decoders may be handed a memory map, and have to return writable events of `EVENT_DTYPE`, which are not checked.
+    `formats/event_stream.py` is a short example.
+
+    Attributes:
+        writer: How `write_events` writes the format, if it can.
+        search: `search(source, stream)` returns a recording that seeks in a large file without an index, or `None`
+            if this file needs one after all.
+        indexed_by: The class that reads `stream` through an index.
+        open_takes_index: Whether `open` is passed the `index` argument of `open_recording`.
+        folder_listing: For recordings that are folders, the name of the file in them that lists the others.
+        starts_anyhow: Whether a file may start with any bytes, and so with another kind of file's signature.
+    """
+
+    writer: Writer | None = None
+    search: Callable[[ByteSource, Any], Recording | None] | None = None
+    indexed_by: type[IndexedRecording] = IndexedRecording
+    open_takes_index: bool = False
+    folder_listing: str | None = None
+    starts_anyhow: bool = False
+
+    def variant(self, name: str, *, writer: Writer | None = None, **arguments: Any) -> "BuiltInFormat":
+        """Return this format under a name that gives its decoder these arguments. Only `format=` selects it."""
+        decode = functools.partial(self.decode, **arguments)
+        stream = functools.partial(self.stream, **arguments) if self.stream else None
+        return dataclasses.replace(
+            self,
+            name=name,
+            decode=decode,
+            stream=stream,
+            writer=writer,
+            suffixes=(),
+            sniff=None,
+        )
+
+    def _decode_bytes(self, data: Bytes, /, **options: Any) -> np.ndarray:
+        return self.decode(data, **options)
+
+    def _run_decoder(self, decode: Callable[..., Any], file: Any, options: dict[str, Any]) -> np.ndarray:
+        return decode(file, **options)
 
 
 def is_built_in(format: Format) -> bool:
-    return format._is_built_in
+    return isinstance(format, BuiltInFormat)
 
 
 def decode_as(format: Format, data: Bytes, options: Mapping[str, Any]) -> np.ndarray:
-    """With those of the options that it has, as for one file of a mixed folder."""
-    return format._events_of(data, **format._taken(options))
+    """Decode a file's bytes with those of the options that its format has, as a folder of mixed formats needs."""
+    return format._decode_bytes(data, **format._own_options(options))
 
 
-def key_of(format: Format, head: Bytes) -> dict[str, int]:
-    return format._key(head)
-
-
-def of_stream(name: str, stream: Callable[[Bytes], RecordStream], **fields: Any) -> Format:
-    return Format(name, lambda data: decode_whole(stream(data), data), stream=stream, **fields)
-
-
-def reads(*formats: Format) -> Callable[[Function], Function]:
-    """Marks a function that decodes these formats, so that their versions enter the key of a chain that maps it."""
-
-    def mark(function: Function) -> Function:
-        if versions := _versions(*formats):
-            vars(function)["version"] = versions
-        return function
-
-    return mark
+def format_of_stream(name: str, stream: Callable[[Bytes], RecordStream], **fields: Any) -> BuiltInFormat:
+    """Return the format that a subclass of `RecordStream` decodes, both whole and piece by piece."""
+    return BuiltInFormat(name, lambda data: decode_whole(stream(data), data), stream=stream, **fields)
 
 
 def starts_with(*signatures: bytes) -> Callable[[bytes], bool]:
+    """Return a sniff that accepts the files that start with one of these signatures."""
     return lambda head: head.startswith(signatures)
 
 
-def _versions(*formats: Format) -> dict[str, int]:
-    return {format.name: format.version for format in formats if format.version != 1}
+# GOING
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def reads(*formats: Format) -> Callable[[Function], Function]:
+    return lambda function: function
+
+
+def key_of(format: Format, head: Bytes) -> dict[str, int]:
+    return {}

@@ -1,9 +1,9 @@
-"""Opening a long recording in whichever way its format allows."""
+"""Opening a long recording in whichever way its format declares, and finding the sensor's size that a file states."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,22 +13,21 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, Where, file_name
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import core
-from tonicdp.io.format import Format
-from tonicdp.io.formats.aedat4.seeking import Aedat4Recording
-from tonicdp.io.formats.prophesee.dat import DatStream
-from tonicdp.io.formats.prophesee.dat_seeking import DatRecording
-from tonicdp.io.formats.rosbag.decoding import file_or_bag
+from tonicdp.io.format import BuiltInFormat, Format, is_built_in
 from tonicdp.io.read import all_options
-from tonicdp.io.recordings import indexed
+from tonicdp.io.recordings.indexed import IndexedRecording, is_large
 from tonicdp.io.recordings.loaded import LoadedRecording
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.records import Bytes, mapped, reading, warn_about_file, warn_of_cut
-from tonicdp.io.registry import known
+from tonicdp.io.registry import known, open_file_or_folder
 
-# Where these versions differ from the first, it shows in a recording's `n_events`, `time_range` or every window.
-_SHOWN_IN_THE_KEY = {("evt3", 2), ("text", 2)}
-_MOST_STRAYS = 0.01
-_HEAD_BYTES, _LONGEST_HEAD_BYTES = 2**16, 2**23
+#: A camera may give a few events off its sensor. A larger share than this shows the stated size to be wrong.
+_LARGEST_SHARE_OFF_SENSOR = 0.01
+_HEAD_BYTES = 2**16
+#: jAER writes all its settings into the header.
+_LONGEST_HEAD_BYTES = 2**23
+#: The size of every format's records divides this.
+_RECORD_ALIGNMENT = 8
 
 
 def open_recording(
@@ -44,11 +43,10 @@ def open_recording(
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Recording:
-    """A recording from which any stretch of time can be read without the rest.
+    """Return a recording from which any stretch of time can be read without the rest.
 
     HDF5 and DAT are searched in place. RAW, AEDAT 2, text and ROS bags are read through once, for an index, and so is
     an AEDAT 4 file that has none of its own. The other formats are read whole.
-    See `read_events` for the arguments that are not listed here.
 
     Args:
         path: A path, any URL that fsspec knows, or a `ByteSource`.
@@ -60,34 +58,30 @@ def open_recording(
         index: Index a DAT or AEDAT 4 file by reading it through, which is exact however far its times step back.
         allow_truncated: For a file that ends in mid-record, give a warning rather than an error.
         storage_options: For fsspec, if it is a URL.
+        **options: Those that the file's format declares, such as `group` or `topic`. `read_events` lists ours.
     """
-    options = all_options(time_unit, columns, options if camera is None else options | {"camera": camera})
-    source = file_or_bag(path, storage_options)
+    if camera is not None:
+        options["camera"] = camera
+    options = all_options(time_unit, columns, options)
+    source = open_file_or_folder(path, storage_options)
     with reading(source.name):
         head = _head(source, _HEAD_BYTES)
         found = known().of(head, file_name(source), format)
-        options, key = found._checked(options), found._key(head)
-        stated = {"time_unit": time_unit, "columns": columns, "format": found.name}
-        stated |= {name: options[name] for name in ("group", "extra", "member") if name in options}
-        if found.open is Aedat4Recording:
-            recording: Recording = Aedat4Recording(source, **options, index=index)
-        elif found.open:
-            recording = found.open(source, **options)
+        own_options = found._checked_options(options)
+        if found.open:
+            recording = _open_with_own_function(source, found, found.open, own_options, index)
         elif found.stream:
-            recording = _open_stream(source, _stream(source, head, found.stream, options), stated, key, index)
+            stream = _start_stream(source, head, found.stream, own_options)
+            recording = _open_stream(source, found, stream, _index_key(found, head, options), index)
         else:
-            recording = LoadedRecording(source, functools.partial(_for_workers(found)._events_in, **options))
-        if not isinstance(recording, Recording):
-            raise TypeError(
-                f"The open function of the format {found.name!r} must return a Recording, not "
-                f"{type(recording).__name__}."
-            )
-        if isinstance(recording, LoadedRecording | Aedat4Recording):
-            recording.options = stated
-        versions = {**recording._reader_versions, **dict(sorted(key.items() - _SHOWN_IN_THE_KEY))}
-        vars(recording).update(_opened_source=source, _reader_versions=versions)  # A user's class may be frozen.
-        if not found._is_built_in:
-            vars(recording)["_users_format"] = _for_workers(found), dict(sorted(options.items()))
+            read = functools.partial(_for_workers(found)._decode_source, **own_options)
+            recording = LoadedRecording(source, read)
+
+        # These go through `vars`, as a user's class may be frozen.
+        format_in_key = found.name if is_built_in(found) else _for_workers(found)
+        vars(recording)["_read_as"] = (format_in_key, dict(sorted(own_options.items())))
+        vars(recording)["_opened_source"] = source
+
         if sensor_size is None:
             _check_stated_size(recording)
         if recording._cut and not allow_truncated:
@@ -99,46 +93,121 @@ def open_recording(
     return recording
 
 
+def _open_with_own_function(
+    source: ByteSource,
+    format: Format,
+    open_file: Callable[..., Recording],
+    options: dict[str, Any],
+    index: bool,
+) -> Recording:
+    if isinstance(format, BuiltInFormat) and format.open_takes_index:
+        return open_file(source, **options, index=index)
+    recording = open_file(source, **options)
+    if not isinstance(recording, Recording):
+        raise TypeError(
+            f"The open function of the format {format.name!r} must return a Recording, not {type(recording).__name__}."
+        )
+    return recording
+
+
+def _open_stream(source: ByteSource, format: Format, stream: Any, key: list[Any], index: bool) -> Recording:
+    """Return a recording that searches the file in place if its format can, and otherwise one with an index."""
+    if not isinstance(format, BuiltInFormat):
+        return IndexedRecording(source, stream, *key)
+    if format.search and not index and is_large(source):
+        searched = format.search(source, stream)
+        if searched is not None:
+            return searched
+    return format.indexed_by(source, stream, *key)
+
+
+def _index_key(format: Format, head: Bytes, options: Mapping[str, Any]) -> list[Any]:
+    """Return the options and the versions of decoders that a stored index has to agree in.
+
+    Stored indexes hold both as JSON, so a change to their order or spelling has every index built again.
+    """
+    arguments = {"time_unit": options.get("time_unit"), "columns": options.get("columns"), "format": format.name}
+    for name in "group", "extra", "member":
+        if name in options:
+            arguments[name] = options[name]
+
+    decoders = [format]
+    if format.encoding:
+        decoders.append(format.encoding(head))
+    versions = {decoder.name: decoder.version for decoder in decoders if decoder.version != 1}
+    return [arguments, versions]
+
+
 def _for_workers(format: Format) -> Format:
-    """A sniff has done its work, and is often a lambda, which does not pickle."""
-    return format if format._is_built_in else dataclasses.replace(format, sniff=None)
+    """Return a user's format without its sniff, which has done its work and is often a lambda that cannot pickle."""
+    if is_built_in(format):
+        return format
+    return dataclasses.replace(format, sniff=None)
 
 
 def _head(source: ByteSource, size: int) -> Bytes:
-    """A local file costs nothing to have whole. Of another, whole records are left out, so that none seems cut."""
-    return mapped(source) if isinstance(source, LocalSource) else source.read(0, size + source.size % 8)
+    """Return at least the first `size` bytes of a file. A local one is mapped whole, which costs nothing."""
+    if isinstance(source, LocalSource):
+        return mapped(source)
+    # What is left out is a whole number of records, so that the head seems cut only if the file is.
+    return source.read(0, size + source.size % _RECORD_ALIGNMENT)
 
 
-def _stream(source: ByteSource, head: Bytes, make: Any, options: dict[str, Any]) -> Any:
+def _start_stream(source: ByteSource, head: Bytes, make_stream: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """Return the decoder of a file's pieces. More of the file is read if its header fills half of `head`."""
     if len(head) == source.size:
-        return make(head, **options)
+        return make_stream(head, **options)
     with contextlib.suppress(CorruptFileError):
-        if 2 * (stream := make(head, **options)).start < len(head):
+        stream = make_stream(head, **options)
+        if 2 * stream.start < len(head):
             return stream
-    return make(_head(source, _LONGEST_HEAD_BYTES), **options)  # jAER writes all its settings into the header.
-
-
-def _open_stream(
-    source: ByteSource, stream: Any, options: dict[str, Any], key: dict[str, int], index: bool
-) -> Recording:
-    if isinstance(stream, DatStream) and not index and indexed.is_large(source):
-        recording = DatRecording(source, stream)
-        if recording.is_searchable():
-            return recording
-    return indexed.IndexedRecording(source, stream, options, key)
+    return make_stream(_head(source, _LONGEST_HEAD_BYTES), **options)
 
 
 def _check_stated_size(recording: Recording) -> None:
-    """A camera may give a few events off its sensor. More than that show the size to be wrong."""
-    if recording.sensor_size is None or len(events := recording._probe()) == 0:
+    """Warn if events lie off the sensor that the file states, and forget that size if many do."""
+    if recording.sensor_size is None:
         return
-    (width, height, _), x, y = recording.sensor_size, events["x"], core(events)["y"]
-    if share := np.mean((x >= width) | (y >= height)):
-        cause = f"Its sensor should be {width} x {height}, but events reach x = {x.max()} and y = {y.max()}."
-        if share > _MOST_STRAYS:
-            recording.sensor_size = None
-            warn_about_file(f"{cause} The size is left unknown. Pass the true one as sensor_size=.")
-        else:
-            warn_about_file(
-                f"{cause} They are few, so the size is kept. Drop them with DropOffSensor, or pass sensor_size=."
-            )
+    events = recording._probe()
+    if len(events) == 0:
+        return
+    width, height, _ = recording.sensor_size
+    x = events["x"]
+    y = core(events)["y"]
+    share = np.mean((x >= width) | (y >= height))
+    if share == 0:
+        return
+
+    cause = f"Its sensor should be {width} x {height}, but events reach x = {x.max()} and y = {y.max()}."
+    if share > _LARGEST_SHARE_OFF_SENSOR:
+        recording.sensor_size = None
+        warn_about_file(f"{cause} The size is left unknown. Pass the true one as sensor_size=.")
+    else:
+        warn_about_file(
+            f"{cause} They are few, so the size is kept. Drop them with DropOffSensor, or pass sensor_size=."
+        )
+
+
+def can_state_size(format: Format) -> bool:
+    """Return whether a format can give a sensor's size. One that is only ever decoded whole gives just events."""
+    return format.open is not None or format.stream is not None
+
+
+def size_in(source: ByteSource, head: Bytes, format: Format, options: Mapping[str, Any]) -> SensorSize | None:
+    """Return the size that a file of this format states, or `None`. Options that the format lacks are passed over."""
+    own_options = format._own_options(options)
+    if format.open is not None:
+        return format.open(source, **own_options).sensor_size
+    if format.stream is not None:
+        return _start_stream(source, head, format.stream, own_options).sensor_size
+    return None
+
+
+def stated_size(path: Where, options: Mapping[str, Any]) -> SensorSize | None:
+    """Return the size that a file states, or `None`. `options` are the arguments of `open_recording`."""
+    source = open_file_or_folder(path, options.get("storage_options"))
+    given = {name: value for name, value in options.items() if value is not None}
+    with reading(source.name):
+        head = _head(source, _HEAD_BYTES)
+        format = known().of(head, file_name(source), options.get("format"))
+        return size_in(source, head, format, given)

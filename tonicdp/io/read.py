@@ -8,17 +8,25 @@ import numpy as np
 from tonicdp._storage.byte_sources import ByteSource, HeldSource, Where, file_name, path_of
 from tonicdp._storage.inputs import note_read
 from tonicdp.errors import TruncatedFileError
-from tonicdp.io.format import SNIFFED_BYTES, Format, reads
-from tonicdp.io.formats.rosbag.decoding import file_or_bag
+from tonicdp.io.format import SNIFFED_BYTES, Format
 from tonicdp.io.records import Bytes, reading, warn_of_cut
-from tonicdp.io.registry import OURS, known
+from tonicdp.io.registry import known, open_file_or_folder
 from tonicdp.io.tables.columns import check_order, check_time_unit
 
-# Refused before the file is opened, as the store would otherwise be asked with other credentials, or be another.
-_OF_STORES = {"key", "secret", "token", "endpoint_url", "profile", "anon", "client_kwargs", "account_name", "username"}
+# These are refused before a file is opened. Its store would otherwise be asked with other credentials, or be another.
+_STORAGE_OPTIONS = {
+    "key",
+    "secret",
+    "token",
+    "endpoint_url",
+    "profile",
+    "anon",
+    "client_kwargs",
+    "account_name",
+    "username",
+}
 
 
-@reads(*OURS)
 def read_events(
     path: Where | BinaryIO,
     *,
@@ -28,7 +36,7 @@ def read_events(
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> np.ndarray:
-    """The events in a file of any supported format: in file order, as stored, on the file's own clock.
+    """Return the events in a file of any supported format: in file order, as stored, on the file's own clock.
 
     A recording that ends in mid-record gives its whole events, and a warning.
 
@@ -39,19 +47,20 @@ def read_events(
             says or else, if any time has a fraction, seconds, and otherwise microseconds.
         columns: For text and arrays with no names: the order of the columns, if more than one fits.
         storage_options: For a URL: what fsspec needs to reach the store, such as credentials.
-        options: The format's own, and any other is a `ValueError`. `group` chooses among the groups, structs or
-            arrays of an HDF5, MAT or NPZ file, and `member` among the files in a ZIP archive. `extra` names
+        **options: Those that the file's format declares. Any other is a `ValueError`. `group` chooses among the
+            groups, structs or arrays of an HDF5, MAT or NPZ file, `member` among the files in a ZIP archive, `camera`
+            among the cameras of an MVSEC or AEDAT 4 file, and `topic` among those of a ROS bag. `extra` names
             columns to keep beside x, y, t and p. `offset_unit` is the unit of an HDF5 file's `t_offset`.
     """
     options = all_options(time_unit, columns, options)
     if hasattr(path, "read") and not isinstance(path, ByteSource):
         path = HeldSource.of_file(path)
-    source = file_or_bag(path, storage_options)
+    source = open_file_or_folder(path, storage_options)
     note_read([path_of(source)])
     with reading(source.name):
         found = known().of(source.read(0, SNIFFED_BYTES), file_name(source), format)
         try:
-            return found._events_in(source, **found._checked(options))
+            return found._decode_source(source, **found._checked_options(options))
         except TruncatedFileError as error:
             if error.events is None:
                 raise
@@ -59,7 +68,6 @@ def read_events(
             return error.events
 
 
-@reads(*OURS)
 def decode_events(
     data: Bytes,
     name: str = "",
@@ -69,7 +77,7 @@ def decode_events(
     columns: str | None = None,
     **options: Any,
 ) -> np.ndarray:
-    """As `read_events`, for the bytes of a file called `name`. One that is cut short is a `TruncatedFileError`.
+    """Return the events in the bytes of a file, as `read_events` does. One that is cut short is a `TruncatedFileError`.
 
     Args:
         data: The file's bytes.
@@ -77,20 +85,29 @@ def decode_events(
         format: The format or its name; by default it is told from the bytes and the name.
         time_unit: The unit of the stored times: "s", "ms", "us" or "ns". See `read_events` for the default.
         columns: The order of the columns, such as "xytp", if they have no names.
+        **options: Those that the file's format declares, such as `group` or `extra`. `read_events` lists ours.
     """
     options = all_options(time_unit, columns, options)
     found = known().of(data, name, format)
-    return found._events_of(data, **found._checked(options))
+    return found._decode_bytes(data, **found._checked_options(options))
 
 
 def all_options(time_unit: str | None, columns: str | None, others: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that were given."""
+    """Return a reader's options in one dict, after the checks that need no file. What was not given is left out."""
     check_time_unit(time_unit)
     check_order(columns)
-    if strays := [
-        name
-        for name in others
-        if name in _OF_STORES and not any(name in each.options for each in known().by_name.values())
-    ]:
-        raise ValueError(f"No format has the option {strays[0]}=. What a store needs goes in storage_options=.")
-    return {name: value for name, value in (("time_unit", time_unit), ("columns", columns)) if value} | dict(others)
+    for name in others:
+        if name in _STORAGE_OPTIONS and not _is_an_option_of_any_format(name):
+            raise ValueError(f"No format has the option {name}=. What a store needs goes in storage_options=.")
+
+    options: dict[str, Any] = {}
+    if time_unit:
+        options["time_unit"] = time_unit
+    if columns:
+        options["columns"] = columns
+    options.update(others)
+    return options
+
+
+def _is_an_option_of_any_format(name: str) -> bool:
+    return any(name in format.options for format in known().by_name.values())

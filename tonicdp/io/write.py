@@ -13,18 +13,16 @@ from tqdm.auto import tqdm
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.files import PathLike, absolute, staged
 from tonicdp._storage.inputs import Input, refuse_if_input, settled, watching_reads
-from tonicdp.io.formats.aedat4.writing import AEDAT4
-from tonicdp.io.formats.prophesee.writing import DAT, EVT2, EVT3
-from tonicdp.io.recordings.recording import Recording, files_of
+from tonicdp.io.recordings.recording import Recording
+from tonicdp.io.registry import BUILT_IN, suffix_of
 from tonicdp.io.writing.checking import checked_pieces
 from tonicdp.io.writing.contents import Cut, contents_of, is_one_array
-from tonicdp.io.writing.tables import CSV, HDF5, NPZ
 from tonicdp.io.writing.writer import Writer
 
-WRITERS = {"hdf5": HDF5, "npz": NPZ, "csv": CSV, "evt2": EVT2, "evt3": EVT3, "dat": DAT, "aedat4": AEDAT4}
-
+_BY_FORMAT_NAME = {format.name: format.writer for format in BUILT_IN if format.writer is not None}
+#: The writers that the formats declare, by the names that messages and the commands list.
+WRITERS = {writer.name: writer for writer in _BY_FORMAT_NAME.values()}
 _BY_SUFFIX = {suffix: writer for writer in WRITERS.values() for suffix in writer.suffixes}
-_READERS_NAMES = {"text": CSV, "dat2": DAT}
 
 
 def write_events(
@@ -62,10 +60,10 @@ def write_events(
 
 
 def save(path: Path, data: Any, writer: Writer, sensor_size: SensorSize | None, overwrite: bool) -> int:
-    """As `write_events`, and for a `Cut` too. It returns the number of events that were written."""
+    """Write a file as `write_events` does, also from a `Cut`, and return the number of events that were written."""
     inputs = _files_behind(data)
     check_target(path, overwrite, inputs)
-    notes: dict[str, None] = {}
+    notes: dict[str, None] = {}  # A set that keeps its order.
     written = 0
 
     def count(n_events: int) -> None:
@@ -81,32 +79,44 @@ def save(path: Path, data: Any, writer: Writer, sensor_size: SensorSize | None, 
                 "events is unknown. Pass sensor_size=."
             )
         bar = tqdm(
-            desc=f"Writing {path.name}", total=contents.n_events, unit=" events", unit_scale=True, delay=1, disable=None
+            desc=f"Writing {path.name}",
+            total=contents.n_events,
+            unit=" events",
+            unit_scale=True,
+            delay=1,
+            disable=None,
         )
         with bar, staged(path) as staging:
-            writer.write(staging, contents._replace(pieces=checked_pieces(contents, writer, count)))
+            pieces = checked_pieces(contents, writer, count)
+            writer.write(staging, contents._replace(pieces=pieces))
             # Only now is it known what an iterator reads, and another program may have made the file meanwhile.
-            check_target(path, overwrite, inputs if is_one_array(data) else [*inputs, *read.copy()])
+            if not is_one_array(data):
+                inputs.extend(read.copy())
+            check_target(path, overwrite, inputs)
     for note in notes:
         warnings.warn(f"{path.name}: {note}", stacklevel=3)
     return written
 
 
 def writer_for(path: Path, format: str | None) -> Writer:
+    """Return the writer that `format` names, or else that of the path's suffix."""
     if format is None:
-        if (writer := _BY_SUFFIX.get(path.suffix[1:].lower())) is None:
+        writer = _BY_SUFFIX.get(suffix_of(path.name))
+        if writer is None:
             raise ValueError(
                 f"The suffix of {path.name} names no format that can be written. End it with one of "
                 f".{', .'.join(_BY_SUFFIX)}, or pass format=, one of {', '.join(WRITERS)}."
             )
         return writer
-    name = re.sub(r"\.0$|[. ]", "", str(format).lower())
-    if (writer := (WRITERS | _BY_SUFFIX | _READERS_NAMES).get(name)) is None:
+    name = re.sub(r"\.0$|[. ]", "", str(format).lower())  # So that "EVT 3.0" will do.
+    writer = (WRITERS | _BY_SUFFIX | _BY_FORMAT_NAME).get(name)
+    if writer is None:
         raise ValueError(f"The format {format!r} cannot be written. Pass format=, one of {', '.join(WRITERS)}.")
     return writer
 
 
 def check_target(path: Path, overwrite: bool, inputs: Iterable[Input]) -> None:
+    """Raise an error if `path` is a folder, is one of the inputs, or exists and may not be replaced."""
     place = settled(path)
     if place.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
@@ -116,9 +126,10 @@ def check_target(path: Path, overwrite: bool, inputs: Iterable[Input]) -> None:
 
 
 def _files_behind(data: Any) -> list[Input]:
+    """Return the files that a recording or a mapped array reads."""
     if isinstance(data, Cut):
         data = data.recording
     if isinstance(data, Recording):
-        return list(files_of(data))
+        return list(data._files_read())
     arrays = data.values() if isinstance(data, dict) else [data]
     return [array.filename for array in arrays if isinstance(array, np.memmap) and array.filename]

@@ -1,4 +1,7 @@
-"""A ZIP archive that holds one recording, which is unpacked into memory."""
+"""The format "zip": an archive that holds one recording, which is unpacked into memory.
+
+It lies above the other formats and registers itself, as it reads its member through the general readers.
+"""
 
 import re
 import zipfile
@@ -8,18 +11,20 @@ from typing import Any
 import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, HeldSource, as_file
-from tonicdp._storage.placeholders import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_placeholder
 from tonicdp.errors import CorruptFileError, TonicDPError
-from tonicdp.io.format import SNIFFED_BYTES, Format
+from tonicdp.io.format import SNIFFED_BYTES, BuiltInFormat
 from tonicdp.io.opening import open_recording
 from tonicdp.io.read import decode_events
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.records import Bytes, check_expansion, not_a, unsupported
-from tonicdp.io.registry import add_ours, known
+from tonicdp.io.registry import known, register_format
 from tonicdp.io.tables.choices import listed
 
-_NOTES = re.compile(r"(?i)\..*|(?:readme|licen[cs]e|notes?|labels?)\.\w+")
-_ENCRYPTED = 1
+#: Hidden files and notes, which are no recordings even with a suffix such as .txt.
+_NOT_A_RECORDING = re.compile(r"(?i)\..*|(?:readme|licen[cs]e|notes?|labels?)\.\w+")
+_ENCRYPTED_FLAG = 1
+_UNPACK = "Unpack it, and read the recording inside."
 
 
 def _decode(data: Bytes, **options: Any) -> np.ndarray:
@@ -27,40 +32,42 @@ def _decode(data: Bytes, **options: Any) -> np.ndarray:
 
 
 def _read(source: ByteSource, member: str | None = None, **options: Any) -> np.ndarray:
-    name, data = _unpacked(source, member)
+    name, data = _unpack(source, member)
     return decode_events(data, name, **options)
 
 
 def _open(source: ByteSource, member: str | None = None, **options: Any) -> Recording:
-    name, data = _unpacked(source, member)
-    recording = open_recording(HeldSource(f"{source.name}/{name}", data), **options)
-    vars(recording)["member"] = name, sorted(options.items())  # For cache keys.
-    return recording
+    name, data = _unpack(source, member)
+    return open_recording(HeldSource(f"{source.name}/{name}", data), **options)
 
 
-def _unpacked(source: ByteSource, member: str | None) -> tuple[str, bytes]:
-    refuse_stand_in(source.read(0, SNIFFED_BYTES))
+def _unpack(source: ByteSource, member: str | None) -> tuple[str, bytes]:
+    """Return the name and the bytes of the archive's recording."""
+    refuse_placeholder(source.read(0, SNIFFED_BYTES))
     try:
         with zipfile.ZipFile(as_file(source)) as archive:
-            entry = archive.getinfo(_chosen(archive.namelist(), member))
+            entry = archive.getinfo(_choose_member(archive.namelist(), member))
             check_expansion(source.size, entry.file_size)
-            if entry.flag_bits & _ENCRYPTED:
-                raise unsupported("a ZIP archive with a password", "Unpack it, and read the recording inside.")
+            if entry.flag_bits & _ENCRYPTED_FLAG:
+                raise unsupported("a ZIP archive with a password", _UNPACK)
             with archive.open(entry) as file:
                 return entry.filename, file.read(entry.file_size + 1)
     except TonicDPError:
         raise
     except NotImplementedError as error:
-        raise unsupported(f"a kind of ZIP archive ({error})", "Unpack it, and read the recording inside.") from None
+        raise unsupported(f"a kind of ZIP archive ({error})", _UNPACK) from None
     except Exception as error:
         raise not_a("ZIP", error) from None
 
 
-def _chosen(names: list[str], member: str | None) -> str:
+def _choose_member(names: list[str], member: str | None) -> str:
+    """Return `member` if it can be read, or else the archive's only recording."""
     readable = [name for name in names if known().by_suffix(name) not in (None, ZIP)]
-    recordings = [name for name in readable if not _NOTES.fullmatch(PurePosixPath(name).name)]
-    if member in readable or (member is None and len(recordings) == 1):
-        return member or recordings[0]
+    recordings = [name for name in readable if not _NOT_A_RECORDING.fullmatch(PurePosixPath(name).name)]
+    if member is not None and member in readable:
+        return member
+    if member is None and len(recordings) == 1:
+        return recordings[0]
     if not recordings:
         raise CorruptFileError(
             f"This ZIP archive holds {listed(names)}. None of these has the suffix of a recording. Unpack it, and "
@@ -72,6 +79,12 @@ def _chosen(names: list[str], member: str | None) -> str:
     )
 
 
-_OPTIONS = ("member", "time_unit", "columns", "group", "extra", "camera", "topic", "offset_unit")
-# It is registered here, as it reads its member through the registry.
-ZIP = add_ours(Format("zip", _decode, ("zip",), options=_OPTIONS, open=_open, read=_read))
+ZIP = BuiltInFormat(
+    "zip",
+    _decode,
+    suffixes=("zip",),
+    options=("member", "time_unit", "columns", "group", "extra", "camera", "topic", "offset_unit"),
+    open=_open,
+    read=_read,
+)
+register_format(ZIP)

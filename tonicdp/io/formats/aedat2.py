@@ -6,17 +6,23 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.jit import kernel
-from tonicdp._storage.placeholders import refuse_stand_in
+from tonicdp._storage.placeholders import refuse_placeholder
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE
-from tonicdp.io.format import Format, starts_with
-from tonicdp.io.records import Bytes, RecordStream, decode_whole, not_a, unwrap_clock, warn_about_file
+from tonicdp.io.format import BuiltInFormat, starts_with
+from tonicdp.io.records import Bytes, RecordStream, decode_whole, has_prefix, not_a, unwrap_clock, warn_about_file
+
+RECORD_BYTES = 8
+AEDAT1_RECORD_BYTES = 6
+_TIME_BYTES = 4
 
 # A DAVIS event can start with "#", but holds bytes that text does not.
 _LINE = re.compile(rb"#[^\x00-\x08\x0a-\x0c\x0e-\x1f]*\n")
 _CUT_LINE = re.compile(rb"#[\t\r -~]{7,}")
 _CHIP = re.compile(rb"#\s*AEChip:\s*(\S+)")
+#: For each layout of addresses, a pattern for the names of the chips that have it.
 _FAMILIES = {"davis": "davis|sbret", "dvs128": "dvs128|tmpdiff128"}
+#: The sensor's size, by the number in a chip's name.
 _SENSORS = {"128": (128, 128, 2), "240": (240, 180, 2), "346": (346, 260, 2), "640": (640, 480, 2)}
 _SEVERAL_SENSORS = re.compile("multi|stereo|(?:dvs128|davis).*cochlea", re.IGNORECASE)
 _RECORDS_TO_TELL = 4096
@@ -30,19 +36,19 @@ _NAME_THE_CAMERA = (
 
 
 def decode_aedat2(data: Bytes, *, camera: str | None = None) -> np.ndarray:
-    """The events in the bytes of an AEDAT 2.0 file. A DVS128 stores ON as 0, so its polarity is inverted.
-
-    `camera` is "dvs128" or "davis". By default the header says which or, failing that, the addresses do.
-    Addresses that do not bear this out are an error.
+    """Return the events in the bytes of an AEDAT 2.0 file. A DVS128 stores ON as 0, so its polarity is inverted.
 
     Args:
         data: The file's bytes.
-        camera: "dvs128" or "davis".
+        camera: "dvs128" or "davis". By default the header says which or, failing that, the addresses do. Addresses
+            that do not bear this out are an error.
     """
     return decode_whole(Aedat2Stream(data, camera), data)
 
 
 class Aedat2Stream(RecordStream):
+    """The decoder of AEDAT 2.0. See `decode_aedat2` for `camera`."""
+
     record = np.dtype(np.uint64)
 
     def __init__(self, data: Bytes, camera: str | None = None) -> None:
@@ -54,15 +60,16 @@ class Aedat2Stream(RecordStream):
             if camera is None:
                 raise CorruptFileError(f"{cause}. Telling them apart is not supported. Save each in a file of its own.")
             warn_about_file(f"{cause}. Read as one camera's, their events are laid over each other or dropped.")
-        addresses = np.frombuffer(data, ">u4", (len(data) - self.start) // 8 * 2, self.start)[::2]
-        self.camera = camera or _family_of(chip) or _family_by(addresses[:_RECORDS_TO_TELL])
-        model = re.search("|".join(_SENSORS), chip.rpartition(".")[2] if self.camera == "davis" else "128")
-        self.sensor_size = _SENSORS[model[0]] if model else None
-        if camera is None and len(addresses):
-            self._check(_runs_of(addresses), chip)
+        n_records = (len(data) - self.start) // RECORD_BYTES
+        addresses_and_times = np.frombuffer(data, ">u4", 2 * n_records, self.start)
+        addresses = addresses_and_times[::2]
+        self.camera = camera or _family_of_chip(chip) or _family_of_addresses(addresses[:_RECORDS_TO_TELL])
+        self.sensor_size = _sensor_size_of(self.camera, chip)
+        if camera is None and len(addresses) > 0:
+            self._check_camera(_sample_of(addresses), chip)
 
-    def _check(self, addresses: np.ndarray, chip: str) -> None:
-        """Hold the camera that the header named, or that was inferred, against the addresses."""
+    def _check_camera(self, addresses: np.ndarray, chip: str) -> None:
+        """Raise an error if the addresses do not fit the camera that the header named, or that was inferred."""
         misfit = _misfit_of_davis(addresses) if self.camera == "davis" else misfit_of_dvs128(addresses)
         if misfit and chip:
             raise CorruptFileError(f"The header names a {chip}, but the addresses {misfit}. {_NAME_THE_CAMERA}")
@@ -79,46 +86,70 @@ class Aedat2Stream(RecordStream):
 
 
 def events_of(records: np.ndarray, state: np.ndarray, *, davis: bool) -> np.ndarray:
-    events = np.empty(len(records) // 8, EVENT_DTYPE)
-    events = events[: _decode(events, records, davis)]
+    """Return the events in the bytes of whole records. `state` is that of `unwrap_clock`."""
+    events = np.empty(len(records) // RECORD_BYTES, EVENT_DTYPE)
+    count = _decode(events, records, davis)
+    events = events[:count]
     unwrap_clock(events, state)
     return events
 
 
-AEDAT2 = Format("aedat2", decode_aedat2, ("aedat2",), starts_with(b"#!AER-DAT2"), stream=Aedat2Stream, version=1)
-AEDAT2_DVS128, AEDAT2_DAVIS = (AEDAT2._variant(f"aedat2-{camera}", camera=camera) for camera in ("dvs128", "davis"))
+AEDAT2 = BuiltInFormat(
+    "aedat2",
+    decode_aedat2,
+    suffixes=("aedat2",),
+    sniff=starts_with(b"#!AER-DAT2"),
+    stream=Aedat2Stream,
+)
+AEDAT2_DVS128 = AEDAT2.variant("aedat2-dvs128", camera="dvs128")
+AEDAT2_DAVIS = AEDAT2.variant("aedat2-davis", camera="davis")
 
 
 def _check_version(data: Bytes) -> None:
-    refuse_stand_in(data)
-    if data[:10] == b"#!AER-DAT2" or (data[:2] != b"#!" and has_records_of(8, data)):
+    """Raise an error unless the first line or, without one, the records show AEDAT 2.0."""
+    refuse_placeholder(data)
+    states_version = has_prefix(data, b"#!")
+    if has_prefix(data, b"#!AER-DAT2") or (not states_version and has_records_of(RECORD_BYTES, data)):
         return
-    if data[:10] == b"#!AER-DAT1" or (data[:2] != b"#!" and has_records_of(6, data)):
+    if has_prefix(data, b"#!AER-DAT1") or (not states_version and has_records_of(AEDAT1_RECORD_BYTES, data)):
         raise CorruptFileError("This is AEDAT 1.0, not 2.0. Pass format='aedat1'.")
     raise not_a("AEDAT 2.0", "it does not start with #!AER-DAT2.0")
 
 
 def has_records_of(size: int, data: Bytes) -> bool:
-    """Whether a file with no version line has records of this many bytes: their times rise, mostly by little."""
+    """Return whether a file with no version line has records of `size` bytes: their times rise, mostly by little."""
     start, _ = read_header(data, size)
-    if (count := min((len(data) - start) // size, _RECORDS_TO_TELL)) < 2:
+    count = min((len(data) - start) // size, _RECORDS_TO_TELL)
+    if count < 2:
         return False
-    times = np.frombuffer(data, [("address", f">u{size - 4}"), ("t", ">u4")], count, start)["t"].astype(np.int64)
+    record = [("address", f">u{size - _TIME_BYTES}"), ("t", ">u4")]
+    times = np.frombuffer(data, record, count, start)["t"].astype(np.int64)
     steps = np.diff(times)
-    return bool(steps.any() and np.mean((steps >= 0) & (steps < _LONGEST_USUAL_STEP_US)) > 0.9)
+    is_usual = (steps >= 0) & (steps < _LONGEST_USUAL_STEP_US)
+    return bool(steps.any() and np.mean(is_usual) > 0.9)
 
 
-def read_header(data: Bytes, record_bytes: int = 8) -> tuple[int, str]:
-    length, chip, last = 0, "", b""
-    while b"end of ascii header" not in last.lower() and (line := _LINE.match(data, length)):
-        length, last = line.end(), bytes(line[0])
-        if named := _CHIP.match(last):
+def read_header(data: Bytes, record_bytes: int = RECORD_BYTES) -> tuple[int, str]:
+    """Return the header's length, and the chip that it names or ""."""
+    length = 0
+    chip = ""
+    last_line = b""
+    while b"end of ascii header" not in last_line.lower():
+        line = _LINE.match(data, length)
+        if line is None:
+            break
+        length = line.end()
+        last_line = bytes(line[0])
+        named = _CHIP.match(last_line)
+        if named:
             chip = named[1].decode("latin-1")
-    if (length == 0 and data[:9] == b"#!AER-DAT") or _CUT_LINE.fullmatch(data, length):
+
+    first_line_is_cut = length == 0 and has_prefix(data, b"#!AER-DAT")
+    if first_line_is_cut or _CUT_LINE.fullmatch(data, length):
         raise not_a("AEDAT", "its header does not end")
     # What looks like a very short last line is the start of an event, if the records then come out whole.
-    if len(last) < 4 and (len(data) - length + len(last)) % record_bytes == 0:
-        length -= len(last)
+    if len(last_line) < 4 and (len(data) - length + len(last_line)) % record_bytes == 0:
+        length -= len(last_line)
     return length, chip
 
 
@@ -126,7 +157,8 @@ def is_one_dvs128(chip: str) -> bool:
     return bool(re.search(_FAMILIES["dvs128"], chip, re.IGNORECASE)) and not _SEVERAL_SENSORS.search(chip)
 
 
-def _family_of(chip: str) -> str | None:
+def _family_of_chip(chip: str) -> str | None:
+    """Return "davis" or "dvs128", or `None` if the header names no chip. Any other chip is an error."""
     for family, pattern in _FAMILIES.items():
         if re.search(pattern, chip, re.IGNORECASE):
             return family
@@ -135,24 +167,37 @@ def _family_of(chip: str) -> str | None:
     return None
 
 
-def _family_by(addresses: np.ndarray) -> str:
-    return "dvs128" if 2 * np.count_nonzero(addresses < 2**16) > len(addresses) else "davis"
+def _family_of_addresses(addresses: np.ndarray) -> str:
+    """Return "dvs128" if most addresses fit its 16 bits, and otherwise "davis"."""
+    n_short = np.count_nonzero(addresses < 2**16)
+    return "dvs128" if 2 * n_short > len(addresses) else "davis"
 
 
-def _runs_of(addresses: np.ndarray) -> np.ndarray:
-    """Some from all over the file, or all of a short one."""
-    return np.concatenate([part[:_RECORDS_TO_TELL] for part in np.array_split(addresses, _RUNS_TO_CHECK)])
+def _sensor_size_of(family: str, chip: str) -> checks.SensorSize | None:
+    if family == "dvs128":
+        return _SENSORS["128"]
+    _, _, class_name = chip.rpartition(".")  # jAER names a chip by its Java class.
+    model = re.search("|".join(_SENSORS), class_name)
+    return _SENSORS[model[0]] if model else None
+
+
+def _sample_of(addresses: np.ndarray) -> np.ndarray:
+    """Return addresses from all over the file, or all of a short one."""
+    parts = np.array_split(addresses, _RUNS_TO_CHECK)
+    return np.concatenate([part[:_RECORDS_TO_TELL] for part in parts])
 
 
 def _misfit_of_davis(addresses: np.ndarray) -> str | None:
-    pixels = addresses[addresses & _DAVIS_NO_PIXEL == 0]
+    """Return a clause that says how over a tenth of the addresses are not a DAVIS's, or `None`."""
+    pixels = addresses[(addresses & _DAVIS_NO_PIXEL) == 0]
     if 10 * np.count_nonzero(pixels & 0x3FF) > len(pixels):
         return "use bits that a DAVIS leaves empty, as those of another sensor or of several cameras do"
     return None
 
 
 def misfit_of_dvs128(addresses: np.ndarray) -> str | None:
-    is_external = addresses & _DVS128_NO_PIXEL != 0
+    """Return a clause that says how over a tenth of the addresses are not a DVS128's, or `None`."""
+    is_external = (addresses & _DVS128_NO_PIXEL) != 0
     if 10 * np.count_nonzero(addresses[~is_external] >> 16) > len(addresses):
         return "have more than a DVS128's 16 bits"
     # External events have few addresses between them.
@@ -162,23 +207,33 @@ def misfit_of_dvs128(addresses: np.ndarray) -> str | None:
 
 
 def span_a_dvs128(addresses: np.ndarray) -> bool:
-    pixels = addresses[addresses & _DVS128_NO_PIXEL == 0]
-    return all((pixels >> shift & 0x7F).max(initial=0) >= 96 for shift in (1, 8))
+    """Return whether the events reach the last quarter of a DVS128 in both x and y."""
+    pixels = addresses[(addresses & _DVS128_NO_PIXEL) == 0]
+    x = (pixels >> 1) & 0x7F
+    y = (pixels >> 8) & 0x7F
+    return bool(x.max(initial=0) >= 96 and y.max(initial=0) >= 96)
 
 
 @kernel
 def _decode(events: np.ndarray, data: np.ndarray, davis: bool) -> int:
+    """Write the pixels' events into `events`, and return their number. Any other record is overwritten by the next."""
     count = 0
     for i in range(len(events)):
-        address = t = np.int64(0)
+        address = np.int64(0)
+        t = np.int64(0)
         for byte in range(4):
-            address, t = address << 8 | data[8 * i + byte], t << 8 | data[8 * i + 4 + byte]
+            address = (address << 8) | data[8 * i + byte]
+            t = (t << 8) | data[8 * i + 4 + byte]
         event = events[count]
         event.t = t
         if davis:
-            event.x, event.y, event.p = address >> 12 & 0x3FF, address >> 22 & 0x1FF, address >> 11 & 1
+            event.x = (address >> 12) & 0x3FF
+            event.y = (address >> 22) & 0x1FF
+            event.p = (address >> 11) & 1
             count += not address & _DAVIS_NO_PIXEL
         else:
-            event.x, event.y, event.p = address >> 1 & 0x7F, address >> 8 & 0x7F, ~address & 1
+            event.x = (address >> 1) & 0x7F
+            event.y = (address >> 8) & 0x7F
+            event.p = ~address & 1
             count += not address & _DVS128_NO_PIXEL
     return count

@@ -9,17 +9,15 @@ from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import Extent, has_rows, validate_events
 from tonicdp.io.tables.columns import field_named
-from tonicdp.io.writing.tables import HDF5
 from tonicdp.io.writing.writer import Contents, Writer
 
 _LARGEST_TIME = 2**62 - 1
-
-
-def sorting_note(writer: Writer) -> str:
-    return f"The events were sorted by time, as {writer.title} needs. NPZ and CSV keep any order."
+#: No format holds a larger x or y.
+_LARGEST_COORDINATE = 2**16 - 1
 
 
 def check_times(earliest: int, latest: int, writer: Writer) -> None:
+    """Raise an error if the format cannot hold these times."""
     if earliest < 0 and not writer.holds_negative_times:
         raise LimitError(
             f"An event has t = {earliest:,}, and {writer.title} has no negative times. Shift the times, or write HDF5."
@@ -31,6 +29,7 @@ def check_times(earliest: int, latest: int, writer: Writer) -> None:
 
 
 def checked_size(sensor_size: SensorSize, writer: Writer, tell: Callable[[str], None]) -> SensorSize:
+    """Return the sensor's size as a tuple. Raise an error if it is too large for the format."""
     sensor_size = checks.sensor_size(sensor_size)
     width, height, _ = sensor_size
     if not writer.holds_size:
@@ -44,16 +43,22 @@ def checked_size(sensor_size: SensorSize, writer: Writer, tell: Callable[[str], 
 
 
 def kept_fields(events: np.ndarray, writer: Writer, tell: Callable[[str], None]) -> dict[str, np.dtype]:
+    """Return the types of the fields that the format holds, and tell the user of any others."""
     if not has_rows(events) and not writer.holds_one_dimension:
         raise EventError(f"These events have no y, which {writer.title} needs. Write NPZ or CSV, or add a y of zeros.")
 
     def is_kept(name: str) -> bool:
-        """A reader must not take an extra field for one of the four."""
-        is_plain = name.isidentifier() and field_named(name)[0] is None and events.dtype[name].base.kind in "biuf"
-        return name in ("x", "y", "t", "p") or (writer.holds_extra_fields and has_rows(events) and is_plain)
+        if name in ("x", "y", "t", "p"):
+            return True
+        if not writer.holds_extra_fields or not has_rows(events):
+            return False
+        taken_for, _ = field_named(name)  # A reader must not take an extra field for one of the four.
+        is_numeric = events.dtype[name].base.kind in "biuf"
+        return name.isidentifier() and taken_for is None and is_numeric
 
     names = events.dtype.names or ()
-    if lost := [name for name in names if not is_kept(name)]:
+    lost = [name for name in names if not is_kept(name)]
+    if lost:
         tell(
             f"The fields {lost} are left out. HDF5 and NPZ keep extra numbers beside x, y, t and p, under plain names "
             "that cannot be taken for those."
@@ -62,7 +67,10 @@ def kept_fields(events: np.ndarray, writer: Writer, tell: Callable[[str], None])
 
 
 def checked_pieces(contents: Contents, writer: Writer, on_written: Callable[[int], object]) -> Iterator[np.ndarray]:
-    """The encoders trust what passes here, also of a user's `Recording` or iterator."""
+    """Yield each piece once it is known to fit the format, and to agree with what `contents` states.
+
+    The encoders trust whatever passes here, also from a user's `Recording` or iterator.
+    """
     written = 0
     previous = contents.first_us
     for piece in contents.pieces:
@@ -99,7 +107,8 @@ def _not_as_stated(n_events: int) -> EventError:
 def _check_values(extent: Extent, writer: Writer, sensor_size: SensorSize | None) -> None:
     if extent.max_p > 1:
         raise EventError(f"An event has p = {extent.max_p}, and files hold 0 or 1. Merge the polarities first.")
-    for axis, (name, low, high) in enumerate((("x", *extent[:2]), ("y", *extent[2:4]))):
+    axes = [("x", extent.min_x, extent.max_x), ("y", extent.min_y, extent.max_y)]
+    for axis, (name, low, high) in enumerate(axes):
         if low < 0:
             raise EventError(f"An event has {name} = {low}. Drop such events with DropOffSensor(sensor_size).")
         if sensor_size and high >= sensor_size[axis]:
@@ -108,7 +117,7 @@ def _check_values(extent: Extent, writer: Writer, sensor_size: SensorSize | None
                 "Pass a larger sensor_size=, or drop such events with DropOffSensor."
             )
         if high >= 2**writer.coordinate_bits:
-            remedy = "Crop the events" + ", or write HDF5" * (high < 2**HDF5.coordinate_bits)
+            remedy = "Crop the events, or write HDF5" if high <= _LARGEST_COORDINATE else "Crop the events"
             raise LimitError(
                 f"An event has {name} = {high}, and {writer.title} holds up to {2**writer.coordinate_bits - 1:,}. "
                 f"{remedy}."

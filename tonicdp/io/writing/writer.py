@@ -10,9 +10,11 @@ from tonicdp._base.checks import SensorSize
 
 
 class Contents(NamedTuple):
+    """The events that a writer is given, and what is known of them beforehand."""
+
     #: The events, a bounded number at a time. No piece is empty, and all values are within the writer's limits.
     pieces: Iterable[np.ndarray]
-    #: `None`, as is `last_us`, if only going through the pieces tells.
+    #: The number of events. It and `last_us` are `None` if only going through the pieces tells.
     n_events: int | None
     #: The earliest and the latest time.
     first_us: int
@@ -25,8 +27,12 @@ class Contents(NamedTuple):
 
 
 class Writer(NamedTuple):
+    """How a format is written, and what it can hold. Events are checked against that before `write` sees them."""
+
+    #: The format's name in messages, such as "EVT 3".
     title: str
     write: Callable[[Path, Contents], None]
+    #: The suffixes that select it when `format=` is not given.
     suffixes: tuple[str, ...]
     #: The bits that x and y each have.
     coordinate_bits: int
@@ -37,3 +43,8 @@ class Writer(NamedTuple):
     holds_extra_fields: bool = False
     #: Whether every file of the format states a sensor's size.
     needs_size: bool = False
+
+    @property
+    def name(self) -> str:
+        """What `format=` calls it, such as "evt3"."""
+        return self.title.lower().replace(" ", "")

@@ -1,4 +1,4 @@
-"""AEDAT 4: compressed packets of several streams."""
+"""Decoding a whole AEDAT 4 file, and the declaration of the format."""
 
 from collections.abc import Iterator
 from typing import Any, cast
@@ -6,16 +6,17 @@ from typing import Any, cast
 import numpy as np
 
 from tonicdp._storage.byte_sources import ByteSource, HeldSource
-from tonicdp._storage.placeholders import refuse_stand_in
-from tonicdp.io.format import Format, starts_with
+from tonicdp._storage.placeholders import refuse_placeholder
+from tonicdp.io.format import BuiltInFormat, starts_with
 from tonicdp.io.formats.aedat4.container import Aedat4File
 from tonicdp.io.formats.aedat4.seeking import Aedat4Recording
-from tonicdp.io.recordings.blocks import gathered
+from tonicdp.io.formats.aedat4.writing import WRITER
+from tonicdp.io.recordings.indexed import gathered
 from tonicdp.io.records import Bytes, check_expansion, cut_short
 
 
 def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str | None = None) -> np.ndarray:
-    """The events in the bytes of an AEDAT 4 file. A compressed one needs the `formats` extra.
+    """Return the events in the bytes of an AEDAT 4 file. A compressed one needs the `formats` extra.
 
     Of a file with several cameras, one has to be chosen.
 
@@ -24,33 +25,36 @@ def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str |
         stream: The number that the file gives to a stream of events.
         camera: A camera's place among them, from 0, or its name, such as "DVXplorer_DXA00093".
     """
-    refuse_stand_in(data)
+    refuse_placeholder(data)
     return _read(HeldSource("", cast(Any, data)), camera, stream)
 
 
 def _read(source: ByteSource, camera: int | str | None = None, stream: int | None = None) -> np.ndarray:
     file = Aedat4File(source)
-    events = gathered(_parts(file, file.camera(camera, stream)["events"].number))
+    streams = file.camera(camera, stream)
+    events = gathered(_events_by_packet(file, streams["events"].number))
     if file.cut:
         raise cut_short(events, file.cut)
     return events
 
 
-def _parts(file: Aedat4File, stream: int) -> Iterator[np.ndarray]:
+def _events_by_packet(file: Aedat4File, stream: int) -> Iterator[np.ndarray]:
     total = 0
     for _, _, packet in file.packets({stream}):
-        total += (part := file.items("events", packet)).nbytes
+        events = file.items("events", packet)
+        total += events.nbytes
         check_expansion(file.source.size, total)
-        yield part
+        yield events
 
 
-AEDAT4 = Format(
+AEDAT4 = BuiltInFormat(
     "aedat4",
     decode_aedat4,
-    ("aedat4",),
-    starts_with(b"#!AER-DAT4"),
-    ("camera",),
-    Aedat4Recording,
+    suffixes=("aedat4",),
+    sniff=starts_with(b"#!AER-DAT4"),
+    options=("camera",),
     read=_read,
-    version=1,
+    open=Aedat4Recording,
+    open_takes_index=True,
+    writer=WRITER,
 )
