@@ -15,7 +15,6 @@ from tonicdp import transforms
 from tonicdp._base.random import drawing_from, fresh_key
 from tonicdp.errors import EventError
 from tonicdp.events import as_events, is_events
-from tonicdp.transforms.choosing import Branching
 
 SENSOR = (8, 6, 2)
 EXAMPLES = {
@@ -89,6 +88,7 @@ EXAMPLES |= PLUGINS
 ON_TARGETS = {"Repeat": (2,), "ToOneHotEncoding": (5,)}
 NAMES = sorted(set(transforms.__all__) - {*NO_TRANSFORMS, *ON_BATCHES, *ON_TARGETS})
 ON_FRAMES = transforms.ToBinaRep | transforms.KeepFrames | transforms.RandomMask | transforms.NormalizeNonzero
+CHOICES = transforms.RandomApply | transforms.RandomChoice
 EVENTS = random_events(0, sensor=SENSOR)
 
 
@@ -274,7 +274,7 @@ def test_whole_samples(transform):
 
 @pytest.mark.parametrize("transform", NAMES, indirect=True)
 def test_each_class_has_its_function(transform):
-    if isinstance(transform, transforms.Slicer | transforms.Compose | transforms.SameDraw | Branching):
+    if isinstance(transform, transforms.Slicer | transforms.Compose | transforms.SameDraw | CHOICES):
         pytest.skip("It is a slicer, or is made of other transforms.")
     functions = {name.replace("_", ""): getattr(transforms.functional, name) for name in transforms.functional.__all__}
     function = functions[type(transform).__name__.lower()]

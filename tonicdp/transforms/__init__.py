@@ -9,6 +9,7 @@ from tonicdp.transforms.base import Compose, SameDraw, Transform
 from tonicdp.transforms.built_in import add_built_in
 from tonicdp.transforms.choosing import RandomApply, RandomChoice
 from tonicdp.transforms.conversion import NumpyAsType, Repeat, ToBinaRep, ToOneHotEncoding, ToPointCloud, ToTensor
+from tonicdp.transforms.downsampling import Downsample, EventDownsampling
 from tonicdp.transforms.dropping import (
     DropEvent,
     DropEventByArea,
@@ -23,8 +24,6 @@ from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.frames import ToFrame, ToImage, ToSparseTensor, ToStackedHistogram
 from tonicdp.transforms.geometry import (
     CenterCrop,
-    Downsample,
-    EventDownsampling,
     RandomCrop,
     RandomFlipLR,
     RandomFlipUD,
@@ -146,6 +145,3 @@ __all__ = [
 
 # Exporting a class also lists it as one of the package's own, which the engine may run on whole batches.
 add_built_in(globals()[name] for name in __all__)
-
-for _name in functional.__all__:
-    functional.derived.explain_arguments(getattr(functional, _name), globals())

@@ -1,7 +1,6 @@
 """The validation of the transforms' arguments, and their types, each annotated with its check.
 
-A transform declares an argument as `p: Probability = 0.5`, and `Checked` runs the check. A function declares it in the
-same way, and is decorated with `checked`.
+A transform declares an argument as `p: Probability = 0.5`, and `Checked` runs the check.
 """
 
 import dataclasses
@@ -9,7 +8,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -21,7 +20,6 @@ from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 
 #: From an argument's name and value to the value in its plain form. It raises `ValueError` for a bad one.
 Validator = Callable[[str, Any], Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,23 +38,6 @@ def check_in(annotation: Any) -> Check | None:
         if isinstance(item, Check):
             return item
     return None
-
-
-def checked(function: Function) -> Function:
-    """Decorate a function, so that each argument whose annotation carries a `Check` is validated."""
-    signature = inspect.signature(function)
-    check_of = {name: check_in(parameter.annotation) for name, parameter in signature.parameters.items()}
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        given = signature.bind(*arguments, **keywords).arguments
-        for name, value in given.items():
-            check = check_of[name]
-            if check is not None:
-                given[name] = check.validate(name, value)
-        return function(**given)
-
-    return cast(Function, call)
 
 
 def missing_argument(step: Transform, name: str) -> TypeError:
@@ -241,14 +222,11 @@ _Range = float | Sequence[float]
 
 # Numbers. A "share" is a fraction from 0 to 1.
 Number = Annotated[float, Check(checks.number)]
-OptionalNumber = Annotated[float | None, Check(optional(checks.number))]
-NumberOrRange = Annotated[_Range, Check(_or_range(checks.number))]
 Positive = Annotated[float, Check(checks.positive)]
 OptionalPositive = Annotated[float | None, Check(optional(checks.positive))]
 PositiveOrRange = Annotated[_Range, Check(_or_range(checks.positive))]
 NotNegative = Annotated[float, Check(_not_negative)]
 OptionalNotNegative = Annotated[float | None, Check(optional(_not_negative))]
-NotNegativeOrRange = Annotated[_Range, Check(_or_range(_not_negative))]
 Probability = Annotated[float, Check(_fraction)]
 Share = Annotated[float, Check(_fraction)]
 ShareOrRange = Annotated[_Range, Check(_or_range(_fraction))]
@@ -263,14 +241,11 @@ Natural = Annotated[int, Check(_natural)]
 NaturalOrRange = Annotated[int | Sequence[int], Check(_or_range(_natural))]
 
 # Microseconds.
-Time = Annotated[float, Check(checks.number, is_time=True)]
 OptionalTime = Annotated[float | None, Check(optional(checks.number), is_time=True)]
 TimeOrRange = Annotated[_Range, Check(_or_range(checks.number), is_time=True)]
 Duration = Annotated[float, Check(_not_negative, is_time=True)]
-OptionalDuration = Annotated[float | None, Check(optional(_not_negative), is_time=True)]
 DurationOrRange = Annotated[_Range, Check(_or_range(_not_negative), is_time=True)]
 PositiveDuration = Annotated[float, Check(checks.positive, is_time=True)]
-OptionalPositiveDuration = Annotated[float | None, Check(optional(checks.positive), is_time=True)]
 
 # Geometry. Where one number may stand for two it stays one, and `as_pair` gives both.
 Sensor = Annotated[SensorSize, Check(sensor)]
