@@ -8,7 +8,6 @@ from fixtures.archives import write
 from fixtures.built_in import COPIES, case_of
 from fixtures.events import make
 from tonicdp import datasets
-from tonicdp.datasets.files import published_length
 from tonicdp.datasets.registry import find
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import ManualResource
@@ -46,7 +45,7 @@ def test_no_dataset_of_classes_takes_a_copy_that_lacks_one(key, tmp_path):
     part = case.open(tmp_path)
     with pytest.raises(CorruptFileError, match="not the published.*verify=False") as refusal:
         case.open(tmp_path, verify=True)
-    assert ("classes of" in str(refusal.value)) == (published_length(part) is None)
+    assert ("classes of" in str(refusal.value)) == (part._published_length() is None)
 
 
 @pytest.mark.parametrize("name", LISTED)

@@ -12,7 +12,7 @@ from fixtures.dataset_contract import Case
 from fixtures.events import assert_same, make
 from tonicdp import compat, datasets
 from tonicdp.compat import spikingjelly
-from tonicdp.datasets.local import LocalCopy
+from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.datasets.neural.randman import on_manifold
 from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.integrations.data_module import DataModule

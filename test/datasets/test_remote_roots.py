@@ -13,7 +13,7 @@ from fixtures.events import assert_same, random_events
 from fixtures.remote_job import assert_equal, batches, pipes
 from tonicdp import compat
 from tonicdp.datasets import NMNIST
-from tonicdp.datasets.local import LocalCopy
+from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.errors import CorruptFileError, MissingFileError, StoreError
 from tonicdp.integrations.data_module import DataModule
 from tonicdp.loading.loader import Loader
@@ -112,7 +112,7 @@ def test_dropped_connections_are_retried_and_then_named(s3, url, remote, folder,
     assert_equal(batches(remote), batches(next(pipes(folder))))
     assert next(turns) > 6
     s3.drops = lambda method, path: method == "GET"
-    monkeypatch.setattr("tonicdp._storage.stores._PAUSES", ())
+    monkeypatch.setattr("tonicdp._storage.remote._PAUSES", ())
     with pytest.raises(StoreError, match=f"{url}/NMNIST/train.zip"):
         remote.__getitems__([0, 1])
 

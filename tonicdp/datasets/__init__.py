@@ -106,7 +106,14 @@ __all__ = [
     "write_dsec_flow",
 ]
 
-_BASES = EventDataset, WindowedDataset
-for _dataset in map(globals().get, __all__):
-    if isinstance(_dataset, type) and issubclass(_dataset, EventDataset) and _dataset not in _BASES:
-        register(_dataset)
+
+def _register_exported_datasets() -> None:
+    """Register each dataset in `__all__`, so that exporting a new one is enough for `load` and the commands."""
+    for name in __all__:
+        exported = globals()[name]
+        is_dataset = isinstance(exported, type) and issubclass(exported, EventDataset)
+        if is_dataset and exported not in (EventDataset, WindowedDataset):
+            register(exported)
+
+
+_register_exported_datasets()

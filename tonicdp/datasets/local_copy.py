@@ -1,4 +1,4 @@
-"""A dataset's files, copied to a node's own disk."""
+"""Copying a dataset's files from shared or remote storage to a node's own disk."""
 
 import hashlib
 import json
@@ -9,25 +9,35 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from tonicdp._storage.archives.members import file_of, is_junk
-from tonicdp._storage.archives.places import opened
-from tonicdp._storage.byte_sources import at_once
+from tonicdp._storage.archives.members import file_of
+from tonicdp._storage.archives.names import is_junk
+from tonicdp._storage.byte_sources import at_once, opened
 from tonicdp._storage.download.checksums import Checksum
-from tonicdp._storage.download.finding import path_in
-from tonicdp._storage.download.resources import checksum_of
+from tonicdp._storage.download.resources import Resource, path_in
 from tonicdp._storage.files import PathLike, absolute, lock_for, move, staged
 from tonicdp._storage.remote import Location, RemotePath
-from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.files import locate, name_in, needed
+from tonicdp.datasets.base import EventDataset, locate, needed
+from tonicdp.datasets.files import is_zip, name_in
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
 from tonicdp.pipes import FolderLister, Member
 
-_FORMAT = 1
+_MARKER_FORMAT = 1
 _BLOCK_BYTES = 2**22
 
 
 class LocalCopy:
-    """Each archive or folder appears whole or not at all, with a note beside it that marks it as ours."""
+    """The copy of a dataset's files below a local root.
+
+    Each archive or folder appears there whole or not at all. A marker file beside it says that this class made it, and
+    holds a digest of the originals' names, sizes and versions.
+
+    Args:
+        dataset: The dataset's class.
+        root: The shared or remote root that has the originals.
+        local_root: The root to copy them to.
+        splits: The splits whose files are copied.
+        arguments: The keyword arguments of the dataset's constructor.
+    """
 
     def __init__(
         self,
@@ -37,71 +47,101 @@ class LocalCopy:
         splits: Sequence[str],
         arguments: Mapping[str, Any],
     ) -> None:
-        self.dataset, self.root, self.splits, self.arguments = dataset, root, splits, arguments
-        self.shared, self.local = dataset.directory_in(root), Path(str(dataset.directory_in(absolute(local_root))))
+        self.dataset = dataset
+        self.root = root
+        self.splits = splits
+        self.arguments = arguments
+        self.shared = dataset.directory_in(root)
+        self.local = Path(str(dataset.directory_in(absolute(local_root))))
 
     def is_current(self) -> bool:
+        """Return whether everything is copied, and no original has changed since."""
+        if not self.local.exists():
+            return False
         try:
-            names = self._names(download=False, verify=False) if self.local.exists() else []
+            names = self._names_to_copy(download=False, verify=False)
         except MissingFileError:
             return False
         if not names:  # A dataset that is generated in memory has nothing to copy.
-            return self.local.exists() and not self._resources()
-        return self._is_in_place() or all(map(self._is_current, names))
+            return not self._resources()
+        return self._is_same_folder() or all(self._is_copied(name) for name in names)
 
     def make(self) -> None:
-        if not self._resources():  # Such a dataset makes its own files.
+        """Fetch the originals that are missing, and copy those that have no current copy."""
+        if not self._resources():  # Such a dataset makes its own files when it is constructed.
             for split in self.splits:
                 self.dataset(self.root, split, **self.arguments)
-        names = self._names(self.arguments.get("download", True), self.arguments.get("verify", True))
+        names = self._names_to_copy(self.arguments.get("download", True), self.arguments.get("verify", True))
         try:
             with lock_for(self.local / "local-copy"):
                 for name in names:
-                    if not self._is_in_place() and not self._is_current(name):
+                    if not self._is_same_folder() and not self._is_copied(name):
                         self._copy(name)
+        except (TonicDPError, FileExistsError):
+            raise
         except OSError as error:
-            if isinstance(error, TonicDPError | FileExistsError):
-                raise
             raise OSError(
                 f"Could not copy {self.shared} to {self.local}: {error}. Make room there, or choose another local root."
             ) from None
 
-    def _is_in_place(self) -> bool:
+    def _is_same_folder(self) -> bool:
         return isinstance(self.shared, Path) and self.local.samefile(self.shared)
 
-    def _resources(self) -> list[Any]:
-        return [each for split in self.splits for each in needed(self.dataset, self.root, split, self.arguments)]
+    def _resources(self) -> list[Resource]:
+        resources = []
+        for split in self.splits:
+            resources.extend(needed(self.dataset, self.root, split, self.arguments))
+        return resources
 
-    def _names(self, download: bool, verify: bool) -> list[str]:
-        paths: set[Any] = set() if self._resources() else set(self.shared.glob("*"))
-        for resource in self._resources():
+    def _names_to_copy(self, download: bool, verify: bool) -> list[str]:
+        """Return the files and folders to copy, relative to the dataset's folder. None lies within another."""
+        resources = self._resources()
+        paths: set[Any] = set()
+        if not resources:
+            paths.update(self.shared.glob("*"))
+        for resource in resources:
             for path in locate(self.dataset, resource, self.shared, download, verify):
-                # One file may stand for all that an archive was extracted to.
-                is_a_sign = resource.filename.endswith(".zip") and path.suffix.lower() != ".zip" and path.is_file()
-                paths.add(path.parent if is_a_sign and path.parent != self.shared else path)
-        paths.update(path for pattern in self.dataset._optional_files for path in self.shared.glob(pattern))
-        names = {name for path in paths if not is_junk(name := name_in(self.shared, path))}
-        return sorted(name for name in names if names.isdisjoint(map(str, PurePosixPath(name).parents)))
+                # One file may stand for the whole folder that an archive was extracted to.
+                is_extracted_file = resource.filename.endswith(".zip") and not is_zip(path) and path.is_file()
+                if is_extracted_file and path.parent != self.shared:
+                    paths.add(path.parent)
+                else:
+                    paths.add(path)
+        for pattern in self.dataset._optional_files:
+            paths.update(self.shared.glob(pattern))
 
-    def _note(self, name: str) -> tuple[Path, str]:
-        """Its path, and what it says while the copy is current."""
-        files = sorted((file.name, file.size, _stamp(file)) for file in FolderLister(self.shared, name))
+        all_names = {name_in(self.shared, path) for path in paths}
+        names = {name for name in all_names if not is_junk(name)}
+        outermost = []
+        for name in sorted(names):
+            if not any(str(parent) in names for parent in PurePosixPath(name).parents):
+                outermost.append(name)
+        return outermost
+
+    def _marker_path(self, name: str) -> Path:
         target = self.local / name
-        text = json.dumps({"format": _FORMAT, "files": hashlib.sha256(json.dumps(files).encode()).hexdigest()})
-        return target.with_name(f".{target.name}.tonicdp-copy.json"), text
+        return target.with_name(f".{target.name}.tonicdp-copy.json")
 
-    def _is_current(self, name: str) -> bool:
-        note, text = self._note(name)
-        if not ((self.local / name).exists() and note.exists() and note.read_text() == text):
+    def _marker_text(self, name: str) -> str:
+        """Return what the marker of a current copy says."""
+        files = sorted((file.name, file.size, _version_of(file)) for file in FolderLister(self.shared, name))
+        digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
+        return json.dumps({"format": _MARKER_FORMAT, "files": digest})
+
+    def _is_copied(self, name: str) -> bool:
+        """Return whether a file or folder has a copy that is current and complete."""
+        marker = self._marker_path(name)
+        marker_text = self._marker_text(name)
+        if not ((self.local / name).exists() and marker.exists() and marker.read_text() == marker_text):
             return False
-        shared, local = (
-            {(file.name, file.size) for file in FolderLister(root, name)} for root in (self.shared, self.local)
-        )
-        return shared <= local
+        return _names_and_sizes(self.shared, name) <= _names_and_sizes(self.local, name)
 
     def _copy(self, name: str) -> None:
-        target, (note, text) = self.local / name, self._note(name)
-        if target.exists() and not note.exists():
+        """Copy a file or folder into a staging folder, and then move it into place."""
+        target = self.local / name
+        marker = self._marker_path(name)
+        marker_text = self._marker_text(name)
+        if target.exists() and not marker.exists():
             raise FileExistsError(
                 f"{target} is in the way, and is no copy of ours. Move it, or choose another local root."
             )
@@ -110,50 +150,64 @@ class LocalCopy:
         try:
             files = list(FolderLister(self.shared, name))
             total = sum(file.size for file in files)
-            with tqdm(
-                desc=f"Copying {name}", total=total, unit="B", unit_scale=True, delay=1, disable=None
-            ) as progress:
-                self._copy_files(files, staging / "new", progress)
+            progress = tqdm(desc=f"Copying {name}", total=total, unit="B", unit_scale=True, delay=1, disable=None)
+            with progress:
+                if isinstance(self.shared, Path):
+                    for file in files:
+                        _copy_file(file_of(file), staging / "new" / file.name, progress, None)
+                else:
+                    self._copy_remote_files(files, staging / "new", progress)
             if target.exists():
                 move(target, staging / "old")
-            with staged(note) as new_note:
-                new_note.write_text(text)
+            with staged(marker) as new_marker:
+                new_marker.write_text(marker_text)
             move(staging / "new" / name, target)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
-    def _copy_files(self, files: list[Member], folder: Path, progress: Any) -> None:
-        if isinstance(self.shared, Path):
-            for file in files:
-                _copy_file(file_of(file), folder / file.name, progress, None)
-            return
-        # Finding a remote file did not hash it.
-        resources = self._resources() if self.arguments.get("verify", True) else []
-        published = {path_in(each, self.shared): checksum_of(each) for each in dict.fromkeys(resources)}
+    def _copy_remote_files(self, files: list[Member], folder: Path, progress: Any) -> None:
+        """Copy several files at a time. Their checksums are checked on the way, as finding them did not hash them."""
+        checksums = {}
+        if self.arguments.get("verify", True):
+            for resource in dict.fromkeys(self._resources()):
+                checksums[path_in(resource, self.shared)] = resource._checksum
         for file in files:
-            if ".." in (name := PureWindowsPath(file.name)).parts or name.anchor:  # A store's keys may be anything.
+            name = PureWindowsPath(file.name)
+            if ".." in name.parts or name.anchor:  # An object store's keys may be anything.
                 raise CorruptFileError(f"The name of {file.path} leads outside its folder. Remove it, or rename it.")
-        at_once(
-            lambda file: _copy_file(file_of(file), folder / file.name, progress, published.get(file_of(file))), files
-        )
+
+        def copy(file: Member) -> None:
+            source = file_of(file)
+            _copy_file(source, folder / file.name, progress, checksums.get(source))
+
+        at_once(copy, files)
 
 
-def _stamp(file: Member) -> int:
-    return path.stat().st_mtime_ns if isinstance(path := file_of(file), Path) else file.crc
+def _names_and_sizes(directory: Location, name: str) -> set[tuple[str, int]]:
+    return {(file.name, file.size) for file in FolderLister(directory, name)}
+
+
+def _version_of(file: Member) -> int:
+    """Return a number that changes when the file is written again."""
+    path = file_of(file)
+    return path.stat().st_mtime_ns if isinstance(path, Path) else file.crc
 
 
 def _copy_file(source: Location, target: Path, progress: Any, published: Checksum | None) -> None:
+    """Copy a file, hold it to its `published` checksum if there is one, and read the copy back to compare them."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    read = hashlib.new(published.algorithm if published else "sha256", usedforsecurity=False)
+    algorithm = published.algorithm if published else "sha256"
+    source_hash = hashlib.new(algorithm, usedforsecurity=False)
     with opened(source) as original, target.open("wb") as copy:
         while block := original.read(_BLOCK_BYTES):
-            read.update(block)
+            source_hash.update(block)
             progress.update(copy.write(block))
-    if published and read.hexdigest() != published.digest:
+    if published and source_hash.hexdigest() != published.digest:
         raise CorruptFileError(
-            f"{source} {published.mismatch(read.hexdigest())}, so it was not copied. Replace it with a fresh copy "
-            "or, if it is a subset or was repacked, pass verify=False."
+            f"{source} {published.mismatch(source_hash.hexdigest())}, so it was not copied. Replace it with a fresh "
+            "copy or, if it is a subset or was repacked, pass verify=False."
         )
     with target.open("rb") as copy:
-        if hashlib.file_digest(copy, lambda: hashlib.new(read.name, usedforsecurity=False)).digest() != read.digest():
-            raise CorruptFileError(f"The copy of {source} differs from it. The local disk may be failing; use another.")
+        copy_hash = hashlib.file_digest(copy, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    if copy_hash.digest() != source_hash.digest():
+        raise CorruptFileError(f"The copy of {source} differs from it. The local disk may be failing; use another.")

@@ -2,7 +2,7 @@
 
 import difflib
 from importlib.metadata import EntryPoint
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tonicdp._base.plugins import Plugins
 from tonicdp._storage.files import PathLike
@@ -10,8 +10,14 @@ from tonicdp.datasets.base import EventDataset
 
 Dataset = TypeVar("Dataset", bound=EventDataset)
 
-#: Each name and its dataset, by the name's `_key`.
-_DATASETS: dict[str, tuple[str, type[EventDataset]]] = {}
+
+class _Entry(NamedTuple):
+    name: str
+    dataset: type[EventDataset]
+
+
+#: The registered datasets, by the `_key` of their names.
+_DATASETS: dict[str, _Entry] = {}
 
 
 def register(dataset: type[Dataset], *, name: str | None = None, replace: bool = False) -> type[Dataset]:
@@ -26,20 +32,24 @@ def register(dataset: type[Dataset], *, name: str | None = None, replace: bool =
     """
     if not (isinstance(dataset, type) and issubclass(dataset, EventDataset)):
         raise TypeError(f"Only a subclass of EventDataset can be registered, not {dataset!r}.")
-    name = dataset.__name__ if name is None else name
+    if name is None:
+        name = dataset.__name__
     if not isinstance(name, str) or not _key(name):
         raise ValueError(f"A dataset's name needs a letter or a digit, which {name!r} lacks.")
-    _, known = _DATASETS.setdefault(_key(name), (name, dataset))
-    if not replace and _full_name(known) != _full_name(dataset):  # A notebook may define one class many times.
+    entry = _Entry(name, dataset)
+    known = _DATASETS.setdefault(_key(name), entry).dataset
+    # Classes are compared by name, as a notebook may define the same one many times.
+    if not replace and _full_name(known) != _full_name(dataset):
         raise ValueError(f"The name {name!r} is that of {_full_name(known)}. Choose another, or pass replace=True.")
-    _DATASETS[_key(name)] = name, dataset
+    _DATASETS[_key(name)] = entry
     return dataset
 
 
 def names() -> list[str]:
-    """The names of the datasets: the package's own, those of plugins, and those that were registered."""
+    """Return the names of the datasets: the package's own, those of plugins, and those that were registered."""
     _plugins.load()
-    return sorted((name for name, _ in list(_DATASETS.values())), key=str.lower)
+    entries = list(_DATASETS.values())  # Another thread may register one meanwhile.
+    return sorted((entry.name for entry in entries), key=str.lower)
 
 
 def load(name: str, root: PathLike, *arguments: Any, **options: Any) -> EventDataset:
@@ -48,22 +58,25 @@ def load(name: str, root: PathLike, *arguments: Any, **options: Any) -> EventDat
     Args:
         name: One of `names()`.
         root: The folder that holds the datasets.
-        arguments: The dataset's own, such as its split. Keywords are passed on too.
+        arguments: The dataset's further positional arguments, such as its split.
+        options: The dataset's keyword arguments, which its own documentation lists.
     """
     return find(name)(root, *arguments, **options)
 
 
 def find(name: str) -> type[EventDataset]:
+    """Return the class of the dataset called `name`. For an unknown name, the error suggests a similar one."""
     known = names()
     if _key(name) in _DATASETS:
-        return _DATASETS[_key(name)][1]
-    close = [_DATASETS[key][0] for key in difflib.get_close_matches(_key(name), list(map(_key, known)), n=1)]
-    hint = f"Did you mean {close[0]}?" if close else f"The datasets are {', '.join(known)}."
+        return _DATASETS[_key(name)].dataset
+    similar = difflib.get_close_matches(_key(name), [_key(each) for each in known], n=1)
+    hint = f"Did you mean {_DATASETS[similar[0]].name}?" if similar else f"The datasets are {', '.join(known)}."
     raise ValueError(f"There is no dataset called {name!r}. {hint}")
 
 
 def _key(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
+    """Return the letters and digits of a name, in lower case."""
+    return "".join(character for character in name.lower() if character.isalnum())
 
 
 def _full_name(dataset: type) -> str:
@@ -71,7 +84,7 @@ def _full_name(dataset: type) -> str:
 
 
 def _add(entry: EntryPoint, loaded: Any) -> None:
-    """An entry point names a dataset, or a module that has registered its own by being imported."""
+    """Register the dataset that an entry point names. A module has registered its own by being imported."""
     if entry.attr:
         register(loaded, name=entry.name)
 

@@ -11,27 +11,39 @@ from tonicdp._storage.remote import Location, located
 from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._long import LongDataset, chosen, pictures, table
 from tonicdp.compat.io import events_struct
-from tonicdp.datasets.files import members_of
-from tonicdp.datasets.repacked import file_in
+from tonicdp.datasets.files import file_in, members_of
 from tonicdp.datasets.windowed import Names
 from tonicdp.io import open_recording
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import HttpResource, Resource
 
 _SEQUENCES = datasets.DSEC.known_sequences
-_PICTURES, _TEXT = [".zip", ".png"], [".txt", ".txt"]
-_FLOWS = "optical_flow_forward", "optical_flow_backward"
+# As in Tonic, each part has the suffix of its download and that of the files in it.
+_PICTURES = [".zip", ".png"]
+_TEXT = [".txt", ".txt"]
+_FLOWS = ("optical_flow_forward", "optical_flow_backward")
+# A flow's picture stores x and y as `offset + scale * value`, and then whether they are valid.
+_FLOW_OFFSETS = np.array([2.0**15, 2.0**15, 0])
+_FLOW_SCALES = np.array([128, 128, 1])
 
 
 class DSEC(LongDataset):
-    """A sample is two lists, with the parts in `data_selection` and in `target_selection`, in their order.
+    """DSEC, with a whole sequence in each sample.
+
+    A sample is two lists, with the parts in `data_selection` and in `target_selection`, in their order.
 
     Args:
+        save_to: The folder or URL that holds the dataset's folder.
         split: "train", "test", a sequence, or a list of sequences from one split. Asking for flow leaves out those
             that have none.
         data_selection: Names from `data_names`. Events come as a dict, with the file's `ms_to_idx`.
         target_selection: Names from `target_names`. Disparity is as stored, which is 256 times its value. Flow
             has the shape (N, H, W, 3): x and y in pixels, and then 1 where they are valid.
+        transform: Applied to the data.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(data, target)`, and returns the pair.
+        download: Fetch the files that are missing.
+        verify: Also check the files that are already there. Those that are downloaded are always checked.
     """
 
     base_url = "https://download.ifi.uzh.ch/rpg/DSEC/"
@@ -67,23 +79,28 @@ class DSEC(LongDataset):
         transform: Step = None,
         target_transform: Step = None,
         transforms: Step = None,
-        **options: Any,
+        *,
+        download: bool = True,
+        verify: bool | None = None,
     ) -> None:
         self.data_selection = chosen("data_selection", data_selection, list(self.data_names))
-        self.target_selection = (
-            chosen("target_selection", target_selection, list(self.target_names)) if target_selection else []
-        )
-        whole = _SEQUENCES.get(split) if isinstance(split, str) else None
-        names = chosen("split", whole or split, [*_SEQUENCES["train"], *_SEQUENCES["test"]])
+        self.target_selection = []
+        if target_selection:
+            self.target_selection = chosen("target_selection", target_selection, list(self.target_names))
+
+        is_whole_split = isinstance(split, str) and split in _SEQUENCES
+        wanted = _SEQUENCES[str(split)] if is_whole_split else split
+        names = chosen("split", wanted, [*_SEQUENCES["train"], *_SEQUENCES["test"]])
         self.train_or_test = "train" if names[0] in _SEQUENCES["train"] else "test"
         chosen(f"A sequence beside {names[0]}", names, _SEQUENCES[self.train_or_test])
         if self.target_selection and self.train_or_test == "test":
             raise ValueError("DSEC's test sequences have no ground truth. Leave out target_selection.")
         if any(name.startswith(_FLOWS) for name in self.target_selection):
             with_flow = [name for name, has_flow in self.recordings["train"].items() if has_flow]
-            if not (names := [name for name in names if name in with_flow]):
+            names = [name for name in names if name in with_flow]
+            if not names:
                 raise ValueError(f"None of {split!r} has optical flow. These have it: {with_flow}.")
-        self._open(save_to, names, (transform, target_transform, transforms), **options)
+        self._open(save_to, names, (transform, target_transform, transforms), download, verify)
 
     def _parts(self, sequence: str) -> Mapping[str, Resource]:
         # These are also found in the authors' layout.
@@ -91,17 +108,19 @@ class DSEC(LongDataset):
         parts = {}
         for part in *self.data_selection, *self.target_selection:
             packed, unpacked = (self.data_names | self.target_names)[part]
-            name, folder = f"{sequence}_{part}{packed}", f"{sequence}/{part}"
+            name = f"{sequence}_{part}{packed}"
+            folder = f"{sequence}/{part}"
             extracted = ours[part].extracted if part in ours else f"{folder}/*{unpacked}"
             url = f"{self.base_url}{self.train_or_test}/{sequence}/{name}"
             parts[part] = HttpResource(url, f"{folder}/{name}", extracted=extracted)
         return parts
 
     def _sample(self, sequence: str, files: Mapping[str, list[Location]]) -> tuple[Any, Any]:
-        data = [self._part(part, files[part]) for part in self.data_selection]
-        return data, [self._part(part, files[part]) for part in self.target_selection]
+        data = [self._read_part(part, files[part]) for part in self.data_selection]
+        target = [self._read_part(part, files[part]) for part in self.target_selection]
+        return data, target
 
-    def _part(self, part: str, files: list[Location]) -> Any:
+    def _read_part(self, part: str, files: list[Location]) -> Any:
         if part.startswith("events"):
             path = file_in(files[0], "events.h5")
             return {
@@ -110,7 +129,11 @@ class DSEC(LongDataset):
             }
         if "timestamps" in part:
             times = table(files[0], np.int64)
-            return times[:, 0] if times is not None and times.shape[1] == 1 else times
+            if times is not None and times.shape[1] == 1:
+                return times[:, 0]
+            return times
         members = members_of(files, located(self.location_on_system))
         images = pictures(sorted(member for member in members if member.name.lower().endswith(".png")))
-        return (images - np.array([2.0**15, 2**15, 0])) / [128, 128, 1] if part.startswith(_FLOWS) else images
+        if part.startswith(_FLOWS):
+            return (images - _FLOW_OFFSETS) / _FLOW_SCALES
+        return images

@@ -1,5 +1,6 @@
 """EBSSA."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,25 @@ from tonicdp.compat.io import events_struct as events_struct
 from tonicdp.pipes import Pipe
 
 _BOX = np.dtype([(name, np.int64) for name in ("t", "x_min", "y_min", "x_max", "y_max", "id")])
-_HALF_SIDE, _PERIOD_US = 5, 10_000
+_HALF_SIDE = 5
+#: The boxes' times are rounded to multiples of this.
+_PERIOD_US = 10_000
 
 
 class EBSSA(_Dataset, ours=datasets.EBSSA):
     """`tonicdp.datasets.EBSSA`, with a dict as the target: `recording_id`, and `bbox`, which may be `None`.
 
     The boxes are squares of 10 pixels round the labelled points. Unlike Tonic's, OFF events are not taken for ON.
+
+    Args:
+        save_to: The folder or URL that holds the dataset's folder.
+        split: Only "labelled".
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. By default that is done when they are downloaded.
+        storage_options: For fsspec, if `save_to` is a URL.
     """
 
     filename = file_name = "labelled_ebssa.h5"
@@ -35,22 +48,30 @@ class EBSSA(_Dataset, ours=datasets.EBSSA):
         transform: Step = None,
         target_transform: Step = None,
         transforms: Step = None,
-        **options: Any,
+        *,
+        download: bool = True,
+        verify: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         checks.one_of("split", split, ("labelled",))
-        self._open(save_to, None, (transform, target_transform, transforms), **options)
+        steps = (transform, target_transform, transforms)
+        self._open(save_to, None, steps, download=download, verify=verify, storage_options=storage_options)
 
     def _as_tonics(self, ours: Pipe) -> Pipe:
-        pipe = ours.subset(slice(None))
-        columns = (ours.metadata[key].tolist() for key in ("recording", "width", "height"))
-        pipe.targets = [_target(*each) for each in zip(ours.targets, *columns, strict=True)]
+        names = ours.metadata["recording"].tolist()
+        widths = ours.metadata["width"].tolist()
+        heights = ours.metadata["height"].tolist()
+        pipe = ours.subset(slice(None))  # The targets of the dataset itself cannot be assigned.
+        pipe.targets = [_target(*sample) for sample in zip(ours.targets, names, widths, heights, strict=True)]
         return pipe
 
 
 def _target(points: np.ndarray, name: str, width: int, height: int) -> dict[str, Any]:
+    """Return Tonic's target for a recording: a box round each point, cut to the sensor."""
     boxes = np.zeros(len(points), _BOX)
-    boxes["t"], boxes["id"] = np.rint(points["t"] / _PERIOD_US) * _PERIOD_US, points["id"]
+    boxes["t"] = np.rint(points["t"] / _PERIOD_US) * _PERIOD_US
+    boxes["id"] = points["id"]
     for axis, side in ("x", width), ("y", height):
-        for end, sign in ("min", -1), ("max", 1):
-            boxes[f"{axis}_{end}"] = np.rint(points[axis] + sign * _HALF_SIDE).clip(0, side - 1)
+        boxes[f"{axis}_min"] = np.rint(points[axis] - _HALF_SIDE).clip(0, side - 1)
+        boxes[f"{axis}_max"] = np.rint(points[axis] + _HALF_SIDE).clip(0, side - 1)
     return {"bbox": boxes if len(boxes) else None, "recording_id": name}

@@ -1,5 +1,6 @@
 """The Heidelberg spiking datasets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,18 @@ from tonicdp.pipes import Pipe
 
 
 class SHD(TrainOrTest, ours=datasets.SHD):
-    """`tonicdp.datasets.SHD` with Tonic's arguments, event type and labels."""
+    """`tonicdp.datasets.SHD` with Tonic's arguments, event type and labels.
+
+    Args:
+        save_to: The folder or URL that holds the dataset's folder.
+        train: `True` gives the training split, and `False` the test split.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. By default that is done when they are downloaded.
+        storage_options: For fsspec, if `save_to` is a URL.
+    """
 
     base_url = "https://zenkelab.org/datasets/"
     test_md5 = "1503a5064faa34311c398fb0a1ed0a6f"
@@ -23,12 +35,23 @@ class SHD(TrainOrTest, ours=datasets.SHD):
     dtype = integers("txp")
 
     def _as_tonics(self, ours: Pipe) -> Pipe:
-        self.classes, self.speaker = [name.encode() for name in ours.classes], ours.metadata.get("speaker")
+        self.classes = [name.encode() for name in ours.classes]
+        self.speaker = ours.metadata.get("speaker")
         return ours
 
 
 class SSC(SHD, ours=datasets.SSC):
-    """`tonicdp.datasets.SSC` with Tonic's arguments, event type and labels."""
+    """`tonicdp.datasets.SSC` with Tonic's arguments, event type and labels.
+
+    Args:
+        save_to: The folder or URL that holds the dataset's folder.
+        split: "train", "valid" or "test".
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. By default that is done when they are downloaded.
+        storage_options: For fsspec, if `save_to` is a URL.
+    """
 
     test_md5 = "a35ff1e9cffdd02a20eb850c17c37748"
     test_zip = "ssc_test.h5.zip"
@@ -43,9 +66,14 @@ class SSC(SHD, ours=datasets.SSC):
         split: str = "train",
         transform: Step = None,
         target_transform: Step = None,
-        **options: Any,
+        *,
+        download: bool = True,
+        verify: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._open(save_to, split, (transform, target_transform, None), **options)
+        steps = (transform, target_transform, None)
+        self._open(save_to, split, steps, download=download, verify=verify, storage_options=storage_options)
 
 
+#: Tonic's name for the base of the two.
 HSD = SHD

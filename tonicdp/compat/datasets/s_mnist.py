@@ -1,17 +1,33 @@
 """Spiking sequential MNIST."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tonicdp import datasets
 from tonicdp._storage.files import PathLike
+from tonicdp.compat._adapter import Step
 from tonicdp.compat.datasets._base import TrainOrTest, integers
-from tonicdp.datasets.decoding import DIGITS
+from tonicdp.datasets.labels import DIGITS
 
 
 class SMNIST(TrainOrTest, ours=datasets.SMNIST):
-    """`tonicdp.datasets.SMNIST` with Tonic's arguments, event type and labels."""
+    """`tonicdp.datasets.SMNIST` with Tonic's arguments, event type and labels.
+
+    Args:
+        save_to: The folder or URL that holds the dataset's folder.
+        train: `True` gives the training split, and `False` the test split.
+        duplicate: Give each spike twice, at steps 2k and 2k + 1.
+        num_neurons: The number of channels, which is odd: one for white, and two for each threshold.
+        dt: The microseconds in a step.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. By default that is done when they are downloaded.
+        storage_options: For fsspec, if `save_to` is a URL.
+    """
 
     base_url = "https://storage.googleapis.com/cvdf-datasets/mnist/"
     test_images_file = "t10k-images-idx3-ubyte"
@@ -33,8 +49,24 @@ class SMNIST(TrainOrTest, ours=datasets.SMNIST):
         duplicate: bool = True,
         num_neurons: int = 99,
         dt: float = 1000.0,
-        *steps: Any,
-        **options: Any,
+        transform: Step = None,
+        target_transform: Step = None,
+        transforms: Step = None,
+        *,
+        download: bool = True,
+        verify: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(save_to, train, *steps, duplicate=duplicate, num_neurons=num_neurons, dt=dt, **options)
+        steps = (transform, target_transform, transforms)
+        self._open(
+            save_to,
+            self._set_train(train),
+            steps,
+            duplicate=duplicate,
+            num_neurons=num_neurons,
+            dt=dt,
+            download=download,
+            verify=verify,
+            storage_options=storage_options,
+        )
         self.sensor_size = self._dataset.sensor_size

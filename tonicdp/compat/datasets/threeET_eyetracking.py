@@ -1,5 +1,6 @@
 """3ET."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tonicdp import datasets
@@ -9,7 +10,18 @@ from tonicdp.compat.datasets._base import _Dataset, integers
 
 
 class ThreeET_Eyetracking(_Dataset, ours=datasets.ThreeET):
-    """`tonicdp.datasets.ThreeET` with Tonic's arguments and event type. `split` is "train" or "val"."""
+    """`tonicdp.datasets.ThreeET` with Tonic's arguments and event type.
+
+    Args:
+        save_to: The folder or URL that holds the dataset's folder.
+        split: "train" or "val".
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. By default that is done when they are downloaded.
+        storage_options: For fsspec, if `save_to` is a URL.
+    """
 
     url = "https://dl.dropboxusercontent.com/s/1hyer8egd8843t9/ThreeET_Eyetracking.zip?dl=0"
     filename = "ThreeET_Eyetracking.zip"
@@ -23,6 +35,10 @@ class ThreeET_Eyetracking(_Dataset, ours=datasets.ThreeET):
         transform: Step = None,
         target_transform: Step = None,
         transforms: Step = None,
-        **options: Any,
+        *,
+        download: bool = True,
+        verify: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._open(save_to, split, (transform, target_transform, transforms), **options)
+        steps = (transform, target_transform, transforms)
+        self._open(save_to, split, steps, download=download, verify=verify, storage_options=storage_options)

@@ -1,18 +1,18 @@
 """NavGesture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tonicdp._storage.files import PathLike
+from tonicdp._storage.remote import RemotePath
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import from_first, in_order
 from tonicdp.io import decode_dat
-from tonicdp.io.format import reads
-from tonicdp.io.formats.prophesee.dat import DAT
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe, Resource
 
+#: From a gesture's code in the files' names to its name.
 GESTURES = {"do": "down", "ho": "home", "le": "left", "ri": "right", "se": "select", "up": "up"}
 
 
@@ -28,7 +28,16 @@ class NavGesture(EventDataset):
     event, and events whose time steps back are sorted in; the authors drop them. `metadata` has each sample's `user`.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
         walk: The set that was recorded while walking, in place of the seated one.
+        train: Leave it out, as there are no official splits.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "actions"
@@ -46,12 +55,41 @@ class NavGesture(EventDataset):
     )
     licence = "Unconfirmed"
 
-    def __init__(self, root: PathLike, split: str | None = None, *, walk: bool = False, **arguments: Any) -> None:
+    def __init__(
+        self,
+        root: PathLike | RemotePath,
+        split: str | None = None,
+        *,
+        walk: bool = False,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         self.variant = {"walk": walk}
-        super().__init__(root, split, **arguments)
+        super().__init__(
+            root,
+            split,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     @classmethod
     def resources_for(cls, split: str, walk: bool = False) -> Sequence[Resource]:
+        """Return the archive of the seated or the walking set.
+
+        Args:
+            split: Only "all".
+            walk: Choose the set that was recorded while walking.
+        """
         return cls._walking if walk else cls.resources[split]
 
     def build(self) -> Pipe:
@@ -59,6 +97,5 @@ class NavGesture(EventDataset):
         return FileReader(index).map(read_swipe, input_col=0)
 
 
-@reads(DAT)
 def read_swipe(data: bytes) -> np.ndarray:
     return from_first(in_order(decode_dat(data, version=1)))

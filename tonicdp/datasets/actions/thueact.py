@@ -4,10 +4,9 @@ import numpy as np
 
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
-from tonicdp.datasets.sample_lists import Files, Picked, lines_like, near_the_top
+from tonicdp.datasets.files import near_the_top
+from tonicdp.datasets.sample_lists import FilesByKey, ListedSamples, lines_like
 from tonicdp.io import decode_npy
-from tonicdp.io.format import reads
-from tonicdp.io.formats.tables import NPY
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
 _ACTIONS = """
@@ -22,8 +21,10 @@ _FOLDER = ManualResource(
     "the folder with train.txt, test.txt and the .npy files, extracted from the Google Drive file with the id "
     "1a5r6cw0nVX0Xe-ZzVLAhEwa9oMm4MUbS",
     "THU-EACT-50-CHL",
-    extracted=near_the_top("THU-EACT-50-CHL", "[!.]*.[nt][px][yt]"),
+    extracted=near_the_top("THU-EACT-50-CHL", "[!.]*.[nt][px][yt]"),  # The folder, or loose .npy and .txt files.
 )
+#: A line of a list. Its groups are the clip's stem and its label, from 0 to 49.
+_LIST_LINE = r"(?:.*[/\\])?(.+)\.npy[\s,]+([0-4]?\d)"
 
 
 class THUEACT50CHL(EventDataset):
@@ -31,6 +32,17 @@ class THUEACT50CHL(EventDataset):
 
     The two splits have 2,330 clips together. That the authors' lists number the classes in the order of `classes` is
     unconfirmed. So is how a file's name tells its person, and `split` therefore goes by sample.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, or "test".
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "actions"
@@ -42,14 +54,15 @@ class THUEACT50CHL(EventDataset):
     licence = "MIT"
 
     def build(self) -> Pipe:
-        files = Files(Index(self.members(), r"[^/]+\.(?:npy|txt)"))
+        index = Index(self.members(), r"[^/]+\.(?:npy|txt)")
+        files = FilesByKey(index)
         listing = files.member(self.split_name, "txt")
-        rows = lines_like(listing, r"(?:.*[/\\])?(.+)\.npy[\s,]+([0-4]?\d)", "folder/clip.npy 49")
-        positions, rows = files.listed(rows, "npy", listing, self._refuse_incomplete)
-        clips = FileReader(files.index).map(read_table, input_col=0)
-        return Picked(clips, positions, [int(label) for _, label in rows], classes=self.known_classes)
+        rows = lines_like(listing, _LIST_LINE, "folder/clip.npy 49")
+        positions, rows = files.match_rows(rows, "npy", listing, self._refuse_incomplete)
+        labels = [int(label) for _, label in rows]
+        clips = FileReader(index).map(read_table, input_col=0)
+        return ListedSamples(clips, positions, labels, classes=self.known_classes)
 
 
-@reads(NPY)
 def read_table(data: bytes) -> np.ndarray:
     return in_order(decode_npy(data, columns="xytp", time_unit="us"))

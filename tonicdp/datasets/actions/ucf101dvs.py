@@ -6,13 +6,15 @@ import warnings
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
+from tonicdp.datasets.files import near_the_top
 from tonicdp.datasets.labels import with_published_labels
-from tonicdp.datasets.sample_lists import Files, near_the_top
+from tonicdp.datasets.sample_lists import FilesByKey
 from tonicdp.datasets.vision.asldvs import read_upright
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe
 
 _PAGE = "https://www.dropbox.com/sh/ie75dn246cacf6n/AACoU-_zkGOAwj51lSCM0JhGa?dl=0"
+#: Only files below this size are decoded to see whether they are empty.
 _LARGEST_EMPTY_BYTES = 1_024
 _ACTIONS = """
 ApplyEyeMakeup ApplyLipstick Archery BabyCrawling BalanceBeam BandMarching BaseballPitch Basketball BasketballDunk
@@ -38,6 +40,17 @@ class UCF101DVS(EventDataset):
     lacks some keeps the published labels. No split comes with the files. UCF101's own go by `group`, which `metadata`
     has beside `clip` and `video`, and `split` keeps the clips of a video together. Files with no events are left out,
     with a warning. y is 179 minus the stored value, as for `ASLDVS`, which is unconfirmed.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
+        train: Leave it out, as there are no official splits.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "actions"
@@ -64,24 +77,40 @@ class UCF101DVS(EventDataset):
     def build(self) -> Pipe:
         index = Index(self.members(), r"[^/]+/(?:v_[^/]*_g(?P<group>\d+)_c(?P<clip>\d+))?[^/]*\.mat")
         index = with_published_labels(index, self.known_classes, _MISSPELLINGS)
-        index.metadata = {**index.metadata, "video": np.array([_video_of(member) for member, _ in index], str)}
-        files = Files(index, lambda member: "/".join(member.name.split("/")[-2:]))  # One may be zipped and extracted.
-        once = np.sort([files.position(key, "mat") for key in files.keys("mat")]).astype(np.int64)
-        is_full = np.array([not _is_empty(index[position][0]) for position in once.tolist()], bool)
-        if len(empty := once[~is_full]):
-            first = index.sample_name(empty.item(0))
+        videos = [_video_of(member) for member, _ in index]
+        index.metadata = {**index.metadata, "video": np.array(videos, str)}
+
+        # A clip may be there twice, zipped and extracted, and is taken once.
+        files = FilesByKey(index, _class_and_filename)
+        kept = []
+        empty = []
+        for position in sorted(files.position(key, "mat") for key in files.keys("mat")):
+            member, _ = index[position]
+            if _is_empty(member):
+                empty.append(position)
+            else:
+                kept.append(position)
+        if empty:
+            first = index.sample_name(empty[0])
             warnings.warn(f"{len(empty)} file(s) hold no events and are left out: {first}", stacklevel=2)
-        return FileReader(index).map(read_upright, input_col=0).subset(once[is_full])
+        return FileReader(index).map(read_upright, input_col=0).subset(np.array(kept, np.int64))
+
+
+def _class_and_filename(member: Member) -> str:
+    *_, folder, filename = member.name.split("/")
+    return f"{folder}/{filename}"
 
 
 def _video_of(member: Member) -> str:
-    """Such as "v_Archery_g01". A file with another kind of name is a video by itself."""
+    """Return the name of a clip's video, such as "v_Archery_g01". A file named otherwise is a video by itself."""
     clip = _CLIP.fullmatch(member.name.rpartition("/")[2])
     return clip[1] if clip else member.name
 
 
 def _is_empty(member: Member) -> bool:
+    if member.size >= _LARGEST_EMPTY_BYTES:
+        return False
     try:
-        return member.size < _LARGEST_EMPTY_BYTES and not len(read_upright(bytes(member.read())))
-    except CorruptFileError:  # It is named when it is read.
+        return len(read_upright(bytes(member.read()))) == 0
+    except CorruptFileError:  # It is reported when its sample is read.
         return False

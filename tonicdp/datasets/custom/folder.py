@@ -1,9 +1,11 @@
-"""A user's own recordings as a dataset."""
+"""`EventFolder`, a user's own recordings with one file for each sample and one folder for each class."""
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,41 +13,25 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.heads import heads_of
-from tonicdp._storage.archives.names import composed
-from tonicdp._storage.byte_sources import HeldSource
+from tonicdp._storage.archives.names import composed, is_junk, zip_names
+from tonicdp._storage.byte_sources import HeldSource, opened
 from tonicdp._storage.files import PathLike
-from tonicdp._storage.remote import RemotePath, located
+from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp.batch import Blobs, Rows
-from tonicdp.datasets.custom.class_folders import folders_beside
 from tonicdp.datasets.custom.stated_size import FolderSize, GivenOrStated, held_to, size_of_folder
+from tonicdp.datasets.files import is_zip
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.events import validate_events
-from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in, key_of
+from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in
+from tonicdp.io.opening import can_state_size, size_in
 from tonicdp.io.read import all_options
-from tonicdp.io.recordings.stated_size import can_state_size, size_in
 from tonicdp.io.records import reading, warn_of_cut
-from tonicdp.io.registry import known, suffix_of
+from tonicdp.io.registry import known
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Member, Pipe, ZipArchiveLoader
 from tonicdp.pipes.plan import Request, ahead, plan_of, read
 
+#: Matches at the start of any file's name but README, LICENSE, notes or labels, with or without a suffix.
 _NOT_NOTES = r"(?!(?:readme|licen[cs]e|notes?|labels?)(?:\.\w+)?$)"
-# The pattern of names is part of a cache's key. So these keep their order, and others join only where they are found.
-_FIRST_SUFFIXES = (
-    "bin",
-    "bs2",
-    "txt",
-    "csv",
-    "tsv",
-    "dat",
-    "raw",
-    "aedat2",
-    "aedat3",
-    "aedat4",
-    "mat",
-    "npy",
-    "npz",
-    "aedat",
-)
 
 
 class EventFolder(Pipe):
@@ -63,10 +49,11 @@ class EventFolder(Pipe):
             so a training and a test folder get the same labels. A recording in any other folder is an error.
         allow_truncated: Take the whole events of a recording that ends in mid-record, with a warning.
         format: The format of every file, whatever its suffix. See `io.read_events`.
-        time_unit: For the files that are text or arrays.
-        columns: The same.
+        time_unit: The unit of the times in files that are text or arrays, such as "us" or "s".
+        columns: The order of the columns in such files, such as "txyp".
         storage_options: For a URL: what fsspec needs to reach the store, such as credentials.
-        options: For the files whose format has them. One that none has is a `ValueError`.
+        options: The options that single formats have, as for `io.read_events`, such as `camera`. Each goes to the
+            files whose format has it. One that none has is a `ValueError`.
     """
 
     sensor_size: Any = GivenOrStated()
@@ -88,88 +75,122 @@ class EventFolder(Pipe):
     ) -> None:
         self.path = located(path, storage_options)
         self.sensor_size = None if sensor_size is None else checks.sensor_size(sensor_size)
-        self.allow_truncated, self.format, self.time_unit, self.columns = allow_truncated, format, time_unit, columns
-        self._formats, self._options = known(), all_options(time_unit, columns, options)
-        if options:
-            self.options = dict(sorted(options.items()))
-        named = self._formats.named(format)
-        if not (self.path.is_dir() or (self.path.is_file() and self.path.suffix.lower() == ".zip")):
-            raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. Check the path, or extract it.")
-        listing = FolderLister(self.path) if self.path.is_dir() else ZipArchiveLoader(FileOpener(self.path))
-        index = Index(listing, _pattern(() if named else self._suffixes_in(listing)))
-        if len(index) == 0:
-            raise CorruptFileError(
-                f"{self.path} holds no recording in a subfolder. Pass the folder that holds the classes' folders, and "
-                "file the recordings as <class>/<recording>, with a suffix such as "
-                f"{', '.join(suffix for suffix in self._formats.suffixes if suffix != 'zip')}."
-            )
-        self._check_depth(names := [member.name for member, _ in index])
-        self._check_options(options, [named] if named else map(self._formats.by_suffix, names))
+        self.allow_truncated = allow_truncated
+        self.format = format
+        self.time_unit = time_unit
+        self.columns = columns
+        self.options = dict(sorted(options.items()))
+        self._formats = known()
+        self._options = all_options(time_unit, columns, options)
+        named_format = self._formats.named(format)
+
+        listing = self._list_files()
+        index = self._index_recordings(listing, any_suffix=named_format is not None)
+        names = [member.name for member, _ in index]
+        self._check_depth(names)
+        if named_format is None:
+            self._check_options(options, (self._formats.by_suffix(name) for name in names))
+        else:
+            self._check_options(options, [named_format])
         if classes is None:
-            self._check_folders(folders_beside(names[0], self.path, listing), index.classes)
+            self._check_no_empty_class(_class_folders(self.path, listing, names[0]), index.classes)
         else:
             index = Index(listing, index.pattern, self._checked_classes(classes, index.classes))
         self.source = FileReader(index)
         if sensor_size is None:
             self._stated_size = size_of_folder(names, lambda position: self._size_of_member(index[position][0]))
 
-    def _size_of_member(self, member: Member) -> SensorSize | None:
-        """Only a file whose format can state a size is read beyond its first bytes."""
-        for name, head in heads_of([member], SNIFFED_BYTES):
-            format = self._formats.of(head, name, self.format)
-            if can_state_size(format):
-                return self._size_in(head if len(head) == member.size else member.read(), name, format)
-        return None
+    # Finding and checking the files
 
-    def _size_in(self, data: Any, name: str, format: Format) -> SensorSize | None:
-        return size_in(HeldSource(name, bytes(data)), data, format, self._options)
+    def _list_files(self) -> Iterable[Member]:
+        if self.path.is_dir():
+            return FolderLister(self.path)
+        if self.path.is_file() and is_zip(self.path):
+            return ZipArchiveLoader(FileOpener(self.path))
+        raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. Check the path, or extract it.")
 
-    def _suffixes_in(self, listing: Any) -> tuple[str, ...]:
-        others = self._formats.suffixes.keys() - {*_FIRST_SUFFIXES, "zip"}  # An archive here is rarely one recording.
-        return *_FIRST_SUFFIXES, *sorted({suffix_of(member.name) for member, _ in Index(listing, _pattern(others))})
+    def _index_recordings(self, listing: Iterable[Member], any_suffix: bool) -> Index:
+        """Return the index of the recordings that lie in subfolders. There has to be at least one."""
+        # A ZIP archive among the recordings is rarely one itself.
+        suffixes = [suffix for suffix in self._formats.suffixes if suffix != "zip"]
+        ending = "" if any_suffix else rf"\.(?:{'|'.join(suffixes)})"
+        index = Index(listing, rf"[^/]+/(?i:{_NOT_NOTES}[^/]+{ending})")
+        if len(index) == 0:
+            raise CorruptFileError(
+                f"{self.path} holds no recording in a subfolder. Pass the folder that holds the classes' folders, and "
+                f"file the recordings as <class>/<recording>, with a suffix such as {', '.join(suffixes)}."
+            )
+        return index
 
     def _check_options(self, options: Mapping[str, Any], formats: Iterable[Format | None]) -> None:
-        if options and (unused := options.keys() - {name for each in formats if each for name in each.options}):
+        """Refuse an option that none of the files' formats has."""
+        if not options:
+            return
+        unused = set(options)
+        for format in formats:
+            if format is not None:
+                unused.difference_update(format.options)
+        if unused:
             raise ValueError(
                 f"The formats of the files in {self.path} have no option {min(unused)}=. "
                 "If their suffixes do not tell their format, pass format=."
             )
 
     def _check_depth(self, names: list[str]) -> None:
-        """The classes lie side by side, though zipping a folder may have put them one level down."""
-        above = {name.rsplit("/", 2)[0] if name.count("/") > 1 else "": name for name in names}
-        if len(above) > 1:
-            first, second, *_ = above.values()
+        """Refuse classes that do not lie side by side. They may all be further down, as in a zipped folder."""
+        name_by_place = {tuple(_folders_above_class(name)): name for name in names}
+        if len(name_by_place) > 1:
+            first, second, *_ = name_by_place.values()
             raise CorruptFileError(
                 f"The classes in {self.path} are unclear, as {first} and {second} are not in neighbouring folders. "
                 "File each as <class>/<recording>, or open one of the inner folders."
             )
 
-    def _check_folders(self, folders: set[str], classes: list[str]) -> None:
-        if empty := sorted(folders - set(classes)):
+    def _check_no_empty_class(self, folders: set[str], classes: list[str]) -> None:
+        empty = sorted(folders - set(classes))
+        if empty:
             raise CorruptFileError(
                 f"In {self.path}, the folders {empty} hold no recording, and the labels depend on whether they are "
                 "classes. Move them out, or pass classes= with the name of every class, in label order."
             )
 
     def _checked_classes(self, classes: Sequence[str], found: list[str]) -> list[str]:
+        """Return the argument `classes` as a list. It has to name each of the `found` classes, and none twice."""
         names = list(classes)
         if isinstance(classes, str | set | frozenset) or not all(isinstance(name, str) for name in names):
             raise TypeError(f"classes must be a list of the folders' names, in label order, not {classes!r}.")
-        listed = set(map(composed, names))
+        listed = {composed(name) for name in names}
         if len(listed) < len(names):
             raise ValueError(f"classes must name each class once, and is {names}.")
-        if unlisted := [name for name in found if name not in listed]:
+        unlisted = [name for name in found if name not in listed]
+        if unlisted:
             raise ValueError(
                 f"In {self.path}, the folders {unlisted} hold recordings, and are not among the classes. Add them to "
                 "classes=, or move them out."
             )
         return names
 
+    def _size_of_member(self, member: Member) -> SensorSize | None:
+        """Return the size that a file states. It is only read beyond its first bytes if its format can state one."""
+        head = dict(heads_of([member], SNIFFED_BYTES)).get(member.name)
+        if head is None:  # The file cannot be read, which is reported when its sample is.
+            return None
+        format = self._formats.of(head, member.name, self.format)
+        if not can_state_size(format):
+            return None
+        data = head if len(head) == member.size else member.read()
+        return self._size_in(data, member.name, format)
+
+    def _size_in(self, data: Any, name: str, format: Format) -> SensorSize | None:
+        return size_in(HeldSource(name, bytes(data)), data, format, self._options)
+
+    # Reading samples
+
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         return self._decoded(self.source[index], self.sample_name(index))
 
     def _decoded(self, file: tuple[Any, int], name: str) -> tuple[np.ndarray, int]:
+        """Turn a file's `(bytes, label)` into a sample, whose events are sorted and checked against the sensor."""
         data, label = file
         with reading(name):
             try:
@@ -196,47 +217,95 @@ class EventFolder(Pipe):
         return ahead(self.source, indices)
 
     def _read(self, request: Request) -> Rows | None:
-        """Remote files, and those of a format that has a decoder for many. Any fault is left for `__getitem__`."""
+        """Read a batch at once, if its files are remote or their format has a decoder for many.
+
+        Otherwise, and on any fault, return `None`. `__getitem__` then reads each sample, and names the faulty file.
+        """
         names = [self.sample_name(index) for index in request.indices.tolist()]
         expected = self._formats.named(self.format) or self._formats.by_suffix(names[0])
-        decode_many = expected and is_built_in(expected) and getattr(expected.decode, "on_many", None)
-        if expected and held_to(self) and can_state_size(expected):
-            decode_many = None  # Each file's header has to be seen.
-        if not (decode_many or isinstance(self.path, RemotePath)) or self._calls_functions():
+        decode_many = self._batch_decoder(expected)
+        is_remote = isinstance(self.path, RemotePath)
+        if not (decode_many or is_remote) or self._calls_functions():
             return None
         with contextlib.suppress(TonicDPError, ValueError):
             rows = read(self.source, request).read().split()
             files = Blobs.of(rows.data)
-            views = [files.buffer.data[start:stop] for start, stop in itertools.pairwise(files.offsets.tolist())]
-            found = (self._formats.of(view, name, self.format) for view, name in zip(views, names, strict=True))
-            if decode_many and all(format is expected for format in found) and (events := decode_many(files)):
-                return Rows(events.within(self.sensor_size), rows.rest)
-            if isinstance(self.path, RemotePath):
-                return Rows(list(map(self._decoded, rows.samples(), names))).split()
+            if decode_many and self._are_all(expected, files, names):
+                events = decode_many(files)
+                if events:
+                    return Rows(events.within(self.sensor_size), rows.rest)
+            if is_remote:
+                samples = [self._decoded(file, name) for file, name in zip(rows.samples(), names, strict=True)]
+                return Rows(samples).split()
         return None
 
-    def cache_key(self) -> list[Any] | None:
-        """The versions of the formats that it holds, a user's in full, and what else makes a file read differently."""
-        return self._readings or None
+    def _batch_decoder(self, format: Format | None) -> Callable[[Blobs], Any] | None:
+        """Return the format's decoder for many files, if it has one that may be used."""
+        if format is None or not is_built_in(format):
+            return None
+        if held_to(self) and can_state_size(format):  # Each file's header has to be seen.
+            return None
+        return getattr(format.decode, "on_many", None)
+
+    def _are_all(self, expected: Format | None, files: Blobs, names: list[str]) -> bool:
+        """Return whether every file has the `expected` format. A file's header overrules its suffix."""
+        buffer = files.buffer.data
+        bounds = itertools.pairwise(files.offsets.tolist())
+        for (start, stop), name in zip(bounds, names, strict=True):
+            if self._formats.of(buffer[start:stop], name, self.format) is not expected:
+                return False
+        return True
+
+    # A cache's key
+
+    def cache_key(self) -> list[Format]:
+        """Return the formats from `register_format` that decode the files, so that a change to one renews a cache."""
+        return [self._formats.by_name[name] for name in self._users_formats]
 
     @functools.cached_property
-    def _readings(self) -> list[Any]:
+    def _users_formats(self) -> list[str]:
+        """The names of the users' formats that the files have. A header may claim any file, whatever its suffix."""
+        registered = {name for name, format in self._formats.by_name.items() if not is_built_in(format)}
+        if not registered:  # This is the usual case, in which no file is read.
+            return []
         index: Any = self.source
         while not isinstance(index, Index):
             index = index.source
-        readings: set[tuple[str, int]] = set()
-        users: dict[str, Format] = {}
+        found = set()
         for name, head in heads_of((member for member, _ in index), SNIFFED_BYTES):
-            try:
-                format = self._formats.of(head, name, self.format)
-                readings.update(key_of(format, head).items())
-                users |= {} if is_built_in(format) else {format.name: format}
-            except CorruptFileError:
-                readings.add(("refused", 1))
-        return [*sorted(readings), *(users[name] for name in sorted(users))]
+            with contextlib.suppress(CorruptFileError):  # It is reported when its sample is read.
+                found.add(self._formats.of(head, name, self.format).name)
+        return sorted(found & registered)
 
 
-def _pattern(suffixes: Iterable[str]) -> str:
-    """With none, any suffix will do."""
-    ending = rf"\.(?:{choices})" if (choices := "|".join(suffixes)) else ""
-    return rf"[^/]+/(?i:{_NOT_NOTES}[^/]+{ending})"
+def _folders_above_class(recording: str) -> list[str]:
+    """Return the folders above the class's in a name such as `top/<class>/<recording>`."""
+    *above, _class, _file = recording.split("/")
+    return above
+
+
+def _class_folders(path: Location, listing: Iterable[Member], recording: str) -> set[str]:
+    """Return the names of the folders that lie where the classes do, whether or not they hold a recording.
+
+    Args:
+        path: The folder or ZIP archive.
+        listing: Its files.
+        recording: The name of any one recording, which tells where the classes lie.
+    """
+    above = _folders_above_class(recording)
+    if not path.is_dir():  # Unlike the listing, a ZIP archive's entries include empty folders.
+        with opened(path) as file, zipfile.ZipFile(file) as archive:
+            names = zip_names(path, archive.infolist())
+    elif isinstance(path, Path):
+        subfolders = [entry.name for entry in path.joinpath(*above).iterdir() if entry.is_dir()]
+        names = ["/".join([*above, subfolder]) + "/" for subfolder in subfolders]
+    else:  # In an object store, a folder exists only through its files.
+        names = [member.name for member in listing]
+
+    depth = len(above)
+    found = set()
+    for name in names:
+        *folders, _file = name.split("/")
+        if len(folders) > depth and folders[:depth] == above and not is_junk(name):
+            found.add(composed(folders[depth]))
+    return found

@@ -1,4 +1,4 @@
-"""Finding a lab's recordings in its folder, by a pattern or by the names in a table."""
+"""Finding the long recordings in a user's folder, by a pattern or by the names in a table."""
 
 import collections
 import re
@@ -12,37 +12,37 @@ from tonicdp.io.formats.rosbag.storage import METADATA
 from tonicdp.io.registry import known
 from tonicdp.pipes import FolderLister
 
-
-def _listing(folder: Location) -> tuple[list[str], set[str]]:
-    """The names of the files and of the ROS 2 bags, each of which is a folder, and which of them are those bags."""
-    paths = [PurePosixPath(member.name) for member in FolderLister(folder)]
-    holders = {path.parent for path in paths if path.suffix in (".db3", ".mcap")}
-    bags = {str(path.parent) for path in paths if path.name == METADATA and path.parent in holders} - {"."}
-    return sorted({*map(str, paths), *bags}, key=composed), bags
+_STEMS_OF_NOTES = ("readme", "license", "licence", "notes", "labels")
 
 
 def matching(folder: Location, pattern: str | None) -> dict[str, dict[str, Any]]:
-    """The names that match, and their named groups. A bag that matches stands for the files in it."""
-    names, bags = _listing(folder)
-    found: dict[str, dict[str, Any]]
+    """Return the names in `folder` that match `pattern`, each with the values of the pattern's named groups.
+
+    A pattern with named groups is a regular expression, and any other a glob. With `None`, every recording matches.
+    A ROS 2 bag that matches stands for the files in it.
+    """
+    names, bags = _files_and_bags(folder)
+    found: dict[str, dict[str, Any]] = {}
     if pattern is None:
         found = {name: {} for name in names if name in bags or _is_recording(name)}
-    elif "(?P<" not in pattern:
-        found = {name: {} for name in names if PurePosixPath(name.lower()).match(pattern.lower().removeprefix("**/"))}
-    else:
+    elif "(?P<" in pattern:
         expression = re.compile(rf"(?:^|/)(?:{composed(pattern)})$")
-        found = {name: match.groupdict() for name in names if (match := expression.search(composed(name)))}
-    return {name: groups for name, groups in found.items() if name.rpartition("/")[0] not in found}
+        for name in names:
+            match = expression.search(composed(name))
+            if match:
+                found[name] = match.groupdict()
+    else:
+        glob = pattern.lower().removeprefix("**/")
+        found = {name: {} for name in names if PurePosixPath(name.lower()).match(glob)}
+    return {name: groups for name, groups in found.items() if str(PurePosixPath(name).parent) not in found}
 
 
 def files_of_recording(recording: Location) -> list[Location]:
-    """The file itself, or those of a ROS 2 bag."""
-    return [recording / name for name in _listing(recording)[0]] if recording.is_dir() else [recording]
-
-
-def _is_recording(name: str) -> bool:
-    path = PurePosixPath(name.lower())
-    return path.suffix[1:] in known().suffixes and path.stem not in ("readme", "license", "licence", "notes", "labels")
+    """Return the files that a recording consists of: itself, or those in the folder of a ROS 2 bag."""
+    if not recording.is_dir():
+        return [recording]
+    names, _ = _files_and_bags(recording)
+    return [recording / name for name in names]
 
 
 class FileFinder:
@@ -50,20 +50,50 @@ class FileFinder:
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
+        #: The files that each spelling may mean. The folder is only listed once a cell is no exact local name.
         self._by_spelling: dict[str, list[str]] = collections.defaultdict(list)
 
     def named(self, cell: str, row: str) -> str:
+        """Return the name in the folder of the file that `cell` means. An error starts with `row`."""
         name = PurePosixPath(cell.replace("\\", "/")).as_posix()
         is_remote = isinstance(self._folder, RemotePath)
         if not is_remote and (self._folder / name).is_file():
             return name
-        for each in () if self._by_spelling else _listing(self._folder)[0]:
-            path = PurePosixPath(composed(each).casefold())
-            for spelling in {str(path), path.name, *[str(path.with_suffix("")), path.stem] * _is_recording(each)}:
-                self._by_spelling[spelling].append(each)
-        found = self._by_spelling.get(composed(name).casefold(), [])
-        if len(found := [name] if name in found else found) > 1:
-            raise CorruptFileError(f"{row}: {cell!r} could be any of {found[:5]}. Write the whole name.")
-        if not found:
+        if not self._by_spelling:
+            self._list_spellings()
+        candidates = self._by_spelling.get(composed(name).casefold(), [])
+        if name in candidates:
+            return name
+        if len(candidates) > 1:
+            raise CorruptFileError(f"{row}: {cell!r} could be any of {candidates[:5]}. Write the whole name.")
+        if not candidates:
             raise MissingFileError(f"{row}: {self._folder} has no file {cell!r}. Correct the row, or the folder.")
-        return found[0]
+        return candidates[0]
+
+    def _list_spellings(self) -> None:
+        names, _ = _files_and_bags(self._folder)
+        for name in names:
+            path = PurePosixPath(composed(name).casefold())
+            spellings = {str(path), path.name}
+            if _is_recording(name):
+                spellings.update([str(path.with_suffix("")), path.stem])
+            for spelling in spellings:
+                self._by_spelling[spelling].append(name)
+
+
+def _files_and_bags(folder: Location) -> tuple[list[str], set[str]]:
+    """Return the sorted names of the files and the ROS 2 bags in `folder`, and then those of the bags alone.
+
+    A ROS 2 bag is a folder with a file of metadata and one or more of messages.
+    """
+    paths = [PurePosixPath(member.name) for member in FolderLister(folder)]
+    with_messages = {path.parent for path in paths if path.suffix in (".db3", ".mcap")}
+    bags = {str(path.parent) for path in paths if path.name == METADATA and path.parent in with_messages}
+    bags.discard(".")
+    files = {str(path) for path in paths}
+    return sorted(files | bags, key=composed), bags
+
+
+def _is_recording(name: str) -> bool:
+    path = PurePosixPath(name.lower())
+    return path.suffix.removeprefix(".") in known().suffixes and path.stem not in _STEMS_OF_NOTES

@@ -1,4 +1,4 @@
-"""The sensor's size of a folder of recordings: a few files tell it, and each file is held to it when it is read."""
+"""The sensor's size that a folder's recordings state. A few are asked for it, and each is checked when it is read."""
 
 import contextlib
 import warnings
@@ -18,20 +18,20 @@ _REMEDY = "Keep one camera's files in a folder, or pass sensor_size= with a size
 
 
 class FolderSize(NamedTuple):
-    """A sensor's size, and the file that stated it."""
+    """The sensor's size of a folder's recordings, and the name of the file that stated it."""
 
     size: SensorSize
     stated_by: str
 
     def check_stated(self, size: SensorSize | None, name: str) -> None:
-        """Refuse a file that states another size."""
+        """Refuse the file `name` if the `size` that it states is another."""
         if size is not None and tuple(size) != self.size:
             raise CorruptFileError(
                 f"{name} states the sensor size {tuple(size)}, but {self.stated_by} states {self.size}. {_REMEDY}"
             )
 
     def validate_events(self, events: np.ndarray, name: str) -> np.ndarray:
-        """The events, sorted. Any that is off the sensor is refused."""
+        """Return the events of the file `name`, sorted by time. An event off the sensor is an error."""
         events, extent = validate_events(events)
         width, height, _ = self.size
         if min(extent.min_x, extent.min_y) < 0 or extent.max_x >= width or extent.max_y >= height:
@@ -43,14 +43,16 @@ class FolderSize(NamedTuple):
 
 
 def size_of_folder(names: Sequence[str], size_at: Callable[[int], SensorSize | None]) -> FolderSize | None:
-    """What a few of the files state, among them the first with each suffix. `size_at` asks the file at a position."""
-    positions = set(np.linspace(0, len(names) - 1, _FILES_ASKED).round().astype(int).tolist())
-    first_by_suffix = {suffix_of(names[position]): position for position in reversed(range(len(names)))}
-    positions.update(sorted(first_by_suffix.values())[:_FILES_ASKED])
+    """Return the size that a few of the files state, or `None` if they state none. They have to agree.
+
+    Args:
+        names: The names of all the files.
+        size_at: Returns the size that the file at a position in `names` states.
+    """
     found = None
-    for position in sorted(positions):
+    for position in _positions_to_ask(names):
         size = None
-        # Whatever else is wrong with a file is said when it is read.
+        # Whatever else is wrong with a file is reported when it is read.
         with contextlib.suppress(CorruptFileError, EventError), warnings.catch_warnings(action="ignore"):
             size = size_at(position)
         if found is not None:
@@ -60,19 +62,37 @@ def size_of_folder(names: Sequence[str], size_at: Callable[[int], SensorSize | N
     return found
 
 
-class GivenOrStated:
-    """The `sensor_size` of a folder: the argument, or else its `_stated_size`. Only the former is in a cache's key."""
+def _positions_to_ask(names: Sequence[str]) -> list[int]:
+    """Return the positions of a few files that are evenly spread, and of the first file with each suffix."""
+    evenly_spread = np.linspace(0, len(names) - 1, _FILES_ASKED).round().astype(int).tolist()
+    first_by_suffix: dict[str, int] = {}
+    for position, name in enumerate(names):
+        first_by_suffix.setdefault(suffix_of(name), position)
+    firsts = list(first_by_suffix.values())[:_FILES_ASKED]
+    return sorted({*evenly_spread, *firsts})
 
-    def __get__(self, folder: Any, kind: type) -> Any:
+
+class GivenOrStated:
+    """The descriptor behind a folder's `sensor_size`: the size that the user gave, or else its `_stated_size`."""
+
+    def __get__(self, folder: Any, owner: type) -> Any:
         if folder is None:
             return None
+        given = vars(folder).get("sensor_size")
+        if given:
+            return given
         stated = folder._stated_size
-        return vars(folder).get("sensor_size") or (stated and stated.size)
+        return None if stated is None else stated.size
 
     def __set__(self, folder: Any, size: SensorSize | None) -> None:
         vars(folder)["sensor_size"] = size
 
 
 def held_to(folder: Any) -> FolderSize | None:
-    """What each of a folder's files has to agree with. A size that was given or assigned wins over the files' own."""
-    return folder._stated_size if vars(folder).get("sensor_size") is None else None
+    """Return the stated size that each of a folder's files has to agree with.
+
+    It is `None` if the user gave or assigned a size, as that wins over what the files state.
+    """
+    if vars(folder).get("sensor_size") is not None:
+        return None
+    return folder._stated_size

@@ -1,12 +1,14 @@
 """NeuroBench's primate reaching."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._storage.files import PathLike
+from tonicdp._storage.remote import RemotePath
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.neural.spikes import SpikeTrains
 from tonicdp.io.formats.hdf5.file import Hdf5File
@@ -20,8 +22,12 @@ _MD5 = {
     "loco_20170215_02": "739b70762d838f3a1f358733c426bb02",
     "loco_20170301_05": "47342da09f9c950050c9213c3df38ea3",
 }
-_FILES = {n: HttpResource(f"https://zenodo.org/record/583331/files/{n}.mat", f"{n}.mat", md5=_MD5[n]) for n in _MD5}
-_FIRST, _STEP_US = "indy_20160622_01", 4_000
+_FILES = {
+    name: HttpResource(f"https://zenodo.org/record/583331/files/{name}.mat", f"{name}.mat", md5=md5)
+    for name, md5 in _MD5.items()
+}
+_DEFAULT_SESSION = "indy_20160622_01"
+_STEP_US = 4_000
 
 
 class PrimateReaching(EventDataset):
@@ -32,8 +38,17 @@ class PrimateReaching(EventDataset):
     reach's `first_step` and its number of `steps`.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, "val" or "test".
         session: A file's name, as `tonicdp info` lists them. Indy's have 96 channels, and Loco's 192.
         train_ratio: The part of the reaches that trains. Half of the rest validate, and the last ones test.
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "neural"
@@ -49,44 +64,87 @@ class PrimateReaching(EventDataset):
 
     def __init__(
         self,
-        root: PathLike,
+        root: PathLike | RemotePath,
         split: str | None = None,
         *,
-        session: str = _FIRST,
+        session: str = _DEFAULT_SESSION,
         train_ratio: float = 0.5,
-        **arguments: Any,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.variant = {"session": session}
         self.train_ratio = checks.number("train_ratio", train_ratio, minimum=0, maximum=1)
-        super().__init__(root, split, **arguments)
+        super().__init__(
+            root,
+            split,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     @classmethod
-    def resources_for(cls, split: str, session: str = _FIRST) -> Sequence[Resource]:
-        checks.one_of("session", name := session.removesuffix(".mat"), tuple(_FILES))
+    def resources_for(cls, split: str, session: str = _DEFAULT_SESSION) -> Sequence[Resource]:
+        """Return the file of a session, which holds all three splits.
+
+        Args:
+            split: "train", "val" or "test".
+            session: The file's name, with or without its suffix.
+        """
+        name = session.removesuffix(".mat")
+        checks.one_of("session", name, tuple(_FILES))
         return [_FILES[name]]
 
     def build(self) -> Pipe:
-        with (file := Hdf5File(self.files()[0])).reading():
+        file = Hdf5File(self.files()[0])
+        with file.reading():
             fired = _binned(file["spikes"], file["t"][0] - _STEP_US / 1e6)
             velocity = np.gradient(file["cursor_pos"][()], axis=1).T.copy()
-            changes = np.flatnonzero(np.diff(file["target_pos"][()], axis=1).any(axis=0))
-        self.sensor_size, bounds = (fired.shape[1], 1, 1), np.concatenate([[0], changes, [len(fired)]])
-        count = len(bounds) - 1
-        cuts = [0, trained := int(self.train_ratio * count), trained + (count - trained) // 2, count]
-        place = list(self.splits).index(self.split_name)
-        bounds = bounds[cuts[place] : cuts[place + 1] + 1]
+            target_moves = np.flatnonzero(np.diff(file["target_pos"][()], axis=1).any(axis=0))
+        n_steps, n_channels = fired.shape
+        self.sensor_size = (n_channels, 1, 1)
+
+        # A new reach begins whenever the target moves. Reach k has the steps from bounds[k] to before bounds[k + 1].
+        bounds = np.concatenate([[0], target_moves, [n_steps]])
+        first_reach, stop_reach = self._reaches_of_split(len(bounds) - 1)
+        bounds = bounds[first_reach : stop_reach + 1]
+        starts = bounds[:-1]
+
         steps, channels = np.nonzero(fired[bounds[0] : bounds[-1]])
-        offsets, lengths = steps.searchsorted(bounds - bounds[0]), np.diff(bounds)
-        times = (steps - (bounds[:-1] - bounds[0]).repeat(np.diff(offsets))) * _STEP_US
-        targets = [velocity[first : first + length] for first, length in zip(bounds, lengths, strict=False)]
-        return SpikeTrains(channels, times, offsets, targets, metadata={"first_step": bounds[:-1], "steps": lengths})
+        steps = steps + bounds[0]
+        offsets = steps.searchsorted(bounds)
+        start_of_own_reach = starts.repeat(np.diff(offsets))
+        times = (steps - start_of_own_reach) * _STEP_US
+        targets = [velocity[start:stop] for start, stop in itertools.pairwise(bounds)]
+        return SpikeTrains(channels, times, offsets, targets, metadata={"first_step": starts, "steps": np.diff(bounds)})
+
+    def _reaches_of_split(self, count: int) -> tuple[int, int]:
+        """Return the number of the split's first reach and of the one past its last, if there are `count` in all."""
+        train_stop = int(self.train_ratio * count)
+        val_stop = train_stop + (count - train_stop) // 2
+        ranges = {"train": (0, train_stop), "val": (train_stop, val_stop), "test": (val_stop, count)}
+        return ranges[self.split_name]
 
 
 def _binned(references: Any, edges: np.ndarray) -> np.ndarray:
-    """Whether each channel fired from one edge to before the next, as (steps, channels). Step 0 stays empty."""
+    """Return whether each channel fired from one edge to before the next, as (steps, channels). Step 0 stays empty.
+
+    `references` is MATLAB's cell array of (units, channels), each of whose cells refers to a unit's spike times.
+    """
     fired = np.zeros((len(edges) + 1, references.shape[1]), bool)
     for (_, channel), reference in np.ndenumerate(references[()]):
-        if "MATLAB_empty" not in (train := references.file[reference]).attrs:
-            fired[edges.searchsorted(np.ravel(train[()]), "right"), channel] = True
+        spike_times = references.file[reference]
+        if "MATLAB_empty" not in spike_times.attrs:
+            steps = edges.searchsorted(np.ravel(spike_times[()]), "right")
+            fired[steps, channel] = True
+    # The first and the last row have the spikes outside the edges.
     fired[0] = False
     return fired[:-1]

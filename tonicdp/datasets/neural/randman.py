@@ -1,6 +1,7 @@
 """Randman."""
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from tonicdp.datasets.neural.spikes import SpikeTrains
 from tonicdp.pipes import Pipe
 
 _MOST_TERMS = 1_000
+#: About so many sine values are held in memory at a time.
+_VALUES_AT_ONCE = 2**20
 
 
 class Randman(EventDataset):
@@ -22,6 +25,8 @@ class Randman(EventDataset):
     has each sample's `point` on its manifold, which can serve as a target for regression.
 
     Args:
+        root: Is not used, as there are no files. It may be given as `save_to`.
+        split: Only "all", which is the default.
         n_classes: The number of classes.
         n_units: The number of channels.
         samples_per_class: How many to make of each class.
@@ -30,6 +35,13 @@ class Randman(EventDataset):
         n_spikes: How often each channel fires in a sample.
         duration_us: The spikes lie from 0 to below this time, in microseconds.
         seed: Decides the manifolds, the points and their order.
+        train: Leave it out, as there are no official splits.
+        download: Has no effect, as there is nothing to fetch.
+        verify: Has no effect, as there are no published files to check.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
 
     >>> train, test = Randman("unused", n_classes=2, n_units=20, samples_per_class=50).split([0.8, 0.2])
     >>> len(train), len(train[0][0])
@@ -58,39 +70,79 @@ class Randman(EventDataset):
         n_spikes: int = 1,
         duration_us: int = 100_000,
         seed: int = 0,
-        **arguments: Any,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.n_classes, self.n_units = checks.whole("n_classes", n_classes), checks.whole("n_units", n_units)
+        self.n_classes = checks.whole("n_classes", n_classes)
+        self.n_units = checks.whole("n_units", n_units)
         self.samples_per_class = checks.whole("samples_per_class", samples_per_class)
-        self.dimensions, self.alpha = checks.whole("dimensions", dimensions), checks.positive("alpha", alpha)
-        self.n_spikes, self.duration_us = checks.whole("n_spikes", n_spikes), checks.whole("duration_us", duration_us)
-        self.seed, self.sensor_size = checks.seed(seed), (self.n_units, 1, 1)
+        self.dimensions = checks.whole("dimensions", dimensions)
+        self.alpha = checks.positive("alpha", alpha)
+        self.n_spikes = checks.whole("n_spikes", n_spikes)
+        self.duration_us = checks.whole("duration_us", duration_us)
+        self.seed = checks.seed(seed)
+        self.sensor_size = (self.n_units, 1, 1)
         checks.array_shape((self.n_classes, self.samples_per_class, self.n_units, self.n_spikes), 24)
-        super().__init__(root, split, **arguments)
+        super().__init__(
+            root,
+            split,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     def build(self) -> Pipe:
         random = np.random.RandomState(self.seed)
         seeds = random.randint(2**63 - 1, size=(self.n_classes, self.n_spikes), dtype=np.int64).tolist()
         points = random.rand(self.n_classes, self.samples_per_class, self.dimensions)
-        values = np.array(
-            [[on_manifold(x, self.n_units, self.alpha, s) for s in own] for x, own in zip(points, seeds, strict=True)]
-        )
-        low, high = values.min(axis=2, keepdims=True), values.max(axis=2, keepdims=True)
-        fractions = (
-            ((values - low) / (high - low + 1e-7)).transpose(0, 2, 3, 1).reshape(-1, self.n_units, self.n_spikes)
-        )
+
+        # Each class has a manifold for each of a unit's spikes.
+        by_class = []
+        for class_points, class_seeds in zip(points, seeds, strict=True):
+            by_class.append([on_manifold(class_points, self.n_units, self.alpha, seed) for seed in class_seeds])
+        values = np.array(by_class)  # (classes, spikes, samples, units)
+
+        # Over the samples of a class, each spike's times are stretched to fill the duration.
+        low = values.min(axis=2, keepdims=True)
+        high = values.max(axis=2, keepdims=True)
+        stretched = (values - low) / (high - low + 1e-7)
+        fractions = stretched.transpose(0, 2, 3, 1).reshape(-1, self.n_units, self.n_spikes)
+
         order = random.permutation(len(fractions))
-        facts = {"classes": map(str, range(self.n_classes)), "metadata": {"point": np.concatenate(points)[order]}}
-        return SpikeTrains.one_each(fractions[order], self.duration_us, order // self.samples_per_class, **facts)
+        return SpikeTrains.from_fractions(
+            fractions[order],
+            self.duration_us,
+            targets=order // self.samples_per_class,
+            classes=[str(label) for label in range(self.n_classes)],
+            metadata={"point": np.concatenate(points)[order]},
+        )
 
 
 def on_manifold(points: np.ndarray, n_units: int, alpha: float, seed: int) -> np.ndarray:
-    """The (points, units) values of the manifold with this seed."""
+    """Return the (points, units) values of the manifold with this seed.
+
+    A value is a product over the dimensions, each factor a sum of random sines whose weights fall off with `alpha`.
+    """
     terms = math.ceil(0.001 ** (-1 / alpha)) if alpha > 1 else _MOST_TERMS
-    drawn = torch.rand(n_units, points.shape[1], 3, terms, generator=torch.Generator().manual_seed(seed))
+    dimensions = points.shape[1]
+    drawn = torch.rand(n_units, dimensions, 3, terms, generator=torch.Generator().manual_seed(seed))
     amplitudes, frequencies, phases = drawn.double().unbind(2)
     k = torch.arange(terms, dtype=torch.float64)
     weights = amplitudes * (k > 0) / ((k + 1) ** alpha + 1)
-    parts = torch.from_numpy(points).split(max(2**20 // amplitudes.numel(), 1))
-    waves = ((2 * math.pi * (k * frequencies * x[:, None, :, None] + phases)).sin() for x in parts)
-    return torch.cat([(weights * wave).sum(3).prod(2) for wave in waves]).numpy()
+
+    values = []
+    points_at_once = max(_VALUES_AT_ONCE // amplitudes.numel(), 1)
+    for chunk in torch.from_numpy(points).split(points_at_once):
+        # (points, units, dimensions, terms)
+        waves = (2 * math.pi * (k * frequencies * chunk[:, None, :, None] + phases)).sin()
+        values.append((weights * waves).sum(3).prod(2))
+    return torch.cat(values).numpy()

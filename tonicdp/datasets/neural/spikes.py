@@ -1,6 +1,6 @@
 """Spike trains that are few enough to be held in memory."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,23 +10,45 @@ from tonicdp.pipes import TablePipe
 
 
 class SpikeTrains(TablePipe):
-    """Row r has the spikes from `offsets[r]` to `offsets[r + 1]`, as events with no `y`."""
+    """A pipe of spike trains in memory, which it gives as events with no `y`.
 
-    def __init__(self, channels: np.ndarray, times: np.ndarray, offsets: Any, targets: Any, **facts: Any) -> None:
-        super().__init__(targets, **facts)
-        self.channels, self.times, self.offsets = channels, times, np.array(offsets, np.int64)
+    Args:
+        channels: The channel of every spike, sample after sample.
+        times: The time of every spike, in microseconds.
+        offsets: Sample k has the spikes from `offsets[k]` to before `offsets[k + 1]`.
+        targets: Each sample's target.
+        classes: The name of each label.
+        metadata: Further columns, by name.
+    """
+
+    def __init__(
+        self,
+        channels: np.ndarray,
+        times: np.ndarray,
+        offsets: Any,
+        targets: Any,
+        classes: Sequence[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(targets, classes=classes, metadata=metadata)
+        self.channels = channels
+        self.times = times
+        self.offsets = np.array(offsets, np.int64)
 
     @classmethod
-    def one_each(cls, fractions: np.ndarray, duration_us: int, targets: Any, **facts: Any) -> "SpikeTrains":
-        """From an array of (samples, channels, spikes), each a fraction of the duration."""
-        samples, width, spikes = fractions.shape
-        channels = np.tile(np.arange(width).repeat(spikes), samples)
+    def from_fractions(
+        cls, fractions: np.ndarray, duration_us: int, targets: Any, classes: Sequence[str], metadata: Mapping[str, Any]
+    ) -> "SpikeTrains":
+        """Make the pipe from an array of (samples, channels, spikes), whose times are fractions of the duration."""
+        n_samples, n_channels, n_spikes = fractions.shape
+        channels = np.tile(np.arange(n_channels).repeat(n_spikes), n_samples)
         times = (fractions.reshape(-1) * duration_us).astype(np.int64)
-        return cls(channels, times, np.arange(samples + 1) * width * spikes, targets, **facts)
+        offsets = np.arange(n_samples + 1) * n_channels * n_spikes
+        return cls(channels, times, offsets, targets, classes, metadata)
 
     def read_rows(self, rows: Sequence[int]) -> Iterable[np.ndarray]:
         for row in rows:
-            own = slice(*self.offsets[row : row + 2].tolist())
-            yield validate_events(
-                {"x": self.channels[own], "t": self.times[own], "p": np.ones(own.stop - own.start, int)}
-            )[0]
+            start, stop = self.offsets[row : row + 2].tolist()
+            columns = {"x": self.channels[start:stop], "t": self.times[start:stop], "p": np.ones(stop - start, int)}
+            events, _ = validate_events(columns)
+            yield events

@@ -14,6 +14,9 @@ from tonicdp.pipes import HttpResource, Pipe
 from tonicdp.pipes.columns import as_targets, assignable
 
 POINT_DTYPE = np.dtype([("t", "i8"), ("x", "f4"), ("y", "f4"), ("id", "i8")])
+# The size of the larger sensor, the ATIS.
+_WIDTH = 304
+_HEIGHT = 240
 
 
 class EBSSA(EventDataset):
@@ -25,6 +28,17 @@ class EBSSA(EventDataset):
 
     The address is a mirror at the authors' university. Their own copy is on Google Drive, with the id
     1lCh2HWvxEzzaBHT5TlPuyUn6XPM5OVWN.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
+        train: Leave it out, as there are no official splits.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "scenes"
@@ -42,7 +56,7 @@ class EBSSA(EventDataset):
         ]
     }
     target_kinds = {1: "points"}
-    sensor_size = (304, 240, 2)
+    sensor_size = (_WIDTH, _HEIGHT, 2)
     citation = (
         "Afshar, Nicholson, van Schaik and Cohen (2020), Event-Based Object Detection and Tracking for Space "
         "Situational Awareness"
@@ -54,19 +68,29 @@ class EBSSA(EventDataset):
 
 
 class Observations(Pipe):
-    def __init__(self, path: Location) -> None:
-        self.file = file = Hdf5File(path)
-        self.names = sorted(name for name in file.names_in("/") if f"{name}/TD" in file)
-        widths, heights = (
-            [self._extent(name, key, largest) for name in self.names] for key, largest in (("xMax", 304), ("yMax", 240))
-        )
-        self.metadata = {"recording": self.names, "width": widths, "height": heights}
+    """The recordings in the HDF5 file. Each is a group, with its events in `TD` and its labelled points in `Obj`.
 
-    def _extent(self, name: str, key: str, largest: int) -> int:
-        """Where a group keeps it is unconfirmed."""
-        found = [self._column(place) for place in (f"{name}/{key}", f"{name}/TD/{key}") if place in self.file]
-        stated = found[0] if found else self.file.attribute(name, key)
-        return largest if stated is None else int(np.ravel(stated)[0])
+    The file counts pixels from 1.
+    """
+
+    def __init__(self, path: Location) -> None:
+        self.file = Hdf5File(path)
+        self.names = sorted(name for name in self.file.names_in("/") if f"{name}/TD" in self.file)
+        self.metadata = {
+            "recording": self.names,
+            "width": [self._stated_side(name, "xMax", _WIDTH) for name in self.names],
+            "height": [self._stated_side(name, "yMax", _HEIGHT) for name in self.names],
+        }
+
+    def _stated_side(self, name: str, key: str, default: int) -> int:
+        """Return a recording's width or height. Where its group keeps that is unconfirmed."""
+        if f"{name}/{key}" in self.file:
+            stated = self._column(f"{name}/{key}")
+        elif f"{name}/TD/{key}" in self.file:
+            stated = self._column(f"{name}/TD/{key}")
+        else:
+            stated = self.file.attribute(name, key)
+        return default if stated is None else int(np.ravel(stated)[0])
 
     def _column(self, path: str) -> np.ndarray:
         return np.ravel(self.file.read_once(path))
@@ -75,23 +99,30 @@ class Observations(Pipe):
         return len(self.names)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        name = self.names[index := self._position(index)]
+        index = self._position(index)
+        name = self.names[index]
         x, y, t, p = (self._column(f"{name}/TD/{field}") for field in ("x", "y", "ts", "p"))
         with naming(self.sample_name(index)):
             events = in_order(from_columns({"x": x, "y": y, "t": t, "p": p > 0}, "us"))
         origin = events["t"].item(0) if len(events) else 0
-        for field, first in ("x", 1), ("y", 1), ("t", origin):
-            events[field] -= first
+        events["x"] -= 1
+        events["y"] -= 1
+        events["t"] -= origin
         points = self._points(name, origin)
-        if len(events) and len(points) and (points["t"][-1] < 0 or points["t"][0] > events["t"][-1]):
-            raise CorruptFileError(
-                f"The points of {self.sample_name(index)} run from {points['t'][0]:,} to {points['t'][-1]:,} µs, and "
-                f"so lie wholly outside its events, which run from 0 to {events['t'][-1]:,}. Get a fresh copy, or "
-                "leave that recording out with subset()."
-            )
+        if len(events) > 0 and len(points) > 0:
+            first_point = points["t"][0]
+            last_point = points["t"][-1]
+            last_event = events["t"][-1]
+            if last_point < 0 or first_point > last_event:
+                raise CorruptFileError(
+                    f"The points of {self.sample_name(index)} run from {first_point:,} to {last_point:,} µs, and "
+                    f"so lie wholly outside its events, which run from 0 to {last_event:,}. Get a fresh copy, or "
+                    "leave that recording out with subset()."
+                )
         return events, points
 
     def _points(self, name: str, origin: Any) -> np.ndarray:
+        """Return a recording's labelled points, sorted by their times, which count from `origin`."""
         if f"{name}/Obj/ts" not in self.file:
             return np.zeros(0, POINT_DTYPE)
         t, x, y, ids = (self._column(f"{name}/Obj/{field}").astype(np.float64) for field in ("ts", "x", "y", "id"))
@@ -101,9 +132,13 @@ class Observations(Pipe):
 
     @assignable
     def targets(self) -> np.ndarray:
-        origins = (self._column(f"{name}/TD/ts") for name in self.names)
-        firsts = (np.rint(times.min()) if len(times) else 0 for times in origins)
-        return as_targets([self._points(name, first) for name, first in zip(self.names, firsts, strict=True)])
+        """Every recording's points. Asking for them reads the times of all events, to find each one's origin."""
+        targets = []
+        for name in self.names:
+            times = self._column(f"{name}/TD/ts")
+            origin = np.rint(times.min()) if len(times) else 0
+            targets.append(self._points(name, origin))
+        return as_targets(targets)
 
     def sample_name(self, index: int) -> str:
         return f"{self.file.path} ({self.names[index]})"

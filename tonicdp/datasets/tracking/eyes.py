@@ -4,13 +4,14 @@ import numpy as np
 
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
-from tonicdp.datasets.sample_lists import Files, Paired, lines_like, near_the_top
-from tonicdp.io.format import reads
-from tonicdp.io.formats.hdf5.layouts import HDF5, decode_hdf5
+from tonicdp.datasets.files import near_the_top
+from tonicdp.datasets.sample_lists import FilesByKey, PairedFiles, lines_like
+from tonicdp.io.formats.hdf5.layouts import decode_hdf5
 from tonicdp.io.tables.side_tables import read_rows, real_number
-from tonicdp.pipes import HttpResource, Index, ManualResource, Pipe
+from tonicdp.pipes import HttpResource, Index, ManualResource, Member, Pipe
 
 _KAGGLE = "extract it from https://www.kaggle.com/competitions/event-based-eye-tracking-cvpr-2025/data"
+#: The recordings in each split of 3ET+.
 _RECORDINGS = {
     "train": "1_2 1_3 1_4 1_5 2_1 2_3 2_5 3_2 4_1 4_3 4_5 5_1 6_3 6_5 7_1 7_2 7_3 8_1 8_4 8_5 9_2 9_3 9_4 9_5 10_1 "
     "11_1 11_4 12_1 12_2 12_5 13_1",
@@ -28,18 +29,35 @@ def _part_of_3et(extracted: str) -> HttpResource:
     )
 
 
+def _kaggle_folder(name: str) -> list[ManualResource]:
+    return [ManualResource(_KAGGLE, name, extracted=near_the_top(name))]
+
+
 class ThreeET(EventDataset):
     """Eyes in videos that were turned into events by a simulator, with the pupil's centre.
 
     A sample is a whole recording, and an (M, 2) array of x and y as the authors store them. The labels have no times,
     and they seem to be on 640 x 480 pixels, as the authors' code takes them to be, which are not the events' pixels.
     So a geometric transform refuses them. Scale them to the events' pixels, and then pass `kinds={1: "track"}`.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, or "val".
+        train: `True` stands for `split="train"`. There is no test split for `False`.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "scenes"
     splits = {"train": None, "val": None}
     reported_counts = {"train": 16, "val": 2}
-    resources = {split: list(map(_part_of_3et, ["data", "labels", f"{split}_files.txt"])) for split in splits}
+    resources = {
+        split: [_part_of_3et("data"), _part_of_3et("labels"), _part_of_3et(f"{split}_files.txt")] for split in splits
+    }
     folder = "ThreeET_Eyetracking"
     sensor_size = (240, 180, 2)
     citation = (
@@ -48,12 +66,15 @@ class ThreeET(EventDataset):
     licence = "Unconfirmed"
 
     def build(self) -> Pipe:
-        files = Files(Index(self.members(), r"(?:data/[^/]+\.h5|labels/[^/]+\.txt|[a-z]+_files\.txt)"))
+        index = Index(self.members(), r"(?:data/[^/]+\.h5|labels/[^/]+\.txt|[a-z]+_files\.txt)")
+        files = FilesByKey(index)
         listing = files.member(f"{self.split_name}_files", "txt")
         rows = lines_like(listing, r"([\w-]+)", "subj_1_vid_9")
-        _, rows = files.listed(rows, "h5", listing, self._refuse_incomplete)
-        stems = [stem for stem, *_ in rows]
-        return Paired(files, stems, {"h5": read_eye, "txt": read_centres}, recording=stems)
+        _, rows = files.match_rows(rows, "h5", listing, self._refuse_incomplete)
+        names = [name for (name,) in rows]
+        return PairedFiles(
+            files, names, events=("h5", read_eye), target=("txt", read_centres), metadata={"recording": names}
+        )
 
 
 class ThreeETPlus(EventDataset):
@@ -62,15 +83,23 @@ class ThreeETPlus(EventDataset):
     A sample is a whole recording, and an (M, 3) array of x, y, and 1 during a blink. The labels have no times. The
     authors pair row k with the kth 10 ms from the first event, which is frame k of `ToFrame(time_window=10_000)`.
     The test labels are not published, so that split's arrays have no rows. `metadata` has each `recording`.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, "val" or "test".
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "scenes"
     splits = {"train": 31, "val": 9, "test": None}
     reported_counts = {"test": 11}
-    resources = {
-        split: [ManualResource(_KAGGLE, folder, extracted=near_the_top(f"{folder}"))]
-        for split, folder in zip(splits, ["train", "train", "test"], strict=True)
-    }
+    resources = {"train": _kaggle_folder("train"), "val": _kaggle_folder("train"), "test": _kaggle_folder("test")}
     target_kinds = {1: "track"}
     sensor_size = (640, 480, 2)
     citation = "Wang, Gao, Wu et al. (2024), Event-Based Eye Tracking. AIS 2024 Challenge Survey"
@@ -78,25 +107,37 @@ class ThreeETPlus(EventDataset):
 
     def build(self) -> Pipe:
         is_test = self.split_name == "test"
-        index = Index(self.members(), rf"\d+_\d+/(?:\d+_\d+\.h5|label{'_zeros' * is_test}\.txt)")
-        files = Files(index, lambda member: member.name.split("/")[-2])
-        names = [name for name in _RECORDINGS[self.split_name].split() if name in files.keys("h5")]
-        return Paired(files, names, {"h5": read_eye, "txt": no_labels if is_test else read_blinks}, recording=names)
+        label_stem = "label_zeros" if is_test else "label"
+        read_labels = no_labels if is_test else read_blinks
+        index = Index(self.members(), rf"\d+_\d+/(?:\d+_\d+\.h5|{label_stem}\.txt)")
+        files = FilesByKey(index, _folder_of)
+        present = files.keys("h5")
+        names = [name for name in _RECORDINGS[self.split_name].split() if name in present]
+        return PairedFiles(
+            files, names, events=("h5", read_eye), target=("txt", read_labels), metadata={"recording": names}
+        )
 
 
-@reads(HDF5)
+def _folder_of(member: Member) -> str:
+    *_, folder, _filename = member.name.split("/")
+    return folder
+
+
 def read_eye(data: bytes) -> np.ndarray:
     return in_order(decode_hdf5(data, group="events", columns="txyp", time_unit="us"))
 
 
 def read_centres(data: bytes, names: tuple[str, ...] = ("x", "y")) -> np.ndarray:
+    """Decode a table of labels with the columns `names`. Its rows may be in parentheses."""
     rows = read_rows(data.translate(None, b"()"), dict.fromkeys(names, real_number), header=False)
     return np.array(rows, np.float64).reshape(-1, len(names))
 
 
 def read_blinks(data: bytes) -> np.ndarray:
+    """Decode a table of labels whose third column is 1 during a blink."""
     return read_centres(data, ("x", "y", "close"))
 
 
-def no_labels(_: bytes) -> np.ndarray:
+def no_labels(data: bytes) -> np.ndarray:
+    """Return no rows for a table of the test split, which only holds zeros."""
     return np.zeros((0, 3))

@@ -6,12 +6,11 @@ import numpy as np
 
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import from_first, in_order
-from tonicdp.datasets.sample_lists import Files, Paired, near_the_top
+from tonicdp.datasets.files import near_the_top
+from tonicdp.datasets.sample_lists import FilesByKey, PairedFiles
 from tonicdp.datasets.targets.boxes import BOX_DTYPE
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import decode_npy
-from tonicdp.io.format import reads
-from tonicdp.io.formats.tables import NPY
 from tonicdp.pipes import Index, ManualResource, Pipe
 
 _HOW = "it is in the ZIP archives at https://zenodo.org/records/13331985, which may also lie in the dataset's folder"
@@ -24,6 +23,17 @@ class PEDRo(EventDataset):
     A target is an array of `BOX_DTYPE`. The boxes have no time of their own, so their `t` is the sample's end. Times
     count from the first event, and may pass 40 ms by a microsecond. The splits have 27,000 samples together.
     `metadata` has each sample's `frame`, the number in its name.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, "val" or "test".
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "scenes"
@@ -45,24 +55,29 @@ class PEDRo(EventDataset):
     licence = "Reported as CC BY 4.0"
 
     def build(self) -> Pipe:
-        files = Files(Index(self.members(), rf"{self.split_name}/frame\d+\.(?:npy|xml)"))
+        index = Index(self.members(), rf"{self.split_name}/frame\d+\.(?:npy|xml)")
+        files = FilesByKey(index)
         stems = files.keys("npy")
-        pipe = Paired(files, stems, {"npy": read_sample, "xml": read_people}, frame=[int(stem[5:]) for stem in stems])
+        frames = [int(stem.removeprefix("frame")) for stem in stems]
+        pipe = PairedFiles(
+            files, stems, events=("npy", read_sample), target=("xml", read_people), metadata={"frame": frames}
+        )
         pipe.classes = self.known_classes
         return pipe
 
 
-@reads(NPY)
 def read_sample(data: bytes) -> np.ndarray:
     return from_first(in_order(decode_npy(data, columns="txyp", time_unit="us")))
 
 
 def read_people(data: bytes) -> np.ndarray:
+    """Decode the boxes in a PASCAL VOC file to an array of `BOX_DTYPE`."""
+    rows = []
     try:
-        corners = [
-            [float(box.findtext(name, "")) for name in ("xmin", "ymin", "xmax", "ymax")]
-            for box in ElementTree.fromstring(bytes(data)).iterfind("object/bndbox")
-        ]
+        for box in ElementTree.fromstring(bytes(data)).iterfind("object/bndbox"):
+            left, top, right, bottom = (float(box.findtext(name, "")) for name in ("xmin", "ymin", "xmax", "ymax"))
+            # The fields after t, x, y, w and h, such as the class, are 0.
+            rows.append((_WINDOW_US, left, top, right - left, bottom - top, 0, 0, 0))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise CorruptFileError(f"It is not a whole PASCAL VOC file ({error}). Get a fresh copy.") from None
-    return np.array([(_WINDOW_US, x, y, right - x, low - y, 0, 0, 0) for x, y, right, low in corners], BOX_DTYPE)
+    return np.array(rows, BOX_DTYPE)

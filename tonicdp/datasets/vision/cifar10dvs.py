@@ -1,26 +1,26 @@
 """CIFAR10-DVS."""
 
+import functools
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tonicdp._storage.archives.names import with_lower_suffix
-from tonicdp._storage.archives.places import opened
 from tonicdp._storage.archives.unpacking import explaining_damage, is_zip_file
-from tonicdp._storage.download.finding import is_present
+from tonicdp._storage.byte_sources import opened
+from tonicdp._storage.download.resources import is_present
 from tonicdp._storage.files import PathLike
-from tonicdp._storage.remote import Location
+from tonicdp._storage.remote import Location, RemotePath
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.decoding import figshare, in_order
+from tonicdp.datasets.decoding import in_order, transposed
+from tonicdp.datasets.files import figshare
 from tonicdp.io import decode_aedat2, decode_aedat4
-from tonicdp.io.format import reads
-from tonicdp.io.formats.aedat2 import AEDAT2
-from tonicdp.io.formats.aedat4.decoding import AEDAT4
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe, Resource
 
+#: Each class's archive: its id on figshare, its size in bytes, and its SHA-256.
 _ARCHIVES = {
     "airplane": (7712788, 747_054_427, "9d6191188bc5d09a50614677fd2ba5bacda140ccea8a9cfebde8b0089ad9cf00"),
     "automobile": (7712791, 970_159_102, "7eb280fb1da6673e99ab05967256c00be227507444523079699463bf06c1cc9d"),
@@ -34,7 +34,7 @@ _ARCHIVES = {
     "truck": (7712839, 950_111_954, "0fafec811d8cec57b10f92212ac9e8d037b39f38ec3115de709db60b1b8b2017"),
 }
 CLASSES = tuple(_ARCHIVES)
-_SUFFIXES = ".aedat", ".aedat4"
+_LAST_PIXEL = 127
 _TONICS_COPY = HttpResource(figshare(38023437), "CIFAR10DVS.zip", md5="ce3a4a0682dc0943703bd8f749a7701c")
 
 
@@ -45,7 +45,16 @@ class CIFAR10DVS(EventDataset):
     needs the `formats` extra. The two are not known to be equal.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
         upright: Exchange x and y, as SpikingJelly does. Without it, the pictures lie on their side, as Tonic's do.
+        train: Leave it out, as there are no official splits.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"all": 10_000}
@@ -61,47 +70,74 @@ class CIFAR10DVS(EventDataset):
     citation = "Li, Liu, Ji, Li and Shi (2017), CIFAR10-DVS: An Event-Stream Dataset for Object Classification"
     licence = "Believed to be CC BY 4.0"
 
-    def __init__(self, root: PathLike, split: str | None = None, *, upright: bool = True, **arguments: Any) -> None:
-        self._upright = upright  # A cache's key tells the two apart by the name of the reading function.
-        super().__init__(root, split, **arguments)
+    def __init__(
+        self,
+        root: PathLike | RemotePath,
+        split: str | None = None,
+        *,
+        upright: bool = True,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.upright = upright
+        super().__init__(
+            root,
+            split,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     def build(self) -> Pipe:
-        pattern = r"[^/]+/cifar10_[a-z]+_(?P<number>\d+)\.aedat4?"
-        read = read_transposed if self._upright else read_either_copy
-        return FileReader(Index(self.members(), pattern, CLASSES)).map(read, input_col=0)
+        index = Index(self.members(), r"[^/]+/cifar10_[a-z]+_(?P<number>\d+)\.aedat4?", CLASSES)
+        return FileReader(index).map(functools.partial(read_picture, upright=self.upright), input_col=0)
 
     @classmethod
     def _needs(cls, directory: Location, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
+        """Return the authors' archives, unless the folder holds Tonic's conversion and none of the authors' files."""
         originals = super()._needs(directory, split, variant)
         suffixes = [_suffix_of_recordings(directory, name) for name in _ARCHIVES]
-        if ".aedat" in suffixes or not (".aedat4" in suffixes or is_present(_TONICS_COPY, directory)):
+        if ".aedat" in suffixes:
             return originals
-        if not all(suffixes):
+        if ".aedat4" not in suffixes and not is_present(_TONICS_COPY, directory):
+            return originals
+        if None in suffixes:  # Tonic's archive is not yet extracted, or only in part.
             return [_TONICS_COPY]
         # The archives inside Tonic's have the originals' names, but not their hashes.
         return [Resource(f"{name}.zip", extracted=name) for name in _ARCHIVES]
 
 
-def _suffix_of_recordings(directory: Location, name: str) -> str:
-    names = [path.name for path in (directory / name).glob("cifar10_*")]
-    if (archive := directory / f"{name}.zip").is_file() and is_zip_file(archive):
+def _suffix_of_recordings(directory: Location, class_name: str) -> str | None:
+    """Return the suffix of the recordings in a class's archive or else its folder, or `None` if it has none."""
+    archive = directory / f"{class_name}.zip"
+    if archive.is_file() and is_zip_file(archive):
         with explaining_damage(archive), opened(archive) as file, zipfile.ZipFile(file) as zipped:
             names = zipped.namelist()
-    return next((Path(name).suffix for name in map(with_lower_suffix, names) if name.endswith(_SUFFIXES)), "")
+    else:
+        names = [path.name for path in (directory / class_name).glob("cifar10_*")]
+    for name in names:
+        suffix = Path(with_lower_suffix(name)).suffix
+        if suffix in (".aedat", ".aedat4"):
+            return suffix
+    return None
 
 
-@reads(AEDAT2, AEDAT4)
-def read_either_copy(data: bytes) -> np.ndarray:
+def read_picture(data: bytes, upright: bool) -> np.ndarray:
+    """Decode one of the authors' AEDAT 2 files, or one of Tonic's AEDAT 4 files."""
     if data.startswith(b"#!AER-DAT4"):
-        return in_order(decode_aedat4(data))
-    events = decode_aedat2(data, camera="dvs128")
-    for field in "xy":  # As the camera's own driver shows them.
-        np.subtract(127, events[field], out=events[field])
-    return in_order(events)
-
-
-@reads(AEDAT2, AEDAT4)
-def read_transposed(data: bytes) -> np.ndarray:
-    events = read_either_copy(data)
-    events["x"], events["y"] = events["y"], events["x"].copy()
-    return events
+        events = decode_aedat4(data)
+    else:
+        events = decode_aedat2(data, camera="dvs128")
+        for field in "x", "y":  # Both are mirrored, as the camera's own driver shows them.
+            np.subtract(_LAST_PIXEL, events[field], out=events[field])
+    events = in_order(events)
+    return transposed(events) if upright else events

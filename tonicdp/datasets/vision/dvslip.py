@@ -5,8 +5,6 @@ import numpy as np
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
 from tonicdp.io import decode_npy
-from tonicdp.io.format import reads
-from tonicdp.io.formats.tables import NPY
 from tonicdp.pipes import FileReader, GDriveResource, Index, Pipe
 
 # A star marks the words that form pairs which look alike.
@@ -33,7 +31,19 @@ def _archive(split: str) -> GDriveResource:
 
 
 class DVSLip(EventDataset):
-    """The lips of 40 people who speak 100 words, cropped from recordings by a DAVIS346."""
+    """The lips of 40 people who speak 100 words, cropped from recordings by a DAVIS346.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, or "test".
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
+    """
 
     splits = {"train": 14_896, "test": 4_975}
     resources = {split: [_archive(split)] for split in splits}
@@ -53,6 +63,5 @@ class DVSLip(EventDataset):
         return FileReader(index).map(read_word, input_col=0)
 
 
-@reads(NPY)
 def read_word(data: bytes) -> np.ndarray:
     return in_order(decode_npy(data, time_unit="us"))

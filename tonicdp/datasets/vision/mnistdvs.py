@@ -1,18 +1,20 @@
 """MNIST-DVS."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._storage.files import PathLike
+from tonicdp._storage.remote import RemotePath
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.decoding import DIGITS, in_order
+from tonicdp.datasets.decoding import in_order
+from tonicdp.datasets.labels import DIGITS
 from tonicdp.io import decode_aedat2
-from tonicdp.io.format import reads
-from tonicdp.io.formats.aedat2 import AEDAT2
 from tonicdp.pipes import FileReader, HttpResource, Index, Pipe
 
+#: The size in bytes and the SHA-256 of each digit's archive.
 _ARCHIVES = (
     (790_469_447, "4263ec792b86015b52533d0a34970b7d0fbf26d3245e5a705515021050165b65"),
     (456_285_815, "aad599ba4c96c9ed4484adaf4c0a49138d87a7ff4b1ff759f999f46b04ecf620"),
@@ -40,12 +42,23 @@ class MNISTDVS(EventDataset):
     as "7_0001". `split` keeps the scales of an image together.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
         scale: 4, 8 or 16; by default all three.
+        train: Leave it out, as there are no official splits.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "objects"
     splits = {"all": 30_000}
-    resources = {"all": [_archive(f"grabbed_data{digit}", *facts) for digit, facts in enumerate(_ARCHIVES)]}
+    resources = {
+        "all": [_archive(f"grabbed_data{digit}", size, sha256) for digit, (size, sha256) in enumerate(_ARCHIVES)]
+    }
     known_classes = tuple(DIGITS.values())
     sensor_size = (128, 128, 2)
     group_by = "image"
@@ -55,10 +68,33 @@ class MNISTDVS(EventDataset):
     )
     licence = "Unknown"
 
-    def __init__(self, root: PathLike, split: str | None = None, *, scale: int | None = None, **arguments: Any) -> None:
+    def __init__(
+        self,
+        root: PathLike | RemotePath,
+        split: str | None = None,
+        *,
+        scale: int | None = None,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         checks.one_of("scale", scale, (None, 4, 8, 16))
         self.scale = scale
-        super().__init__(root, split, **arguments)
+        super().__init__(
+            root,
+            split,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     def build(self) -> Pipe:
         scale = r"\d\d" if self.scale is None else f"{int(self.scale):02}"
@@ -72,6 +108,5 @@ class MNISTDVS(EventDataset):
         return 10_000 if self.scale else 30_000
 
 
-@reads(AEDAT2)
 def read_digit(data: bytes) -> np.ndarray:
     return in_order(decode_aedat2(data, camera="dvs128"))

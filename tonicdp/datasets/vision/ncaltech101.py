@@ -22,6 +22,17 @@ class NCALTECH101(EventDataset):
 
     Recordings vary in extent within `sensor_size`. Labels number the folders, capitals first. A copy that
     lacks some of them keeps the published labels.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
+        train: Leave it out, as there are no official splits.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"all": 8_709}
@@ -50,4 +61,5 @@ class NCALTECH101(EventDataset):
 
     def build(self) -> Pipe:
         index = Index(self.members(), r"Caltech101/[^/]+/[^/]+\.bin")
-        return FileReader(with_published_labels(index, self.known_classes)).map(read_atis, input_col=0)
+        index = with_published_labels(index, self.known_classes)
+        return FileReader(index).map(read_atis, input_col=0)

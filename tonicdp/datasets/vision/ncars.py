@@ -6,8 +6,6 @@ from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
 from tonicdp.datasets.strays import on_sensor, warn_of_strays
 from tonicdp.io import decode_dat
-from tonicdp.io.format import reads
-from tonicdp.io.formats.prophesee.dat import DAT
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
 _SENSOR_SIZE = (120, 100, 2)
@@ -28,6 +26,17 @@ class NCARS(EventDataset):
     """Cars and background in 100 ms crops, recorded from a car by an ATIS camera.
 
     Recordings vary in extent within `sensor_size`. An event beyond it is dropped, with a warning.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, or "test".
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"train": 15_422, "test": 8_607}
@@ -47,9 +56,10 @@ class NCARS(EventDataset):
         return FileReader(index).map(read_dat, input_col=0)
 
 
-@reads(DAT)
 def read_dat(data: bytes) -> np.ndarray:
+    """Decode a file, and drop its events that are off the sensor."""
     events = in_order(decode_dat(data))
-    if (kept := on_sensor(events, _SENSOR_SIZE)) is not events:
+    kept = on_sensor(events, _SENSOR_SIZE)
+    if kept is not events:
         warn_of_strays("N-CARS", _SENSOR_SIZE)  # The text never varies, so Python shows it once.
     return kept

@@ -1,6 +1,6 @@
 """N-ImageNet."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,29 @@ from tonicdp._base.datapipes import Stage, items_of
 from tonicdp._base.jit import kernel
 from tonicdp._base.memory import scratch
 from tonicdp._storage.files import PathLike
+from tonicdp._storage.remote import Location, RemotePath
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
-from tonicdp.datasets.labels import with_published_labels
-from tonicdp.datasets.sample_lists import class_names, names_in
+from tonicdp.datasets.labels import class_names, read_class_table, with_published_labels
 from tonicdp.events import EVENT_DTYPE
-from tonicdp.io.format import reads
 from tonicdp.io.formats.npy import arrays_in_npz
-from tonicdp.io.formats.tables import NPZ
 from tonicdp.io.tables.columns import from_named
 from tonicdp.pipes import FileReader, FolderLister, HttpResource, Index, Member, Pipe, Resource, unpack
 
-_NAMES = "ENlabel.txt"
-VARIANTS = (*(f"mode_{n}" for n in (1, 5, 6, 7, 3)), *(f"brightness_{n}" for n in (4, 5, 6, 7)))
-_FULL = "https://huggingface.co/datasets/82magnolia/N-ImageNet/resolve/main"
+VARIANTS = (
+    "mode_1",
+    "mode_5",
+    "mode_6",
+    "mode_7",
+    "mode_3",
+    "brightness_4",
+    "brightness_5",
+    "brightness_6",
+    "brightness_7",
+)
+_FULL_URL = "https://huggingface.co/datasets/82magnolia/N-ImageNet/resolve/main"
+_MINI_URL = "https://zenodo.org/records/6388221/files"
+#: The size in bytes and the SHA-256 of each of Mini's archives.
 _MINI_FILES = {
     "train_Part_1": (3_980_913_126, "889f4579f7e00feb0443d0d3a6790e3d95544448e219e9e3df0deb0e4a9dbc85"),
     "train_Part_2": (4_542_923_050, "fbb788eccce90dccb83533583bc7bcdd461891f212214182b88e46359b48d54d"),
@@ -37,22 +46,35 @@ _MINI_FILES = {
     "train_Part_10": (4_094_854_553, "c1fee50fd39339ebefc781580b0ab53f6f3da0cde6ad4006ee25176acbfe4717"),
     "mini_validation_split": (1_645_254_938, "167c3676146ff1456299c42bd2878ec5e8316696223978e30bfe682b4cc703fd"),
 }
-_PACKED = np.dtype([("x", "<u2"), ("y", "<u2"), ("t", "<u2"), ("p", "?")])
+_MINI_COUNTS = {"train": 129_395, "val": 5_000}
+_CLASS_COUNT = 1_000
+_MINI_CLASS_COUNT = 100
+#: The WordNet ID of Mini's last class.
 _LAST_OF_MINI = "n01855672"
-_CLASSES = 1_000
-_CLASSES_OF_MINI = 100
+_CLASS_TABLE = "ENlabel.txt"
 _ID_AND_NAME = r"\t(n\d{8})\t([^\t]+)"
+#: How the files usually store an event, in 7 bytes.
+_PACKED = np.dtype([("x", "<u2"), ("y", "<u2"), ("t", "<u2"), ("p", "?")])
 
 
-def _archive(folder: str, stem: str, extracted: str, **facts: Any) -> HttpResource:
-    return HttpResource(f"{folder}/{stem}.zip", f"{stem}.zip", extracted=[extracted, f"*/{extracted}"], **facts)
+def _archive(url: str, stem: str, extracted: str, size: int | None = None, sha256: str | None = None) -> HttpResource:
+    return HttpResource(f"{url}/{stem}.zip", f"{stem}.zip", sha256, size=size, extracted=[extracted, f"*/{extracted}"])
 
 
-_MINI = [
-    _archive("https://zenodo.org/records/6388221/files", stem, f"extracted_{split}", size=size, sha256=sha256)
-    for (stem, (size, sha256)), split in zip(_MINI_FILES.items(), ["train"] * 10 + ["val"], strict=True)
-]
-_VARIANTS = {name: _archive(f"{_FULL}/validation", *[f"extracted_val_{name}"] * 2) for name in VARIANTS}
+def _mini_archive(stem: str, split: str) -> HttpResource:
+    size, sha256 = _MINI_FILES[stem]
+    return _archive(_MINI_URL, stem, f"extracted_{split}", size, sha256)
+
+
+def _validation_archive(stem: str) -> HttpResource:
+    return _archive(f"{_FULL_URL}/validation", stem, extracted=stem)
+
+
+_MINI_ARCHIVES = {
+    "train": [_mini_archive(f"train_Part_{part}", "train") for part in range(1, 11)],
+    "val": [_mini_archive("mini_validation_split", "val")],
+}
+_VARIANT_ARCHIVES = {name: _validation_archive(f"extracted_val_{name}") for name in VARIANTS}
 
 
 class NImageNet(EventDataset):
@@ -65,19 +87,28 @@ class NImageNet(EventDataset):
     lacks classes keeps the published labels.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train" or "val". The default is "train", or "val" with a `variant`.
         mini: Only the first 100 classes.
         variant: For the split "val", a recording with another motion (`mode_1`, `mode_3`, `mode_5` to `mode_7`) or
             another brightness (`brightness_4` to `brightness_7`).
+        train: `True` stands for `split="train"`. There is no test split for `False`.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     task = "objects"
     splits = {"train": 1_281_167, "val": 50_000}
     resources = {
-        "train": [_archive(f"{_FULL}/training", f"Part_{n}", "extracted_train") for n in range(1, 11)],
-        "val": [_archive(f"{_FULL}/validation", "extracted_val", "extracted_val")],
+        "train": [_archive(f"{_FULL_URL}/training", f"Part_{part}", "extracted_train") for part in range(1, 11)],
+        "val": [_validation_archive("extracted_val")],
     }
     needs_unpacking = True
-    _optional_files = (_NAMES,)
+    _optional_files = (_CLASS_TABLE,)
     sensor_size = (640, 480, 2)
     citation = (
         "Kim, Bae, Park, Zhang and Kim (2021), N-ImageNet: Towards Robust, Fine-Grained Object Recognition With Event "
@@ -87,77 +118,118 @@ class NImageNet(EventDataset):
 
     def __init__(
         self,
-        root: PathLike,
+        root: PathLike | RemotePath,
         split: str | None = None,
         *,
         mini: bool = False,
         variant: str | None = None,
-        **arguments: Any,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.variant = {"mini": mini, "variant": variant}
-        super().__init__(root, split or ("val" if variant else None), **arguments)
+        if variant and split is None:
+            split = "val"
+        super().__init__(
+            root,
+            split,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     @classmethod
     def resources_for(cls, split: str, mini: bool = False, variant: str | None = None) -> Sequence[Resource]:
-        checks.one_of(f"For the split {split!r}, variant", variant, (None, *VARIANTS * (split == "val")))
+        """Return the archives of a split.
+
+        Args:
+            split: "train" or "val".
+            mini: Choose those with the first 100 classes. A variant has no such archive.
+            variant: For the split "val", the name of another recording.
+        """
+        allowed = (None, *VARIANTS) if split == "val" else (None,)
+        checks.one_of(f"For the split {split!r}, variant", variant, allowed)
         if variant:
-            return [_VARIANTS[variant]]
-        return (_MINI[:10] if split == "train" else _MINI[10:]) if mini else cls.resources[split]
+            return [_VARIANT_ARCHIVES[variant]]
+        if mini:
+            return _MINI_ARCHIVES[split]
+        return cls.resources[split]
 
     @classmethod
-    def _splits_for(cls, directory: Any, variant: Any) -> list[str]:
+    def _splits_for(cls, directory: Location, variant: Mapping[str, Any]) -> list[str]:
         return ["val"] if variant.get("variant") else list(cls.splits)
 
     def build(self) -> Pipe:
         index = Index(WithInnerTars(self.members()), r"n\d{8}/[^/]+\.npz", _listed_from=self.files())
-        if len(self._kept(index)) < self._published_class_count():
-            index = with_published_labels(index, self._all_ids(), _listed_from=self.files())
-        kept = self._kept(index)
+        if len(self._wanted_ids(index)) < self._published_class_count():
+            index = with_published_labels(index, self._published_ids(), listed_files=self.files())
+        wanted = self._wanted_ids(index)
         pipe = FileReader(index).map(read_sample, input_col=0)
-        if len(kept) < len(index.classes):
-            pipe = pipe.subset(np.flatnonzero(index.targets < len(kept)))
-        pipe.classes = class_names(self.directory, _NAMES, _ID_AND_NAME, kept)
+        if len(wanted) < len(index.classes):  # Mini's classes come first, so they keep their labels.
+            pipe = pipe.subset(np.flatnonzero(index.targets < len(wanted)))
+        pipe.classes = class_names(self.directory / _CLASS_TABLE, _ID_AND_NAME, wanted)
         return pipe
 
-    def _kept(self, index: Index) -> list[str]:
-        return [name for name in index.classes if not self.variant["mini"] or name <= _LAST_OF_MINI]
+    def _wanted_ids(self, index: Index) -> list[str]:
+        """Return the WordNet IDs of the index's classes, or of those that are in Mini if that was asked for."""
+        if self.variant["mini"]:
+            return [name for name in index.classes if name <= _LAST_OF_MINI]
+        return list(index.classes)
 
-    def _all_ids(self) -> list[str]:
-        """The WordNet IDs in label order, if the table of names is there and has them all."""
-        ids = sorted(key for key, _ in names_in(self.directory / _NAMES, _ID_AND_NAME))
-        return ids if len(ids) == _CLASSES else []
+    def _published_ids(self) -> list[str]:
+        """Return every WordNet ID in label order, if the table of classes is there and has them all."""
+        ids = sorted(key for key, _ in read_class_table(self.directory / _CLASS_TABLE, _ID_AND_NAME))
+        return ids if len(ids) == _CLASS_COUNT else []
 
     def _published_class_count(self) -> int:
-        return _CLASSES_OF_MINI if self.variant["mini"] else _CLASSES
+        return _MINI_CLASS_COUNT if self.variant["mini"] else _CLASS_COUNT
 
     def _published_length(self) -> int | None:
         if self.variant["variant"]:
             return None
-        return (
-            {"train": 129_395, "val": 5_000}[self.split_name] if self.variant["mini"] else self.splits[self.split_name]
-        )
+        if self.variant["mini"]:
+            return _MINI_COUNTS[self.split_name]
+        return self.splits[self.split_name]
 
 
-@reads(NPZ)
 def read_sample(data: bytes) -> np.ndarray:
-    """The usual form is widened in one pass."""
+    """Decode a file. Events in the usual packed form are converted in one pass."""
     arrays = arrays_in_npz(data)
-    if "event_data" not in arrays or (stored := arrays["event_data"]).dtype != _PACKED:
-        return in_order(from_named(arrays, "us", None))
-    events = scratch.empty(stored.size, EVENT_DTYPE)
-    return in_order(events) if _widen(stored.ravel().view(np.uint8), events) else events
+    if "event_data" in arrays:
+        stored = arrays["event_data"]
+        if stored.dtype == _PACKED:
+            events = scratch.empty(stored.size, EVENT_DTYPE)
+            steps_back = _widen(stored.ravel().view(np.uint8), events)
+            return in_order(events) if steps_back else events
+    return in_order(from_named(arrays, "us", None))
 
 
 @kernel
 def _widen(data: np.ndarray, events: np.ndarray) -> bool:
-    """Returns whether time steps back."""
+    """Fill `events` from the bytes of `_PACKED` records, and return whether time steps back."""
     previous: Any = 0
     steps_back: Any = False
     for i in range(len(events)):
-        event, own = events[i], data[7 * i : 7 * i + 7]
-        event.x, event.y = np.int64(own[1]) << 8 | own[0], np.int64(own[3]) << 8 | own[2]
-        event.t, event.p = (t := np.int64(own[5]) << 8 | own[4]), own[6] != 0
-        steps_back, previous = steps_back | (t < previous), t
+        event = events[i]
+        record = data[7 * i : 7 * i + 7]
+        x = np.int64(record[1]) << 8 | record[0]
+        y = np.int64(record[3]) << 8 | record[2]
+        event.x = x
+        event.y = y
+        t = np.int64(record[5]) << 8 | record[4]
+        p = record[6] != 0
+        event.t = t
+        event.p = p
+        steps_back = steps_back | (t < previous)
+        previous = t
     return steps_back
 
 
@@ -171,7 +243,9 @@ class WithInnerTars(Stage):
         for member in items_of(self.source):
             if not member.name.endswith((".tar.gz", ".tar.GZ")):
                 yield member
+                continue
+            if member.container.lower().endswith(".zip"):
+                inner: Any = unpack(member.container) / member.name
             else:
-                is_zipped = member.container.lower().endswith(".zip")
-                inner = unpack(member.container) / member.name if is_zipped else member.path
-                yield from items_of(FolderLister(unpack(inner)))
+                inner = member.path
+            yield from items_of(FolderLister(unpack(inner)))

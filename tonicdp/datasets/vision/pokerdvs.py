@@ -8,12 +8,10 @@ from tonicdp._storage.remote import Location
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
 from tonicdp.io import decode_aedat2, decode_npy
-from tonicdp.io.format import reads
-from tonicdp.io.formats.aedat2 import AEDAT2
-from tonicdp.io.formats.tables import NPY
 from tonicdp.pipes import FileReader, HttpResource, Index, ManualResource, Pipe, Resource
 from tonicdp.pipes.columns import assignable
 
+#: From a suit's code in the files' names to its name.
 _SUITS = {"cl": "club", "he": "heart", "di": "diamond", "sp": "spade"}
 
 
@@ -27,6 +25,17 @@ class POKERDVS(EventDataset):
 
     The split `all` is the authors' 131 symbols. `train` and `test` are Tonic's selection, which is no longer
     hosted. In a folder that holds that selection, the default split is `train`.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "all", "train" or "test".
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"all": 131, "train": None, "test": None}
@@ -61,19 +70,20 @@ class POKERDVS(EventDataset):
 
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
-        """For the split `all`, whether each symbol is `inverted`."""
+        """The column `inverted` of the split "all", which says whether each symbol is upside down."""
         return {name: column == "i" for name, column in super().metadata.items()}
 
     @classmethod
     def _splits_in(cls, directory: Location) -> list[str]:
-        return ["train", "test"] if any(directory.glob("pips_t*")) else ["all"]
+        has_tonics_selection = any(directory.glob("pips_t*"))
+        return ["train", "test"] if has_tonics_selection else ["all"]
 
 
-@reads(AEDAT2)
 def read_symbol(data: bytes) -> np.ndarray:
+    """Decode one of the authors' files."""
     return in_order(decode_aedat2(data, camera="dvs128"))
 
 
-@reads(NPY)
 def read_pip(data: bytes) -> np.ndarray:
+    """Decode a file of Tonic's selection."""
     return in_order(decode_npy(data, columns="txyp", time_unit="us"))

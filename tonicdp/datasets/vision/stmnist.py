@@ -3,15 +3,26 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.decoding import DIGITS, in_order
+from tonicdp.datasets.decoding import in_order
+from tonicdp.datasets.labels import DIGITS
 from tonicdp.io import decode_mat
-from tonicdp.io.format import reads
-from tonicdp.io.formats.tables import MAT
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
 
 class STMNIST(EventDataset):
-    """Digits written by 23 people on a tactile array."""
+    """Digits written by 23 people on a tactile array.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", which is the default.
+        train: Leave it out, as there are no official splits.
+        download: Fetch missing files from `TONICDP_MIRROR`, if that is set. Otherwise an error says where to get them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
+    """
 
     splits = {"all": 6_953}
     resources = {
@@ -36,6 +47,5 @@ class STMNIST(EventDataset):
         return FileReader(index).map(read_spiketrain, input_col=0)
 
 
-@reads(MAT)
 def read_spiketrain(data: bytes) -> np.ndarray:
     return in_order(decode_mat(data))

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tonicdp._base.datapipes import IterDataPipe
 from tonicdp._base.jit import kernel
 from tonicdp._base.random import generator
 from tonicdp._storage.files import PathLike, staged
+from tonicdp._storage.remote import RemotePath
 from tonicdp.datasets.vision.nmnist import NMNIST, saccade_offset
 from tonicdp.errors import MissingFileError
 from tonicdp.events import EVENT_DTYPE, sorted_by_time
@@ -28,7 +30,7 @@ _STEPS = 103
 _CONTRAST_THRESHOLD = 0.17
 _MAX_EVENTS = 40_000
 
-# Each digit is one pen scatter through points (x, y), a pair of figures each, on a 10 x 10 grid.
+# Each digit is one pen stroke through points (x, y), a pair of figures each, on a 10 x 10 grid.
 _STROKES = (
     "40 21 13 16 28 49 68 76 73 61 40",
     "32 50 54 59",
@@ -46,12 +48,23 @@ _STROKES = (
 class SyntheticNMNIST(NMNIST):
     """Synthetic digits in the layout of N-MNIST, for demos and tests. They are no recordings.
 
-    Each is a pen scatter, distorted at random and swept through three saccades; a pixel fires whenever
+    Each is a pen stroke, distorted at random and swept through three saccades; a pixel fires whenever
     its log brightness has changed by a threshold. The archive is written once, below `root`.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, or "test".
         n_samples: How many to make. The digits take turns.
         seed: The same seed gives the same recordings, and the two splits share none.
+        first_saccade_only: Keep only the events before 100 ms.
+        stabilize: Cancel the camera's motion, so that the digit stands still.
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Has no effect, as there is nothing to fetch.
+        verify: Has no effect, as there are no published files to check.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"train": None, "test": None}
@@ -60,13 +73,40 @@ class SyntheticNMNIST(NMNIST):
     licence = "MIT"
 
     def __init__(
-        self, root: PathLike, split: str | None = None, n_samples: int = 1_000, seed: int = 0, **arguments: Any
+        self,
+        root: PathLike | RemotePath,
+        split: str | None = None,
+        n_samples: int = 1_000,
+        seed: int = 0,
+        *,
+        first_saccade_only: bool = False,
+        stabilize: bool = False,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.n_samples = checks.whole("n_samples", n_samples)
         self.seed = checks.seed(seed)
-        super().__init__(root, split, **arguments)
+        super().__init__(
+            root,
+            split,
+            first_saccade_only=first_saccade_only,
+            stabilize=stabilize,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     def members(self) -> IterDataPipe[Any]:
+        """Return a listing of the archive, which is first written if it is missing."""
         path = self.directory / f"synthetic-{self.split_name}-{self.n_samples}-seed{self.seed}-v{_VERSION}.zip"
         if not path.exists():
             if not isinstance(path, Path):
@@ -82,14 +122,17 @@ class SyntheticNMNIST(NMNIST):
         numbers = tqdm(range(self.n_samples), "Making synthetic digits", leave=False, disable=None, delay=1)
         with zipfile.ZipFile(path, "w") as archive:
             for number in numbers:
-                events = _record(number % 10, generator("synthetic", self.split_name, self.seed, number))
+                digit = number % 10
+                events = _record(digit, generator("synthetic", self.split_name, self.seed, number))
                 # A ZipInfo has a fixed date, which keeps the archive the same byte for byte.
-                entry = zipfile.ZipInfo(f"{self.split_name.title()}/{number % 10}/{number + 1:05}.bin")
+                entry = zipfile.ZipInfo(f"{self.split_name.title()}/{digit}/{number + 1:05}.bin")
                 archive.writestr(entry, encode_atis(events), zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def _record(digit: int, random: np.random.Generator) -> np.ndarray:
-    points = np.array([[int(figure) for figure in pair] for pair in _STROKES[digit].split()]) - (4.2, 4.5)
+    """Return the events of one distorted digit, with some noise."""
+    grid_points = np.array([(int(pair[0]), int(pair[1])) for pair in _STROKES[digit].split()])
+    points = grid_points - (4.2, 4.5)  # The digit's middle is now at the origin.
     points += random.normal(0, 0.45, points.shape)
     distortion = np.diag(random.uniform(1.4, 2.1, 2)) + random.normal(0, 0.2, (2, 2))
     centre = _MARGIN + _SIDE / 2 + random.normal(0, 1, 2)
@@ -98,24 +141,29 @@ def _record(digit: int, random: np.random.Generator) -> np.ndarray:
     dx, dy = saccade_offset(np.arange(_STEPS + 1) * _STEP_US)
     events = np.empty(_MAX_EVENTS, EVENT_DTYPE)
     thresholds = _CONTRAST_THRESHOLD * random.uniform(0.8, 1.2, (_SIDE, _SIDE))
-    signal = events[: _sweep(picture, dx + _MARGIN, dy + _MARGIN, thresholds, events)]
+    count = _sweep(picture, dx + _MARGIN, dy + _MARGIN, thresholds, events)
 
     noise = np.empty(random.integers(100, 300), EVENT_DTYPE)
-    for name, size in ("x", _SIDE), ("y", _SIDE), ("t", _STEPS * _STEP_US), ("p", 2):
-        noise[name] = random.integers(size, size=len(noise))
-    return sorted_by_time(np.concatenate([signal, noise]))
+    limits = {"x": _SIDE, "y": _SIDE, "t": _STEPS * _STEP_US, "p": 2}
+    for field, limit in limits.items():
+        noise[field] = random.integers(limit, size=len(noise))
+    return sorted_by_time(np.concatenate([events[:count], noise]))
 
 
 @kernel
 def _draw(points: np.ndarray, half_width: float) -> np.ndarray:
-    """The brightness, from 0 to 1, of a line with soft edges through `points`."""
+    """Return a picture of a line with soft edges through `points`, with brightness from 0 to 1."""
     picture = np.zeros((_SIDE + 2 * _MARGIN, _SIDE + 2 * _MARGIN))
     for k in range(len(points) - 1):
-        x0, y0 = points[k, 0], points[k, 1]
-        run, rise = points[k + 1, 0] - x0, points[k + 1, 1] - y0
+        x0 = points[k, 0]
+        y0 = points[k, 1]
+        run = points[k + 1, 0] - x0
+        rise = points[k + 1, 1] - y0
         for y in range(picture.shape[0]):
             for x in range(picture.shape[1]):
-                along = min(max(((x - x0) * run + (y - y0) * rise) / (run**2 + rise**2 + 1e-9), 0.0), 1.0)
+                # The segment's nearest point lies this fraction of the way along it.
+                projection = ((x - x0) * run + (y - y0) * rise) / (run**2 + rise**2 + 1e-9)
+                along = min(max(projection, 0.0), 1.0)
                 distance = math.sqrt((x - x0 - along * run) ** 2 + (y - y0 - along * rise) ** 2)
                 picture[y, x] = max(picture[y, x], min(half_width + 0.7 - distance, 1.0))
     return picture
@@ -123,17 +171,20 @@ def _draw(points: np.ndarray, half_width: float) -> np.ndarray:
 
 @kernel
 def _sweep(picture: np.ndarray, lefts: np.ndarray, tops: np.ndarray, thresholds: np.ndarray, events: np.ndarray) -> int:
-    """Move the sensor over the picture, filling `events`. Returns how many there are."""
+    """Move the sensor's corner along `lefts` and `tops` over the picture. Fill `events`, and return their number."""
     count = 0
     for y in range(_SIDE):
         for x in range(_SIDE):
-            level = before = _log_brightness(picture, x + lefts[0], y + tops[0])
+            before = _log_brightness(picture, x + lefts[0], y + tops[0])
+            level = before  # The pixel's brightness at its last event.
             for step in range(len(lefts) - 1):
                 now = _log_brightness(picture, x + lefts[step + 1], y + tops[step + 1])
                 while abs(now - level) >= thresholds[y, x] and count < len(events):
                     level += math.copysign(thresholds[y, x], now - level)
                     event = events[count]
-                    event.x, event.y, event.p = x, y, now > before
+                    event.x = x
+                    event.y = y
+                    event.p = now > before
                     event.t = int((step + (level - before) / (now - before)) * _STEP_US)
                     count += 1
                 before = now
@@ -142,7 +193,9 @@ def _sweep(picture: np.ndarray, lefts: np.ndarray, tops: np.ndarray, thresholds:
 
 @kernel
 def _log_brightness(picture: np.ndarray, x: float, y: float) -> float:
-    left, top = int(x), int(y)
+    """Return the log brightness at a point, interpolated between the four pixels around it."""
+    left = int(x)
+    top = int(y)
     upper = picture[top, left] + (x - left) * (picture[top, left + 1] - picture[top, left])
     lower = picture[top + 1, left] + (x - left) * (picture[top + 1, left + 1] - picture[top + 1, left])
     brightness = upper + (y - top) * (lower - upper)
