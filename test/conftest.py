@@ -14,7 +14,7 @@ import torch
 
 from fixtures.archives import nmnist_recordings, write_nmnist
 from fixtures.server import running
-from fixtures.stores import running_s3
+from fixtures.stores import running_s3, running_web
 from tonicdp.cli import main
 from tonicdp.datasets import NMNIST
 from tonicdp.pipes import HttpResource
@@ -70,6 +70,18 @@ def server(monkeypatch):
     monkeypatch.setattr("tonicdp._storage.download.http._FIRST_PAUSE", 0.001)
     with running() as server:
         yield server
+
+
+@pytest.fixture
+def web():
+    pytest.importorskip("aiohttp")
+    with running_web() as server:
+        yield server
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("tonicdp._storage.remote._PAUSES", (0, 0, 0))
 
 
 @pytest.fixture(scope="session")

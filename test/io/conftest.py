@@ -1,15 +1,6 @@
 import fsspec
 import pytest
 
-from fixtures.stores import running_web
-
-
-@pytest.fixture
-def web():
-    pytest.importorskip("aiohttp")
-    with running_web() as server:
-        yield server
-
 
 @pytest.fixture
 def in_memory():
@@ -23,8 +14,3 @@ def in_memory():
     yield write
     if files.exists("/io-tests"):
         files.rm("/io-tests", recursive=True)
-
-
-@pytest.fixture
-def no_pauses(monkeypatch):
-    monkeypatch.setattr("tonicdp._storage.stores._PAUSES", (0, 0, 0))

@@ -1,22 +1,24 @@
 """A file's bytes by range, wherever it lies."""
 
+import contextlib
 import functools
 import hashlib
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, Protocol, runtime_checkable
 
 from tonicdp._base.prefetch import in_threads
-from tonicdp._storage.files import PathLike, file_states
+from tonicdp._storage.files import PathLike, readable_size
 from tonicdp._storage.masking import without_secrets
-from tonicdp._storage.remote import RemotePath, located
-from tonicdp._storage.stores import REQUESTS_AT_ONCE
-from tonicdp.errors import CorruptFileError, MissingFileError
+from tonicdp._storage.remote import REQUESTS_AT_ONCE, Location, RemotePath, RemoteSource, at_once, located
+from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
 
 _BUFFER_BYTES = 2**16
 _BLOCKS_REMEMBERED = 128
+_SHORT_SKIP_BYTES = 2**16
+_MAX_READ_AHEAD_BYTES = 2**24
 
 
 @runtime_checkable
@@ -29,37 +31,47 @@ class ByteSource(Protocol):
     size: int
 
     def read(self, offset: int, size: int) -> bytes:
-        """`size` bytes from `offset` on, or fewer at the end of the file."""
+        """Return a range of the file's bytes.
+
+        Args:
+            offset: The position of the first byte.
+            size: How many bytes to read. Fewer are returned at the end of the file.
+        """
 
     def cache_key(self) -> Any:
-        """Plain data that differs once the file is written again."""
+        """Return plain data that differs once the file is written again."""
 
 
+#: Anything that `open_source` takes.
 Where = PathLike | RemotePath | ByteSource
 
 
 def open_source(where: Where, **storage_options: Any) -> ByteSource:
-    """A `ByteSource` for a path, or for any URL that fsspec knows. `storage_options` go to fsspec.
+    """Return a `ByteSource` for a path, or for any URL that fsspec knows.
 
     Args:
-        where: A path or a URL.
+        where: A path or a URL. A `ByteSource` is returned as it is.
+        **storage_options: For a URL, the options of its fsspec file system, such as credentials.
 
     >>> source = open_source(__file__)
     >>> source.read(3, 6)
     b'A file'
     """
-    if not isinstance(where, str | os.PathLike | RemotePath):
-        if storage_options:
-            raise ValueError("storage_options are for a URL, and this file is open already.")
-        if not isinstance(where, LocalSource | RemoteSource | ByteSource):
-            raise TypeError(f"Expected a path, a URL or a ByteSource, not {type(where).__name__}.")
-        return where
-    path = located(where, storage_options)
-    return RemoteSource(path) if isinstance(path, RemotePath) else LocalSource(path)
+    if isinstance(where, str | os.PathLike | RemotePath):
+        path = located(where, storage_options)
+        return RemoteSource(path) if isinstance(path, RemotePath) else LocalSource(path)
+    if storage_options:
+        raise ValueError("storage_options are for a URL, and this file is open already.")
+    if not isinstance(where, LocalSource | RemoteSource | ByteSource):
+        raise TypeError(f"Expected a path, a URL or a ByteSource, not {type(where).__name__}.")
+    return where
 
 
 class LocalSource:
-    """It opens the file for each read, as a dataset may have more files than a process may hold open."""
+    """The `ByteSource` of a local file.
+
+    It opens the file for each read, as a dataset may have more files than a process may hold open.
+    """
 
     def __init__(self, path: Path) -> None:
         if path.is_symlink() and not path.exists() and "annex" in path.readlink().parts:
@@ -69,123 +81,158 @@ class LocalSource:
         if not path.is_file():
             cause = "This is a folder" if path.is_dir() else "There is no such file"
             raise MissingFileError(f"{path}: {cause}. Check the path.")
-        self.path, self.name, self.size = path, str(path), path.stat().st_size
+        self.path = path
+        self.name = str(path)
+        self.size = path.stat().st_size
 
     def read(self, offset: int, size: int) -> bytes:
-        wanted = _within(self, offset, size)
+        wanted = readable_size(self.name, self.size, offset, size)
         with self.path.open("rb") as file:
             file.seek(offset)
-            if len(data := file.read(wanted)) != wanted:
-                raise CorruptFileError(f"{self.name}: The file has become shorter since it was opened. Open it again.")
+            data = file.read(wanted)
+        if len(data) != wanted:
+            raise CorruptFileError(f"{self.name}: The file has become shorter since it was opened. Open it again.")
         return data
 
     def cache_key(self) -> list[int]:
         return file_states([self.path])
 
 
-class RemoteSource:
-    """Each read is followed by a look at the file's stamp, so that no bytes of a later file pass for this one's."""
-
-    def __init__(self, path: RemotePath) -> None:
-        self.path, self.name, self._status = path, path.url, path.stat()
-        if self._status.is_dir:
-            raise MissingFileError(f"{path}: This is a folder. Check the address.")
-        self.size = self._status.st_size
-
-    def read(self, offset: int, size: int) -> bytes:
-        data = self.read_unchecked(offset, size)
-        self.check_unchanged()
-        return data
-
-    def read_unchecked(self, offset: int, size: int) -> bytes:
-        """One request, for bytes that have a checksum or that only guide a search."""
-        try:
-            data = self.path.read_range(offset, offset + (wanted := _within(self, offset, size)))
-        except OSError:
-            self.check_unchanged()  # A range past the end of a shorter file is refused.
-            raise
-        if len(data) != wanted:
-            raise self._changed()
-        return data
-
-    @property
-    def has_stamp(self) -> bool:
-        """Without one, a file that is written again at the same size passes for the same."""
-        return bool(self._status.stamp)
-
-    def check_unchanged(self) -> None:
-        if self.path.stat() != self._status:
-            raise self._changed()
-
-    def cache_key(self) -> list[Any]:
-        return [self.size, self._status.stamp]
-
-    def _changed(self) -> CorruptFileError:
-        return CorruptFileError(f"{self.name} has changed since it was opened. Open it again.")
-
-
 class HeldSource:
-    """Bytes that are in memory already."""
+    """The `ByteSource` of bytes that are in memory already."""
 
     def __init__(self, name: str, data: bytes) -> None:
-        self.name, self.size, self._data = name, len(data), data
+        self.name = name
+        self.size = len(data)
+        self._data = data
 
     @classmethod
     def of_file(cls, file: Any) -> "HeldSource":
+        """Read the rest of an open binary file into memory."""
         if isinstance(file, io.TextIOBase):
             raise TypeError('The file is open as text. Open it with the mode "rb".')
-        name = getattr(file, "name", None) or getattr(file, "path", None)  # fsspec's files have the latter.
-        return cls(without_secrets(str(name)) if isinstance(name, str | PurePath) else "<file>", file.read())
+        path = getattr(file, "name", None) or getattr(file, "path", None)  # fsspec's files have the latter.
+        name = without_secrets(str(path)) if isinstance(path, str | PurePath) else "<file>"
+        return cls(name, file.read())
 
     def read(self, offset: int, size: int) -> bytes:
-        return self._data[offset : offset + _within(self, offset, size)]
+        return self._data[offset : offset + readable_size(self.name, self.size, offset, size)]
 
     def cache_key(self) -> str:
         return hashlib.sha256(self._data).hexdigest()
 
 
 def path_of(source: ByteSource) -> Any:
-    """Its `Path` or `RemotePath`. Any other source has only its name."""
+    """Return the source's `Path` or `RemotePath`. Any other source has only its name."""
     return source.path if isinstance(source, LocalSource | RemoteSource) else source.name
 
 
 def file_name(source: ByteSource) -> str:
-    return (path if isinstance(path := path_of(source), RemotePath) else PurePath(path)).name
+    """Return the last part of the source's path."""
+    path = path_of(source)
+    return path.name if isinstance(path, RemotePath) else PurePath(path).name
 
 
 def read_ranges(source: ByteSource, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-    """The bytes at each offset and size. A store is asked for all at once, and then whether the file has changed."""
+    """Return the bytes at each `(offset, size)`. A store is asked for all at once, then whether the file changed."""
     if not isinstance(source, RemoteSource):
-        return [source.read(*each) for each in ranges]
+        return [source.read(offset, size) for offset, size in ranges]
     parts = at_once(lambda each: source.read_unchecked(*each), ranges)
     source.check_unchanged()
     return parts
 
 
-def _within(source: ByteSource, offset: int, size: int) -> int:
-    if offset < 0 or size < 0:
-        raise ValueError(f"A read of {source.name} needs an offset and a size from 0, not {offset} and {size}.")
-    return int(max(min(size, source.size - offset), 0))
+def file_states(paths: Iterable[Any]) -> list[Any]:
+    """Return values that differ once a file was written, even if its size and modification time were put back.
+
+    Those of a `RemotePath` are its size and its ETag.
+    """
+    paths = list(paths)
+    n_remote = sum(not isinstance(path, str | os.PathLike) for path in paths)
+    if n_remote > 1:
+        states = in_threads(_file_state, paths, min(n_remote, REQUESTS_AT_ONCE))
+    else:
+        states = map(_file_state, paths)
+    return [value for state in states for value in state]
 
 
-def at_once(request: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`request` on each item, several at a time, so that the waits for a store overlap."""
-    return list(in_threads(request, items, min(len(items), REQUESTS_AT_ONCE) if len(items) > 1 else 0))
+def _file_state(path: Any) -> tuple[Any, ...]:
+    if isinstance(path, str | os.PathLike):
+        local = os.stat(path)  # noqa: PTH116 (quicker)
+        return local.st_size, local.st_mtime_ns, local.st_ctime_ns
+    remote = path.stat()
+    return remote.st_size, remote.etag
 
 
 def as_file(source: ByteSource, buffer_bytes: int = _BUFFER_BYTES) -> BinaryIO:
-    """For libraries that want a file, such as `zipfile` and h5py."""
+    """Return the source as a buffered file, for libraries that want one, such as `zipfile`."""
     return io.BufferedReader(_File(source), buffer_bytes)
 
 
 def as_remembering_file(source: ByteSource) -> io.RawIOBase:
-    """For a library that makes many small reads and comes back to them, as HDF5 does to its trees."""
+    """Return the source as a file that caches its blocks, for HDF5, which keeps coming back to its trees."""
     return _RememberingFile(source)
 
 
+@contextlib.contextmanager
+def opened(path: Location | RemoteSource) -> Iterator[BinaryIO]:
+    """Open a local or remote file for reading.
+
+    If its store failed or it changed within the block, that error is raised, even if a library caught it.
+    """
+    if isinstance(path, Path):
+        with path.open("rb") as file:
+            yield file
+        return
+    source = path if isinstance(path, RemoteSource) else RemoteSource(path)
+    reader = _ReadAhead(source)
+    try:
+        yield as_file(reader)
+    finally:
+        if reader.failure:  # `zipfile` reports any OSError as a bad archive.
+            raise reader.failure from None
+        source.check_unchanged()
+
+
+class _ReadAhead:
+    """A `ByteSource` that asks for more at a time, the longer a remote file is read straight on."""
+
+    def __init__(self, source: RemoteSource) -> None:
+        self.name = source.name
+        self.size = source.size
+        self.failure: Exception | None = None
+        self._source = source
+        self._buffer = b""
+        self._buffer_start = 0
+
+    def read(self, offset: int, size: int) -> bytes:
+        buffer_end = self._buffer_start + len(self._buffer)
+        is_buffered = self._buffer_start <= offset and min(offset + size, self.size) <= buffer_end
+        if not is_buffered:
+            wanted = size
+            is_straight_on = self._buffer_start <= offset <= buffer_end + _SHORT_SKIP_BYTES
+            if is_straight_on:
+                wanted = max(size, min(2 * len(self._buffer), _MAX_READ_AHEAD_BYTES))
+            try:
+                self._buffer = self._source.read_unchecked(offset, wanted)
+            except TonicDPError as error:
+                self.failure = error
+                raise
+            self._buffer_start = offset
+        start = offset - self._buffer_start
+        return self._buffer[start : start + size]
+
+    def cache_key(self) -> Any:
+        return self._source.cache_key()
+
+
 class _File(io.RawIOBase):
+    """A `ByteSource` with a position."""
+
     def __init__(self, source: ByteSource) -> None:
-        self.name, self._source, self._position = source.name, source, 0
+        self.name = source.name
+        self._source = source
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -194,7 +241,12 @@ class _File(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._source.size)[whence]) < 0:
+        position = offset
+        if whence == os.SEEK_CUR:
+            position += self._position
+        elif whence == os.SEEK_END:
+            position += self._source.size
+        if position < 0:
             raise OSError(f"{self.name} has no byte {position}.")
         self._position = position
         return position
@@ -205,8 +257,10 @@ class _File(io.RawIOBase):
         return data
 
     def readinto(self, buffer: Any) -> int:
-        data = self._read(self._position, len(view := memoryview(buffer).cast("B")))
-        view[: len(data)], self._position = data, self._position + len(data)
+        view = memoryview(buffer).cast("B")
+        data = self._read(self._position, len(view))
+        view[: len(data)] = data
+        self._position += len(data)
         return len(data)
 
     def _read(self, offset: int, size: int) -> bytes:
@@ -214,12 +268,16 @@ class _File(io.RawIOBase):
 
 
 class _RememberingFile(_File):
+    """A `_File` that serves small reads from the blocks that it read last."""
+
     def __init__(self, source: ByteSource) -> None:
         super().__init__(source)
-        self._block = functools.lru_cache(_BLOCKS_REMEMBERED)(lambda start: source.read(start, _BUFFER_BYTES))
+        self._block_at = functools.lru_cache(_BLOCKS_REMEMBERED)(lambda start: source.read(start, _BUFFER_BYTES))
 
     def _read(self, offset: int, size: int) -> bytes:
         if size > _BUFFER_BYTES:
             return super()._read(offset, size)
         skipped = offset % _BUFFER_BYTES
-        return b"".join(map(self._block, range(offset - skipped, offset + size, _BUFFER_BYTES)))[skipped:][:size]
+        block_starts = range(offset - skipped, offset + size, _BUFFER_BYTES)
+        blocks = b"".join(map(self._block_at, block_starts))
+        return blocks[skipped : skipped + size]

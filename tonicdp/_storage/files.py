@@ -1,4 +1,4 @@
-"""Writing files so that nobody ever sees half of one."""
+"""Local paths, and writing files so that nobody ever sees half of one."""
 
 import contextlib
 import hashlib
@@ -8,21 +8,19 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
-from tonicdp._base.prefetch import in_threads
 from tonicdp._storage.masking import without_secrets
-from tonicdp._storage.stores import REQUESTS_AT_ONCE
 
 PathLike = str | os.PathLike[str]
 
 # `Path` leaves one of a URL's two slashes. A Windows drive has a single letter, and so is no scheme.
 _URL = re.compile(r"[a-z][\w+.:-]+:[/\\]", re.IGNORECASE)
 _PAUSES_FOR_OPEN_FILES = (0.01, 0.1, 0.4, 1.5)
+#: By process, thread and path.
 _locks: weakref.WeakValueDictionary[tuple[int, int, Path], filelock.BaseFileLock] = weakref.WeakValueDictionary()
 
 
@@ -31,7 +29,7 @@ def is_url(path: object) -> bool:
 
 
 def absolute(path: PathLike) -> Path:
-    """A place that we write to, with `~` expanded, safe against a later change of directory. A URL is refused."""
+    """Return a local path with `~` expanded, safe against a later change of directory. A URL is refused."""
     if is_url(path):
         raise ValueError(
             f"{without_secrets(str(path))} is a URL, and remote stores are only read. This has to be a local path."
@@ -39,31 +37,15 @@ def absolute(path: PathLike) -> Path:
     return Path(path).expanduser().absolute()
 
 
-def file_states(paths: Iterable[Any]) -> list[Any]:
-    """Values that differ once a file was written, even if its size and modification time were put back.
-
-    Those of a `RemotePath` are the store's size and stamp.
-    """
-    paths = list(paths)
-    remote = sum(not isinstance(path, str | os.PathLike) for path in paths)
-    states = in_threads(_state, paths, min(remote, REQUESTS_AT_ONCE)) if remote > 1 else map(_state, paths)
-    return [value for state in states for value in state]
-
-
-def _state(path: Any) -> tuple[Any, ...]:
-    if not isinstance(path, str | os.PathLike):
-        return (remote := path.stat()).st_size, remote.stamp
-    return (status := os.stat(path)).st_size, status.st_mtime_ns, status.st_ctime_ns  # noqa: PTH116 (quicker)
-
-
 def user_cache(kind: str, original: object) -> Path:
-    """Where to keep what belongs beside the path `original`, when that is read-only or remote."""
+    """Return a path in the user's cache for what belongs beside `original`, when that is read-only or remote."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    return Path(cache, "tonicdp", kind, hashlib.sha256(os.fsencode(str(original))).hexdigest()[:32])
+    digest = hashlib.sha256(os.fsencode(str(original))).hexdigest()
+    return Path(cache, "tonicdp", kind, digest[:32])
 
 
 def is_writable(folder: Path) -> bool:
-    """Whether files can be made in `folder`. Windows calls every folder writable, so it takes a try to be sure."""
+    """Return whether files can be made in `folder`. Windows calls every folder writable, so this makes one."""
     if not os.access(folder, os.W_OK):
         return False
     probe = folder / f".{uuid.uuid4().hex[:8]}.tmp"  # tempfile would keep trying other names on Windows.
@@ -76,15 +58,18 @@ def is_writable(folder: Path) -> bool:
 
 
 def lock_for(path: Path) -> filelock.BaseFileLock:
-    """The re-entrant lock that all threads and processes take before they make `path`. It dies with its holder."""
+    """Return the lock that all threads and processes take before they make `path`.
+
+    It is re-entrant, and is released if its holder dies.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Only one and the same object can be taken twice, and filelock's own singletons differ between its releases.
-    owner = os.getpid(), threading.get_ident()
-    return _locks.setdefault((*owner, path), filelock.FileLock(path.with_name(f".{path.name}.lock")))
+    key = (os.getpid(), threading.get_ident(), path)
+    return _locks.setdefault(key, filelock.FileLock(path.with_name(f".{path.name}.lock")))
 
 
 def move(source: Path, target: Path) -> None:
-    """`Path.replace`, with patience: Windows refuses it while a virus scanner or a reader has either file open."""
+    """Call `Path.replace`, with retries: Windows refuses it while a virus scanner or a reader has either file open."""
     for pause in _PAUSES_FOR_OPEN_FILES:
         try:
             source.replace(target)
@@ -96,7 +81,7 @@ def move(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`, which replaces it if the block ends well and is removed if not."""
+    """Yield a temporary name beside `path`. That file replaces `path` if the block ends well, and is removed if not."""
     path.parent.mkdir(parents=True, exist_ok=True)
     staging = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
@@ -104,3 +89,10 @@ def staged(path: Path) -> Iterator[Path]:
         move(staging, path)
     finally:
         staging.unlink(missing_ok=True)
+
+
+def readable_size(name: str, file_size: int, offset: int, size: int) -> int:
+    """Return how many of the `size` bytes from `offset` on lie within a file. `name` is for the error message."""
+    if offset < 0 or size < 0:
+        raise ValueError(f"A read of {name} needs an offset and a size from 0, not {offset} and {size}.")
+    return int(max(min(size, file_size - offset), 0))

@@ -10,29 +10,38 @@ from tonicdp._storage.remote import RemotePath, located
 
 Input = str | os.PathLike[str] | RemotePath
 
+#: The set of each `watching_reads` block that is under way.
 _watchers: list[set[Input]] = []
 
 
 @contextlib.contextmanager
 def watching_reads() -> Iterator[set[Input]]:
-    """A set that gains each file whose events are read meanwhile. An iterator cannot be asked what it will read."""
+    """Yield a set that gains each file whose events are read within the block.
+
+    A writer needs this when it is given an iterator, which cannot be asked what it will read.
+    """
     files: set[Input] = set()
     _watchers.append(files)
     try:
         yield files
     finally:
-        _watchers[:] = [each for each in _watchers if each is not files]
+        _watchers[:] = [watcher for watcher in _watchers if watcher is not files]
 
 
 def note_read(files: Iterable[Input]) -> None:
-    if _watchers:
-        files = list(files)
-        for watcher in _watchers.copy():
-            watcher.update(files)
+    """Tell every `watching_reads` block that these files are being read."""
+    if not _watchers:
+        return
+    files = list(files)
+    for watcher in _watchers.copy():
+        watcher.update(files)
 
 
 def settled(path: Path) -> Path:
-    """Where `path` leads once its missing folders are made: `new/../a.h5` is `a.h5`. A last link is not followed."""
+    """Return where `path` leads once its missing folders are made: `new/../a.h5` is `a.h5`.
+
+    If its last part is a link, that is not followed.
+    """
     return Path(os.path.realpath(path.parent), path.name)
 
 
@@ -41,7 +50,8 @@ def refuse_if_input(target: Path, inputs: Iterable[Input]) -> None:
     place = settled(target)
     if not place.exists():
         return
-    for file in map(on_disk, list(inputs)):
+    for each in list(inputs):
+        file = _local_path(each)
         if file is None or not os.path.exists(file):  # noqa: PTH110 (never raises)
             continue
         if place.samefile(file) or (file.is_dir() and _is_among(place, file.iterdir())):
@@ -52,20 +62,24 @@ def refuse_link_into(target: Path, folder: Input) -> None:
     """Raise if writing to `target` would change a file of another name in `folder`, or below it."""
     place = settled(target)
     is_link = place.exists() and (place.is_symlink() or place.stat().st_nlink > 1)
-    local = on_disk(folder)
-    if is_link and local and _is_among(place, (file for file in local.rglob("*") if settled(file) != place)):
+    local_folder = _local_path(folder)
+    if not is_link or local_folder is None:
+        return
+    others = (file for file in local_folder.rglob("*") if settled(file) != place)
+    if _is_among(place, others):
         raise ValueError(f"{target} is a link to a file in {folder}, which is being read. Write to another name.")
 
 
-def on_disk(where: Input) -> Path | None:
-    """The local file or folder that `where` is or, as a member of an archive, lies in. `None` for a remote one."""
+def _local_path(where: Input) -> Path | None:
+    """Return the local file or folder that `where` is, or the archive that it lies in. `None` if it is remote."""
     if isinstance(where, RemotePath):
         return where.on_disk()
     if not is_url(where):
         return Path(os.path.expanduser(where))  # noqa: PTH111 (never raises)
+    if os.fspath(where).lower().startswith(("file:", "local:")):
+        return _local_path(located(where))
     # Any other store would have to be reached, and text has none of the credentials for that.
-    is_local = os.fspath(where).lower().startswith(("file:", "local:"))
-    return on_disk(located(where)) if is_local else None
+    return None
 
 
 def _is_among(place: Path, files: Iterable[Path]) -> bool:

@@ -17,22 +17,29 @@ import numpy as np
 from tonicdp._base.jit import call_c, helper, kernel
 from tonicdp._base.memory import scratch
 
-_HEADER_ROOM = 1_024  # A member's header is 30 bytes, then its name and an extra field.
-_SIGNATURE = tuple(b"PK\x03\x04")
+#: The columns of a table of members: the container's number, the fields of `Member` from `size` on, and the open
+#: archive's descriptor. Once there is a descriptor, the first column is free for whoever decodes the member.
+CONTAINER, SIZE, STORAGE, OFFSET, STORED_SIZE, CRC, DESCRIPTOR = range(7)
+#: The values of the column `STORAGE`.
+FILE, ZIP_STORED, ZIP_DEFLATED, TAR = range(4)
+
+# A ZIP member's header has a fixed part, then the member's name and an extra field.
+ZIP_SIGNATURE = b"PK\x03\x04"
+_SIGNATURE_BYTES = tuple(ZIP_SIGNATURE)
+_FIXED_HEADER_BYTES = 30
+_NAME_LENGTH_AT = 26
+_EXTRA_LENGTH_AT = 28
+_HEADER_ROOM = 1_024
+
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
 _INT = 0xFFFFFFFF  # The bits of a C function's result that count, if that is an `int`.
-
-#: A row for a member of an archive has the fields of `Member` from `size` on, and then the archive's descriptor.
-#: The first place is left for whoever decodes it.
-SIZE, STORAGE, OFFSET, STORED_SIZE, CRC, DESCRIPTOR = range(1, 7)
-FILE, ZIP_STORED, ZIP_DEFLATED, TAR = range(4)
 
 #: The files' bytes end to end, and where each starts. `None` if anything is wrong, or if it cannot be done here.
 Contents = tuple[np.ndarray, np.ndarray] | None
 
 
 class Functions(NamedTuple):
-    """The addresses of C functions."""
+    """The addresses of the C functions that the kernels call."""
 
     pread: int
     open: int
@@ -43,33 +50,53 @@ class Functions(NamedTuple):
     libdeflate_crc32: int
 
 
+# The positions in `Functions`, as kernels get it without its names.
+_PREAD, _OPEN, _CLOSE, _ALLOCATE, _FREE, _DECOMPRESS, _CRC32 = range(7)
+
+
 @functools.cache
 def c_functions() -> Functions | None:
+    """Return the C functions, or `None` where they cannot be found."""
+    addresses = []
     try:
-        system, own = ctypes.CDLL(None), ctypes.CDLL(deflate._deflate.__file__)
-        found = (getattr(own if "deflate" in name else system, name) for name in Functions._fields)
-        return Functions(*(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found))
+        system = ctypes.CDLL(None)
+        extension = ctypes.CDLL(deflate._deflate.__file__)
+        for name in Functions._fields:
+            library = extension if name.startswith("libdeflate") else system
+            pointer = ctypes.cast(getattr(library, name), ctypes.c_void_p)
+            addresses.append(pointer.value or 0)
     except (AttributeError, OSError, TypeError):  # The extension is private, and Windows has no such library.
         return None
-
-
-def _room_for(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    offsets = np.append(0, table[:, SIZE].cumsum())
-    return scratch.empty(offsets[-1] + 1, np.uint8), offsets
+    return Functions(*addresses)
 
 
 def read_members(table: np.ndarray) -> Contents:
-    if (functions := c_functions()) is None:
+    """Read the members of open archives that the table's rows describe."""
+    functions = c_functions()
+    if functions is None:
         return None
-    contents = _room_for(table)
-    return contents if _read_members(np.array(functions), table, *contents) else None
+    data, offsets = _room_for(table)
+    if not _read_members(np.array(functions), table, data, offsets):
+        return None
+    return data, offsets
 
 
 def read_files(paths: Sequence[str], table: np.ndarray) -> Contents:
-    if (functions := c_functions()) is None:
+    """Read local files, which must have the sizes in the table."""
+    functions = c_functions()
+    if functions is None:
         return None
-    names, contents = np.frombuffer(os.fsencode("\0".join([*paths, ""])), np.uint8), _room_for(table)
-    return contents if _read_files(tuple(functions), names, *contents) else None
+    c_strings = np.frombuffer(os.fsencode("\0".join([*paths, ""])), np.uint8)
+    data, offsets = _room_for(table)
+    if not _read_files(tuple(functions), c_strings, data, offsets):
+        return None
+    return data, offsets
+
+
+def _room_for(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a buffer for all the files, with a byte to spare, and where each starts in it."""
+    offsets = np.append(0, table[:, SIZE].cumsum())
+    return scratch.empty(offsets[-1] + 1, np.uint8), offsets
 
 
 @kernel
@@ -82,51 +109,63 @@ def _read_members(functions: np.ndarray, table: np.ndarray, target: np.ndarray, 
 
 @helper
 def read_member(functions: np.ndarray, member: np.ndarray, target: int) -> bool:
-    """Whether the member is whole. Its bytes go to the address `target`. `functions` is as `Functions`."""
-    read_at, crc32 = functions[0], functions[6]
-    descriptor, size, offset = member[DESCRIPTOR], member[SIZE], member[OFFSET]
+    """Read a member to the memory address `target`, and return whether it is whole.
+
+    `functions` is `Functions` as an array, and `member` is a row of a table of members.
+    """
+    pread = functions[_PREAD]
+    descriptor = member[DESCRIPTOR]
+    size = member[SIZE]
+    offset = member[OFFSET]
     if member[STORAGE] == TAR:
-        return call_c(read_at, (descriptor, target, size, offset)) == size
+        return call_c(pread, (descriptor, target, size, offset)) == size
+
     is_deflated = member[STORAGE] == ZIP_DEFLATED
     stored = np.empty(_HEADER_ROOM + (member[STORED_SIZE] if is_deflated else 0), np.uint8)
-    read = call_c(read_at, (descriptor, np.int64(stored.ctypes.data), len(stored), offset))
-    if read < 30 or (stored[0], stored[1], stored[2], stored[3]) != _SIGNATURE:
+    n_read = call_c(pread, (descriptor, np.int64(stored.ctypes.data), len(stored), offset))
+    if n_read < _FIXED_HEADER_BYTES or (stored[0], stored[1], stored[2], stored[3]) != _SIGNATURE_BYTES:
         return False
-    start = 30 + np.int64(stored[26]) + stored[28] + 256 * (np.int64(stored[27]) + stored[29])
+    # The lengths of the name and of the extra field have two bytes each, the low one first.
+    low_bytes = np.int64(stored[_NAME_LENGTH_AT]) + stored[_EXTRA_LENGTH_AT]
+    high_bytes = np.int64(stored[_NAME_LENGTH_AT + 1]) + stored[_EXTRA_LENGTH_AT + 1]
+    start = _FIXED_HEADER_BYTES + low_bytes + 256 * high_bytes
     stop = start + member[STORED_SIZE]
     if is_deflated:
-        is_read = stop <= read and _inflate(functions, stored[start:stop], target, size)
+        is_read = stop <= n_read and _inflate(functions, stored[start:stop], target, size)
     else:
-        is_read = call_c(read_at, (descriptor, target, size, offset + start)) == size
-    return is_read and call_c(crc32, (0, target, size)) & _INT == member[CRC]
+        is_read = call_c(pread, (descriptor, target, size, offset + start)) == size
+    return is_read and call_c(functions[_CRC32], (0, target, size)) & _INT == member[CRC]
 
 
 @helper
 def _inflate(functions: np.ndarray, stored: np.ndarray, target: int, size: int) -> bool:
-    allocate, free, decompress = functions[3], functions[4], functions[5]
-    decompressor = call_c(allocate, (0,))
+    """Inflate `stored` to the memory address `target`, and return whether that gave `size` bytes."""
+    decompressor = call_c(functions[_ALLOCATE], (0,))
     if not decompressor:
         return False
     # With no address to report a size to, libdeflate fails unless it writes exactly the size given.
-    error = call_c(decompress, (decompressor, np.int64(stored.ctypes.data), len(stored), target, size, 0)) & _INT
-    call_c(free, (decompressor,))
+    arguments = (decompressor, np.int64(stored.ctypes.data), len(stored), target, size, 0)
+    error = call_c(functions[_DECOMPRESS], arguments) & _INT
+    call_c(functions[_FREE], (decompressor,))
     return error == 0
 
 
 @kernel
-def _read_files(functions: tuple[int, ...], names: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> bool:
-    """It asks for a byte more than each file should have, to notice one that has grown."""
-    read_at, open_file, close, at = functions[0], functions[1], functions[2], 0
+def _read_files(functions: tuple[int, ...], paths: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> bool:
+    """Read each file to its offset in `target`, and return whether all had their sizes. `paths` holds C strings."""
+    path_at = 0
     for row in range(len(offsets) - 1):
         size = offsets[row + 1] - offsets[row]
-        descriptor = np.int64(np.int32(call_c(open_file, (np.int64(names.ctypes.data) + at, _READ_ONLY)) & _INT))
+        result = call_c(functions[_OPEN], (np.int64(paths.ctypes.data) + path_at, _READ_ONLY))
+        descriptor = np.int64(np.int32(result & _INT))
         if descriptor < 0:
             return False
-        read = call_c(read_at, (descriptor, np.int64(target.ctypes.data) + offsets[row], size + 1, 0))
-        call_c(close, (descriptor,))
-        if read != size:
+        # Ask for a byte more than the file should have, to notice one that has grown.
+        n_read = call_c(functions[_PREAD], (descriptor, np.int64(target.ctypes.data) + offsets[row], size + 1, 0))
+        call_c(functions[_CLOSE], (descriptor,))
+        if n_read != size:
             return False
-        while names[at]:
-            at += 1
-        at += 1
+        while paths[path_at]:
+            path_at += 1
+        path_at += 1
     return True

@@ -1,5 +1,6 @@
 """The ways in which one file's name comes to be spelled, on another system or after repacking."""
 
+import re
 import struct
 import unicodedata
 import warnings
@@ -9,19 +10,27 @@ from collections.abc import Iterator, Sequence
 
 MEND_NAMES = "Extract the archive on the system that made it, or make it again with UTF-8 names."
 
+_JUNK = re.compile(r"/(?:__MACOSX/|\.+[^./])")
 _UTF8_FLAG = 0x800
-UNICODE_PATH_FIELD = b"\x75\x70"
+_UNICODE_PATH_FIELD = b"\x75\x70"
 _FIELD_HEADER = struct.Struct("<2sH")  # The field's kind and length.
 
 
+def is_junk(name: str) -> bool:
+    """Return whether a member is something that a desktop left behind, such as `.DS_Store`."""
+    return _JUNK.search(f"/{name}/") is not None
+
+
 def composed(name: str) -> str:
-    """With each accented letter as one character (NFC). macOS may store the letter and the accent apart."""
+    """Return the name with each accented letter as one character (NFC). macOS may store the accent apart."""
     return unicodedata.normalize("NFC", name)
 
 
 def with_lower_suffix(name: str) -> str:
     stem, dot, suffix = name.rpartition(".")
-    return stem + dot + suffix.lower() if dot and "/" not in suffix else name
+    if dot and "/" not in suffix:
+        return stem + dot + suffix.lower()
+    return name
 
 
 class GarbledName(str):
@@ -29,10 +38,15 @@ class GarbledName(str):
 
 
 def zip_names(archive: object, entries: Sequence[zipfile.ZipInfo]) -> list[str]:
-    """The names that the entries had before they were zipped, with forward slashes."""
-    stated = [_stated_name(entry) for entry in entries]
-    names = [(name or entry.filename).replace("\\", "/") for entry, name in zip(entries, stated, strict=True)]
-    guessed = [position for position, name in enumerate(stated) if name is None]
+    """Return the names that the entries had before they were zipped, with forward slashes."""
+    names = []
+    guessed = []
+    for position, entry in enumerate(entries):
+        name = _utf8_name(entry)
+        if name is None:
+            guessed.append(position)
+        names.append((name or entry.filename).replace("\\", "/"))
+
     example = next((names[position] for position in guessed if _has_symbols(names[position])), None)
     if example is not None:
         warnings.warn(
@@ -46,27 +60,35 @@ def zip_names(archive: object, entries: Sequence[zipfile.ZipInfo]) -> list[str]:
 
 
 def _has_symbols(name: str) -> bool:
-    """Read as code page 437, names in another code page come out as symbols and pieces of boxes."""
-    return not all(each.isascii() or each.isalpha() for each in name)
+    """Return whether a name has symbols or pieces of boxes, as those of another code page do when read as 437."""
+    return not all(character.isascii() or character.isalpha() for character in name)
 
 
-def _stated_name(entry: zipfile.ZipInfo) -> str | None:
-    """The name, if the entry has it as UTF-8. `zip` writes that without the flag, and others in an extra field."""
-    if entry.flag_bits & _UTF8_FLAG or (entry.orig_filename.isascii() and UNICODE_PATH_FIELD not in entry.extra):
+def _utf8_name(entry: zipfile.ZipInfo) -> str | None:
+    """Return the entry's name, if it has it as UTF-8. `zip` writes that without the flag, others in an extra field."""
+    if entry.flag_bits & _UTF8_FLAG:
         return entry.filename
-    stored = entry.orig_filename.encode("cp437")
-    # The field counts only while it has version 1 and the CRC of the stored name.
-    head = struct.pack("<BI", 1, zlib.crc32(stored))
-    in_field = (data[len(head) :] for data in extra_fields(entry.extra, UNICODE_PATH_FIELD) if data.startswith(head))
+    if entry.orig_filename.isascii() and _UNICODE_PATH_FIELD not in entry.extra:
+        return entry.filename
+
+    name = entry.orig_filename.encode("cp437")
+    # The field counts only while it starts with version 1 and the CRC of the stored name.
+    prefix = struct.pack("<BI", 1, zlib.crc32(name))
+    for field in _extra_fields(entry.extra, _UNICODE_PATH_FIELD):
+        if field.startswith(prefix):
+            name = field.removeprefix(prefix) or name
+            break
     try:
-        return (next(in_field, b"") or stored).decode()
+        return name.decode()
     except UnicodeDecodeError:
         return None
 
 
-def extra_fields(extra: bytes, wanted: bytes) -> Iterator[bytes]:
+def _extra_fields(extra: bytes, wanted: bytes) -> Iterator[bytes]:
+    """Yield the content of each extra field of one kind."""
     while len(extra) >= _FIELD_HEADER.size:
         kind, length = _FIELD_HEADER.unpack_from(extra)
-        data, extra = extra[_FIELD_HEADER.size :][:length], extra[_FIELD_HEADER.size + length :]
+        end = _FIELD_HEADER.size + length
         if kind == wanted:
-            yield data
+            yield extra[_FIELD_HEADER.size : end]
+        extra = extra[end:]

@@ -13,35 +13,47 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tqdm.auto import tqdm
 
-from tonicdp._storage.archives.members import is_junk
-from tonicdp._storage.archives.places import location_of, opened
+from tonicdp._storage.archives.names import is_junk
+from tonicdp._storage.byte_sources import opened
 from tonicdp._storage.files import PathLike, is_writable, lock_for, move, user_cache
-from tonicdp._storage.remote import Location, RemotePath
+from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp.errors import CorruptFileError, LimitError, TonicDPError
 
 MAX_FILES = 1_000_000
 MAX_EXPANSION = 100
 ALWAYS_ALLOWED_BYTES = 2**30
+ZIP_ENCRYPTED_FLAG = 1
 
-_FORMAT = 1
+#: A file in the unpacked folder that holds the archive's fingerprint.
 _MARKER = ".tonicdp-unpacked"
+_MARKER_FORMAT = 1
 _BLOCK_BYTES = 2**20
 _MAX_PADDING_BYTES = 2**24
-_TAR_MAGIC, _TAR_MAGIC_OFFSET = b"ustar", 257
+_TAR_MAGIC = b"ustar"
+_TAR_MAGIC_OFFSET = 257
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
-# A file's name, its declared size, and how to open it; None for a link or anything else that is not a file.
-_Entry = tuple[str, int, Callable[[], Any] | None]
+
+class _Entry(NamedTuple):
+    """An entry of a ZIP or tar archive that is not a folder."""
+
+    name: str
+    declared_size: int
+    #: `None` for a link, or anything else that is not a file.
+    open: Callable[[], Any] | None
 
 
 def unpack(
-    archive: PathLike | RemotePath, *, max_bytes: int | None = None, storage_options: Mapping[str, Any] | None = None
+    archive: PathLike | RemotePath,
+    *,
+    max_bytes: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """The folder that holds the content of a ZIP or tar archive, made now if it does not exist yet.
+    """Return the folder that holds the content of a ZIP or tar archive, made now if it does not exist yet.
 
     It is `<archive>.unpacked` or, where that is remote or cannot be written, in the user's cache. Links, and names
     that lead outside it, are refused.
@@ -51,22 +63,24 @@ def unpack(
         max_bytes: The most to write. By default 100 times the archive's size, and at least 1 GiB.
         storage_options: For fsspec, if the archive is a URL.
     """
-    archive = location_of(archive, storage_options)
+    archive = located(archive, storage_options)
     fingerprint = _fingerprint(archive)
     in_cache = user_cache("unpacked", archive)
     beside = archive.with_name(f"{archive.name}.unpacked") if isinstance(archive, Path) else in_cache
-    for folder in beside, in_cache:
+    for folder in (beside, in_cache):
         if _marker_in(folder) == fingerprint:
             return folder
+
     folder = beside if is_writable(beside.parent) else in_cache
     with lock_for(folder):
         marker = _marker_in(folder)
-        if marker != fingerprint:
-            if marker is None and folder.exists():
-                raise FileExistsError(f"{folder} is in the way of unpacking {archive.name}. Move it elsewhere.")
-            if max_bytes is None:
-                max_bytes = max(MAX_EXPANSION * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
-            _replace_folder(folder, archive, fingerprint, max_bytes)
+        if marker == fingerprint:  # Another process has unpacked it in the meantime.
+            return folder
+        if marker is None and folder.exists():
+            raise FileExistsError(f"{folder} is in the way of unpacking {archive.name}. Move it elsewhere.")
+        if max_bytes is None:
+            max_bytes = max(MAX_EXPANSION * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
+        _replace_folder(folder, archive, fingerprint, max_bytes)
     return folder
 
 
@@ -80,20 +94,20 @@ def is_zip_file(archive: Location) -> bool:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """`tarfile` takes any header that it cannot read for the end of the archive. Only a block of zeros is."""
+    """A tar header that reports damage. `tarfile` takes any that it cannot read for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
             return super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            raise
+            raise  # A block of zeros, which is the true end.
         except tarfile.HeaderError as error:
             raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
 
 
 def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Iterates as `archive` does, but without taking a cut or damaged header for the end."""
+    """Yield the archive's entries, without taking a cut or damaged header for the end."""
     archive.tarinfo = _StrictHeader
     for entry in archive:
         if entry.size < 0:
@@ -101,13 +115,15 @@ def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
         yield entry
     stream: Any = archive.fileobj
     rest = stream.read(_MAX_PADDING_BYTES)  # This also reaches the place where a decompressor tests its checksum.
-    has_header = any(rest.startswith(_TAR_MAGIC, at) for at in range(_TAR_MAGIC_OFFSET, len(rest), tarfile.BLOCKSIZE))
+    magic_offsets = range(_TAR_MAGIC_OFFSET, len(rest), tarfile.BLOCKSIZE)
+    has_header = any(rest.startswith(_TAR_MAGIC, offset) for offset in magic_offsets)
     if has_header or any(rest[: tarfile.BLOCKSIZE]) or len(rest) == _MAX_PADDING_BYTES:
         raise tarfile.ReadError(f"it goes on after the zeros at byte {archive.offset:,}, which should close it")
 
 
 @contextlib.contextmanager
 def explaining_damage(archive: Location) -> Iterator[None]:
+    """Turn the standard library's errors about an archive into a `CorruptFileError` that names it."""
     try:
         yield
     except (
@@ -126,15 +142,17 @@ def explaining_damage(archive: Location) -> Iterator[None]:
 
 
 def _fingerprint(archive: Location) -> str:
-    """The end of a ZIP or gzip file holds the checksums of all its content, and survives copying."""
-    size = archive.stat().st_size
-    if isinstance(archive, RemotePath) and (stamp := archive.stat().stamp):
-        return f"format {_FORMAT}, {size} bytes, stamped {stamp}"
+    """Return a line of text that differs once the archive's content does."""
+    status: Any = archive.stat()
+    start = f"format {_MARKER_FORMAT}, {status.st_size} bytes"
+    if isinstance(archive, RemotePath) and status.etag:
+        return f"{start}, stamped {status.etag}"
     with opened(archive) as file:
         if isinstance(archive, Path) and not is_compressed_tar(archive) and not zipfile.is_zipfile(file):
-            return f"format {_FORMAT}, {size} bytes, modified {archive.stat().st_mtime_ns}"
-        file.seek(max(size - _BLOCK_BYTES, 0))
-        return f"format {_FORMAT}, {size} bytes, ending in {hashlib.sha256(file.read()).hexdigest()}"
+            return f"{start}, modified {status.st_mtime_ns}"
+        # The end of a ZIP or gzip file holds the checksums of all its content, and survives copying.
+        file.seek(max(status.st_size - _BLOCK_BYTES, 0))
+        return f"{start}, ending in {hashlib.sha256(file.read()).hexdigest()}"
 
 
 def _marker_in(folder: Path) -> str | None:
@@ -145,9 +163,15 @@ def _marker_in(folder: Path) -> str | None:
 
 
 def _replace_folder(folder: Path, archive: Location, fingerprint: str, max_bytes: int) -> None:
-    staging, outdated = (folder.with_name(f".{folder.name}.{stage}") for stage in ("partial", "outdated"))
-    for leftover in staging, outdated:
-        shutil.rmtree(leftover, ignore_errors=True)
+    """Unpack the archive beside `folder`, and only then put the result in its place."""
+    staging = folder.with_name(f".{folder.name}.partial")
+    outdated = folder.with_name(f".{folder.name}.outdated")
+
+    def remove_leftovers() -> None:
+        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(outdated, ignore_errors=True)
+
+    remove_leftovers()
     try:
         staging.mkdir()
         with explaining_damage(archive):
@@ -156,35 +180,40 @@ def _replace_folder(folder: Path, archive: Location, fingerprint: str, max_bytes
         if folder.exists():
             move(folder, outdated)
         move(staging, folder)
+    except TonicDPError:
+        raise
     except OSError as error:
-        if isinstance(error, TonicDPError):
-            raise
         raise OSError(f"Could not unpack {archive} into {folder}: {error}. Put that right and try again.") from None
     finally:
-        for leftover in staging, outdated:
-            shutil.rmtree(leftover, ignore_errors=True)
+        remove_leftovers()
 
 
 def _write_entries(archive: Location, folder: Path, max_bytes: int) -> None:
     is_zip = not is_compressed_tar(archive) and is_zip_file(archive)
+    entries = _entries_of_zip(archive) if is_zip else _entries_of_tar(archive)
+    total = 0
+    written = set()
     with (
-        contextlib.closing((_files_in_zip if is_zip else _files_in_tar)(archive)) as entries,
+        contextlib.closing(entries),
         tqdm(desc=f"Unpacking {archive.name}", unit="B", unit_scale=True, delay=1, disable=None) as progress,
     ):
-        total, written = 0, set()
-        for count, (name, size, open_entry) in enumerate(entries, 1):
-            total += size
+        for count, entry in enumerate(entries, 1):
+            total += entry.declared_size
             if total > max_bytes or count > MAX_FILES:
                 raise LimitError(
                     f"{archive} unpacks to more than the limit of {max_bytes:,} bytes or {MAX_FILES:,} files. "
                     "If you trust it, extract it yourself, or call unpack(max_bytes=...)."
                 )
             # Windows' rules are the stricter: they split at both slashes, and know drives.
-            path = PureWindowsPath(name)
-            if open_entry is None or path.anchor or ".." in path.parts or not path.parts:
-                cause = "a link or special file" if open_entry is None else "a path that leads outside it"
-                raise CorruptFileError(f"{archive} holds {cause}, {name!r}. Nothing was unpacked; get another copy.")
-            if is_junk(name := path.as_posix()):
+            path = PureWindowsPath(entry.name)
+            leads_outside = path.anchor or ".." in path.parts or not path.parts
+            if entry.open is None or leads_outside:
+                cause = "a link or special file" if entry.open is None else "a path that leads outside it"
+                raise CorruptFileError(
+                    f"{archive} holds {cause}, {entry.name!r}. Nothing was unpacked; get another copy."
+                )
+            name = path.as_posix()
+            if is_junk(name):
                 continue
             target = folder / name
             if name not in written and target.is_file():
@@ -193,34 +222,38 @@ def _write_entries(archive: Location, folder: Path, max_bytes: int) -> None:
                 )
             written.add(name)
             target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file, open_entry() as source:
+            with target.open("wb") as file, entry.open() as source:
                 while block := source.read(_BLOCK_BYTES):
                     progress.update(file.write(block))
 
 
-def _files_in_zip(archive: Location) -> Generator[_Entry, None, None]:
+def _entries_of_zip(archive: Location) -> Generator[_Entry, None, None]:
     with opened(archive) as file, zipfile.ZipFile(file) as zipped:
         for entry in zipped.infolist():
-            if entry.flag_bits & 1:
+            if entry.flag_bits & ZIP_ENCRYPTED_FLAG:
                 raise CorruptFileError(f"{archive} is encrypted. Extract it yourself.")
-            if not entry.is_dir():
-                is_link = stat.S_ISLNK(entry.external_attr >> 16)
-                yield entry.filename, entry.file_size, None if is_link else functools.partial(zipped.open, entry)
+            if entry.is_dir():
+                continue
+            unix_mode = entry.external_attr >> 16
+            open_entry = None if stat.S_ISLNK(unix_mode) else functools.partial(zipped.open, entry)
+            yield _Entry(entry.filename, entry.file_size, open_entry)
 
 
-def _files_in_tar(archive: Location) -> Generator[_Entry, None, None]:
-    decompress = _decompressor(archive)
-    with (
-        opened(archive) as file,
-        decompress(file) if decompress else file as stream,
-        tarfile.open(fileobj=stream, mode="r:") as tar,
-    ):
+def _entries_of_tar(archive: Location) -> Generator[_Entry, None, None]:
+    decompress = _decompressor(archive) or contextlib.nullcontext
+    with opened(archive) as file, decompress(file) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
         for entry in tar_entries(tar):
-            if not entry.isdir():
-                yield entry.name, entry.size, functools.partial(tar.extractfile, entry) if entry.isreg() else None
+            if entry.isdir():
+                continue
+            open_entry = functools.partial(tar.extractfile, entry) if entry.isreg() else None
+            yield _Entry(entry.name, entry.size, open_entry)
 
 
 def _decompressor(archive: Location) -> Callable[[Any], Any] | None:
+    """Return the function that opens the archive's compression, such as `gzip.open`, if it has any."""
     with opened(archive) as file:
         start = file.read(8)
-    return next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+    for magic, decompress in _DECOMPRESSORS.items():
+        if start.startswith(magic):
+            return decompress
+    return None

@@ -1,31 +1,48 @@
-"""Hashing a file once, and remembering the result until the file changes."""
+"""Checking a file: by a hash, which is remembered until the file changes, or else by its type."""
 
 import contextlib
+import gzip
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterator
+import zipfile
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from tonicdp._storage.archives.places import opened
-from tonicdp._storage.files import file_states, staged, user_cache
+from tonicdp._storage.byte_sources import file_states, opened
+from tonicdp._storage.files import staged, user_cache
 from tonicdp._storage.remote import Location
 
-_RECORD_FORMAT = 1
+GZIP_SIGNATURE = b"\x1f\x8b"
+GZIP_SUFFIXES = (".gz", ".tgz")
+
+_NOTE_FORMAT = 1
+_SIGNATURES = {
+    ".gz": GZIP_SIGNATURE,
+    ".tgz": GZIP_SIGNATURE,
+    ".h5": b"\x89HDF",
+    ".hdf5": b"\x89HDF",
+    ".npy": b"\x93NUMPY",
+}
 
 
 class Checksum(NamedTuple):
+    """A file's published hash."""
+
     algorithm: str
     digest: str
 
     @classmethod
     def best_of(cls, sha256: str | None, md5: str | None) -> "Checksum | None":
-        for algorithm, digest, digits in ("sha256", sha256, 64), ("md5", md5, 32):
-            if digest is not None:
-                if not re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", digest):
-                    raise ValueError(f"{algorithm} must be {digits} hexadecimal digits, not {digest!r}.")
-                return cls(algorithm, digest.lower())
+        """Return the SHA-256 if there is one, or else the MD5."""
+        for algorithm, digest, n_digits in (("sha256", sha256, 64), ("md5", md5, 32)):
+            if digest is None:
+                continue
+            if not re.fullmatch(f"[0-9a-fA-F]{{{n_digits}}}", digest):
+                raise ValueError(f"{algorithm} must be {n_digits} hexadecimal digits, not {digest!r}.")
+            return cls(algorithm, digest.lower())
         return None
 
     @property
@@ -33,41 +50,69 @@ class Checksum(NamedTuple):
         return "SHA-256" if self.algorithm == "sha256" else "MD5"
 
     def mismatch(self, found: str) -> str:
+        """Return what an error message says of a file whose digest is `found`."""
         return f"has {self.label} {found}, not the published {self.digest}"
 
 
 def digest_of(path: Path, algorithm: str) -> str:
-    """The file's hash: remembered if the file is as it was, and otherwise computed and remembered."""
-    for record_path in _record_paths(path):
+    """Return the file's hash: from its note if the file is as it was, and otherwise computed."""
+    for note_path in _note_paths(path):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            record = json.loads(record_path.read_text())
-            if record["format"] == _RECORD_FORMAT and record["file"] == _identity(path):
-                return str(record[algorithm])
+            note = json.loads(note_path.read_text())
+            if note["format"] == _NOTE_FORMAT and note["file"] == _state_of(path):
+                return str(note[algorithm])
     return hash_afresh(path, algorithm)
 
 
 def hash_afresh(path: Location, algorithm: str) -> str:
-    before = _identity(path)
+    """Compute the file's hash. That of a local file is remembered, unless the file changed meanwhile."""
+    before = _state_of(path)
+    hasher = hashlib.new(algorithm, usedforsecurity=False)
     with opened(path) as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()  # type: ignore[call-overload]
-    if isinstance(path, Path) and _identity(path) == before:
+        hashlib.file_digest(file, lambda: hasher)  # type: ignore[arg-type]
+    digest = hasher.hexdigest()
+    if isinstance(path, Path) and _state_of(path) == before:
         remember(path, algorithm, digest)
     return digest
 
 
 def remember(path: Path, algorithm: str, digest: str) -> None:
-    record = {"format": _RECORD_FORMAT, "file": _identity(path), algorithm: digest}
-    for record_path in _record_paths(path):
-        with contextlib.suppress(OSError), staged(record_path) as staging:
-            staging.write_text(json.dumps(record))
+    """Write a note of the file's hash, in the first place that can be written."""
+    note = {"format": _NOTE_FORMAT, "file": _state_of(path), algorithm: digest}
+    for note_path in _note_paths(path):
+        with contextlib.suppress(OSError), staged(note_path) as staging:
+            staging.write_text(json.dumps(note))
             return
 
 
-def _identity(path: Location) -> dict[str, int]:
+def _state_of(path: Location) -> dict[str, int]:
     return dict(zip(("size", "modified", "changed"), file_states([path]), strict=False))
 
 
-def _record_paths(path: Path) -> Iterator[Path]:
-    """Beside the file or, for a read-only folder, in the user's cache."""
-    yield path.with_name(f".{path.name}.tonicdp.json")
-    yield user_cache("checksums", path)
+def _note_paths(path: Path) -> list[Path]:
+    """Return where a note may be: beside the file or, for a read-only folder, in the user's cache."""
+    return [path.with_name(f".{path.name}.tonicdp.json"), user_cache("checksums", path)]
+
+
+def is_of_type(path: Location, suffix: str, thorough: bool) -> bool:
+    """Return whether a file is of the type that `suffix` names, which is all that can be checked without a hash.
+
+    A gzip file shows that it is cut short only when it is inflated, which `thorough` allows.
+    """
+    with opened(path) as file:
+        if suffix in (".zip", ".npz"):
+            return zipfile.is_zipfile(file)
+        if not file.read(8).startswith(_SIGNATURES.get(suffix, b"")):
+            return False
+    if thorough and suffix in GZIP_SUFFIXES:
+        return _inflates_to_its_end(path)
+    return True
+
+
+def _inflates_to_its_end(path: Location) -> bool:
+    try:
+        with opened(path) as stored, gzip.open(stored) as file:
+            file.seek(0, os.SEEK_END)
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        return False
+    return True

@@ -1,10 +1,10 @@
-"""Reading over HTTP, through cuts, stalls and busy servers."""
+"""Reading over HTTP, through cuts, stalls and busy servers, and past the pages of Google Drive."""
 
 import contextlib
 import email.utils
-import functools
 import gzip
 import hashlib
+import io
 import itertools
 import json
 import re
@@ -12,14 +12,16 @@ import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
 from tonicdp._base import checks
 from tonicdp._base.datapipes import Stage
-from tonicdp._storage.download.saving import BLOCK_BYTES, ByteStream, Partial, StartOver, as_file
-from tonicdp._storage.masking import Mask, shown_address
+from tonicdp._storage.download.checksums import GZIP_SIGNATURE, GZIP_SUFFIXES
+from tonicdp._storage.download.saving import BlockReader, ByteStream, PartialFile, StartOver, blocks_from
+from tonicdp._storage.masking import Mask, shown_url
 from tonicdp.errors import DownloadError
 
 if TYPE_CHECKING:
@@ -27,33 +29,45 @@ if TYPE_CHECKING:
 
 TIMEOUT = 30.0
 RETRIES = 4
+#: The longest wait, in seconds, that a server may ask for.
 MAX_RETRY_AFTER = 120
+
 _FIRST_PAUSE = 0.5
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
-_GZIP = b"\x1f\x8b"
+_WITH_THE_FILE = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT)
+_CONTENT_RANGE = re.compile(r"bytes (?:(?P<start>\d+)-\d+|\*)/(?:(?P<size>\d+)|\*)")
+_GZIP_WBITS = 16 + zlib.MAX_WBITS
 _SNIFFED_BYTES = 512
 _WEB_PAGE = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|html|head|body|meta|script)", re.I
+    rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|html|head|body|meta|script)", re.IGNORECASE
 )
+_MAX_DRIVE_PAGES = 3
+_MAX_DRIVE_PAGE_BYTES = 2**20
 
 
 class _RetryableError(Exception):
+    """A failure that is worth another request, after at least `pause` seconds."""
+
     def __init__(self, cause: str, pause: float = 0) -> None:
         super().__init__(cause)
         self.pause = pause
 
 
 class HttpStream(ByteStream):
-    """The file at `url`. Nothing is requested until it is read."""
+    """The file at `url`. Nothing is requested until it is read. `HttpReader` explains the arguments."""
 
     def __init__(self, url: str, timeout: float, retries: int, filename: str | None, size: int | None) -> None:
-        self.url, self.timeout, self.retries, self.size = url, timeout, retries, size
-        #: The address for messages, with no password or token.
-        self.shown = shown_address(url)
-        self.filename = filename or self.shown.split("?")[0].rsplit("/", 1)[-1]
+        self.url = url
+        self.timeout = timeout
+        self.retries = retries
+        self.size = size
+        #: The URL for messages, with no password or token.
+        self.shown = shown_url(url)
+        without_query, _, _ = self.shown.partition("?")
+        self.filename = filename or without_query.rpartition("/")[2]
         self._mask = Mask(url)
 
-    def blocks(self, after: Partial | None = None, hashed: bool = False) -> Iterator[bytes]:
+    def blocks(self, after: PartialFile | None = None, hashed: bool = False) -> Iterator[bytes]:
         import urllib.request
 
         import requests
@@ -62,55 +76,68 @@ class HttpStream(ByteStream):
         for proxy in urllib.request.getproxies().values():
             self._mask.add(proxy)
         transfer = _Transfer(self, after, hashed)
-        failures, unrelated = 0, sys.exception()
+        failures = 0
+        unrelated = sys.exception()
         with requests.Session() as session, transfer.progress:
             while True:
-                reached = transfer.position
+                position_before = transfer.position
                 try:
                     yield from transfer.attempt(session)
                     return
                 except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError, _RetryableError) as error:
-                    failures = 1 if transfer.position > reached else failures + 1
+                    got_further = transfer.position > position_before
+                    failures = 1 if got_further else failures + 1
                     if failures > self.retries or isinstance(error, ValueError | requests.TooManyRedirects):
                         cause = _cause_of(error, unrelated, self.timeout)
                         break
-                    # A transfer that was getting somewhere goes straight on.
-                    backoff = 0 if transfer.position > reached else _FIRST_PAUSE * 2 ** (failures - 1)
+                    backoff = 0 if got_further else _FIRST_PAUSE * 2 ** (failures - 1)
                     time.sleep(max(backoff, getattr(error, "pause", 0)))
         raise self.failure(cause)  # Outside the handler, so that the library's own error does not come along.
 
     def request(
-        self, session: "requests.Session", headers: dict[str, str], url: str | None = None
+        self,
+        session: "requests.Session",
+        headers: dict[str, str],
+        url: str | None = None,
     ) -> "requests.Response":
+        """Send one request, to `url` or else the stream's own. The response's body is not read yet."""
         headers = {"Accept-Encoding": "identity", "User-Agent": "tonicdp", **headers}
-        hooks = {"response": self._note_redirect}
+        hooks = {"response": self._mask_redirect}
         with self._mask.on_logs():
             return session.get(url or self.url, headers=headers, stream=True, timeout=self.timeout, hooks=hooks)
 
-    def _note_redirect(self, response: "requests.Response", **_: Any) -> None:
-        if location := response.headers.get("Location"):
+    def _mask_redirect(self, response: "requests.Response", **_: Any) -> None:
+        location = response.headers.get("Location")
+        if location:
             self._mask.add(location)
 
     def failure(self, cause: str) -> DownloadError:
         return DownloadError(f"{self.shown}: {self._mask(cause)}")
 
-    def noted_address(self) -> str:
-        """What tells this address from any other in a note on disk, where no secret may go."""
-        return self.url if self.url == self.shown else hashlib.sha256(self.url.encode()).hexdigest()
+    def url_for_note(self) -> str:
+        """Return what tells this URL from any other in a note on disk, where no secret may go."""
+        if self.url == self.shown:
+            return self.url
+        return hashlib.sha256(self.url.encode()).hexdigest()
 
 
 class _Transfer:
     """One reading of a stream, over as many requests as it takes."""
 
-    def __init__(self, stream: HttpStream, after: Partial | None, hashed: bool) -> None:
-        self.stream, self.after, self.hashed = stream, after, hashed
-        self.position = after.size if after else 0
+    def __init__(self, stream: HttpStream, partial: PartialFile | None, hashed: bool) -> None:
+        self.stream = stream
+        self.partial = partial
+        self.hashed = hashed
+        #: How many of the file's bytes the caller has.
+        self.position = partial.size if partial else 0
+        #: Which file those bytes are from: its URL, size and version.
         self.origin: dict[str, Any] | None = None
-        if after and self.position:
+        if partial and self.position:
             with contextlib.suppress(OSError, ValueError):
-                self.origin = dict(json.loads(after.origin.read_text()))
+                self.origin = dict(json.loads(partial.note.read_text()))
         self.size = stream.size
-        self.use_range, self.uses_urllib = True, False
+        self.uses_range = True
+        self.uses_urllib = False
         self.progress = tqdm(
             desc=stream.filename,
             initial=self.position,
@@ -121,88 +148,102 @@ class _Transfer:
         )
 
     def attempt(self, session: "requests.Session") -> Iterator[bytes]:
-        headers = {"Range": f"bytes={self.position}-"} if self.position and self.use_range else {}
+        """Ask for the rest of the file, and yield the bytes from `position` on."""
+        asks_for_range = self.position > 0 and self.uses_range
+        headers = {"Range": f"bytes={self.position}-"} if asks_for_range else {}
         with self._request(session, headers) as response:
-            encoding = response.headers.get("Content-Encoding", "identity").lower()
-            encoded = encoding in ("gzip", "x-gzip")
             start, size = _extent_of(response)
-            if response.status_code == 416 and headers:
+            if asks_for_range and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 self._require_same_file(response, size)
                 if size != self.position:
                     raise self._start_over()
-                return
-            self._check_status(response)
-            unplaced = encoded or start > self.position or "Content-Range" not in response.headers
-            if headers and response.status_code == 206 and unplaced:
-                self.use_range = False  # A range of an encoded body cannot be decoded by itself.
-                raise _RetryableError("it sent another range than the one asked for")
+                return  # The file was whole already.
+            self._check_status(response, start)
 
-            if not encoded and encoding != "identity":
+            encoding = response.headers.get("Content-Encoding", "identity").lower()
+            is_gzipped = encoding in ("gzip", "x-gzip")
+            # A range of an encoded body cannot be decoded by itself.
+            can_be_joined = not is_gzipped and start <= self.position and "Content-Range" in response.headers
+            if asks_for_range and response.status_code == HTTPStatus.PARTIAL_CONTENT and not can_be_joined:
+                self.uses_range = False
+                raise _RetryableError("it sent another range than the one asked for")
+            if not is_gzipped and encoding != "identity":
                 raise self.stream.failure(f"it sent the file in the {encoding!r} encoding, which was not asked for")
-            blocks: Iterator[bytes] = iter(functools.partial(response.raw.read1, BLOCK_BYTES, False), b"")
-            if encoded:
-                blocks, size = self._decoded(blocks), None
+
+            blocks = blocks_from(lambda count: response.raw.read1(count, decode_content=False))
+            if is_gzipped:
+                blocks = self._decoded(blocks)
+                size = None
             if start == 0:
                 blocks = self._refuse_if_no_file(blocks)
-            if None not in (size, self.stream.size) and size != self.stream.size:
+            if size is not None and self.stream.size is not None and size != self.stream.size:
                 raise self.stream.failure(f"it has {size:,} bytes, not the published {self.stream.size:,}")
             self._require_same_file(response, size)
-            self.progress.total = size = self.size = size or self.size
-            for block in blocks:
-                # A server that ignores the range starts from the top.
-                fresh, start = block[max(self.position - start, 0) :], start + len(block)
-                if fresh:
-                    self.position += len(fresh)
-                    self.progress.update(len(fresh))
-                    yield fresh
-            if size is not None and self.position < size:
-                raise _RetryableError(f"it stopped after {self.position:,} of {size:,} bytes")
-            if start < self.position:
-                if start < _SNIFFED_BYTES:  # An error message, surely, and no reason to give up what is saved.
-                    raise self.stream.failure(f"it sent only {start} bytes")
-                raise self._start_over()
+            self.size = size or self.size
+            self.progress.total = self.size
+            yield from self._new_bytes(blocks, start)
+
+    def _new_bytes(self, blocks: Iterator[bytes], start: int) -> Iterator[bytes]:
+        """Yield the part of a body that lies past `position`. A server that ignores the range starts from the top."""
+        reached = start
+        for block in blocks:
+            fresh = block[max(self.position - reached, 0) :]
+            reached += len(block)
+            if fresh:
+                self.position += len(fresh)
+                self.progress.update(len(fresh))
+                yield fresh
+        if self.size is not None and self.position < self.size:
+            raise _RetryableError(f"it stopped after {self.position:,} of {self.size:,} bytes")
+        if reached < self.position:
+            if reached < _SNIFFED_BYTES:  # An error message, surely, and no reason to give up what is saved.
+                raise self.stream.failure(f"it sent only {reached} bytes")
+            raise self._start_over()
 
     def _request(self, session: "requests.Session", headers: dict[str, str]) -> "requests.Response":
-        """After a refusal, the rest of the transfer goes through urllib."""
+        """Send a request. After a refusal, it and the rest of the transfer go through urllib."""
         response = self.stream.request(session, headers)
-        if response.status_code != 403 or self.uses_urllib:
+        if response.status_code != HTTPStatus.FORBIDDEN or self.uses_urllib:
             return response
         from tonicdp._storage.download.urllib_adapter import UrllibAdapter
 
         response.close()
-        for scheme in "http://", "https://":
+        for scheme in ("http://", "https://"):
             session.mount(scheme, UrllibAdapter())
         self.uses_urllib = True
         return self.stream.request(session, headers)
 
-    def _check_status(self, response: "requests.Response") -> None:
-        status = f"HTTP {response.status_code} {response.reason}"
-        if response.status_code in _WORTH_RETRYING:
+    def _check_status(self, response: "requests.Response", start: int) -> None:
+        code = response.status_code
+        status = f"HTTP {code} {response.reason}"
+        if code in _WORTH_RETRYING:
             pause = _seconds_from(response.headers.get("Retry-After", ""))
             if pause > MAX_RETRY_AFTER:
                 raise self.stream.failure(f"{status}, and it asks for a wait of {pause:,.0f} s")
             raise _RetryableError(status, pause)
-        if response.status_code == 403:
+        if code == HTTPStatus.FORBIDDEN:
             raise self.stream.failure(f"{status} to both requests and urllib; some hosts refuse every cloud machine")
-        if response.status_code == 202:
+        if code == HTTPStatus.ACCEPTED:
             raise self.stream.failure(f"{status} in place of the file, which is how hosts turn programs away")
-        if response.status_code not in (200, 206) or (
-            response.status_code == 206 and not self.position and _extent_of(response)[0]
-        ):
+        lacks_the_start = self.position == 0 and start > 0
+        if code not in _WITH_THE_FILE or lacks_the_start:
             raise self.stream.failure(status)
 
     def _decoded(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Yield the file's bytes from a body that is labelled as gzip-encoded."""
         head, blocks = _peek(blocks)
         try:
             # Servers label a .gz file as encoded even when they send it just as it is.
-            if self.stream.filename.endswith((".gz", ".tgz")) and zlib.decompressobj(31).decompress(head, 2) != _GZIP:
+            if self.stream.filename.endswith(GZIP_SUFFIXES) and not _is_gzipped_twice(head):
                 yield from blocks
             else:
-                yield from iter(functools.partial(gzip.GzipFile(fileobj=as_file(blocks)).read1, BLOCK_BYTES), b"")
+                body = gzip.GzipFile(fileobj=io.BufferedReader(BlockReader(blocks)))
+                yield from blocks_from(body.read1)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise _RetryableError(f"its gzip encoding is broken ({error})") from None
 
     def _refuse_if_no_file(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Return the same blocks, unless they are empty or a web page."""
         head, blocks = _peek(blocks)
         if not head:
             raise self.stream.failure("it sent an empty response")
@@ -211,65 +252,95 @@ class _Transfer:
         return blocks
 
     def _require_same_file(self, response: "requests.Response", size: int | None) -> None:
-        """Bytes are only ever joined to those of the same file, unless a hash will have the last word."""
+        """Start over unless the response is of the same file as the bytes so far, or a hash will have the last word."""
         version = response.headers.get("ETag") or response.headers.get("Last-Modified")
-        origin = {"format": 1, "url": self.stream.noted_address(), "size": size, "version": version}
-        if self.position and not self.hashed:
-            known = self.origin or {}
-            differs = any(None not in (known.get(key), value) and known[key] != value for key, value in origin.items())
-            if differs or not known:
-                raise self._start_over()
+        origin = {"format": 1, "url": self.stream.url_for_note(), "size": size, "version": version}
+        if self.position and not self.hashed and not self._is_from(origin):
+            raise self._start_over()
         if response.ok and origin != self.origin:
             self.origin = origin
-            if self.after:
-                self.after.origin.write_text(json.dumps(origin))
+            if self.partial:
+                self.partial.note.write_text(json.dumps(origin))
+
+    def _is_from(self, origin: dict[str, Any]) -> bool:
+        """Return whether the bytes so far have a known origin, which agrees with this in all that both state."""
+        if not self.origin:
+            return False
+        for key, value in origin.items():
+            known = self.origin.get(key)
+            if known is not None and value is not None and known != value:
+                return False
+        return True
 
     def _start_over(self) -> Exception:
-        return StartOver() if self.after else self.stream.failure("the file changed while it was being read")
+        if self.partial:
+            return StartOver()
+        return self.stream.failure("the file changed while it was being read")
 
 
 def _extent_of(response: "requests.Response") -> tuple[int, int | None]:
-    """Where in the file the body starts, and the whole file's size if it is stated."""
-    stated = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(?:(\d+)|\*)", response.headers.get("Content-Range", ""))
-    if stated and response.status_code != 200:
-        return int(stated[1] or 0), int(stated[2]) if stated[2] else None
-    length = response.headers.get("Content-Length", "")
-    return 0, int(length) if length.isdecimal() and response.status_code == 200 else None
+    """Return where in the file the body starts, and the whole file's size if it is stated."""
+    if response.status_code == HTTPStatus.OK:
+        length = response.headers.get("Content-Length", "")
+        size = int(length) if length.isdecimal() else None
+        return 0, size
+    stated = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    if stated is None:
+        return 0, None
+    size = int(stated["size"]) if stated["size"] else None
+    return int(stated["start"] or 0), size
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Return the first bytes, and an iterator of all the blocks."""
     head = b""
     while len(head) < _SNIFFED_BYTES and (block := next(blocks, b"")):
         head += block
     return head, itertools.chain([head], blocks)
 
 
+def _is_gzipped_twice(head: bytes) -> bool:
+    return zlib.decompressobj(_GZIP_WBITS).decompress(head, len(GZIP_SIGNATURE)) == GZIP_SIGNATURE
+
+
 def _seconds_from(retry_after: str) -> float:
+    """Return the wait that a Retry-After header asks for, as a number of seconds or as a date."""
     if retry_after.strip().isdecimal():
         return float(retry_after)
     date = email.utils.parsedate_tz(retry_after)
-    return max(email.utils.mktime_tz(date) - time.time(), 0) if date and date[0] < 10_000 else 0
+    if date is None:
+        return 0
+    year = date[0]
+    if year >= 10_000:
+        return 0
+    return max(email.utils.mktime_tz(date) - time.time(), 0)
 
 
 def _cause_of(error: BaseException, unrelated: BaseException | None, timeout: float) -> str:
-    """The innermost reason, without the layers that `requests` wraps it in."""
-    while not isinstance(error, _RetryableError) and (inner := error.__cause__ or error.__context__):
-        if inner is unrelated:  # What the caller was already handling.
+    """Return the innermost reason, without the layers that `requests` wraps it in.
+
+    `unrelated` is the exception that the caller was already handling, if any.
+    """
+    while not isinstance(error, _RetryableError):
+        inner = error.__cause__ or error.__context__
+        if inner is None or inner is unrelated:
             break
         error = inner
     if isinstance(error, TimeoutError):
         return f"it timed out, with no data for {timeout:g} s"
-    return f"the connection was cut ({error})" if "IncompleteRead" in repr(error) else str(error)
+    if "IncompleteRead" in repr(error):
+        return f"the connection was cut ({error})"
+    return str(error)
 
 
 class HttpReader(Stage):
-    """From addresses to `(url, stream)` pairs. A stream can be `read`, iterated in blocks, or given to `Saver`.
+    """A pipe from URLs to `(url, stream)` pairs. A stream can be `read`, iterated in blocks, or given to `Saver`.
 
     Args:
-        source: An address, or several.
+        source: A URL, or several.
         timeout: The seconds to wait for a connection, or for more data.
         retries: How often to try again, in a row, without getting any further.
-        filename: What the file is called, if its address does not say.
+        filename: What the file is called, if its URL does not say.
         size: Its length in bytes, if that is known. It reveals a cut when the server states none.
     """
 
@@ -285,12 +356,66 @@ class HttpReader(Stage):
         self.source = [source] if isinstance(source, str) else source
         self.timeout = checks.positive("timeout", timeout)
         self.retries = checks.whole("retries", retries, minimum=0)
-        self.filename, self.size = filename, size
+        self.filename = filename
+        self.size = size
 
-    def _open(self, address: str) -> HttpStream:
-        return HttpStream(address, self.timeout, self.retries, self.filename, self.size)
+    def _open(self, url: str) -> HttpStream:
+        return HttpStream(url, self.timeout, self.retries, self.filename, self.size)
 
     def _items(self) -> Iterator[tuple[str, HttpStream]]:
-        for address in self.source:
-            stream = self._open(address)
+        for url in self.source:
+            stream = self._open(url)
             yield stream.url, stream
+
+
+def drive_url(id_or_link: str) -> str:
+    """Return the download URL of a file on Google Drive, given its id or its sharing link."""
+    in_link = re.search(r"(?:/d/|[?&]id=)([\w-]+)", id_or_link)
+    file_id = in_link[1] if in_link else id_or_link
+    return f"https://drive.google.com/uc?id={file_id}"
+
+
+class _DriveStream(HttpStream):
+    """A file on Google Drive.
+
+    gdown finds the way past Drive's pages. The transfer is ours, so that it streams and resumes like any other.
+    """
+
+    def request(
+        self,
+        session: "requests.Session",
+        headers: dict[str, str],
+        url: str | None = None,
+    ) -> "requests.Response":
+        from gdown.download import get_url_from_gdrive_confirmation
+        from gdown.exceptions import FileURLRetrievalError
+
+        for _ in range(_MAX_DRIVE_PAGES):
+            response = super().request(session, headers, url)
+            is_html = "html" in response.headers.get("Content-Type", "")
+            is_page = is_html and "Content-Disposition" not in response.headers
+            if not is_page or response.status_code not in (*_WITH_THE_FILE, HTTPStatus.FORBIDDEN):
+                return response
+            with response:
+                page = response.raw.read(_MAX_DRIVE_PAGE_BYTES, decode_content=True).decode(errors="replace")
+            try:
+                url = get_url_from_gdrive_confirmation(page)
+            except FileURLRetrievalError as error:
+                said = " ".join(str(error).split())
+                raise self.failure(f"Drive refused, as it does when a file's daily quota is spent: {said}") from None
+        raise self.failure("Drive keeps asking for confirmation")
+
+
+class GDriveReader(HttpReader):
+    """A pipe from files on Google Drive to `(url, stream)` pairs, like those of an `HttpReader`.
+
+    Args:
+        source: A file's id or sharing link, or several.
+        timeout: The seconds to wait for a connection, or for more data.
+        retries: How often to try again, in a row, without getting any further.
+        filename: What the file is called.
+        size: Its length in bytes, if that is known. It reveals a cut when the server states none.
+    """
+
+    def _open(self, url: str) -> HttpStream:
+        return _DriveStream(drive_url(url), self.timeout, self.retries, self.filename, self.size)

@@ -16,6 +16,8 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH, select_proxy, urldefragauth
 
 
 class UrllibAdapter(requests.adapters.HTTPAdapter):
+    """A transport for `requests` that sends each request with urllib."""
+
     def send(self, request: Any, *_: Any, **options: Any) -> requests.Response:
         headers = {name: value for name, value in request.headers.items() if name != "Accept"}  # urllib sends none.
         plain = urllib.request.Request(urldefragauth(request.url), headers=headers)
@@ -42,10 +44,12 @@ class UrllibAdapter(requests.adapters.HTTPAdapter):
 
 
 def _tls_context(verify: bool | str) -> ssl.SSLContext:
-    """urllib's own settings, with the certificates that `requests` trusts: Python may find none on macOS."""
+    """Return urllib's own settings, with the certificates that `requests` trusts: Python may find none on macOS."""
     trusted = verify if isinstance(verify, str) else DEFAULT_CA_BUNDLE_PATH
-    is_folder = Path(trusted).is_dir()
-    context = ssl.create_default_context(cafile=None if is_folder else trusted, capath=trusted if is_folder else None)
+    if Path(trusted).is_dir():
+        context = ssl.create_default_context(capath=trusted)
+    else:
+        context = ssl.create_default_context(cafile=trusted)
     context.set_alpn_protocols(["http/1.1"])
     context.post_handshake_auth = True
     return context

@@ -1,1 +1,1 @@
-"""Columns of numbers, in text, arrays and HDF5."""
+"""What the formats that hold columns share: names of columns, units of time, and tables in text."""

@@ -1,4 +1,8 @@
-"""Which order the columns of a table without names are in."""
+"""Telling which order the columns of a table without names are in.
+
+The evidence is a *trend*: an array with a row for each of t, x, y and p, which sums up the values that the field
+would have. A time is the column that is large, or that rises.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -9,15 +13,20 @@ import numpy as np
 from tonicdp._base.jit import kernel
 from tonicdp.errors import CorruptFileError
 
-#: A trend has these for each column. The lag is how far the values fall behind the highest so far, summed.
+#: A trend's rows.
+T, X, Y, P = range(4)
+#: A trend's columns. The lag is how far the values fall behind the highest so far, summed.
 LOW, HIGH, LAG, COUNT = range(4)
 
 MAX_COORDINATE = 2**16 - 1
 USUAL = "txyp"
+
+_ALL_ORDERS = ["".join(fields) for fields in itertools.permutations(USUAL)]
 #: Nothing in the numbers tells x from y, so x is taken to come first.
-_OTHERS = ["".join(each) for each in itertools.permutations(USUAL) if each.index("x") < each.index("y")][1:]
+_OTHER_ORDERS = [order for order in _ALL_ORDERS if order != USUAL and order.index("x") < order.index("y")]
 
 _WIDEST_CAMERA = 1280
+#: One column is clearly more disordered than another from this factor on.
 _CLEARLY = 4
 #: A lag that events which arrive a little late can explain, as a share of the column's range.
 _JITTER = 0.02
@@ -28,77 +37,95 @@ def new_trend() -> np.ndarray:
 
 
 @kernel
-def follow(trend: np.ndarray, column: int, value: Any) -> None:
-    trend[column, LOW] = min(trend[column, LOW], value)
-    trend[column, HIGH] = high = max(trend[column, HIGH], value)
-    trend[column, LAG] += high - value
-    trend[column, COUNT] += 1
+def follow(trend: np.ndarray, row: int, value: Any) -> None:
+    """Add a value to a row of the trend."""
+    trend[row, LOW] = min(trend[row, LOW], value)
+    high = max(trend[row, HIGH], value)
+    trend[row, HIGH] = high
+    trend[row, LAG] += high - value
+    trend[row, COUNT] += 1
 
 
 @kernel
-def follow_all(trend: np.ndarray, column: int, values: np.ndarray) -> None:
+def follow_all(trend: np.ndarray, row: int, values: np.ndarray) -> None:
     for value in values:
-        follow(trend, column, np.float64(value))
+        follow(trend, row, np.float64(value))
+
+
+def rule_out_a_pixel(trend: np.ndarray) -> None:
+    """Mark the times as too large for a pixel. This is for times with a fraction, which no pixel has."""
+    trend[T, HIGH] = np.inf
 
 
 def choose(trend_as: Callable[[str], np.ndarray | None]) -> tuple[str, str]:
-    """The usual order unless only another fits, and a sentence to add to an error if others may be meant.
+    """Return the usual order unless only another fits, and a sentence to add to an error if others may be meant.
 
-    `trend_as(order)` gives the trend of t, x, y and p, or None if the columns are no events in that order.
+    `trend_as(order)` gives the trend, or `None` if the columns are no events in that order.
     """
-    if (usual := trend_as(USUAL)) is not None and _better_time(usual) is None:
+    usual = trend_as(USUAL)
+    if usual is not None and _better_time(usual) is None:
         return USUAL, ""
-    trends = {order: trend for order in _OTHERS if (trend := trend_as(order)) is not None}
-    fitting = [order for order, trend in trends.items() if _better_time(trend) is None]
+    fitting = {}
+    for order in _OTHER_ORDERS:
+        trend = trend_as(order)
+        if trend is not None and _better_time(trend) is None:
+            fitting[order] = trend
+    if not fitting:
+        return USUAL, ""
     if len(fitting) == 1:
+        [(order, trend)] = fitting.items()
         # A column that is always 0 or always 1 may as well be a row of pixels, beside a polarity that is wrong.
-        low, high = trends[order := fitting[0]][3, [LOW, HIGH]]
-        if (order.endswith("p") or low < high) and (usual is None or _is_surely_a_time(trends[order][0])):
+        is_surely_a_polarity = order.endswith("p") or trend[P, LOW] < trend[P, HIGH]
+        if is_surely_a_polarity and (usual is None or _is_surely_a_time(trend[T])):
             return order, ""
-    return USUAL, f" The orders that fit are {', '.join(f'columns={order!r}' for order in fitting)}." * bool(fitting)
+    suggestions = ", ".join(f"columns={order!r}" for order in fitting)
+    return USUAL, f" The orders that fit are {suggestions}."
 
 
-def _is_surely_a_time(trend: np.ndarray) -> bool:
-    """A few small values in order may as well be the rows of events that were sorted by pixel."""
-    low, high, lag, count = trend
-    return bool(high >= _WIDEST_CAMERA or (not lag and count >= 20 and high - low > count / 20 + 5))
+def _is_surely_a_time(row: np.ndarray) -> bool:
+    """Return whether a trend's row can only be a time. A few small values in order may be pixels that were sorted."""
+    low, high, lag, count = row
+    rises_far = lag == 0 and count >= 20 and high - low > count / 20 + 5
+    return bool(high >= _WIDEST_CAMERA or rises_far)
 
 
 def check_time(trend: np.ndarray, order: str) -> None:
     """Refuse a table in which another column makes a better time than the one that `order` takes."""
-    if (rival := _better_time(trend)) is None:
+    rival = _better_time(trend)
+    if rival is None:
         return
-    (low, high, lag, _), taken, at = trend.T, order.index("t"), order.index(USUAL[rival])
+    rival_position = order.index(USUAL[rival])
     others = order.replace("t", "")
+    suggested = f"{others[:rival_position]}t{others[rival_position:]}"
+    flaw = "steps back" if trend[T, LAG] else f"reaches only {trend[T, HIGH]:.0f}"
     raise CorruptFileError(
-        f"Columns without names are read as {' '.join(order)}, but here column {at + 1} looks like the time: it "
-        f"runs from {low[rival]:.0f} to {high[rival]:.0f}, while column {taken + 1} "
-        f"{'steps back' if lag[0] else f'reaches only {high[0]:.0f}'}. Name the columns, or pass their order, "
-        f"as in columns='{others[:at]}t{others[at:]}', or columns='{order}' if that is right."
+        f"Columns without names are read as {' '.join(order)}, but here column {rival_position + 1} looks like the "
+        f"time: it runs from {trend[rival, LOW]:.0f} to {trend[rival, HIGH]:.0f}, while column "
+        f"{order.index('t') + 1} {flaw}. Name the columns, or pass their order, "
+        f"as in columns='{suggested}', or columns='{order}' if that is right."
     )
 
 
 def _better_time(trend: np.ndarray) -> int | None:
-    """The field whose column makes a better time than t's does, by its size or by its order."""
+    """Return the field whose column makes a better time than t's does, by its size or by its order, if any."""
     low, high, lag, count = trend.T
-    # No pixel is negative or that large, and zeros are no evidence.
-    if not count[0] or low[0] < 0 or high[0] > MAX_COORDINATE or not high[1:3].any():
+    could_be_a_pixel = low[T] >= 0 and high[T] <= MAX_COORDINATE
+    has_evidence = count[T] > 0 and (high[X] != 0 or high[Y] != 0)
+    if not could_be_a_pixel or not has_evidence:
         return None
     disorder = lag / count / np.where(high > low, high - low, 1)
     is_wide = high >= _WIDEST_CAMERA
     # The polarity's column can be the time only if y's can be the polarity.
-    for rival in (2, 1) if high[2] > 1 else (2, 1, 3):
-        if is_wide[0] and not is_wide[rival]:
+    rivals = (Y, X) if high[Y] > 1 else (Y, X, P)
+    for rival in rivals:
+        if is_wide[T] and not is_wide[rival]:
             continue
         if is_wide[rival] and is_wide.sum() == 1:
-            is_better = disorder[0] * _CLEARLY >= disorder[rival]
+            is_better = disorder[T] * _CLEARLY >= disorder[rival]
+        elif high[rival] > low[rival]:
+            is_better = disorder[T] > disorder[rival] * _CLEARLY
         else:
-            is_better = disorder[0] > (disorder[rival] * _CLEARLY if high[rival] > low[rival] else _JITTER)
+            is_better = disorder[T] > _JITTER
         if is_better:
             return rival
     return None
-
-
-def rule_out_a_pixel(trend: np.ndarray) -> None:
-    """For times with a fraction."""
-    trend[0, HIGH] = np.inf

@@ -1,25 +1,30 @@
 """A table with a row for each labelled stretch of a recording."""
 
 import contextlib
-import decimal
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tonicdp.errors import CorruptFileError
-from tonicdp.io.tables.columns import field_named, unit_of
-from tonicdp.io.tables.side_tables import read_cells
-from tonicdp.io.tables.text_layout import THOUSANDS
+from tonicdp.io.tables.column_names import CAMEL_CASE, MICROSECONDS, field_named, unit_of, words_in
+from tonicdp.io.tables.text import THOUSANDS, read_cells
 
-_MICROSECONDS: dict[str, Any] = {"s": 10**6, "ms": 1000, "us": 1, "ns": decimal.Decimal("0.001")}
-_CLOCK = re.compile(r"(\d+):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)|()(\d+):([0-5]?\d[.,]\d+)")
+#: Hours, minutes and seconds; or minutes, and seconds with a fraction. "1:30" could be either.
+_LONG_CLOCK = re.compile(r"(?P<hours>\d+):(?P<minutes>[0-5]?\d):(?P<seconds>[0-5]?\d(?:[.,]\d+)?)")
+_SHORT_CLOCK = re.compile(r"(?P<minutes>\d+):(?P<seconds>[0-5]?\d[.,]\d+)")
+_FROM_A_BRACKET_ON = re.compile(r"[(\[].*")
+_PLAIN_INT = re.compile(r"-?(?:0|[1-9]\d{0,17})")
+_PLAIN_FLOAT = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?")
 _SHORTEST_US = 1000
 
 
 class SegmentTable(NamedTuple):
+    """The columns of a table of segments."""
+
     #: What messages call each row, such as "Line 3".
     rows: list[str]
     files: list[str]
@@ -32,99 +37,156 @@ class SegmentTable(NamedTuple):
 
 
 def segment_table(table: bytes | Mapping[str, Any], wanted: Sequence[str], time_unit: str | None) -> SegmentTable:
-    """`wanted` names the columns of the file, the start, the end and the label."""
+    """Read a text file's bytes, or a mapping of columns.
+
+    `wanted` names the columns of the file, the start, the end and the label.
+    """
     if isinstance(table, bytes):
-        names, lines = _cells(table, wanted)
-        rows = [f"Line {number:,}" for number, _ in lines]
-        columns: list[Any] = [[cells[place] for _, cells in lines] for place in range(len(names))]
+        names, rows, columns = _columns_of_text(table, wanted)
     else:
-        names, columns = list(map(str, table.keys())), [list(table[name]) for name in table.keys()]  # noqa: SIM118
-        if len(lengths := set(map(len, columns))) > 1:
-            raise ValueError(f"The table's columns must have one length, not {sorted(lengths)}.")
-        rows = [f"Row {number:,}" for number in range(max(lengths, default=0))]
-    places = [_place(name, names) for name in wanted]
+        names, rows, columns = _columns_of_mapping(table)
+    positions = [_position_of(name, names) for name in wanted]
     if not rows:
         raise CorruptFileError("The table has no rows. Add one for each segment.")
-    files, starts, ends, labels = (_texts(columns[place], names[place], rows) for place in places)
-    units = [unit_of(time_unit, _stated_unit(names[place])) for place in places[1:3]]
-    others = {
-        name: _as_numbers(column) if isinstance(table, bytes) else np.array(column)
-        for place, (name, column) in enumerate(zip(names, columns, strict=True))
-        if name and place not in places
-    }
-    edges, is_unit_assumed = _edges(starts, ends, units, rows)
+    files, starts, ends, labels = (_texts(columns[position], names[position], rows) for position in positions)
+    _, start_name, end_name, _ = (names[position] for position in positions)
+    start_unit = unit_of(time_unit, _stated_unit(start_name))
+    end_unit = unit_of(time_unit, _stated_unit(end_name))
+
+    others = {}
+    for position, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if name and position not in positions:
+            others[name] = _as_numbers_or_text(column) if isinstance(table, bytes) else np.array(column)
+    edges, is_unit_assumed = _edges(starts, ends, start_unit, end_unit, rows)
     return SegmentTable(rows, files, edges, labels, others, is_unit_assumed)
 
 
-def _cells(table: bytes, wanted: Sequence[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """Failing a header with all the columns, one with some is read, so that `_place` can say which it lacks."""
+def _columns_of_text(data: bytes, wanted: Sequence[str]) -> tuple[list[str], list[str], list[list[Any]]]:
+    """Return the columns' names, what messages call each row, and the columns."""
+
+    def count_wanted(names: list[str]) -> int:
+        return sum(1 for name in wanted if _candidates(name, names))
+
     try:
-        return read_cells(table, wanted, lambda names: all(_rivals(name, names) for name in wanted))
+        names, lines = read_cells(data, wanted, lambda names: count_wanted(names) == len(wanted))
     except CorruptFileError:
+        # A header with some of the columns lets `_position_of` say which it lacks.
         with contextlib.suppress(CorruptFileError):
-            names, _ = read_cells(table, wanted, lambda names: sum(bool(_rivals(name, names)) for name in wanted) > 1)
-            if not all(_rivals(name, names) for name in wanted):
-                return names, []
+            names, _ = read_cells(data, wanted, lambda names: count_wanted(names) > 1)
+            if count_wanted(names) < len(wanted):
+                return names, [], []
         raise
+    rows = [f"Line {number:,}" for number, _ in lines]
+    columns = [[cells[position] for _, cells in lines] for position in range(len(names))]
+    return names, rows, columns
+
+
+def _columns_of_mapping(table: Mapping[str, Any]) -> tuple[list[str], list[str], list[list[Any]]]:
+    """Return the columns' names, what messages call each row, and the columns."""
+    keys = list(table.keys())
+    columns = [list(table[key]) for key in keys]
+    lengths = {len(column) for column in columns}
+    if len(lengths) > 1:
+        raise ValueError(f"The table's columns must have one length, not {sorted(lengths)}.")
+    rows = [f"Row {number:,}" for number in range(max(lengths, default=0))]
+    return [str(key) for key in keys], rows, columns
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
+    return words_in(CAMEL_CASE.sub(" ", name))
+
+
+def _unit_in(text: str) -> str | None:
+    """Return the unit that `text` would state after the name of the events' time."""
+    _, unit = field_named(f"time {text}")
+    return unit
 
 
 def _stated_unit(name: str) -> str | None:
-    """What follows the column's own name, as in "start_ms" or "End time (s)", by the rules for a column of times."""
-    bracket, words = re.search(r"[(\[].*", name), _words(name)
-    return field_named(f"time {bracket[0] if bracket else words[-1] * (len(words) > 1)}")[1]
+    """Return the unit that follows the column's own name, as in "start_ms" or "End time (s)"."""
+    bracket = _FROM_A_BRACKET_ON.search(name)
+    if bracket:
+        return _unit_in(bracket[0])
+    words = _words(name)
+    return _unit_in(words[-1]) if len(words) > 1 else None
 
 
-def _rivals(wanted: str, names: Sequence[str]) -> list[int]:
-    """The columns of that name or, failing that, those that add only "time", "name" or a unit to it."""
-    own = "".join(_words(wanted))
-    exact = [place for place, name in enumerate(names) if "".join(_words(name)) == own]
-
-    def is_longer(name: str) -> bool:
-        words = _words(re.sub(r"[(\[].*", "", name))
-        words = words[:-1] if len(words) > 1 and field_named(f"time {words[-1]}")[1] else words
-        return "".join(words) in (own, f"{own}time", f"{own}name")
-
-    return exact or [place for place, name in enumerate(names) if is_longer(name)]
+def _without_unit(name: str) -> str:
+    """Return a name's words, joined, without a unit at their end."""
+    words = _words(_FROM_A_BRACKET_ON.sub("", name))
+    if len(words) > 1 and _unit_in(words[-1]):
+        words.pop()
+    return "".join(words)
 
 
-def _place(wanted: str, names: Sequence[str]) -> int:
-    if len(rivals := _rivals(wanted, names)) > 1:
-        raise CorruptFileError(f"The columns {[names[place] for place in rivals]} could each be {wanted}. Name one.")
-    if not rivals:
+def _candidates(wanted: str, names: Sequence[str]) -> list[int]:
+    """Return the columns of that name or, failing that, those that add only "time", "name" or a unit to it."""
+    plain = "".join(_words(wanted))
+    exact = [position for position, name in enumerate(names) if "".join(_words(name)) == plain]
+    if exact:
+        return exact
+    spellings = (plain, f"{plain}time", f"{plain}name")
+    return [position for position, name in enumerate(names) if _without_unit(name) in spellings]
+
+
+def _position_of(wanted: str, names: Sequence[str]) -> int:
+    candidates = _candidates(wanted, names)
+    if len(candidates) > 1:
+        raise CorruptFileError(
+            f"The columns {[names[position] for position in candidates]} could each be {wanted}. Name one."
+        )
+    if not candidates:
         raise CorruptFileError(
             f"No column is called {wanted}. The table has {list(names)}. Say which is which with file=, start=, end= "
             "and label=."
         )
-    return rivals[0]
+    return candidates[0]
 
 
 def _texts(column: Sequence[Any], name: str, rows: list[str]) -> list[str]:
-    texts = ["" if cell is None or cell != cell else str(cell).strip() for cell in column]  # NaN is not itself.
-    if "" in texts:
-        raise CorruptFileError(f"{rows[texts.index('')]} has no value for {name}. Complete it, or remove it.")
+    """Return a column's cells as text. None of them may be empty."""
+    texts = []
+    for cell, row in zip(column, rows, strict=True):
+        is_missing = cell is None or cell != cell  # NaN is not itself.
+        text = "" if is_missing else str(cell).strip()
+        if not text:
+            raise CorruptFileError(f"{row} has no value for {name}. Complete it, or remove it.")
+        texts.append(text)
     return texts
 
 
-def _edges(starts: list[str], ends: list[str], units: list[str | None], rows: list[str]) -> tuple[np.ndarray, bool]:
-    cells = [*starts, *ends]
+def _edges(
+    starts: list[str],
+    ends: list[str],
+    start_unit: str | None,
+    end_unit: str | None,
+    rows: list[str],
+) -> tuple[np.ndarray, bool]:
+    """Return each row's start and end in microseconds, and whether that unit was only assumed."""
+    cells = starts + ends
     has_decimal_comma = any("," in cell and not THOUSANDS.fullmatch(cell) for cell in cells)
-    values = [_number(cell, has_decimal_comma, row) for cell, row in zip(cells, rows * 2, strict=True)]
+    values = {cell: _number(cell, has_decimal_comma, row) for cell, row in zip(cells, rows + rows, strict=True)}
     # As in a table of events, any fraction shows the times to be seconds.
-    is_seconds = any(value % 1 or ":" in cell for value, cell in zip(values, cells, strict=True))
-    scales = [_MICROSECONDS[unit or units[0] or units[1] or ("s" if is_seconds else "us")] for unit in units]
-    times = [
-        int((value * (10**6 if ":" in cell else scales[place >= len(rows)])).to_integral_value())
-        for place, (value, cell) in enumerate(zip(values, cells, strict=True))
-    ]
-    for row, start, end, *given in zip(rows, times, times[len(rows) :], starts, ends, strict=False):
+    look_like_seconds = any(value % 1 or ":" in cell for cell, value in values.items())
+    stated_unit = start_unit or end_unit
+    default_unit = stated_unit or ("s" if look_like_seconds else "us")
+
+    def microseconds(cell: str, unit: str) -> int:
+        if ":" in cell:
+            unit = "s"
+        scale = Decimal("0.001") if unit == "ns" else MICROSECONDS[unit]
+        return int((values[cell] * scale).to_integral_value())
+
+    pairs = []
+    for row, start_cell, end_cell in zip(rows, starts, ends, strict=True):
+        start = microseconds(start_cell, start_unit or default_unit)
+        end = microseconds(end_cell, end_unit or default_unit)
         if not -(2**62) < start < end < 2**62:
-            raise CorruptFileError(f"{row}: a segment cannot run from {given[0]} to {given[1]}. Correct it.")
-    edges = np.array(times, np.int64).reshape(2, -1).T
-    is_unit_assumed = not any(units) and not is_seconds
+            raise CorruptFileError(f"{row}: a segment cannot run from {start_cell} to {end_cell}. Correct it.")
+        pairs.append((start, end))
+    edges = np.array(pairs, np.int64)
+
+    is_unit_assumed = stated_unit is None and not look_like_seconds
     if is_unit_assumed and np.ptp(edges, axis=1).max() < _SHORTEST_US:
         raise CorruptFileError(
             "The times are whole numbers, but as microseconds no segment would last a millisecond. "
@@ -133,14 +195,16 @@ def _edges(starts: list[str], ends: list[str], units: list[str | None], rows: li
     return edges, is_unit_assumed
 
 
-def _number(cell: str, has_decimal_comma: bool, row: str) -> decimal.Decimal:
-    if clock := _CLOCK.fullmatch(cell):
-        hours, minutes, seconds = clock.groups()[:3] if clock[1] else clock.groups()[3:]
-        return 3600 * int(hours or 0) + 60 * int(minutes) + decimal.Decimal(seconds.replace(",", "."))
+def _number(cell: str, has_decimal_comma: bool, row: str) -> Decimal:
+    """Return a time as an exact number. One that is written as on a clock gives seconds."""
+    clock = _LONG_CLOCK.fullmatch(cell) or _SHORT_CLOCK.fullmatch(cell)
+    if clock:
+        hours = int(clock.groupdict().get("hours", 0))
+        return 3600 * hours + 60 * int(clock["minutes"]) + Decimal(clock["seconds"].replace(",", "."))
     try:
-        number = decimal.Decimal(cell.replace(",", ".") if has_decimal_comma else cell)
+        number = Decimal(cell.replace(",", ".") if has_decimal_comma else cell)
     except ArithmeticError:
-        number = decimal.Decimal("nan")
+        number = Decimal("nan")
     if not number.is_finite() or abs(number) >= 2**63:
         raise CorruptFileError(
             f"{row}: {cell[:80]!r} is no time, or may be read in several ways. Write a plain number with a decimal "
@@ -153,9 +217,10 @@ def _number(cell: str, has_decimal_comma: bool, row: str) -> decimal.Decimal:
     return number
 
 
-def _as_numbers(cells: list[str]) -> np.ndarray:
-    """Text stays text unless all of it is numbers that would be written again as they are, which "007" is not."""
-    for kind, pattern in (int, r"-?(?:0|[1-9]\d{0,17})"), (float, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?"):
-        if all(re.fullmatch(pattern, cell) for cell in cells):
-            return np.array(list(map(kind, cells)))
+def _as_numbers_or_text(cells: list[str]) -> np.ndarray:
+    """Return numbers if all the cells would be written again as they are, which "007" would not. Otherwise, text."""
+    if all(_PLAIN_INT.fullmatch(cell) for cell in cells):
+        return np.array([int(cell) for cell in cells])
+    if all(_PLAIN_FLOAT.fullmatch(cell) for cell in cells):
+        return np.array([float(cell) for cell in cells])
     return np.array([unicodedata.normalize("NFC", cell) for cell in cells])

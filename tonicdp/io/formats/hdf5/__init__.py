@@ -1,1 +1,1 @@
-"""Recordings in HDF5."""
+"""HDF5 files."""

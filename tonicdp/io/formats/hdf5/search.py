@@ -13,35 +13,51 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.formats.hdf5.file import Hdf5File
-from tonicdp.io.tables.choices import likeliest
-from tonicdp.io.tables.columns import fields_among, is_table
+from tonicdp.io.tables.column_names import are_event_names
+from tonicdp.io.tables.columns import is_table, likeliest_tables
 
-#: A group may hold an array for each of a million pictures, and links may form a loop.
-MEMBERS_SEARCHED, OBJECTS_SEARCHED = 64, 2_000
+# A group may hold an array for each of a million pictures, and links may form a loop.
+MEMBERS_SEARCHED = 64
+OBJECTS_SEARCHED = 2_000
+
+#: Where Metavision, M3ED and event_utils state the sensor's size, and whether the height comes first.
+_SIZE_NAMES = {"geometry": False, "calib/resolution": False, "sensor_resolution": True}
+#: As in "640x480" or "[640 480]".
+_TWO_SIDES = re.compile(r"\[? *([1-9]\d{0,4})\.?[x ]+([1-9]\d{0,4})\.?]?")
 
 
-def places_of_events(file: Hdf5File, top: str = "/") -> list[str]:
-    """The groups and tables whose columns have the usual names or, if there are none, the tables of four columns."""
-    named, unnamed = [], []
+def is_h5py_array(item: Any) -> bool:
+    return hasattr(item, "dtype")
+
+
+def groups_with_events(file: Hdf5File, top: str = "/") -> list[str]:
+    """Return the groups and tables whose columns have the usual names or, failing that, the tables of four columns."""
+    named = []
+    unnamed = []
     with file.reading():
         for path, item in _walk(file, top):
-            is_array = hasattr(item, "dtype")
-            if fields_among((item.dtype.names or ()) if is_array else arrays_in(item))[0]:
+            if are_event_names(column_names_of(item)):
                 named.append(path)
-            elif is_array and is_table(item):
+            elif is_h5py_array(item) and is_table(item):
                 unnamed.append(path)
-    return named or likeliest(unnamed)
+    return named or likeliest_tables(unnamed)
 
 
-def arrays_in(group: Any) -> list[str]:
-    """Nothing is opened unless the names are those of events."""
-    names = [name for name in group if isinstance(name, str)]
-    if not fields_among(names)[0]:
+def column_names_of(item: Any) -> list[str]:
+    """Return the fields of a compound table, or the arrays in a group.
+
+    A group's members are opened only if their names are those of events. Otherwise it counts as having none.
+    """
+    if is_h5py_array(item):
+        return list(item.dtype.names or ())
+    names = [name for name in item if isinstance(name, str)]
+    if not are_event_names(names):
         return []
-    return [name for name in names if hasattr(_member(group, name), "dtype")]
+    return [name for name in names if is_h5py_array(_member(item, name))]
 
 
 def _walk(file: Hdf5File, top: str) -> Iterator[tuple[str, Any]]:
+    """Yield the path and the object of each group and array from `top` down, breadth first."""
     waiting = collections.deque([(top, file.item(top))])
     seen: set[Any] = set()
     while waiting and len(seen) < OBJECTS_SEARCHED:
@@ -50,67 +66,91 @@ def _walk(file: Hdf5File, top: str) -> Iterator[tuple[str, Any]]:
             continue
         seen.add(item.id)
         yield path.strip("/") or "/", item
-        if not hasattr(item, "dtype"):
-            names = [name for name in item if isinstance(name, str) and name != "#refs#"]  # MATLAB's cells
-            names.sort(key=lambda name: "event" not in name.lower())
-            members = ((posixpath.join(path, name), _member(item, name)) for name in names[:MEMBERS_SEARCHED])
-            waiting.extend(member for member in members if member[1] is not None)
+        if is_h5py_array(item):
+            continue
+        names = [name for name in item if isinstance(name, str) and name != "#refs#"]  # MATLAB's cells
+        names.sort(key=lambda name: "event" not in name.lower())
+        for name in names[:MEMBERS_SEARCHED]:
+            member = _member(item, name)
+            if member is not None:
+                waiting.append((posixpath.join(path, name), member))
 
 
 def _member(group: Any, name: str) -> Any:
-    """A group or an array of this file. A link to another file is not followed."""
+    """Return a group or an array of this file, or `None`. A link to another file is not followed."""
     import h5py
 
-    item = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group.get(name)
+    if isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+        return None
+    item = group.get(name)
     return item if isinstance(item, h5py.Group | h5py.Dataset) else None
 
 
-def stored(file: Hdf5File, name: str) -> Any:
-    """A few values that are kept as an array, or as an attribute of its group."""
-    group, _, attribute = name.rpartition("/")
+def small_value(file: Hdf5File, name: str) -> Any:
+    """Return one or two values that are kept as an array, or as an attribute of its group. `None` if there are none.
+
+    Anything else of that name is not read, and gives a description for an error message.
+    """
     if name not in file:
+        group, _, attribute = name.rpartition("/")
         return file.attribute(f"/{group}", attribute) if f"/{group}" in file else None
     with file.reading():
-        is_small = (getattr(item := file.item(name), "size", None) or 99) <= 2
-        return file.read(name) if is_small else str(item)
+        item = file.item(name)
+        if getattr(item, "size", None) in (1, 2):
+            return file.read(name)
+        return str(item)
 
 
-def whole_number(file: Hdf5File, name: str) -> int | None:
-    if (value := stored(file, name)) is None:
+def stored_integer(file: Hdf5File, name: str) -> int | None:
+    """Return the `small_value` of that name, which has to be one whole number if it is there."""
+    value = small_value(file, name)
+    if value is None:
         return None
     number = np.asarray(value)
-    if number.size != 1 or number.dtype.kind not in "iuf" or not abs(number.item()) < 2**62 or number.item() % 1:
+    is_one_number = number.size == 1 and number.dtype.kind in "iuf"
+    if not (is_one_number and abs(number.item()) < 2**62 and number.item() % 1 == 0):
         raise CorruptFileError(f"In {file.path}, {name} is {value!r}, and not one whole number. Correct it.")
     return int(number.item())
 
 
-def upwards_from(place: str) -> list[str]:
-    """
-    >>> upwards_from("left/events")
+def prefixes_upwards(path: str) -> list[str]:
+    """Return the prefix of the names in a group, and in each group above it.
+
+    >>> prefixes_upwards("left/events")
     ['left/events/', 'left/', '']
     """
-    parts = [part for part in place.split("/") if part]
-    return ["".join(f"{part}/" for part in parts[:length]) for length in range(len(parts), -1, -1)]
+    prefixes = [""]
+    for part in path.split("/"):
+        if part:
+            prefixes.append(f"{prefixes[-1]}{part}/")
+    return prefixes[::-1]
 
 
-def width_and_height(file: Hdf5File, place: str) -> SensorSize | None:
-    for group in upwards_from(place):
+def width_and_height(file: Hdf5File, group: str) -> SensorSize | None:
+    """Return the sensor's size from a `width` and a `height` in the group or above it."""
+    for prefix in prefixes_upwards(group):
         with contextlib.suppress(ValueError):  # Whatever else has these names states no size.
-            width, height = (whole_number(file, group + side) for side in ("width", "height"))
+            width = stored_integer(file, f"{prefix}width")
+            height = stored_integer(file, f"{prefix}height")
             if width and height:
                 return checks.sensor_size((width, height, 2))
     return None
 
 
-def stated_size(file: Hdf5File, place: str) -> SensorSize | None:
-    """Or else as Metavision, M3ED and event_utils state it. The last puts the height first."""
-    if size := width_and_height(file, place):
+def size_in_file(file: Hdf5File, group: str) -> SensorSize | None:
+    """Return the sensor's size, under any of the names that it is known to have in the group or above it."""
+    size = width_and_height(file, group)
+    if size is not None:
         return size
-    for group in upwards_from(place):
-        for name, step in ("geometry", 1), ("calib/resolution", 1), ("sensor_resolution", -1):
-            value = stored(file, group + name)
+    for prefix in prefixes_upwards(group):
+        for name, is_height_first in _SIZE_NAMES.items():
+            value = small_value(file, prefix + name)
             text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
-            if sides := re.fullmatch(r"\[? *([1-9]\d{0,4})\.?[x ]+([1-9]\d{0,4})\.?]?", text):
-                width, height = map(int, sides.groups()[::step])
-                return width, height, 2
+            sides = _TWO_SIDES.fullmatch(text)
+            if sides is None:
+                continue
+            width, height = (int(side) for side in sides.groups())
+            if is_height_first:
+                width, height = height, width
+            return width, height, 2
     return None

@@ -1,39 +1,73 @@
-"""The kernels that turn lines of text into events."""
+"""The kernels that turn lines of text into events. They read decimal times exactly, which a float could not."""
 
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base.jit import kernel
-from tonicdp.io.formats.text.survey import DECIMAL_POINT, DOUBTFUL_POINT, FRACTION, MINUS_ONE, PLAIN, ZERO
 from tonicdp.io.records import Bytes
-from tonicdp.io.tables.column_order import follow
+from tonicdp.io.tables.column_order import P, T, X, Y, follow
 from tonicdp.io.tables.columns import are_valid, to_microseconds
 
 #: Why `parse` stopped.
 FINE, NOT_A_NUMBER, TOO_FEW_VALUES, TOO_MANY_VALUES, NOT_AN_EVENT, TIME_HAS_FRACTION = range(6)
 
-_LF, _CR, _TAB, _SPACE, _QUOTE, _HASH, _PERCENT, _SLASH, _POINT, _COMMA, _MINUS, _PLUS = b'\n\r\t "#%/.,-+'
-_ZERO, _NINE, _E, _CAPITAL_A, _CAPITAL_Z, _EXCLAMATION, _QUESTION = b"09eAZ!?"
-_TRUE, _FALSE = (int.from_bytes(word, "big") for word in (b"true", b"false"))
-_POWERS = 10 ** np.arange(19)
+#: The spellings of a number. "1.250" and "1,250" are ambiguous, as they may be in thousands; "0.250" and "1,25" not.
+PLAIN, DECIMAL_POINT, DECIMAL_COMMA, AMBIGUOUS_POINT, AMBIGUOUS_COMMA = range(5)
+#: What else `parse` notes like a spelling: a time with a fraction, and the two ways to write OFF.
+FRACTION, ZERO, MINUS_ONE = range(5, 8)
+#: In place of a field, for a column that is passed over.
+SKIPPED = -1
+
+_LF = ord("\n")
+_CR = ord("\r")
+_TAB = ord("\t")
+_SPACE = ord(" ")
+_QUOTE = ord('"')
+_HASH = ord("#")
+_PERCENT = ord("%")
+_SLASH = ord("/")
+_POINT = ord(".")
+_COMMA = ord(",")
+_MINUS = ord("-")
+_PLUS = ord("+")
+_EXCLAMATION = ord("!")
+_QUESTION = ord("?")
+_DIGIT_0 = ord("0")
+_DIGIT_9 = ord("9")
+_E = ord("e")
+_CAPITAL_A = ord("A")
+_CAPITAL_Z = ord("Z")
+_LOWER_CASE_BIT = 0x20
+_TRUE = int.from_bytes(b"true", "big")
+_FALSE = int.from_bytes(b"false", "big")
+_POWERS_OF_TEN = 10 ** np.arange(19)
+_SHORTEST_LINE = len("0 0 0")
+
+
+def new_spellings() -> np.ndarray:
+    """Return a table for `parse` to fill: where each field first has each spelling, or −1."""
+    return np.full((P + 1, MINUS_ONE + 1), -1)
 
 
 def count_lines(data: Bytes) -> int:
+    """Return the number of line ends, which are carriage returns only if there is no line feed."""
     text = np.frombuffer(data, np.uint8)
     return int(np.count_nonzero(text == _LF) or np.count_nonzero(text == _CR))
 
 
 @kernel
 def most_events(text: np.ndarray) -> int:
+    """Return an upper bound on the number of events in the text."""
     endings = 1
     for i in range(1, len(text)):
         endings += ((text[i] == _LF) | (text[i] == _CR)) & (text[i - 1] != _LF) & (text[i - 1] != _CR)
-    return min(endings, len(text) // 5 + 1)
+    return min(endings, len(text) // _SHORTEST_LINE + 1)
 
 
 @kernel
 def _byte(text: np.ndarray, at: int) -> Any:
+    """Return a byte of the text. Past its end, that is a line feed."""
     return np.int64(text[np.uint64(at)]) if at < len(text) else _LF
 
 
@@ -44,77 +78,97 @@ def _ends_values(byte: int) -> bool:
 
 @kernel
 def _number(text: np.ndarray, at: int, decimal_mark: int) -> tuple[Any, Any, int, int]:
-    """The whole part and the fraction of the number at `at`; where it ends, or −1 if it is none; how it is written."""
+    """Return the whole part and the fraction of the number at `at`, its end or −1 if it is none, and its spelling."""
     byte = _byte(text, at)
     sign = -1 if byte == _MINUS else 1
     at += byte == _MINUS or byte == _PLUS
-    digits = exponent = mantissa = 0
-    past_point, start, way = False, at, PLAIN
+
+    # The number is mantissa * 10 ** exponent. Digits that do not fit the mantissa are dropped.
+    digits = 0
+    exponent = 0
+    mantissa = 0
+    past_point = False
+    start = at
+    spelling = PLAIN
     while True:
         byte = _byte(text, at)
-        if _ZERO <= byte <= _NINE:
+        if _DIGIT_0 <= byte <= _DIGIT_9:
             fits = mantissa < 9 * 10**17
-            mantissa = mantissa * 10 + byte - _ZERO if fits else mantissa
-            digits, exponent = digits + 1, exponent + (not fits) - past_point
+            mantissa = mantissa * 10 + byte - _DIGIT_0 if fits else mantissa
+            digits += 1
+            exponent = exponent + (not fits) - past_point
         elif (byte == _POINT or byte == decimal_mark) and not past_point:
-            past_point, way = True, DECIMAL_POINT + (byte == _COMMA)
+            past_point = True
+            spelling = DECIMAL_COMMA if byte == _COMMA else DECIMAL_POINT
         else:
             break
         at += 1
-    if exponent == -3 and 4 <= digits <= 6 and _byte(text, start) != _ZERO and byte | 0x20 != _E:
-        way += DOUBTFUL_POINT - DECIMAL_POINT
-    if digits and byte | 0x20 == _E:
-        downwards = _byte(text, at + 1) == _MINUS
-        at += 1 + (downwards or _byte(text, at + 1) == _PLUS)
-        digits = power = 0
-        while _ZERO <= _byte(text, at) <= _NINE:
-            at, digits, power = at + 1, digits + 1, min(power * 10 + _byte(text, at) - _ZERO, 999)
-        exponent += -power if downwards else power
+
+    has_power = byte | _LOWER_CASE_BIT == _E
+    if exponent == -3 and 4 <= digits <= 6 and _byte(text, start) != _DIGIT_0 and not has_power:
+        spelling += AMBIGUOUS_POINT - DECIMAL_POINT  # For a comma, this gives AMBIGUOUS_COMMA.
+    if digits and has_power:
+        is_negative = _byte(text, at + 1) == _MINUS
+        at += 1 + (is_negative or _byte(text, at + 1) == _PLUS)
+        digits = 0
+        power = 0
+        while _DIGIT_0 <= _byte(text, at) <= _DIGIT_9:
+            power = min(power * 10 + _byte(text, at) - _DIGIT_0, 999)
+            digits += 1
+            at += 1
+        exponent += -power if is_negative else power
+
     if exponent == 0 or mantissa == 0:
-        return sign * mantissa, 0.0, at if digits else -1, way
+        end = at if digits else -1
+        return sign * mantissa, 0.0, end, spelling
     if exponent > 0:
-        fits = exponent < len(_POWERS) and mantissa * 10.0**exponent < 9e18
-        return sign * mantissa * _POWERS[exponent * fits], 0.0, at if fits else -1, way
-    if -exponent >= len(_POWERS):
-        return 0, sign * mantissa * 10.0**exponent, at, way
-    whole, rest = divmod(mantissa, _POWERS[-exponent])
-    return sign * whole, sign * rest / _POWERS[-exponent], at, way
+        if exponent < len(_POWERS_OF_TEN) and mantissa * 10.0**exponent < 9e18:
+            return sign * mantissa * _POWERS_OF_TEN[exponent], 0.0, at, spelling
+        return 0, 0.0, -1, spelling
+    if -exponent >= len(_POWERS_OF_TEN):
+        return 0, sign * mantissa * 10.0**exponent, at, spelling
+    whole, rest = divmod(mantissa, _POWERS_OF_TEN[-exponent])
+    return sign * whole, sign * rest / _POWERS_OF_TEN[-exponent], at, spelling
 
 
 @kernel
 def _true_or_false(text: np.ndarray, at: int) -> tuple[int, float, int, int]:
-    """As `_number`, for the words true and false."""
+    """Return what `_number` does, for the words true and false in any letter case."""
     word = 0
     for length in range(1, 6):
-        word = word << 8 | _byte(text, at + length - 1) | 0x20
+        word = word << 8 | _byte(text, at + length - 1) | _LOWER_CASE_BIT
         if word == _TRUE or word == _FALSE:
             return int(word == _TRUE), 0.0, at + length, PLAIN
     return 0, 0.0, -1, PLAIN
 
 
 @kernel
-def _past_padding(text: np.ndarray, at: int, delimiter: int, delimiters_too: bool) -> int:
+def _past_padding(text: np.ndarray, at: int, separator: int, separators_too: bool) -> int:
+    """Return the position after any blanks and quotes."""
     while True:
         byte = _byte(text, at)
-        is_blank = byte == _SPACE or byte == _QUOTE or (byte == _TAB and delimiter != _TAB)
-        if not (is_blank or (delimiters_too and byte == delimiter)):
+        is_blank = byte == _SPACE or byte == _QUOTE or (byte == _TAB and separator != _TAB)
+        if not (is_blank or (separators_too and byte == separator)):
             return at
         at += 1
 
 
 @kernel
-def _past_cell(text: np.ndarray, at: int, delimiter: int) -> int:
-    quoted = at > 0 and _byte(text, at - 1) == _QUOTE and (at == 1 or _byte(text, at - 2) != _QUOTE)
+def _past_cell(text: np.ndarray, at: int, separator: int) -> int:
+    """Return the end of a cell that may hold anything. Its opening quote, if any, lies just before `at`."""
+    is_quoted = at > 0 and _byte(text, at - 1) == _QUOTE and (at == 1 or _byte(text, at - 2) != _QUOTE)
     while True:
         byte = _byte(text, at)
-        separates = byte == delimiter or (byte == _TAB and delimiter == _SPACE)
-        if byte == _LF or byte == _CR or (separates and not quoted):
+        separates = byte == separator or (byte == _TAB and separator == _SPACE)
+        if byte == _LF or byte == _CR or (separates and not is_quoted):
             return at
-        quoted, at = quoted != (byte == _QUOTE), at + 1
+        is_quoted = is_quoted != (byte == _QUOTE)
+        at += 1
 
 
 @kernel
 def _is_spreadsheet_error(text: np.ndarray, start: int) -> bool:
+    """Return whether what follows a # is like "DIV/0!" or "NAME?"."""
     at = start
     while _CAPITAL_A <= _byte(text, at) <= _CAPITAL_Z:
         at += 1
@@ -126,63 +180,83 @@ def parse(
     text: np.ndarray,
     events: np.ndarray,
     fields: np.ndarray,
-    delimiter: int,
+    separator: int,
     scale: int,
     stop_at_fraction: bool,
-    notes: np.ndarray,
+    spellings: np.ndarray,
     trend: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Returns the number of events and, if a line stops it, the fault and where that line starts.
+    """Fill `events`. Return their number, `FINE` or the fault that stopped it, and where the faulty line starts.
 
-    `notes` gets the place where each field is first written in each way, and `trend` follows the values.
+    Args:
+        text: Whole lines, as bytes.
+        events: Room for `most_events(text)`.
+        fields: For each column, `T`, `X`, `Y`, `P` or `SKIPPED`.
+        separator: The byte between the cells.
+        scale: The times' unit, as a value of `MICROSECONDS`.
+        stop_at_fraction: Whether a time with a fraction stops it, as the unit was only assumed.
+        spellings: A table from `new_spellings`, which this fills.
+        trend: A trend, as in `column_order`, to which this adds the events.
     """
-    count = at = 0
+    count = 0
+    at = 0
     while at < len(text):
-        line = at
-        first = _past_padding(text, at, delimiter, True)
+        line_start = at
+        first = _past_padding(text, at, separator, True)
         byte = _byte(text, first)
         if byte == _HASH and _is_spreadsheet_error(text, first + 1):
-            return count, NOT_A_NUMBER, line
+            return count, NOT_A_NUMBER, line_start
+        # A line that is blank, or starts with #, % or //, holds no event.
         if not (_ends_values(byte) or byte == _PERCENT or (byte == _SLASH and _byte(text, first + 1) == _SLASH)):
             t = x = y = p = 0
-            t_fraction, others_whole = 0.0, True
+            t_fraction = 0.0
+            others_whole = True
             for column in range(len(fields)):
-                field, at = fields[column], _past_padding(text, at, delimiter, False)
+                field = fields[column]
+                at = _past_padding(text, at, separator, False)
                 if field < 0:
-                    at = _past_cell(text, at, delimiter)
+                    at = _past_cell(text, at, separator)
                 elif _ends_values(_byte(text, at)):
-                    return count, TOO_FEW_VALUES, line
+                    return count, TOO_FEW_VALUES, line_start
                 else:
-                    is_word = field == 3 and _byte(text, at) > _NINE
-                    comma_separates = delimiter == _COMMA and not (at > 0 and _byte(text, at - 1) == _QUOTE)
+                    is_word = field == P and _byte(text, at) > _DIGIT_9
+                    comma_separates = separator == _COMMA and not (at > 0 and _byte(text, at - 1) == _QUOTE)
                     decimal_mark = _POINT if comma_separates else _COMMA
-                    whole, fraction, end, way = _true_or_false(text, at) if is_word else _number(text, at, decimal_mark)
+                    if is_word:
+                        whole, fraction, end, spelling = _true_or_false(text, at)
+                    else:
+                        whole, fraction, end, spelling = _number(text, at, decimal_mark)
                     if end < 0:
-                        return count, NOT_A_NUMBER, line
-                    if notes[field, way] < 0:
-                        notes[field, way] = at
-                    at = _past_padding(text, end, delimiter, False)
+                        return count, NOT_A_NUMBER, line_start
+                    if spellings[field, spelling] < 0:
+                        spellings[field, spelling] = at
+                    at = _past_padding(text, end, separator, False)
                     byte = _byte(text, at)
-                    if not (byte == delimiter or _ends_values(byte) or (delimiter == _SPACE and at > end)):
-                        return count, NOT_A_NUMBER, line
-                    if field == 0:
-                        t, t_fraction = whole, fraction
+                    if not (byte == separator or _ends_values(byte) or (separator == _SPACE and at > end)):
+                        return count, NOT_A_NUMBER, line_start
+                    if field == T:
+                        t = whole
+                        t_fraction = fraction
                     else:
                         others_whole &= fraction == 0
-                        x, y, p = whole if field == 1 else x, whole if field == 2 else y, whole if field == 3 else p
-                at += _byte(text, at) == delimiter
-            at = _past_padding(text, at, delimiter, True)
+                        x = whole if field == X else x
+                        y = whole if field == Y else y
+                        p = whole if field == P else p
+                at += _byte(text, at) == separator
+
+            at = _past_padding(text, at, separator, True)
             if not _ends_values(_byte(text, at)):
-                return count, TOO_MANY_VALUES, line
+                return count, TOO_MANY_VALUES, line_start
             if not (others_whole and are_valid(x, y, t, p, scale)) or count == len(events):
-                return count, NOT_AN_EVENT, line
+                return count, NOT_AN_EVENT, line_start
             if stop_at_fraction and t_fraction:
-                return count, TIME_HAS_FRACTION, line
-            if notes[0, FRACTION] < 0 and t_fraction:
-                notes[0, FRACTION] = line
+                return count, TIME_HAS_FRACTION, line_start
+
+            if spellings[T, FRACTION] < 0 and t_fraction:
+                spellings[T, FRACTION] = line_start
             off = MINUS_ONE if p else ZERO
-            if notes[3, off] < 0 and p < 1:
-                notes[3, off] = line
+            if spellings[P, off] < 0 and p < 1:
+                spellings[P, off] = line_start
             for field, value in enumerate((t + t_fraction, float(x), float(y), float(p))):
                 follow(trend, field, value)
             event = events[count]

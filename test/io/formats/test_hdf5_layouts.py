@@ -12,7 +12,7 @@ from fixtures.fuzz import zipped
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError, LimitError
 from tonicdp.io import open_recording, read_events
-from tonicdp.io.formats.hdf5.tables import TableRecording
+from tonicdp.io.formats.hdf5.recordings import TableRecording
 
 EVENTS = random_events(0, 2_000, (128, 96, 2), 50_000, 11_000_000)
 OTHERS = random_events(1, 500, (128, 96, 2), 50_000)
@@ -74,7 +74,7 @@ def test_one_of_several_cameras(save):
 
 
 def test_the_unit_is_the_whole_file_s(save, monkeypatch):
-    monkeypatch.setattr("tonicdp.io.formats.hdf5.tables.POLARITIES_TO_TELL", 8)
+    monkeypatch.setattr("tonicdp.io.formats.hdf5.recordings.POLARITIES_TO_TELL", 8)
     path = save(under("", t=[*range(1_999), 1_999.5]))
     assert open_recording(path).between(0, 2_000_001)["t"].tolist() == [0, 1_000_000, 2_000_000]
     assert read_events(path, time_unit="ms")["t"][-1] == 1_999_500

@@ -10,7 +10,7 @@ import pytest
 from fixtures import bags
 from fixtures.events import random_events
 from tonicdp.io import Recording, open_recording, read_events, write_events
-from tonicdp.io.recordings.pieces import parts_between
+from tonicdp.io.recordings.recording import parts_between
 from tonicdp.transforms import Denoise
 
 EVENTS = random_events(0, 500, (16, 16, 2), 20_000)

@@ -12,7 +12,7 @@ import pytest
 import torch
 from fsspec.implementations.memory import MemoryFileSystem
 
-from tonicdp._storage.archives.heads import heads_of
+from tonicdp._storage.archives.members import heads_of
 from tonicdp.errors import CorruptFileError, MissingFileError, StoreError
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, TarArchiveLoader, ZipArchiveLoader
@@ -119,7 +119,7 @@ def test_a_store_that_fails_is_not_taken_for_a_damaged_archive(memory, monkeypat
         raise ConnectionError("reset")
 
     put(memory, "zip", contents())
-    monkeypatch.setattr("tonicdp._storage.stores._PAUSES", (0,))
+    monkeypatch.setattr("tonicdp._storage.remote._PAUSES", (0,))
     monkeypatch.setattr(MemoryFileSystem, "cat_file", fail)
     with pytest.raises(StoreError, match=f"{memory}.*reset"):
         chain(memory, "zip")

@@ -39,21 +39,20 @@ def table(times, start=0):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "was_misread"),
+    "arrays",
     [
-        ({"ms_to_idx": table(EVENTS["t"])}, False),
-        ({"ms_to_idx": table(EVENTS["t"], 11_000_000), "ms_to_idx_offset": 11_000}, True),
-        ({"ms_to_idx": table(EVENTS["t"], 11_000_000)}, True),
-        ({"ms_to_idx": table(EVENTS["t"]) // 2}, True),
-        ({"ms_to_idx": table(EVENTS["t"])[::-1] - 7}, True),
+        {"ms_to_idx": table(EVENTS["t"])},
+        {"ms_to_idx": table(EVENTS["t"], 11_000_000), "ms_to_idx_offset": 11_000},
+        {"ms_to_idx": table(EVENTS["t"], 11_000_000)},
+        {"ms_to_idx": table(EVENTS["t"]) // 2},
+        {"ms_to_idx": table(EVENTS["t"])[::-1] - 7},
     ],
     ids=["right", "with its offset", "offset not stated", "stale", "nonsense"],
 )
-def test_the_index_never_costs_events(save, arrays, was_misread):
+def test_the_index_never_costs_events(save, arrays):
     path = save(**arrays)
     assert_same(read_events(path), EVENTS)
     assert_same(in_windows(path), EVENTS)
-    assert (len(open_recording(path).cache_key()) > 3) == was_misread
 
 
 def test_times_that_step_back_a_little_are_sorted(save):

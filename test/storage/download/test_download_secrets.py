@@ -10,7 +10,7 @@ import pytest
 
 from fixtures.server import cut, reply
 from tonicdp._storage.download import http
-from tonicdp._storage.masking import shown_address
+from tonicdp._storage.masking import shown_url
 from tonicdp.errors import TonicDPError
 from tonicdp.pipes import HashChecker, HttpReader, HttpResource, ManualResource, Saver
 
@@ -133,7 +133,7 @@ def test_of_the_pipes(shown_by, server, tmp_path):
     ],
 )
 def test_what_says_which_file_it_is_stays(url, shown):
-    assert shown_address(url) == shown
+    assert shown_url(url) == shown
 
 
 def test_the_advice_gives_a_public_link_whole(tmp_path):

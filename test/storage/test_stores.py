@@ -11,8 +11,7 @@ import pytest
 from fixtures.archives import write
 from tonicdp._storage.byte_sources import as_file, as_remembering_file
 from tonicdp._storage.masking import without_secrets
-from tonicdp._storage.remote import located
-from tonicdp._storage.stores import Store
+from tonicdp._storage.remote import Connection, located
 from tonicdp.errors import CorruptFileError, MissingExtraError, MissingFileError, StoreError
 from tonicdp.io import ByteSource, open_source
 
@@ -124,7 +123,7 @@ def test_a_secret_option_that_a_library_repeats_is_struck_out():
         raise PermissionError("token sesame99 is too old")
 
     with pytest.raises(StoreError, match=r"refuses access to a .*token \*\*\* is") as caught:
-        Store("memory://a", {"client_kwargs": {"token": "sesame99"}}).ask("a", request)
+        Connection("memory://a", {"client_kwargs": {"token": "sesame99"}}).ask("a", request)
     assert caught.value.__context__ is None
 
 

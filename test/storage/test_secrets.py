@@ -3,7 +3,7 @@
 import pytest
 
 from tonicdp._storage.masking import without_secrets
-from tonicdp._storage.stores import Store
+from tonicdp._storage.remote import Connection
 from tonicdp.errors import StoreError
 from tonicdp.io import read_events
 
@@ -23,9 +23,9 @@ def test_neither_a_name_nor_a_librarys_error_shows_them(url, shown, monkeypatch)
     def request(_):
         raise ValueError(f"Invalid: {url}, that is {url.split('/')[2]}")
 
-    monkeypatch.setattr(Store, "_connected", lambda _: None)
+    monkeypatch.setattr(Connection, "_file_system", lambda _: None)
     with pytest.raises(StoreError) as caught:
-        Store(url, {}).ask(without_secrets(url), request)
+        Connection(url, {}).ask(without_secrets(url), request)
     assert without_secrets(url) == shown and "SEKRET" not in str(caught.value) and "MORE" not in str(caught.value)
 
 

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 from fixtures.archives import Unflagged, tar_bytes, write, zip_bytes
-from tonicdp._storage.archives import descriptors, inflating
+from tonicdp._storage.archives import inflating
+from tonicdp._storage.archives import members as reading
 from tonicdp.errors import CorruptFileError, LimitError, MissingFileError
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, TarArchiveLoader, ZipArchiveLoader
@@ -219,8 +220,8 @@ def test_open_archives_are_bounded_and_close_with_their_pipes(tmp_path, read_all
 
 
 def test_threads_and_workers_read_while_archives_are_closed_around_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(descriptors, "MAX_OPEN_ARCHIVES", 1)
-    monkeypatch.setattr(descriptors, "_openings", collections.deque())
+    monkeypatch.setattr(reading, "MAX_OPEN_ARCHIVES", 1)
+    monkeypatch.setattr(reading, "_openings", collections.deque())
     paths, contents = many_archives(tmp_path, 6)
     pipe = reader(paths)
 

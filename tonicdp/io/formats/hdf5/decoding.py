@@ -1,0 +1,128 @@
+"""The HDF5 format: telling a file's layout, and choosing the recording that reads it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tonicdp._base import checks
+from tonicdp._storage.byte_sources import ByteSource, HeldSource
+from tonicdp.errors import CorruptFileError
+from tonicdp.events import validate_events
+from tonicdp.io.format import BuiltInFormat, starts_with
+from tonicdp.io.formats.hdf5.file import Hdf5File
+from tonicdp.io.formats.hdf5.recordings import DsecRecording, Hdf5Recording, MvsecRecording, TableRecording
+from tonicdp.io.formats.hdf5.search import groups_with_events
+from tonicdp.io.formats.hdf5.writing import HDF5_WRITER
+from tonicdp.io.records import Bytes, file_being_read
+from tonicdp.io.tables.column_names import MICROSECONDS, listed, names_of_extra
+from tonicdp.io.tables.columns import TABLE_OPTIONS, no_such_group, only_group
+
+HDF5_SIGNATURE = b"\x89HDF"
+
+
+def decode_hdf5(data: Bytes, **options: Any) -> np.ndarray:
+    """Return the events in the bytes of an HDF5 file. The options are those of `_recording_in`."""
+    name = file_being_read.get().removesuffix(": ") or "The file"
+    return _read(HeldSource(name, bytes(data)), **options)
+
+
+def _read(source: ByteSource, **options: Any) -> np.ndarray:
+    recording = _recording_in(Hdf5File(source), **options)
+    if isinstance(recording, TableRecording):
+        return recording._read(0, recording.n_events)
+    recording._check_size()
+    recording._check_order()
+    events, _ = validate_events(recording._read(0, recording.n_events))
+    return events
+
+
+def _open(source: ByteSource, **options: Any) -> Hdf5Recording:
+    recording = _recording_in(Hdf5File(source), **options)
+    recording._check_order()
+    return recording
+
+
+HDF5 = BuiltInFormat(
+    "hdf5",
+    decode_hdf5,
+    suffixes=("h5", "hdf5"),
+    sniff=starts_with(HDF5_SIGNATURE),
+    options=("camera", "group", *TABLE_OPTIONS, "offset_unit"),
+    open=_open,
+    read=_read,
+    writer=HDF5_WRITER,
+)
+
+
+def _recording_in(
+    file: Hdf5File,
+    camera: str | None = None,
+    group: str | None = None,
+    time_unit: str | None = None,
+    columns: str | None = None,
+    extra: str | Sequence[str] = (),
+    offset_unit: str | None = None,
+) -> Hdf5Recording:
+    """Return DSEC's or MVSEC's recording if the file and the options fit, or else the general one."""
+    checks.one_of("offset_unit", offset_unit, (None, *MICROSECONDS))
+    if camera is not None and group is not None:
+        raise ValueError("Pass camera= or group=, not both.")
+    if group is None:
+        if "events/t" in file and camera is not None:
+            raise ValueError(f"camera is for stereo files such as MVSEC's, and {file.path} holds a single camera.")
+        has_plain_options = time_unit in (None, "us") and not extra
+        if has_plain_options and offset_unit in (None, "us") and _is_like_dsec(file):
+            return DsecRecording(file)
+        mvsec_cameras = [side for side in ("left", "right") if f"davis/{side}/events" in file]
+        if mvsec_cameras:
+            if camera is None:
+                camera = "left"
+            if camera not in mvsec_cameras:
+                raise CorruptFileError(f"{file.path} has no {camera} camera. Ask for one of {mvsec_cameras}.")
+            if has_plain_options and columns is None:
+                return MvsecRecording(file, camera)
+        path = _search_for_events(file, camera)
+    else:
+        path = _events_in_group(file, group)
+    return TableRecording(file, path, time_unit, columns, names_of_extra(extra), offset_unit)
+
+
+def _is_like_dsec(file: Hdf5File) -> bool:
+    """Return whether the group `events` has a flat array of integers for each field."""
+    with file.reading():
+        for field in "xytp":
+            name = f"events/{field}"
+            if name not in file:
+                return False
+            array = file.item(name)
+            if getattr(array, "ndim", 0) != 1 or array.dtype.kind not in "biu":
+                return False
+    return True
+
+
+def _events_in_group(file: Hdf5File, group: str) -> str:
+    """Return the path of the events that are in the group which the caller named, or below it."""
+    path = group if group in file else group.replace(".", "/")  # As MATLAB spells it.
+    found = groups_with_events(file, path) if path in file else []
+    if not found:
+        raise no_such_group(group, groups_with_events(file))
+    own_path = path.strip("/") or "/"
+    return own_path if found[0] == own_path else only_group(found)
+
+
+def _search_for_events(file: Hdf5File, camera: str | None) -> str:
+    """Return the path of the file's one group of events, or of the one with `camera` in its path."""
+    found = groups_with_events(file)
+    if not found:
+        raise CorruptFileError(
+            f"No events were found in this HDF5 file, which holds {listed(file.names_in('/'))}. They are "
+            "arrays or fields named t, x, y and p, or a table of four columns. Pass group= if it has some, or read it "
+            "with h5py and as_events."
+        )
+    if camera is None:
+        return only_group(found)
+    of_camera = [path for path in found if str(camera) in path]
+    if not of_camera:
+        raise CorruptFileError(f"{file.path} has no {camera} camera. Pass group=, one of {listed(found)}.")
+    return only_group(of_camera)

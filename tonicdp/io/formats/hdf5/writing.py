@@ -1,0 +1,87 @@
+"""Writing events as HDF5, in DSEC's layout."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from tonicdp.io.tables.columns import stored_types
+from tonicdp.io.writing.writer import Contents, Writer
+
+# `ms_to_idx` grows with the time, not with the events. Past this (9 hours), they have to outnumber its entries.
+_MOST_IDLE_MILLISECONDS = 2**25
+_MILLISECONDS_A_WRITE = 2**20
+_EVENTS_A_READ = 2**18
+
+
+def _write_hdf5(path: Path, contents: Contents) -> None:
+    """Write the file. Its arrays' lengths and the type of `t` come first, so if those are unknown, the events wait."""
+    if contents.n_events is not None and contents.last_us is not None:
+        _write_counted(path, contents, contents.n_events, contents.last_us)
+        return
+    packed = np.dtype(list(stored_types(contents.fields).items()))
+    n_events = 0
+    last_us = contents.first_us
+    with tempfile.TemporaryFile(dir=path.parent) as waiting:
+        for piece in contents.pieces:
+            records = piece[list(contents.fields)].astype(packed)
+            waiting.write(records.view(np.uint8).data)
+            n_events += len(piece)
+            last_us = piece["t"].item(-1)
+        waiting.seek(0)
+        _write_counted(path, contents._replace(pieces=_pieces_in(waiting, packed)), n_events, last_us)
+
+
+def _pieces_in(file: IO[bytes], dtype: np.dtype) -> Iterator[np.ndarray]:
+    while block := file.read(_EVENTS_A_READ * dtype.itemsize):
+        yield np.frombuffer(block, dtype)
+
+
+def _write_counted(path: Path, contents: Contents, n_events: int, last_us: int) -> None:
+    import h5py
+
+    span = last_us - contents.first_us
+    types = stored_types(contents.fields)
+    types["t"] = np.dtype("<u4" if span < 2**32 else "<i8")
+    milliseconds = span // 1000 + 1 if n_events > 0 else 0
+    with h5py.File(path, "w", locking=False) as file:
+        group = file.create_group("events")
+        columns = {
+            name: group.create_dataset(name, (n_events, *dtype.shape), dtype.base) for name, dtype in types.items()
+        }
+        file["t_offset"] = np.int64(contents.first_us)
+        if contents.sensor_size is not None:
+            width, height, *_ = contents.sensor_size
+            group.attrs["width"] = width
+            group.attrs["height"] = height
+        index = None
+        if milliseconds <= max(_MOST_IDLE_MILLISECONDS, n_events):
+            index = file.create_dataset("ms_to_idx", (milliseconds,), "<u8")
+        else:
+            contents.tell(f"It has no ms_to_idx, which would need {milliseconds:,} entries. tonicdp seeks without one.")
+
+        n_written = 0
+        n_indexed = 0
+        for piece in contents.pieces:
+            times = piece["t"] - contents.first_us
+            for name, column in columns.items():
+                values = times if name == "t" else piece[name]
+                column[n_written : n_written + len(piece)] = values.astype(column.dtype)
+            n_due = times[-1] // 1000 + 1
+            while index is not None and n_indexed < n_due:
+                stop = min(n_due, n_indexed + _MILLISECONDS_A_WRITE)
+                index[n_indexed:stop] = n_written + times.searchsorted(1000 * np.arange(n_indexed, stop))
+                n_indexed = stop
+            n_written += len(piece)
+
+
+HDF5_WRITER = Writer(
+    "HDF5",
+    _write_hdf5,
+    suffixes=("h5", "hdf5"),
+    coordinate_bits=16,
+    holds_negative_times=True,
+    holds_extra_fields=True,
+)
