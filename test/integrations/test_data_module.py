@@ -6,12 +6,13 @@ import tonicdp
 from fixtures.archives import nmnist_recordings, write, write_nmnist, zip_bytes
 from fixtures.datasets import COPIES
 from fixtures.events import make
-from tonicdp.datasets import NMNIST, SSC, DVSGesture, EventDataset, SyntheticNMNIST, local
+from tonicdp.datasets import NMNIST, SSC, DVSGesture, EventDataset, SyntheticNMNIST
+from tonicdp.datasets import local_copy as local
 from tonicdp.errors import LimitError
 from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import open_recording, write_events
 from tonicdp.pipes import Take, Windows
-from tonicdp.transforms import DropEvent, RandomFlipLR, ToFrame, ToPointCloud
+from tonicdp.transforms import Compose, DropEvent, RandomFlipLR, ToFrame, ToPointCloud
 
 FRAMES = ToFrame((34, 34, 2), n_time_bins=3)
 PROTOCOLS = tonicdp.Downloadable, tonicdp.HasClassCounts, tonicdp.InMemory, tonicdp.MovableToLocal
@@ -192,3 +193,15 @@ def test_folders_and_made_up_datasets_are_copied_too(tmp_path, command):
     synthetic = DataModule(SyntheticNMNIST, tmp_path, local_root=tmp_path / "node", n_samples=2)
     synthetic.move_to_local()
     assert synthetic.is_on_local() and "/node/" in synthetic.get_dataset("test").sample_name(0)
+
+
+@pytest.mark.parametrize("draw", [lambda: tonicdp.rng().random(), np.random.rand], ids=["own", "global"])
+def test_a_transform_that_draws_for_only_some_samples_is_not_frozen_in_memory(tmp_path, draw):
+    digits = SyntheticNMNIST(tmp_path, n_samples=10)
+    probed = {len(digits[index][0]) for index in (0, 5, 9)}
+    shorten = lambda events: events if len(events) in probed else events[: int(draw() * 999)]  # noqa: E731
+    transform = Compose([shorten, ToFrame((34, 34, 2), n_event_bins=1)])
+    data = tonicdp.DataModule(SyntheticNMNIST, tmp_path, transform=transform, n_samples=10)
+    loader = data.get_in_memory_dataloader(10, shuffle=False, to_device=True)
+    (one, _), (other, _) = *loader, *loader
+    assert not torch.equal(one, other)

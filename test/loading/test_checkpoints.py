@@ -164,3 +164,35 @@ def test_a_state_of_format_1_is_refused_on_a_split_that_is_now_grouped(dataset):
         grouped.load_state_dict(grouped.state_dict() | {"version": 1})
     by_sample.load_state_dict(by_sample.state_dict() | {"version": 1, "epoch": 3})
     assert by_sample.epoch == 3
+
+
+def pair_of_loaders():
+    return [Loader(Numbers(12), 4, shuffle=True, seed=seed) for seed in (0, 1)]
+
+
+def zipped_epoch(pair):
+    return [listed(batches) for batches in zip(*pair, strict=False)]
+
+
+@pytest.mark.parametrize("saved_at", [1, 2, 3, "after the loop"])
+def test_zipped_loaders_resume_together(saved_at):
+    unbroken, resumed, states, epoch = pair_of_loaders(), pair_of_loaders(), {}, []
+    for step, batches in enumerate(zip(*unbroken, strict=False), 1):
+        epoch.append(listed(batches))
+        states[step] = [loader.state_dict() for loader in unbroken]
+    states["after the loop"] = [loader.state_dict() for loader in unbroken]
+    for loader, state in zip(resumed, states[saved_at], strict=True):
+        loader.load_state_dict(state)
+    if saved_at != "after the loop":
+        assert zipped_epoch(resumed) == epoch[saved_at:]
+    assert [loader.epoch for loader in resumed] == [1, 1]
+    assert zipped_epoch(resumed) == zipped_epoch(unbroken) != []
+
+
+def test_an_iterator_that_is_dropped_does_not_use_up_the_empty_rest_of_an_epoch():
+    first, second = pair_of_loaders()
+    states = [first.state_dict() for _ in first]
+    second.load_state_dict(states[-1])
+    second.set_epoch(0)
+    iter(second)
+    assert [len(list(second)), len(list(second))] == [0, 3]

@@ -225,3 +225,14 @@ def test_objects_that_move_themselves_do_so(cuda):
         graphs, rest = next(iter(loader))
         assert (graphs.device.type, type(rest["inner"]), rest["inner"]["device"].type) == (device, Fields, device)
         assert rest["name"] == "a"
+
+
+def test_float64_goes_to_apples_gpus_as_float32(monkeypatch):
+    sent, to = [], torch.Tensor.to
+    monkeypatch.setattr(
+        torch.Tensor,
+        "to",
+        lambda tensor, where: sent.append(tensor.dtype) if "mps" in str(where) else to(tensor, where),
+    )
+    list(Loader([(np.ones(2), {"pose": np.ones(7)})], device="mps"))
+    assert sent == [torch.float32] * 2

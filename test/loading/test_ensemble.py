@@ -1,9 +1,13 @@
+import inspect
+
 import numpy as np
 import pytest
 import torch
 from torchdata import nodes
 
+import tonicdp
 from fixtures.functions import Listed, Numbers
+from tonicdp.errors import LimitError
 from tonicdp.loading.collation.collator import collate
 from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.order.epochs import Shard
@@ -93,3 +97,46 @@ def test_out_of_bag_leaves_out_every_group_that_the_bag_touches():
     assert bags.out_of_bag(1).tolist() == [index for index in range(120) if index // 3 not in drawn // 3]
     with pytest.raises(ValueError, match="each of the pipe's 40 group.*subset_size"):
         stacked_batch_loader(pipe, 2, 5, subset_size=118).out_of_bag(0)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_members_that_were_named_cannot_change_in_a_resume(seed):
+    saved = stacked_batch_loader(range(20), 2, 5, subset_size=10, seed=0)
+    bags = stacked_batch_loader(range(20), 2, 5, subset_size=10, seed=seed)
+    bags.out_of_bag(0)
+    with pytest.raises(ValueError, match="Pass seed=0"):
+        bags.load_state_dict(saved.state_dict())
+
+    bags = stacked_batch_loader(range(20), 2, 5, subset_size=10, seed=seed)
+    bags.as_node().reset(saved.state_dict())
+    with pytest.raises(ValueError, match="Pass seed=0"):
+        bags.out_of_bag(0)
+    bags.load_state_dict(saved.state_dict())
+    assert bags.out_of_bag(0).tolist() == saved.out_of_bag(0).tolist()
+
+
+def test_more_members_than_the_limit_are_refused():
+    with pytest.raises(LimitError, match="100,000"):
+        stacked_batch_loader(range(20), 10**9, 5)
+
+
+@pytest.mark.parametrize("make", [stacked_batch_loader, tonicdp.StackedLoader])
+def test_a_stacked_loader_shows_and_hands_on_every_argument_of_a_loader(make, monkeypatch):
+    plain = inspect.signature(tonicdp.Loader).parameters
+    stacked = inspect.signature(make).parameters
+    assert plain.keys() - stacked.keys() == {"dataset"}
+    changed = {name for name in plain.keys() & stacked.keys() if plain[name].default != stacked[name].default}
+    assert changed == {"pipe", "batch_size", "shuffle"}
+
+    class HandedOnError(Exception):
+        pass
+
+    def capture(loader, pipe, batch_size, **arguments):
+        raise HandedOnError(arguments)
+
+    monkeypatch.setattr(tonicdp.Loader, "__init__", capture)
+    apart = {"pipe", "batch_size", "dataset", "sampler", "batch_sampler", "sequential"}
+    given = {name: object() for name in plain.keys() - apart}
+    with pytest.raises(HandedOnError) as caught:
+        make(range(10), 2, 5, **given)
+    assert caught.value.args == (given,)

@@ -6,7 +6,14 @@ import pytest
 from fixtures.events import make
 from fixtures.functions import Listed
 from tonicdp.loading.loader import Loader
-from tonicdp.transforms import Compose, DropEvent, RandomApply, RandomFlipLR, RandomTimeReversal, SliceByEventCount
+from tonicdp.transforms import (
+    Compose,
+    DropEvent,
+    RandomApply,
+    RandomFlipLR,
+    RandomTimeReversal,
+    SliceByEventCount,
+)
 
 LENGTHS = [7, 1, 12, 4, 9]
 
@@ -79,3 +86,31 @@ def test_time_reversal_is_refused_wherever_it_is():
             Loader(windows().map(step).subset(range(9)).map(DropEvent(0)), 3, sequential=True)
     with pytest.raises(ValueError, match="RandomTimeReversal"):
         Loader(windows(), 3, sequential=True, batch_transform=reversal)
+
+
+class Labelled(Listed):
+    """Windows of 50 µs that end at each sequence's label times."""
+
+    def __init__(self, **times):
+        super().__init__([name for name, ends in times.items() for _ in ends])
+        self.ends = np.concatenate(list(times.values()))
+
+    @property
+    def metadata(self):
+        return {"sequence": np.array(self.samples), "start_us": self.ends - 50, "end_us": self.ends}
+
+
+SLOW, FAST = [1_000, 2_000, 3_000, 4_000, 9_000], range(100, 2_000, 100)
+
+
+def test_a_sequences_resets_do_not_depend_on_its_neighbours():
+    for pipe in Labelled(slow=SLOW), Labelled(fast=FAST, slow=SLOW):
+        begins = [flags.item() for name, flags in Loader(pipe, sequential=True) if name == "slow"]
+        assert begins == [True, False, False, False, True]
+
+
+def test_a_checkpoint_that_pooled_the_steps_resumes_as_it_ran():
+    loader = Loader(Labelled(fast=FAST, slow=SLOW), sequential=True)
+    with pytest.warns(UserWarning, match="all sequences together"):
+        loader.load_state_dict(loader.state_dict() | {"starts": 6, "step": 19})
+    assert [flags.item() for _, flags in loader] == [True] * 5

@@ -189,3 +189,11 @@ def test_threads_run_no_finalizer_in_which_a_ctrl_c_would_be_lost():
         sys.setprofile(None)
     assert "Loader._pass" in called
     assert not [name for name in called if name.endswith(("remove", "weakref_cb", "__del__", "finalize.__call__"))]
+
+
+def test_a_lambda_that_cannot_reach_a_spawned_worker_is_explained():
+    loader = Loader(
+        Mapper(range(4), lambda index: index), num_workers=1, method="process", multiprocessing_context="spawn"
+    )
+    with pytest.raises(pickle.PicklingError, match="top level of a module"):
+        list(loader)
