@@ -26,7 +26,7 @@ from tonicdp.io import (
     registry,
 )
 from tonicdp.loading.loader import Loader
-from tonicdp.pipes.cache.key import describe_fully
+from tonicdp.pipes.cache.key import describe
 from tonicdp.pipes.ops.multi import MultiDataset
 
 EVENTS = random_events(0)
@@ -134,7 +134,7 @@ def test_a_fault_in_a_users_decoder_names_the_file(path):
 def test_a_key_holds_a_formats_version_code_and_options(pipe, opener, path):
     def key(options=(), **changes):
         register_format(dataclasses.replace(LAB, open=opener, **changes), replace=True)
-        return str(describe_fully(pipe(path, **dict(options))))
+        return str(describe(pipe(path, **dict(options))))
 
     keys = [key(), key(version=2), key(decode=lambda data, tick=2: decode(data, tick)), key({"tick": 2})]
     assert (len(set(keys)), key()) == (4, keys[0])
@@ -146,7 +146,7 @@ def test_an_unrelated_format_leaves_keys_alone(tmp_path):
     path = write(tmp_path / "wave" / "a.dat", formats.dat(EVENTS))
 
     def keys():
-        return [describe_fully(each) for each in (EventFolder(tmp_path), open_recording(path).windows(9), read_events)]
+        return [describe(each) for each in (EventFolder(tmp_path), open_recording(path).windows(9), read_events)]
 
     before = keys()
     register_format(dataclasses.replace(LAB, version=3))
@@ -189,7 +189,7 @@ def test_installed_packages_add_formats_and_a_broken_one_is_named(tmp_path, monk
     write(tmp_path / "lab-1.dist-info" / "METADATA", b"Name: lab\nVersion: 1\n")
     write(tmp_path / "lab-1.dist-info" / "entry_points.txt", f"[tonicdp.formats]\n{entries}".encode())
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_plugins", Plugins(registry.ENTRY_POINTS, "format", registry._add))
+    monkeypatch.setattr(registry, "_plugins", Plugins(registry.ENTRY_POINTS, "format", registry._register_plugin))
     with pytest.warns(UserWarning, match="'lab_broken'.*OSError: no driver") as caught, ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda suffix: decode_events(encode(EVENTS), f"x.{suffix}").tolist(), "abcd"))
     for entry in modules:
@@ -233,4 +233,4 @@ def test_a_users_byte_source_is_read():
 
     assert_same(read_events(Blob()), EVENTS)
     assert_same(joined((recording := open_recording(Blob())).windows(99)), EVENTS)
-    assert (recording.path, recording.cache_key()) == ("blob 7.dat", ["revision 2"])
+    assert (recording.path, recording.cache_key()) == ("blob 7.dat", ["revision 2", "dat", {}])

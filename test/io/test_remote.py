@@ -18,7 +18,7 @@ from tonicdp.errors import CorruptFileError, StoreError
 from tonicdp.io import open_recording, read_events
 from tonicdp.io.recordings import indexed
 from tonicdp.loading.loader import Loader
-from tonicdp.pipes.cache.key import describe_fully
+from tonicdp.pipes.cache.key import describe
 
 pytestmark = pytest.mark.usefixtures("no_pauses")
 
@@ -145,16 +145,16 @@ def test_a_remote_index_is_kept_until_the_file_changes_and_holds_no_credentials(
     windows = open_recording(secret + "sesame99").windows(10)
     with monkeypatch.context() as patch:
         patch.setattr(indexed.IndexedRecording, "_build", None)
-        assert describe_fully(open_recording(secret + "sesame00").windows(10)) == describe_fully(windows)
+        assert describe(open_recording(secret + "sesame00").windows(10)) == describe(windows)
     shown = [repr(windows), repr(windows.takes.items), windows.sample_name(0), *windows.metadata["sequence"]]
-    shown += [json.dumps(key := describe_fully(windows))]
+    shown += [json.dumps(key := describe(windows))]
     with zipfile.ZipFile(user_cache("indexes", f"{web.url}/a.raw")) as index:
         shown += [repr(index.read(name)) for name in index.namelist()]
     windows.cache(tmp_path)
     shown += [repr(file.read_bytes()) for file in tmp_path.rglob("*") if file.is_file()]
     assert [text for text in shown if "hunter22" in text or "sesame" in text] == []
     web.files["/a.raw"] = formats.evt2(make(range(100), p=0))
-    assert describe_fully((again := open_recording(secret)).windows(10)) != key
+    assert describe((again := open_recording(secret)).windows(10)) != key
     assert again.between(0, 100)["p"].max() == 0
 
 
@@ -168,7 +168,7 @@ def test_a_remote_folder_gives_the_local_samples_several_at_once(key, s3, tmp_pa
     (batch,) = Loader(folder, 8, collate_fn=list)
     assert [(x.tolist(), y) for x, y in batch] == [(x.tolist(), y) for x, y in EventFolder(tmp_path / "data")]
     assert s3.most_at_once >= 3
-    assert s3.options["secret"] not in json.dumps(describe_fully(folder)) + repr(folder) + folder.sample_name(0)
+    assert s3.options["secret"] not in json.dumps(describe(folder)) + repr(folder) + folder.sample_name(0)
 
 
 def test_the_commands_take_a_url(web, command, tmp_path, monkeypatch):

@@ -9,7 +9,8 @@ from fixtures.events import make
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import as_events
 from tonicdp.io import Recording, open_recording, read_events, write_events
-from tonicdp.io.recordings import indexed, pieces
+from tonicdp.io.recordings import indexed
+from tonicdp.io.recordings import recording as recording_module
 from tonicdp.transforms import DropPixel
 
 SUFFIXES = {"hdf5": "h5", "npz": "npz", "csv": "csv", "evt2": "raw", "evt3": "raw", "dat": "dat", "aedat4": "aedat4"}
@@ -32,7 +33,7 @@ every_format = pytest.mark.parametrize("format", SUFFIXES)
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "EVENTS_A_PIECE", 150)
+    monkeypatch.setattr(recording_module, "EVENTS_A_PIECE", 150)
 
 
 @pytest.fixture
@@ -125,7 +126,7 @@ def test_no_events_make_a_file_with_none(written, tmp_path, format):
 
 @every_format
 def test_a_real_recording_converts(written, samples, format):
-    pieces.EVENTS_A_PIECE = 30_000
+    recording_module.EVENTS_A_PIECE = 30_000
     recording = open_recording(source := samples / "aedat4/dvxplorer_sample.aedat4")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Only events are written")
@@ -135,7 +136,7 @@ def test_a_real_recording_converts(written, samples, format):
 
 def test_hdf5_has_dsecs_table_of_milliseconds(written):
     times = np.array([0, 500, 2100, 5000, 5000, 7100, 7200, 7200, 8100, 9000])
-    pieces.EVENTS_A_PIECE = 1
+    recording_module.EVENTS_A_PIECE = 1
     with h5py.File(written("hdf5", make(UNIX + times))) as file:
         assert file["ms_to_idx"][()].tolist() == [0, 2, 2, 3, 3, 3, 5, 5, 8, 9]
         assert (file["t_offset"][()], file["events/t"][()].tolist()) == (UNIX, times.tolist())
@@ -264,7 +265,7 @@ def test_a_burst_between_long_silences_is_read_in_small_parts(tmp_path, monkeypa
     else:
         (path := tmp_path / f"a.{SUFFIXES[kind]}").write_bytes(getattr(formats, kind)(events))
     recording = open_recording(path)
-    parts = list(pieces.parts_between(recording, *recording.time_range))
+    parts = list(recording_module.parts_between(recording, *recording.time_range))
     assert np.concatenate(parts).tolist() == events.tolist()
     assert max(map(len, parts)) <= 300 and len(parts) < 50
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -190,15 +190,3 @@ def format_of_stream(name: str, stream: Callable[[Bytes], RecordStream], **field
 def starts_with(*signatures: bytes) -> Callable[[bytes], bool]:
     """Return a sniff that accepts the files that start with one of these signatures."""
     return lambda head: head.startswith(signatures)
-
-
-# GOING
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def reads(*formats: Format) -> Callable[[Function], Function]:
-    return lambda function: function
-
-
-def key_of(format: Format, head: Bytes) -> dict[str, int]:
-    return {}

@@ -11,7 +11,7 @@ from tonicdp.errors import TruncatedFileError
 from tonicdp.io.format import SNIFFED_BYTES, Format
 from tonicdp.io.records import Bytes, reading, warn_of_cut
 from tonicdp.io.registry import known, open_file_or_folder
-from tonicdp.io.tables.columns import check_order, check_time_unit
+from tonicdp.io.tables.column_names import check_order, check_time_unit
 
 # These are refused before a file is opened. Its store would otherwise be asked with other credentials, or be another.
 _STORAGE_OPTIONS = {

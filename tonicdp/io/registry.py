@@ -22,13 +22,15 @@ from tonicdp.io.formats.aedat3 import AEDAT3
 from tonicdp.io.formats.aedat4.decoding import AEDAT4
 from tonicdp.io.formats.atis import ATIS
 from tonicdp.io.formats.event_stream import EVENT_STREAM
-from tonicdp.io.formats.hdf5.layouts import HDF5
+from tonicdp.io.formats.hdf5.decoding import HDF5
+from tonicdp.io.formats.mat import MAT
+from tonicdp.io.formats.npy import NPY, NPZ
 from tonicdp.io.formats.prophesee.dat import DAT, DAT1, DAT2
 from tonicdp.io.formats.prophesee.evt2 import EVT2, EVT21
 from tonicdp.io.formats.prophesee.evt3 import EVT3
 from tonicdp.io.formats.prophesee.raw import RAW
 from tonicdp.io.formats.rosbag.decoding import ROSBAG
-from tonicdp.io.formats.tables import MAT, NPY, NPZ, TEXT
+from tonicdp.io.formats.text.decoding import TEXT
 from tonicdp.io.records import Bytes, unsupported
 
 ENTRY_POINTS = "tonicdp.formats"

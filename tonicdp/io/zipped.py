@@ -19,7 +19,7 @@ from tonicdp.io.read import decode_events
 from tonicdp.io.recordings.recording import Recording
 from tonicdp.io.records import Bytes, check_expansion, not_a, unsupported
 from tonicdp.io.registry import known, register_format
-from tonicdp.io.tables.choices import listed
+from tonicdp.io.tables.column_names import listed
 
 #: Hidden files and notes, which are no recordings even with a suffix such as .txt.
 _NOT_A_RECORDING = re.compile(r"(?i)\..*|(?:readme|licen[cs]e|notes?|labels?)\.\w+")

@@ -475,12 +475,3 @@ def pieces_of(events: np.ndarray) -> Iterator[np.ndarray]:
     length = 2 * EVENTS_A_PIECE  # So that a part of a recording is seldom split.
     for first in range(0, len(events), length):
         yield events[first : first + length]
-
-
-# GOING
-def files_of(recording: Recording) -> Iterator[Input]:
-    return recording._files_read()
-
-
-def waits_for_a_store(recording: Recording) -> bool:
-    return recording._waits_for_a_store()

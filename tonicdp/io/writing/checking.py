@@ -8,7 +8,7 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import Extent, has_rows, validate_events
-from tonicdp.io.tables.columns import field_named
+from tonicdp.io.tables.column_names import field_named
 from tonicdp.io.writing.writer import Contents, Writer
 
 _LARGEST_TIME = 2**62 - 1

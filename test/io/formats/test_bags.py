@@ -77,7 +77,9 @@ def test_a_window_goes_through_few_messages_and_the_index_is_kept(kind, tmp_path
         for number in range(60):
             bag.packet(struct.pack("<3H", 0x8000 | number, 7, 0x2001) + b"\0\xe0" * 2**15)
     open_recording(bag.path)
-    monkeypatch.setattr("tonicdp.io.formats.rosbag.seeking.BagRecording._build", None)
+    monkeypatch.setattr(
+        "tonicdp.io.formats.rosbag.seeking.BagRecording._build", lambda *_: pytest.fail("It was built again.")
+    )
     recording = open_recording(bag.path)
     (file,) = recording._camera.files
     assert recording.between(50 << 12, 51 << 12).tolist() == [(1, 7, 50 << 12, 0)]
@@ -188,7 +190,7 @@ def test_a_bag_that_was_never_closed_names_the_tool_that_mends_it(kind, remedy, 
 
 
 def test_a_message_past_the_limit_is_refused(tmp_path, monkeypatch):
-    for module in "bags.storage", "records":
+    for module in "formats.rosbag.storage", "records":
         monkeypatch.setattr(f"tonicdp.io.{module}.ALWAYS_ALLOWED_BYTES", 1_000)
     with bags.writing(tmp_path, "db3", "MESSAGE") as bag:
         bag.packet(bytes(10_000))

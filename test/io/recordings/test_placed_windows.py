@@ -6,7 +6,7 @@ import pytest
 from fixtures import formats
 from fixtures.events import assert_same, make, random_events
 from tonicdp.io import open_recording
-from tonicdp.io.recordings import milestones
+from tonicdp.io.recordings import seeking
 
 EVENTS = random_events(0, 3000, (64, 48, 2), 2000, 7_000_003)  # Many share their time.
 TIMES = EVENTS["t"]
@@ -14,8 +14,8 @@ TIMES = EVENTS["t"]
 
 @pytest.fixture
 def recording(tmp_path, monkeypatch):
-    monkeypatch.setattr(milestones, "_EVENTS_A_PIECE", 700)
-    monkeypatch.setattr(milestones, "_EVENTS_A_MILESTONE", 64)
+    monkeypatch.setattr(seeking, "_EVENTS_A_READ", 700)
+    monkeypatch.setattr(seeking, "_EVENTS_AN_ENTRY", 64)
     (tmp_path / "a.dat").write_bytes(formats.dat(EVENTS, size=(64, 48)))
     return open_recording(tmp_path / "a.dat")
 

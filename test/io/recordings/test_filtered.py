@@ -12,8 +12,8 @@ import tonicdp
 from tonicdp import transforms
 from tonicdp.errors import EventError
 from tonicdp.io import Recording, open_recording, read_events, write_events
-from tonicdp.io.recordings import milestones, pieces
-from tonicdp.io.recordings.recording import waits_for_a_store
+from tonicdp.io.recordings import recording as recording_module
+from tonicdp.io.recordings import seeking
 from tonicdp.pipes.cache.key import describe
 from tonicdp.transforms import Compose, Decimation, Denoise, DropEvent, DropOffSensor, DropPixel, RefractoryPeriod
 
@@ -66,8 +66,8 @@ class Held(Recording):
 
 @pytest.fixture
 def recording(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "EVENTS_A_PIECE", 100)
-    monkeypatch.setattr(milestones, "_EVENTS_A_MILESTONE", 50)
+    monkeypatch.setattr(recording_module, "EVENTS_A_PIECE", 100)
+    monkeypatch.setattr(seeking, "_EVENTS_AN_ENTRY", 50)
     return open_recording(write_events(tmp_path / "a.h5", EVENTS, sensor_size=SIZE))
 
 
@@ -206,7 +206,7 @@ def test_hot_pixels_name_the_remedy_for_events_off_the_sensor():
 
 def test_a_remote_recording_is_filtered_too(recording, in_memory):
     clean = open_recording(in_memory("a.h5", recording.path.read_bytes())).map(Denoise(3))
-    assert waits_for_a_store(clean)
+    assert clean._waits_for_a_store()
     assert np.array_equal(joined_stretches(pickle.loads(pickle.dumps(clean)), 100), Denoise(3)(EVENTS))
 
 
