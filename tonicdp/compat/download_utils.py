@@ -49,15 +49,15 @@ def calculate_md5(fpath: PathLike, chunk_size: int = 2**20) -> str:
     return digest.hexdigest()
 
 
-def check_md5(fpath: PathLike, md5: str, *, chunk_size: int = 2**20) -> bool:
+def check_md5(fpath: PathLike, md5: str, **kwargs: Any) -> bool:
     """Whether a file has that MD5.
 
     Args:
         fpath: The file's path.
         md5: The MD5, in hexadecimal.
-        chunk_size: How many bytes are read at a time.
+        kwargs: Only `chunk_size`, the number of bytes that are read at a time. The signature is Tonic's.
     """
-    return calculate_md5(fpath, chunk_size) == md5.lower()
+    return calculate_md5(fpath, **kwargs) == md5.lower()
 
 
 def check_integrity(fpath: PathLike, md5: str | None = None) -> bool:
