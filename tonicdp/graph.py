@@ -15,15 +15,16 @@ _PIPES = (IterDataPipe, MapDataPipe)
 
 
 def list_dps(pipe: Any) -> list[Any]:
-    """Every stage, once, from `pipe` itself back to the sources.
+    """Return every stage once, from `pipe` itself back to the sources.
 
     Args:
         pipe: The last stage of the chain.
     """
     if not isinstance(pipe, _PIPES):
         raise TypeError(f"Expected a pipe, not {type(pipe).__name__}.")
-    stages, seen = [pipe], {id(pipe)}
-    for stage in stages:
+    stages = [pipe]
+    seen = {id(pipe)}
+    for stage in stages:  # The list grows as sources are found.
         for source in _sources(stage):
             if id(source) not in seen:
                 seen.add(id(source))
@@ -32,7 +33,7 @@ def list_dps(pipe: Any) -> list[Any]:
 
 
 def find_dps(pipe: Any, type: Any) -> list[Any]:
-    """The stages that are of this type, or that map a transform of this type.
+    """Return the stages that are of this type, or that map a transform of this type.
 
     Args:
         pipe: The last stage of the chain.
@@ -42,13 +43,14 @@ def find_dps(pipe: Any, type: Any) -> list[Any]:
 
 
 def find_dp(pipe: Any, type: Any) -> Any:
-    """The one stage that `find_dps` finds.
+    """Return the one stage that `find_dps` finds. None or several are an error.
 
     Args:
         pipe: The last stage of the chain.
         type: The class of a stage or of a transform.
     """
-    found, name = find_dps(pipe, type), getattr(type, "__name__", type)
+    found = find_dps(pipe, type)
+    name = getattr(type, "__name__", type)
     if not found:
         raise ValueError(f"The chain has no {name}. Its stages are {_names(list_dps(pipe))}.")
     if len(found) > 1:
@@ -57,7 +59,7 @@ def find_dp(pipe: Any, type: Any) -> Any:
 
 
 def insert_dp(pipe: Any, after: Any, build: Callable[[Any], Any]) -> Any:
-    """A chain in which `build(after)`, of one stage or several, takes the place of `after`.
+    """Return a chain in which `build(after)`, of one stage or several, takes the place of `after`.
 
     Args:
         pipe: The last stage of the chain.
@@ -66,94 +68,104 @@ def insert_dp(pipe: Any, after: Any, build: Callable[[Any], Any]) -> Any:
     """
     if isinstance(build, _PIPES) or not callable(build):
         raise TypeError("build must be a function from a pipe to a pipe, such as lambda pipe: pipe.map(fn).")
-    (stage,) = _run(pipe, [after])
-    return _substituted(pipe, stage, build(stage))
+    (stage,) = _consecutive_stages(pipe, [after])
+    return _substitute(pipe, stage, build(stage))
 
 
 def replace_dp(pipe: Any, old: Any, new: Any) -> Any:
-    """A chain in which `new` takes the place of `old`, which is a stage or a list of consecutive ones.
-
-    `new` is a pipe, which keeps its own source, or a function that is given the source of `old`.
+    """Return a chain in which `new` takes the place of `old`.
 
     Args:
         pipe: The last stage of the chain.
-        old: What to take out.
-        new: What to put in.
+        old: What to take out: a stage, or a list of consecutive ones.
+        new: What to put in: a pipe, which keeps its own source, or a function that is given the source of `old`.
     """
-    run = _run(pipe, old)
+    stages = _consecutive_stages(pipe, old)
     if not isinstance(new, _PIPES) and callable(new):
-        new = new(_only_source(run[-1]))
-    return _substituted(pipe, run[0], new)
+        new = new(_only_source(stages[-1]))
+    return _substitute(pipe, stages[0], new)
 
 
 def remove_dp(pipe: Any, old: Any) -> Any:
-    """A chain without `old`, which is a stage or a list of consecutive ones.
+    """Return a chain without `old`.
 
     Args:
         pipe: The last stage of the chain.
-        old: What to take out.
+        old: What to take out: a stage, or a list of consecutive ones.
     """
     return replace_dp(pipe, old, lambda source: source)
 
 
-def _run(pipe: Any, stages: Any) -> list[Any]:
-    """The stages from the last to the first, if they are in the chain and follow each other."""
+def _consecutive_stages(pipe: Any, stages: Any) -> list[Any]:
+    """Return the stages from the last to the first. They have to be in the chain, and to follow each other."""
     stages = list(stages) if isinstance(stages, list | tuple) else [stages]
     known = {id(stage) for stage in list_dps(pipe)}
-    if (strangers := [stage for stage in stages if id(stage) not in known]) or not stages:
-        raise ValueError(
-            f"{_names(strangers) if stages else 'An empty list'} is not in the chain. "
-            "An edit makes new stages, so find them again after each."
-        )
-    stages.sort(key=lambda stage: -len(list_dps(stage)))
+    unknown = [stage for stage in stages if id(stage) not in known]
+    if unknown or not stages:
+        what = _names(unknown) if stages else "An empty list"
+        raise ValueError(f"{what} is not in the chain. An edit makes new stages, so find them again after each.")
+    stages.sort(key=lambda stage: len(list_dps(stage)), reverse=True)
     for later, earlier in itertools.pairwise(stages):
         if _only_source(later) is not earlier:
-            raise ValueError(f"{_names([later])} does not directly follow {_names([earlier])}. Edit them one by one.")
+            raise ValueError(
+                f"{stage_text(later)} does not directly follow {stage_text(earlier)}. Edit them one by one."
+            )
     return stages
 
 
 def _only_source(stage: Any) -> Any:
-    sources = list({id(source): source for source in _sources(stage)}.values())
-    if len(sources) != 1:
-        role = f"joins {len(sources)} pipes" if sources else "is a source"
-        raise ValueError(f"{_names([stage])} {role}, so it cannot be removed. Replace it with another pipe.")
+    sources = _sources(stage)
+    count = len({id(source) for source in sources})
+    if count != 1:
+        role = f"joins {count} pipes" if sources else "is a source"
+        raise ValueError(f"{stage_text(stage)} {role}, so it cannot be removed. Replace it with another pipe.")
     return sources[0]
 
 
-def _substituted(pipe: Any, old: Any, new: Any) -> Any:
+def _substitute(pipe: Any, old: Any, new: Any) -> Any:
+    """Return `pipe` with `new` in place of `old`. The stages after `old` are copied, and the others are shared."""
     if not isinstance(new, _PIPES):
         raise TypeError(f"The new stage must be a pipe, not {type(new).__name__}.")
     if pipe is not old and isinstance(old, MapDataPipe) and not isinstance(new, MapDataPipe):
-        raise TypeError(f"What follows {_names([old])} needs indexing, which {_names([new])} lacks.")
-    copies = {id(old): new}  # So a branch that is used twice is still one branch.
+        raise TypeError(f"What follows {stage_text(old)} needs indexing, which {stage_text(new)} lacks.")
+    replacements = {id(old): new}  # By id, so that a branch that is used twice is still one branch.
 
     def edited(stage: Any) -> Any:
-        if id(stage) not in copies:
-            is_affected = any([edited(source) is not source for source in _sources(stage)])  # noqa: C419 (visits all)
-            copies[id(stage)] = _reconnected(stage, copies) if is_affected else stage
-        return copies[id(stage)]
+        if id(stage) not in replacements:
+            changed_sources = [source for source in _sources(stage) if edited(source) is not source]
+            replacements[id(stage)] = _reconnect(stage, replacements) if changed_sources else stage
+        return replacements[id(stage)]
 
     return edited(pipe)
 
 
-def _reconnected(stage: Any, copies: dict[int, Any]) -> Any:
-    def swapped(value: Any) -> Any:
-        return copies[id(value)] if isinstance(value, _PIPES) else value
+def _reconnect(stage: Any, replacements: dict[int, Any]) -> Any:
+    """Return a copy of `stage` that reads from the replacements of its sources."""
+
+    def replaced(value: Any) -> Any:
+        return replacements[id(value)] if isinstance(value, _PIPES) else value
 
     result = copy.copy(stage)
-    for name, value in vars(result).items():
-        if type(value) in (tuple, list, collections.deque):  # Even with no pipe in it, a buffer must not be shared.
-            vars(result)[name] = copy.copy(value) if not _pipes_in(value) else type(value)(map(swapped, value))
-        elif type(value) is dict:
-            vars(result)[name] = {key: swapped(item) for key, item in value.items()}
+    attributes = vars(result)
+    for name, value in attributes.items():
+        if type(value) is dict:
+            attributes[name] = {key: replaced(item) for key, item in value.items()}
+        elif type(value) not in (tuple, list, collections.deque):
+            attributes[name] = replaced(value)
+        elif _pipes_in(value):
+            attributes[name] = type(value)(replaced(item) for item in value)
         else:
-            vars(result)[name] = swapped(value)
+            attributes[name] = copy.copy(value)  # It may be a buffer, which two chains must not share.
     rebuild(result)
-    if isinstance(vars(stage).get("datapipe"), MapDataPipe) and vars(stage).get("indices") == list(
-        range(len(stage.datapipe))
-    ):
-        result.indices = list(range(len(result.datapipe)))  # torch's shuffler of a map pipe.
+    if _is_torch_shuffler(stage):
+        result.indices = list(range(len(result.datapipe)))
     return result
+
+
+def _is_torch_shuffler(stage: Any) -> bool:
+    """Return whether `stage` lists every index of its source, as torch's shuffler of a map pipe does."""
+    source = vars(stage).get("datapipe")
+    return isinstance(source, MapDataPipe) and vars(stage).get("indices") == list(range(len(stage.datapipe)))
 
 
 def _sources(stage: Any) -> list[Any]:
@@ -161,9 +173,15 @@ def _sources(stage: Any) -> list[Any]:
 
 
 def _pipes_in(value: Any) -> list[Any]:
-    items = value.values() if type(value) is dict else value if type(value) in (tuple, list) else [value]
+    """Return the pipes in an attribute's value, which may be a pipe, or a dict, tuple or list of them."""
+    if type(value) is dict:
+        items = list(value.values())
+    elif type(value) in (tuple, list):
+        items = value
+    else:
+        items = [value]
     return [item for item in items if isinstance(item, _PIPES)]
 
 
 def _names(stages: Sequence[Any]) -> str:
-    return ", ".join(map(stage_text, stages))
+    return ", ".join(stage_text(stage) for stage in stages)

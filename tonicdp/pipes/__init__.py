@@ -3,8 +3,7 @@
 from tonicdp._storage.archives.listing import FileOpener, FolderLister, TarArchiveLoader, ZipArchiveLoader
 from tonicdp._storage.archives.members import Member
 from tonicdp._storage.archives.unpacking import unpack
-from tonicdp._storage.download.gdrive import GDriveReader
-from tonicdp._storage.download.http import HttpReader
+from tonicdp._storage.download.http import GDriveReader, HttpReader
 from tonicdp._storage.download.resources import GDriveResource, HttpResource, ManualResource, Resource
 from tonicdp._storage.download.saving import HashChecker, Saver
 from tonicdp.pipes.cache.cache import Cache
@@ -17,7 +16,8 @@ from tonicdp.pipes.ops.stream import Stream
 from tonicdp.pipes.pipe import Pipe
 from tonicdp.pipes.sources.index import FileReader, Index
 from tonicdp.pipes.sources.table import TablePipe
-from tonicdp.pipes.sources.windows import Take, Truth, Windows
+from tonicdp.pipes.sources.takes import Take, Truth
+from tonicdp.pipes.sources.windows import Windows
 
 __all__ = [
     "Cache",

@@ -1,4 +1,7 @@
-"""`Pipe`: a dataset with random access, and the operations that chain on it."""
+"""`Pipe`: a dataset with random access, and the operations that chain on it.
+
+The operations are subclasses of `Pipe`, so its methods import them late.
+"""
 
 import builtins
 import contextlib
@@ -29,24 +32,25 @@ if TYPE_CHECKING:
     from tonicdp.transforms import Slicer
 
 
-#: The attributes that a chain's plan is made from.
-_LINKS = frozenset({"source", "fn", "input_col", "indices", "datasets"})
+#: The attributes that a chain's plan is made from. Assigning one again edits the chain.
+_PLAN_ATTRIBUTES = frozenset({"source", "fn", "input_col", "indices", "datasets"})
 
 
 class Through(NamedTuple):
-    """What a stage does that only chooses or maps the samples of its source."""
+    """The description of a stage that only chooses or maps samples, by which a plan reads through that stage."""
 
     #: Each sample's index in the source, or `None` if it is the same.
     indices: np.ndarray | None = None
-    #: The function or transform, if there is one, and the item of each sample that it is given.
+    #: The function or transform, if there is one.
     fn: Any = None
+    #: The item of each sample that `fn` is given, or `None` for all of it.
     column: int | str | None = None
     #: Applies `fn` to one sample.
     call: Any = None
 
 
-class _Inherited:
-    """One of a pipe's facts. It reads as a property does, but a subclass may declare or assign its own value."""
+class _InheritedFact:
+    """A descriptor that reads one of a pipe's `Facts`. Unlike a property, it yields to a value that is assigned."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -67,9 +71,9 @@ class Pipe(MapDataPipe[Any]):
 
     source: Any = None
     #: (width, height, polarities) at this point of the chain, or `None` if that is not known.
-    sensor_size: Any = _Inherited()
+    sensor_size: Any = _InheritedFact()
     #: What the parts of the target are, as a transform's `kinds`, such as `{"gt": "flow"}`.
-    target_kinds: Any = _Inherited()
+    target_kinds: Any = _InheritedFact()
     #: A column of `metadata`, or several. Samples that agree in it stay in one part of a split.
     group_by: Any = None
     #: The facts that a dataset declares of the chain that it builds. See `declare`.
@@ -80,16 +84,8 @@ class Pipe(MapDataPipe[Any]):
     target_transform = Unassignable("Make a new pipe with pipe.map(target_transform, input_col=1).")
     transforms = Unassignable("Make a new pipe with pipe.map(lambda sample: transforms(*sample)).")
 
-    def __init_subclass__(cls, **arguments: Any) -> None:
-        super().__init_subclass__(**arguments)
-        if "__getitem__" in vars(cls) and "_samples" not in vars(cls):
-            cls._samples = Pipe._samples  # type: ignore[method-assign]
-
-    def _samples(self) -> None:
-        """Never called. The cache keys of users' subclasses hold its name, so stored caches depend on it."""
-
     def __setattr__(self, name: str, value: Any) -> None:
-        is_edit = name in _LINKS and name in vars(self)
+        is_edit = name in _PLAN_ATTRIBUTES and name in vars(self)
         super().__setattr__(name, value)
         if is_edit:
             note_edit()
@@ -103,7 +99,7 @@ class Pipe(MapDataPipe[Any]):
 
     @property
     def __getitems__(self) -> Callable[[Sequence[int]], list[Any]]:
-        """Several samples at once, which is how torch's `DataLoader` asks for a batch."""
+        """The function that reads several samples at once, which is how torch's `DataLoader` asks for a batch."""
         from tonicdp.pipes.plan import samples_of
 
         refuse_if_forwarded()
@@ -123,22 +119,35 @@ class Pipe(MapDataPipe[Any]):
         return Mapper(self, fn, input_col)
 
     def filter(self, fn: Callable[[Any], Any], input_col: int | str | None = None) -> "Pipe":
-        """Keep the samples for which `fn` is true. With `input_col=1` nothing is decoded; otherwise all is, now.
+        """Keep the samples for which `fn` is true.
 
         It is refused if an augmentation changes what `fn` is given, as a sample would be kept for one draw only.
+
+        Args:
+            fn: Says whether to keep a sample.
+            input_col: Give `fn` only this item of the sample. With 1, the target, nothing is decoded. Otherwise every
+                sample is, now.
         """
         from tonicdp.pipes.ops.selection import Filter
 
         return Filter(self, fn, input_col)
 
     def subset(self, indices: Iterable[int] | builtins.slice) -> "Pipe":
-        """The samples at `indices`, in that order. A slice or a boolean mask will do too."""
+        """Keep the samples at `indices`, in that order.
+
+        Args:
+            indices: Indices, a slice or a boolean mask.
+        """
         from tonicdp.pipes.ops.selection import Subset
 
         return Subset(self, indices)
 
     def shuffle(self, seed: int = 0) -> "Pipe":  # type: ignore[override]
-        """The samples in one fixed random order. For a new order each epoch, use `Loader(shuffle=True)`."""
+        """Put the samples in one fixed random order. For a new order each epoch, use `Loader(shuffle=True)`.
+
+        Args:
+            seed: Decides the order.
+        """
         from tonicdp.pipes.ops.selection import Shuffler
 
         return Shuffler(self, seed)
@@ -151,7 +160,7 @@ class Pipe(MapDataPipe[Any]):
         shuffle: bool = True,
         by: str | None = None,
     ) -> tuple["Pipe", ...]:
-        """Disjoint parts, each of which keeps its groups whole. A chain that augments is refused.
+        """Return disjoint parts, each of which keeps its groups whole. A chain that augments is refused.
 
         A group is the samples that share source material, such as a recording's slices or a sample's repeats, or that
         agree in the dataset's `group_by`. The shares are met as far as whole groups allow. The pieces of a single
@@ -172,19 +181,27 @@ class Pipe(MapDataPipe[Any]):
         return Split._all_parts(self, fractions, seed, stratify, shuffle, by)
 
     def slice(self, slicer: "Slicer") -> "Pipe":
-        """One sample for each slice of each recording. It reads every recording once, now, to count the slices.
+        """Make each slice of each recording a sample. Every recording is read once, now, to count the slices.
 
         Labels with a field `t`, such as boxes, are cut with the events. Ground truth that changes over time in any
         other way is refused, and so is a chain that augments.
+
+        Args:
+            slicer: Says where to cut, as `SliceByTime` does.
         """
         from tonicdp.pipes.ops.slicing import Sliced
 
         return Sliced(self, slicer)
 
     def clips(
-        self, length: int, stride: int | None = None, ending_at: str | None = None, *, runs: str = "all"
+        self,
+        length: int,
+        stride: int | None = None,
+        ending_at: str | None = None,
+        *,
+        runs: str = "all",
     ) -> "Pipe":
-        """One sample for each run of `length` consecutive windows of a sequence.
+        """Make each run of `length` consecutive windows of a sequence a sample.
 
         Its data is a list of the windows' events, which a representation stacks to (L, C, H, W). In its target, times
         and maps gain a first axis, and boxes a field `step`. `labelled` (L,) says which steps have ground truth, and
@@ -202,11 +219,17 @@ class Pipe(MapDataPipe[Any]):
         return Clips(self, length, stride, ending_at, runs)
 
     def cache(
-        self, directory: PathLike, copies: int | None = None, *, num_workers: int = 0, key: str | None = None
+        self,
+        directory: PathLike,
+        copies: int | None = None,
+        *,
+        num_workers: int = 0,
+        key: str | None = None,
     ) -> "Pipe":
         """Store the samples in `directory`, now, or find them there. Any change to the chain gives a new cache.
 
         Args:
+            directory: The folder that holds caches. Each gets a folder of its own in it.
             copies: Needed if the chain is random: how many draws of each sample to freeze. A read takes one.
             num_workers: The threads that build it.
             key: A name for the samples, in place of looking at the chain. Change it whenever they change.
@@ -216,16 +239,21 @@ class Pipe(MapDataPipe[Any]):
         return Cache(self, absolute(directory), copies, num_workers=num_workers, key=key)
 
     def in_memory(self, copies: int | None = None, *, num_workers: int = 0, key: str | None = None) -> "Pipe":
-        """As `cache`, but in memory. All workers and ranks on a machine share one copy.
+        """Store the samples in memory, now. All workers and ranks on a machine share one copy.
 
         The memory is freed when the last process that uses it exits.
+
+        Args:
+            copies: Needed if the chain is random: how many draws of each sample to freeze. A read takes one.
+            num_workers: The threads that build it.
+            key: A name for the samples, in place of looking at the chain. Change it whenever they change.
         """
         from tonicdp.pipes.cache.cache import Cache
 
         return Cache(self, None, copies, num_workers=num_workers, key=key)
 
     def stream(self) -> "Stream":
-        """An `IterDataPipe` that torch's `DataLoader` shards and shuffles before anything is decoded."""
+        """Return an `IterDataPipe` that torch's `DataLoader` shards and shuffles before anything is decoded."""
         from tonicdp.pipes.ops.stream import Stream
 
         return Stream(self)
@@ -252,18 +280,22 @@ class Pipe(MapDataPipe[Any]):
         return self.source.metadata if isinstance(self.source, Pipe) else {}
 
     def class_counts(self) -> np.ndarray:
-        """The number of samples with each label, in the order of `classes`."""
+        """Return the number of samples with each label, in the order of `classes`."""
         targets = self.targets
-        if len(targets) and not are_labels(targets):
+        if len(targets) > 0 and not are_labels(targets):
             raise ValueError(f"class_counts needs integer labels from 0. The first target is {targets[0]!r}.")
         return np.bincount(targets.astype(np.int64), minlength=len(self.classes))
 
     def sample_name(self, index: int) -> str:
-        """Where sample `index` comes from, as errors name it."""
+        """Return where a sample comes from, as errors name it.
+
+        Args:
+            index: The sample's index.
+        """
         return name_of(self.source, index)
 
     def cache_key(self) -> Any:
-        """Plain data that a cache's key has besides the pipe's code and attributes. `None` adds nothing.
+        """Return plain data that a cache's key has besides the pipe's code and attributes. `None` adds nothing.
 
         Return what changes when the files behind the pipe do, such as `io.open_source(path).cache_key()` for each.
         """
@@ -275,64 +307,20 @@ class Pipe(MapDataPipe[Any]):
     __str__ = __repr__
 
     def __copy__(self) -> Self:
-        """Unlike pickling it keeps every argument, and drops what was worked out from them."""
+        """Return a copy with every argument, which pickling may drop, and without what was worked out from them."""
         kind = type(self)
         copied = object.__new__(kind)
-        derived = {name for name in vars(self) if isinstance(getattr(kind, name, None), functools.cached_property)}
-        vars(copied).update({name: value for name, value in without_kept(vars(self)).items() if name not in derived})
-        return copied
-
-    def _facts(self) -> Facts:
-        """What is known of the samples. It is worked out anew each time, as a chain can be edited."""
-        facts = self._stage_facts().but(**self._declared)
-        if not type(self).__getitem__.__module__.startswith("tonicdp."):
-            facts = facts.but(may_augment=True, windows=None)  # A user's code has the samples.
-        if (size := self._stated("sensor_size")) is not None:
-            facts = facts.but(sensor_size=tuple(size))
-        if (kinds := self._stated("target_kinds")) is not None:
-            facts = facts.but(target_kinds=checked_kinds(kinds))
-        if self.group_by is not None:
-            within = facts.groups or functools.partial(each_alone, self)
-            facts = facts.but(groups=lambda: by_columns(self.metadata, self.group_by, self._group_owner(), within()))
-        return facts
-
-    def _stage_facts(self) -> Facts:
-        """The facts after this stage, but for those that it declares. By default they are its source's."""
-        if self.source is None or not hasattr(self.source, "__getitem__") or isinstance(self.source, IterDataPipe):
-            return Facts(groups=lambda: each_alone(self))
-        facts = facts_of(self.source)
-
-        def groups() -> Groups:
-            is_one_to_one = hasattr(self.source, "__len__") and len(self.source) == len(self)
-            return groups_of(self.source) if is_one_to_one else each_alone(self)
-
-        return facts.but(groups=groups)
-
-    def _stated(self, name: str) -> Any:
-        """A fact as this pipe or its class states it, or `None`."""
-        is_inherited = isinstance(inspect.getattr_static(self, name), _Inherited)
-        return None if is_inherited else getattr(self, name)
-
-    def _group_owner(self) -> Any:
-        """What the values of `group_by` are of: person 1 of one dataset is not person 1 of another."""
-        return type(self).__name__
-
-    def _pipe_to_read(self) -> Any:
-        """The pipe that this stage reads. It is `source`, unless a filter has that read filtered recordings."""
-        return self.source
-
-    def _over_filtered(self, step: Callable[[Any], Any]) -> "Pipe":
-        """A copy of this chain of windows that reads `recording.map(step)` for each recording."""
-        copied = copy.copy(self)
-        vars(copied)["source"] = over_filtered(self.source, step)
+        for name, value in without_kept(vars(self)).items():
+            if not isinstance(getattr(kind, name, None), functools.cached_property):
+                vars(copied)[name] = value
         return copied
 
     def _describe(self) -> str:
-        """This stage alone, for `repr`."""
+        """Return the text of this stage alone, for `repr`."""
         return type(self).__name__
 
     def _position(self, index: Any) -> int:
-        """`index` as a plain int from 0, checked against the length."""
+        """Return `index` as a plain int from 0, checked against the length."""
         try:
             position = operator.index(index)
         except TypeError:
@@ -344,37 +332,87 @@ class Pipe(MapDataPipe[Any]):
         return position + length if position < 0 else position
 
     def _positions(self, indices: Sequence[int]) -> list[int]:
-        """`_position` for each."""
+        """Return the `_position` of each index. One that is valid as it is costs no call."""
         length = len(self)
         return [index if type(index) is int and 0 <= index < length else self._position(index) for index in indices]
 
+    # What is known of the samples.
+
+    def _facts(self) -> Facts:
+        """Return what is known of the samples. It is worked out anew each time, as a chain can be edited."""
+        facts = self._stage_facts().but(**self._declared)
+        if not has_built_in_indexing(self):
+            facts = facts.but(may_augment=True, windows=None)  # A user's code may do anything to the samples.
+        sensor_size = self._stated("sensor_size")
+        if sensor_size is not None:
+            facts = facts.but(sensor_size=tuple(sensor_size))
+        target_kinds = self._stated("target_kinds")
+        if target_kinds is not None:
+            facts = facts.but(target_kinds=checked_kinds(target_kinds))
+        if self.group_by is not None:
+            within = facts.groups or functools.partial(each_alone, self)
+            facts = facts.but(groups=lambda: by_columns(self.metadata, self.group_by, self._group_owner(), within()))
+        return facts
+
+    def _stage_facts(self) -> Facts:
+        """Return the facts after this stage, but for those that it declares. By default they are its source's."""
+        if not is_indexable(self.source):
+            return Facts(groups=lambda: each_alone(self))
+
+        def groups() -> Groups:
+            is_one_to_one = hasattr(self.source, "__len__") and len(self.source) == len(self)
+            return groups_of(self.source) if is_one_to_one else each_alone(self)
+
+        return facts_of(self.source).but(groups=groups)
+
+    def _stated(self, name: str) -> Any:
+        """Return a fact as this pipe or its class states it, or `None` if it only inherits that fact."""
+        is_inherited = isinstance(inspect.getattr_static(self, name), _InheritedFact)
+        return None if is_inherited else getattr(self, name)
+
+    def _group_owner(self) -> Any:
+        """Return whose the values of `group_by` are: person 1 of one dataset is not person 1 of another."""
+        return type(self).__name__
+
+    # The hooks by which a plan reads the chain.
+
+    def _pipe_to_read(self) -> Any:
+        """Return the pipe that this stage reads: `source`, or for a filter a copy of it over filtered recordings."""
+        return self.source
+
+    def _over_filtered(self, step: Callable[[Any], Any]) -> "Pipe":
+        """Return a copy of this chain of windows that reads `recording.map(step)` for each recording."""
+        copied = copy.copy(self)
+        vars(copied)["source"] = self.source._over_filtered(step)  # An assignment would count as an edit.
+        return copied
+
     def _through(self) -> Through | None:
-        """What this stage does, if it only chooses or maps samples. See `has_hooks`."""
+        """Return what this stage does, if it only chooses or maps samples. See `has_hooks`."""
         return None
 
     def _read(self, request: "Request") -> Rows | None:
-        """For any other stage: many samples, in the cheapest form that it has. `None` has them read by index."""
-        return None
-
-    def _may_fetch(self) -> bool:
-        """Whether `_ahead` ever has something to fetch. If not, a loader spares itself the question."""
-        return type(self)._ahead is not Pipe._ahead
-
-    def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
-        """For a remote source: a block that fetches these samples' bytes at once, and holds them for reads within."""
-        return None
-
-    def _lone_sample(self, index: Any) -> tuple[Any, ...] | None:
-        """For `pipe[index]`, which is not checked: the arguments of `Fused.one_of` that read it, and then its label."""
+        """Read many samples, in the cheapest form that this stage has. `None` has them read by index."""
         return None
 
     def _calls_functions(self) -> bool:
-        """Whether `_read` may call a user's code. A class that defines `_read` has to define this too."""
+        """Return whether `_read` may call a user's code. A class that defines `_read` has to define this too."""
         return True
+
+    def _may_fetch(self) -> bool:
+        """Return whether `_ahead` ever has something to fetch. If not, a loader spares itself the question."""
+        return type(self)._ahead is not Pipe._ahead
+
+    def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
+        """Return a context that fetches these remote samples' bytes at once, and holds them for the reads within."""
+        return None
+
+    def _lone_sample(self, index: Any) -> tuple[Any, ...] | None:
+        """Return the arguments of `Fused.one_of` that read `pipe[index]`, and then its label. `index` is unchecked."""
+        return None
 
 
 class Indexable(Pipe):
-    """Any other dataset, as a pipe."""
+    """A pipe over any other dataset that has a length and indexing."""
 
     def __init__(self, source: Any) -> None:
         if not hasattr(source, "__getitem__") or not hasattr(source, "__len__"):
@@ -386,7 +424,7 @@ class Indexable(Pipe):
 
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
-        """The dataset's own, if it declares `group_by`. In any other dataset that name may mean anything."""
+        """The dataset's own `metadata`, if it declares `group_by`. In any other dataset that name may mean anything."""
         if getattr(self.source, "group_by", None) is None:
             return {}
         return {name: np.asarray(column) for name, column in getattr(self.source, "metadata", {}).items()}
@@ -402,29 +440,41 @@ def as_pipe(dataset: Any) -> Pipe:
     return dataset if isinstance(dataset, Pipe) else Indexable(dataset)
 
 
+def is_indexable(source: Any) -> bool:
+    """Return whether a stage's source has random access. torch's iterable pipes have a `__getitem__` that fails."""
+    return hasattr(source, "__getitem__") and not isinstance(source, IterDataPipe)
+
+
+def has_built_in_indexing(dataset: Any) -> bool:
+    """Return whether `dataset` is a pipe whose `__getitem__` is this package's, and not a user's."""
+    return isinstance(dataset, Pipe) and type(dataset).__getitem__.__module__.startswith("tonicdp.")
+
+
 def has_hooks(dataset: Any) -> bool:
-    """Whether `_through` and `_read` give what indexing does. A subclass's own indexing is never bypassed."""
+    """Return whether `_through` and `_read` give what indexing does. A subclass's own indexing is never bypassed."""
     if not isinstance(dataset, Pipe):
         return False
-    defined = _reading_class(type(dataset))
+    defined = _reading_attributes(type(dataset))
     return "_through" in defined or "_calls_functions" in defined
 
 
 def is_seen_through(dataset: Any) -> bool:
-    """Whether it is a stage that only chooses or maps samples."""
-    return isinstance(dataset, Pipe) and "_through" in _reading_class(type(dataset))
+    """Return whether `dataset` is a stage that only chooses or maps samples."""
+    return isinstance(dataset, Pipe) and "_through" in _reading_attributes(type(dataset))
 
 
 def through_of(dataset: Any) -> Through | None:
+    """Return what `dataset` does, if it only chooses or maps samples."""
     return dataset._through() if is_seen_through(dataset) else None
 
 
 def gives_fresh_arrays(dataset: Any) -> bool:
-    return isinstance(dataset, Pipe) and _reading_class(type(dataset)).get("_gives_fresh_arrays", False)
+    """Return whether indexing `dataset` is known never to give one array twice."""
+    return isinstance(dataset, Pipe) and _reading_attributes(type(dataset)).get("_gives_fresh_arrays", False)
 
 
-def _reading_class(kind: type) -> Mapping[str, Any]:
-    """The attributes of the nearest class that says how samples are read."""
+def _reading_attributes(kind: type) -> Mapping[str, Any]:
+    """Return the attributes of the nearest class that says how samples are read."""
     for base in kind.__mro__:
         defined = vars(base)
         if "__getitem__" in defined or "_read" in defined:
@@ -433,17 +483,19 @@ def _reading_class(kind: type) -> Mapping[str, Any]:
 
 
 def refuse_if_forwarded() -> None:
-    """For `__getitems__`. A wrapper that hands on every attribute would have its own `__getitem__` bypassed."""
-    if sys._getframe(2).f_code.co_name in ("__getattr__", "__getattribute__"):
+    """Hide `__getitems__` from a wrapper that hands on every attribute, as its `__getitem__` would be bypassed."""
+    asker = sys._getframe(2)  # The caller of the property that calls this.
+    if asker.f_code.co_name in ("__getattr__", "__getattribute__"):
         raise AttributeError("__getitems__")
 
 
 def name_of(dataset: Any, index: int) -> str:
+    """Return the name that errors give to a sample of any dataset."""
     return dataset.sample_name(index) if isinstance(dataset, Pipe) else f"sample {index}"
 
 
 def facts_of(dataset: Any) -> Facts:
-    """The facts of a pipe, or what any other dataset declares."""
+    """Return the facts of a pipe, or what any other dataset declares."""
     if isinstance(dataset, Pipe):
         return dataset._facts()
     wrapped = _wrapped_facts(dataset)
@@ -457,16 +509,21 @@ def facts_of(dataset: Any) -> Facts:
 
 
 def _wrapped_facts(dataset: Any) -> Facts:
-    """What torch's `Subset` and `ConcatDataset` hand on. A subclass that reads in its own way may change anything."""
-    reading = getattr(type(dataset), "__getitem__", None)
-    if reading is torch.utils.data.Subset.__getitem__:
+    """Return the facts that torch's `Subset` and `ConcatDataset` hand on.
+
+    A subclass that reads in its own way may change anything, so it hands on none.
+    """
+    indexing = getattr(type(dataset), "__getitem__", None)
+    if indexing is torch.utils.data.Subset.__getitem__:
         return facts_of(dataset.dataset).cut_off("torch's Subset")
-    if reading is torch.utils.data.ConcatDataset.__getitem__:
-        return agreed([facts_of(each) for each in dataset.datasets if len(each)]).cut_off("torch's ConcatDataset")
+    if indexing is torch.utils.data.ConcatDataset.__getitem__:
+        members = [facts_of(member) for member in dataset.datasets if len(member) > 0]
+        return agreed(members).cut_off("torch's ConcatDataset")
     return Facts()
 
 
 def groups_of(dataset: Any) -> Groups:
+    """Return which samples of any dataset share source material."""
     groups = facts_of(dataset).groups
     return each_alone(dataset) if groups is None else groups()
 
@@ -480,25 +537,26 @@ def declare(pipe: Pipe, **facts: Any) -> None:
     pipe._declared = {**pipe._declared, **facts}
 
 
-def over_filtered(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
-    return pipe._over_filtered(step)
-
-
 def rebuild(stage: Any) -> None:
-    """After its source was replaced, have a stage work out again what it had from the old one."""
+    """Have a stage whose source was replaced work out again what it had from the old one."""
     if hasattr(type(stage), "_rebuild"):
         stage._rebuild()
 
 
 def stage_text(stage: Any) -> str:
+    """Return the text of one stage, such as `Shuffler(seed=0)`."""
     return stage._describe() if isinstance(stage, Pipe) else type(stage).__name__
 
 
 def chain_text(pipe: Any) -> str:
-    own, source = stage_text(pipe), getattr(pipe, "source", None)
-    return f"{chain_text(source)} -> {own}" if isinstance(source, IterDataPipe | MapDataPipe) else own
+    """Return the text of a whole chain, from its source on."""
+    source = getattr(pipe, "source", None)
+    if isinstance(source, IterDataPipe | MapDataPipe):
+        return f"{chain_text(source)} -> {stage_text(pipe)}"
+    return stage_text(pipe)
 
 
 def function_text(fn: Any, input_col: int | str | None) -> str:
+    """Return the arguments of a `map` or a `filter` as text."""
     text = getattr(fn, "__name__", None) or repr(fn)
     return text if input_col is None else f"{text}, input_col={input_col!r}"

@@ -13,7 +13,7 @@ from tonicdp._base.edits import kept, note_edit
 from tonicdp.errors import in_sample
 from tonicdp.events import is_events
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain
-from tonicdp.pipes.pipe import Pipe, Through, facts_of, function_text, name_of, over_filtered
+from tonicdp.pipes.pipe import Pipe, Through, facts_of, function_text, name_of
 from tonicdp.pipes.plan import Plan
 from tonicdp.transforms.base import Compose, Transform, acts_on_targets, check_callable, keeps_targets, moves_targets
 from tonicdp.transforms.chain import on_column
@@ -26,36 +26,13 @@ _AMBIGUOUS_PAIR = (
     "target, use map(transform, input_col=0). For two cameras, give ((left, right), target), or a dict of them."
 )
 _WHOLE_SAMPLE = "A function is given the whole (data, target) sample. For the data alone, use map(fn, input_col=0)."
+# What Python says when a function that expects events is given a tuple.
 _ABOUT_A_TUPLE = re.compile(r"^tuple indices|'tuple'")
-
-
-def _has_events_for_target(sample: Any) -> bool:
-    return isinstance(sample, tuple | list) and len(sample) == 2 and is_events(sample[1])
-
-
-def _on_sample(step: Callable[[Any], Any] | None, input_col: int | str | None, sample: Any) -> Any:
-    if step is None:
-        return sample
-    if input_col is not None:
-        return on_column(step, input_col, sample)
-    if isinstance(step, Transform) and _has_events_for_target(sample):
-        raise ValueError(_AMBIGUOUS_PAIR)
-    try:
-        return step(sample)
-    except (TypeError, AttributeError) as error:
-        if type(sample) is tuple and not isinstance(step, Transform) and _ABOUT_A_TUPLE.search(str(error)):
-            raise type(error)(f"{error}. {_WHOLE_SAMPLE}") from error
-        raise
-
-
-def map_data(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
-    """A plain function is given the data alone. One of our transforms also sees the target, which it may move."""
-    return pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class Fitted:
-    """A mapped function, with what its pipe has filled in."""
+    """A mapped function, with what its pipe has filled in, such as the sensor's size."""
 
     whole: Callable[[Any], Any]
     #: What is applied to each sample: all of it, but for any leading filters that the recordings apply.
@@ -65,7 +42,7 @@ class Fitted:
 
 
 class Mapper(Pipe):
-    """Applies `fn` to each sample of `source`, or to item `input_col` of it. See `Pipe.map`.
+    """A pipe that applies `fn` to each sample of `source`, or to one item of it. See `Pipe.map`.
 
     Args:
         source: The pipe to read from.
@@ -80,33 +57,43 @@ class Mapper(Pipe):
         self.input_col = input_col
         self._rebuild()
 
-    def _rebuild(self) -> None:
-        vars(self)["fitted"] = self._fit()
-
-    @functools.cached_property
-    def fitted(self) -> Fitted:
-        """`fn` as it runs on this source."""
-        return self._fit()
-
-    def _fit(self) -> Fitted:
-        facts = facts_of(self.source)
-        # A function that states a look-back takes events, whether the samples are windows or whole recordings.
-        is_bare_filter = not isinstance(self.fn, Transform) and stated_look_back(self.fn) is not None
-        step = Compose([self.fn]) if is_bare_filter and self.input_col is None else self.fn
-        step = fitted_to_pipe(step, facts, self.input_col)
-        if facts.windows is None or facts.windows.cut_off_by or self.input_col not in (None, 0):
-            return Fitted(step, step)
-        filters, rest = leading_filters(step)
-        source = None
-        for each in filters:
-            source = over_filtered(self.source if source is None else source, each)
-        return Fitted(step, rest, source)
-
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in ("source", "fn", "input_col") and "fitted" in vars(self):
             self._rebuild()
             note_edit()
+
+    def __getitem__(self, index: int) -> Any:
+        return kept(self, "_kept_own_plan", _own_plan).sample(index)
+
+    def _rebuild(self) -> None:
+        vars(self)["fitted"] = self._fit()
+
+    @functools.cached_property
+    def fitted(self) -> Fitted:
+        """The function as it runs on this source. A copy of the mapper works it out again."""
+        return self._fit()
+
+    def _fit(self) -> Fitted:
+        facts = facts_of(self.source)
+        step = self.fn
+        # A function that states a look-back takes events, whether the samples are windows or whole recordings.
+        is_bare_filter = not isinstance(step, Transform) and stated_look_back(step) is not None
+        if is_bare_filter and self.input_col is None:
+            step = Compose([step])
+        step = fitted_to_pipe(step, facts, self.input_col)
+
+        reaches_recordings = facts.windows is not None and not facts.windows.cut_off_by
+        if not reaches_recordings or self.input_col not in (None, 0):
+            return Fitted(step, step)
+        # A filter has to see the events before each window, so the recordings apply it.
+        filters, rest = leading_filters(step)
+        if not filters:
+            return Fitted(step, rest)
+        source = self.source
+        for each in filters:
+            source = source._over_filtered(each)
+        return Fitted(step, rest, source)
 
     def _pipe_to_read(self) -> Any:
         filtered = self.fitted.filtered_source
@@ -114,7 +101,7 @@ class Mapper(Pipe):
 
     def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
         copied = copy.copy(self)
-        source = over_filtered(self._pipe_to_read(), step)
+        source = self._pipe_to_read()._over_filtered(step)
         vars(copied)["fitted"] = dataclasses.replace(self.fitted, filtered_source=source)
         return copied
 
@@ -122,56 +109,57 @@ class Mapper(Pipe):
         return facts_after_map(self.fitted.whole, facts_of(self.source), self.input_col)
 
     def cache_key(self) -> Any:
-        """What the pipe's facts add to `fn`, where they decide the samples."""
+        """Return what the pipe's facts add to `fn`: the kinds of the targets that it moves, and where it filters."""
         kinds = facts_of(self.source).target_kinds if moves_targets(self.fitted.whole) else {}
-        is_filtered = self.fitted.filtered_source is not None
-        return [repr(kinds), is_filtered] if kinds or is_filtered else None
-
-    def __getitem__(self, index: int) -> Any:
-        return kept(self, "_kept_own_plan", _own_plan).sample(index)
+        return [repr(kinds), self.fitted.filtered_source is not None]
 
     def _through(self) -> Through:
         step = self.fitted.on_samples
-        return Through(None, step, self.input_col, functools.partial(_on_sample, step, self.input_col))
-
-    def _apply(self, sample: Any, index: int) -> Any:
-        try:
-            return _on_sample(self.fitted.on_samples, self.input_col, sample)
-        except Exception as error:
-            raise in_sample(error, name_of(self.source, index)) from error
+        return Through(fn=step, column=self.input_col, call=functools.partial(_on_sample, step, self.input_col))
 
     @assignable
     def targets(self) -> np.ndarray:
-        """A plain function of whole samples may change anything, so only then are the samples decoded."""
+        """Each sample's target. Samples are decoded only if the function may need their data to make it."""
         if not self._keeps_targets():
             return self._mapped_targets
         targets = super().targets
-        are_plain = targets.ndim == 1 and targets.dtype.kind in "biufU"  # One number or text for each sample.
-        is_moved = not are_plain and self.input_col is None and moves_targets(self.fitted.whole)
-        return self._mapped_targets if is_moved else targets
+        are_scalars = targets.ndim == 1 and targets.dtype.kind in "biufU"
+        if not are_scalars and self.input_col is None and moves_targets(self.fitted.whole):
+            return self._mapped_targets
+        return targets
 
     @assignable
     def classes(self) -> list[str]:
-        """After a map of the targets, a label bears the names of the classes that became it."""
+        """The name of each label. After a map of the targets, it joins the names of the classes that became it."""
         names = super().classes
-        if not names or not self._maps_targets_only() or not are_labels(after := self.targets):
+        if not names or not self._maps_targets_only():
             return names
-        if not are_labels(before := super().targets) or np.array_equal(before, after):
+        after = self.targets
+        if not are_labels(after):
+            return names
+        before = super().targets
+        if not are_labels(before) or np.array_equal(before, after):
             return names
         merged: list[list[str]] = [[] for _ in range(int(after.max()) + 1)]
         for old, new in sorted(set(zip(before.tolist(), after.tolist(), strict=True))):
             merged[new].append(names[old] if old < len(names) else str(old))
-        return [" / ".join(group) or str(label) for label, group in enumerate(merged)]
+        return [" / ".join(old_names) or str(label) for label, old_names in enumerate(merged)]
 
     @functools.cached_property
     def _mapped_targets(self) -> np.ndarray:
-        if self._maps_targets_only() and isinstance(self.source, Pipe):
-            samples = enumerate((None, target) for target in plain(self.source.targets))
-            return as_targets([self._apply(sample, index)[1] for index, sample in samples])
-        return as_targets([sample[1] for sample in self])
+        if not self._maps_targets_only() or not isinstance(self.source, Pipe):
+            return as_targets([sample[1] for sample in self])
+        mapped = []
+        for index, target in enumerate(plain(self.source.targets)):
+            try:
+                sample = _on_sample(self.fitted.on_samples, self.input_col, (None, target))
+            except Exception as error:
+                raise in_sample(error, name_of(self.source, index)) from error
+            mapped.append(sample[1])
+        return as_targets(mapped)
 
     def _maps_targets_only(self) -> bool:
-        return self.input_col == 1 or (self.input_col is None and acts_on_targets(self.fn))
+        return acts_on_targets(self.fn) if self.input_col is None else self.input_col == 1
 
     def _keeps_targets(self) -> bool:
         return keeps_targets(self.fn) if self.input_col is None else self.input_col == 0
@@ -180,6 +168,31 @@ class Mapper(Pipe):
         return f"Mapper({function_text(self.fn, self.input_col)})"
 
 
+def map_data(pipe: Pipe, step: Callable[[Any], Any]) -> Pipe:
+    """Map `step` over the data. One of our transforms also sees the target, which it may move."""
+    return pipe.map(step, input_col=None if isinstance(step, Transform) else 0)
+
+
 def _own_plan(mapper: Mapper) -> Plan:
-    """The plan behind `Mapper.__getitem__`, which a subclass with its own indexing may still call."""
+    """Return the plan behind `Mapper.__getitem__`, which a subclass with its own indexing may still call."""
     return Plan(mapper, Mapper._through(mapper))
+
+
+def _on_sample(step: Callable[[Any], Any] | None, input_col: int | str | None, sample: Any) -> Any:
+    """Apply `step` to one sample, and explain the two usual mistakes."""
+    if step is None:
+        return sample
+    if input_col is not None:
+        return on_column(step, input_col, sample)
+    if isinstance(step, Transform) and _has_events_for_target(sample):
+        raise ValueError(_AMBIGUOUS_PAIR)
+    try:
+        return step(sample)
+    except (TypeError, AttributeError) as error:
+        if type(sample) is tuple and not isinstance(step, Transform) and _ABOUT_A_TUPLE.search(str(error)):
+            raise type(error)(f"{error}. {_WHOLE_SAMPLE}") from error
+        raise
+
+
+def _has_events_for_target(sample: Any) -> bool:
+    return isinstance(sample, tuple | list) and len(sample) == 2 and is_events(sample[1])

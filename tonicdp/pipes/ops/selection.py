@@ -8,15 +8,14 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.random import permutation
 from tonicdp.errors import in_sample
-from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import assignable, plain, read_only
 from tonicdp.pipes.pipe import Pipe, Through, chain_text, facts_of, function_text, groups_of
-from tonicdp.pipes.probing import has_random_targets, item_varies
+from tonicdp.pipes.probing import has_random_targets, item_varies, refuse_augmented
 from tonicdp.transforms.facts import Facts
 
 
 class Selection(Pipe):
-    """The samples of `source` at `indices`, which a subclass works out in `_choose`."""
+    """Base class of the pipes that give the samples of `source` at `indices`, which `_choose` works out."""
 
     indices: np.ndarray
 
@@ -25,6 +24,7 @@ class Selection(Pipe):
         self._rebuild()
 
     def _choose(self) -> np.ndarray:
+        """Return the index in `source` of each sample."""
         raise NotImplementedError
 
     def _rebuild(self) -> None:
@@ -58,7 +58,7 @@ class Selection(Pipe):
 
 
 class Subset(Selection):
-    """See `Pipe.subset`.
+    """The samples at some indices. See `Pipe.subset`.
 
     Args:
         source: The pipe to read from.
@@ -70,26 +70,29 @@ class Subset(Selection):
         super().__init__(source)
 
     def _choose(self) -> np.ndarray:
-        wanted, length = self._wanted, len(self.source)
+        wanted = self._wanted
+        length = len(self.source)
         if isinstance(wanted, slice):
             return np.arange(length)[wanted]
-        if wanted.ndim != 1 or (len(wanted) and wanted.dtype.kind not in "biu"):
+        if wanted.ndim != 1 or (len(wanted) > 0 and wanted.dtype.kind not in "biu"):
             raise TypeError(f"subset takes a flat sequence of integers, not {wanted.dtype} of shape {wanted.shape}.")
         if wanted.dtype == bool:
             if len(wanted) != length:
                 raise IndexError(f"A mask of {len(wanted):,} does not fit a pipe of {length:,} samples.")
             return np.flatnonzero(wanted)
-        if len(outside := wanted[(wanted < -length) | (wanted >= length)]):
+        outside = wanted[(wanted < -length) | (wanted >= length)]
+        if len(outside) > 0:
             raise IndexError(f"Index {outside[0]} is out of range for a pipe of {length:,} samples.")
-        return wanted.astype(np.int64) % max(length, 1)
+        return wanted.astype(np.int64) % max(length, 1)  # Negative indices count from the end.
 
 
 def _listed(indices: Any) -> Any:
+    """Return an array, a tensor or any iterable as a list of Python's numbers."""
     return indices.tolist() if hasattr(indices, "tolist") else list(indices)
 
 
 class Filter(Selection):
-    """See `Pipe.filter`.
+    """The samples for which a function is true. See `Pipe.filter`.
 
     Args:
         source: The pipe to read from.
@@ -109,8 +112,10 @@ class Filter(Selection):
         self._refuse_random_input()
         if self.input_col == 1:
             values = plain(self.source.targets)
+        elif self.input_col is None:
+            values = iter(self.source)
         else:
-            values = (sample if self.input_col is None else sample[self.input_col] for sample in self.source)
+            values = (sample[self.input_col] for sample in self.source)
         kept = []
         for index, value in enumerate(values):
             try:
@@ -123,7 +128,10 @@ class Filter(Selection):
         remedy = "A sample would be kept for one draw, and then read with others. Filter first, and then augment."
         if not isinstance(self.input_col, int) or self.input_col < 1:
             refuse_augmented(self.source, "filter", remedy)
-        elif has_random_targets(self.source) if self.input_col == 1 else item_varies(self.source, self.input_col):
+            return
+        # The data may be augmented, as long as the item that decides is not.
+        is_random = has_random_targets(self.source) if self.input_col == 1 else item_varies(self.source, self.input_col)
+        if is_random:
             raise ValueError(
                 f"The chain before filter changes item {self.input_col} of a sample at random. {remedy} "
                 f"The chain is {chain_text(self.source)}"
@@ -138,7 +146,7 @@ class Filter(Selection):
 
 
 class Shuffler(Selection):
-    """See `Pipe.shuffle`.
+    """The samples in one fixed random order. See `Pipe.shuffle`.
 
     Args:
         source: The pipe to read from.

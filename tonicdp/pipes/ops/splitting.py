@@ -1,4 +1,7 @@
-"""Cutting a pipe into disjoint parts."""
+"""Cutting a pipe into disjoint parts: `Split` chooses a rule, and the functions after it do the arithmetic.
+
+Programs rely on a seed giving the same parts for ever, so no rule may change its result.
+"""
 
 import copy
 import math
@@ -10,15 +13,19 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.random import permutation
-from tonicdp.pipes.augmenting import refuse_augmented
 from tonicdp.pipes.columns import read_only
-from tonicdp.pipes.groups import WHOLE, connected, kept_together, numbered, recordings_in, sharing_events
+from tonicdp.pipes.groups import WHOLE, connected, count_of, kept_together, numbered, recordings_in, sharing_events
 from tonicdp.pipes.ops.selection import Selection
-from tonicdp.pipes.ops.sharing_out import allot, cut_in_order, cut_in_time, deal, deal_in_order
 from tonicdp.pipes.pipe import Pipe, groups_of
-from tonicdp.pipes.probing import class_labels, may_vary
+from tonicdp.pipes.probing import class_labels, may_vary, refuse_augmented
 
 _BY_SAMPLE = 'To ignore the groups, pass by="sample" (split_by="sample" to DataModule).'
+# In place of a part's number, for a sample that no part gets.
+_LEFT_OUT = -1
+# How often the cuts of one recording are moved to make up for the pieces that straddle them.
+_MOST_ADJUSTMENTS = 20
+# The rounding error up to which a share of some samples counts as a whole number.
+_TOLERANCE = 1e-9
 
 
 class _Division(NamedTuple):
@@ -42,10 +49,6 @@ class Split(Selection):
         by: A column of `metadata`, whose values each stay in one part, or `"sample"`. By default the pipe's groups do.
     """
 
-    is_shuffled = True
-    by: str | None = None
-    _is_grouped = False
-
     def __init__(
         self,
         source: Pipe,
@@ -61,15 +64,23 @@ class Split(Selection):
         self._rebuild()
 
     @classmethod
-    def _all_parts(cls, *arguments: Any) -> tuple[Self, ...]:
-        """A split for each fraction, from one division of the samples. It takes the arguments of `_set_arguments`."""
+    def _all_parts(
+        cls,
+        source: Pipe,
+        fractions: Sequence[float],
+        seed: int,
+        stratify: bool,
+        shuffle: bool,
+        by: str | None,
+    ) -> tuple[Self, ...]:
+        """Return a split for each fraction. The samples are divided only once."""
         template = cls.__new__(cls)
-        template._set_arguments(*arguments)
+        template._set_arguments(source, fractions, seed, stratify, shuffle, by)
         division = template._divide()
         parts = tuple(copy.copy(template) for _ in template.fractions)
         for number, part in enumerate(parts):
             part.part = number
-            part._take(division)
+            part._adopt(division)
         return parts
 
     def _set_arguments(
@@ -81,21 +92,27 @@ class Split(Selection):
             raise ValueError(f"The fractions must add up to 1, as (0.9, 0.1) do, not {self.fractions}.")
         self.seed = checks.seed(seed)
         self.stratify = stratify
-        self.is_shuffled = bool(shuffle)
+        self._is_shuffled = bool(shuffle)
         self.by = by
         if seed and not shuffle:
             raise ValueError("With shuffle=False nothing is drawn, so a seed has no effect. Leave one of them out.")
 
     def _rebuild(self) -> None:
-        self._take(self._divide())
+        self._adopt(self._divide())
 
-    def _take(self, division: _Division) -> None:
+    def _adopt(self, division: _Division) -> None:
+        """Take this part's samples from the division."""
         self.indices = read_only(division.indices[self.part])
         self._is_grouped = division.is_grouped
 
     @property
     def _shares(self) -> np.ndarray:
         return np.array(self.fractions) / sum(self.fractions)
+
+    @property
+    def _n_parts(self) -> int:
+        """The number of parts that need samples."""
+        return int(np.count_nonzero(self.fractions))
 
     def _divide(self) -> _Division:
         if may_vary(self.source):
@@ -107,7 +124,9 @@ class Split(Selection):
             )
         if self.by == "sample":
             return self._ignoring_groups()
-        return self._by_own_groups() if self.by is None else self._by_column(self.by)
+        if self.by is None:
+            return self._by_own_groups()
+        return self._by_column(self.by)
 
     def _ignoring_groups(self) -> _Division:
         if "sample" in self.source.metadata:
@@ -118,32 +137,37 @@ class Split(Selection):
 
     def _by_sample(self) -> _Division:
         length = len(self.source)
-        order = permutation(length, "split", self.seed) if self.is_shuffled else np.arange(length)
+        order = permutation(length, "split", self.seed) if self._is_shuffled else np.arange(length)
         labels = self._strata()
-        order = order[np.argsort(labels[order], kind="stable")]
-        if self.is_shuffled:
+        order = order[np.argsort(labels[order], kind="stable")]  # Class after class.
+        class_sizes = np.bincount(labels)
+        if self._is_shuffled:
             parts = np.empty(length, np.int64)
-            parts[order] = allot(np.bincount(labels), self._shares)
+            parts[order] = _share_out(class_sizes, self._shares)
             indices = self._indices_of(parts)
         else:
-            indices = [order[own] for own in self._indices_of(cut_in_order(np.bincount(labels), self.fractions))]
+            parts = _share_out_in_order(class_sizes, self.fractions)
+            indices = [order[places] for places in self._indices_of(parts)]
         self._refuse_empty(indices, f"{length:,} samples", "Pass a larger share.")
         return _Division(indices)
 
     def _by_own_groups(self) -> _Division:
+        """Keep the pipe's groups whole or, if there is only one recording, cut it in time."""
         groups = groups_of(self.source)
         numbers = kept_together(groups)
-        count = numbers.max(initial=-1) + 1
+        count = count_of(numbers)
         if count == len(numbers):
             return self._by_sample()
-        if count >= np.count_nonzero(self.fractions):
+        if count >= self._n_parts:
             return _Division(self._whole_groups(numbers), is_grouped=True)
         recordings = recordings_in(groups)
         is_one_recording = len(np.unique(recordings.numbers)) == 1
-        if is_one_recording and recordings.spans is not None and not (recordings.spans == WHOLE).all(axis=1).any():
-            return _Division(self._in_time(recordings.spans), is_grouped=True)
+        if is_one_recording and recordings.spans is not None:
+            may_hold_everything = (recordings.spans == WHOLE).all(axis=1)
+            if not may_hold_everything.any():
+                return _Division(self._in_time(recordings.spans), is_grouped=True)
         raise ValueError(
-            f"The {len(numbers):,} samples form {count} group(s), too few for {np.count_nonzero(self.fractions)} "
+            f"The {len(numbers):,} samples form {count} group(s), too few for {self._n_parts} "
             "parts. A group is the samples of one recording or, for some datasets, of one person, and stays in one "
             f"part. Ask for fewer parts, or name a column of the metadata as by=. {_BY_SAMPLE}"
         )
@@ -158,33 +182,39 @@ class Split(Selection):
         values = numbered(metadata[by])
         recordings = recordings_in(groups_of(self.source))
         # The column that `slice` adds numbers the samples that it cut, and several may be of one recording.
-        numbers = connected(values, recordings.numbers if by == "recording" else sharing_events(recordings))
-        n_values = values.max(initial=-1) + 1
-        count = numbers.max(initial=-1) + 1
-        if count < np.count_nonzero(self.fractions):
+        links = recordings.numbers if by == "recording" else sharing_events(recordings)
+        numbers = connected(values, links)
+        n_values = count_of(values)
+        count = count_of(numbers)
+        if count < self._n_parts:
             merged = f" which form {count} group(s) as they share recordings," if count < n_values else ""
             raise ValueError(
                 f"The column {by!r} has {n_values} values,{merged} too few for the parts. Split by another, or leave "
                 "out by=."
             )
-        return _Division(self._whole_groups(numbers), is_grouped=bool(count < n_values))
+        return _Division(self._whole_groups(numbers), is_grouped=count < n_values)
 
     def _whole_groups(self, numbers: np.ndarray) -> list[np.ndarray]:
-        if self.stratify and not self.is_shuffled:
+        """Return each part's indices, given the number of each sample's group."""
+        if self.stratify and not self._is_shuffled:
             raise ValueError(
                 "With stratify=True, keeping groups whole has to reorder them. Leave out shuffle=False or stratify. "
                 + _BY_SAMPLE
             )
-        firsts = np.unique(numbers, return_index=True)[1]
-        order = permutation(len(firsts), "split", self.seed) if self.is_shuffled else np.argsort(firsts)
-        turns = np.argsort(order)[numbers]
-        parts = deal(turns, self._strata(), self._shares) if self.is_shuffled else deal_in_order(turns, self._shares)
+        _, firsts = np.unique(numbers, return_index=True)
+        order = permutation(len(firsts), "split", self.seed) if self._is_shuffled else np.argsort(firsts)
+        turns = np.argsort(order)[numbers]  # For each sample, when its group is placed.
+        if self._is_shuffled:
+            parts = _place_groups(turns, self._strata(), self._shares)
+        else:
+            parts = _place_groups_in_order(turns, self._shares)
         indices = self._indices_of(parts[turns])
         self._refuse_missing_class(indices[0], "Keeping each group whole")
         return indices
 
     def _in_time(self, spans: np.ndarray) -> list[np.ndarray]:
-        indices = self._indices_of(cut_in_time(spans, self._strata(), self._shares))
+        """Return each part's indices, given the span of each sample in the one recording."""
+        indices = self._indices_of(_cut_in_time(spans, self._strata(), self._shares))
         self._refuse_empty(
             indices,
             f"one recording's {len(spans):,} samples, cut in time and without those that straddle a cut,",
@@ -197,17 +227,18 @@ class Split(Selection):
         return [np.flatnonzero(parts == part) for part in range(len(self.fractions))]
 
     def _strata(self) -> np.ndarray:
-        """For each sample, the number of its class if the split is stratified, and otherwise 0."""
+        """Return, for each sample, the number of its class if the split is stratified, and otherwise 0."""
         if not self.stratify:
             return np.zeros(len(self.source), np.int64)
         targets = self.source.targets
         try:
-            return np.unique(targets, return_inverse=True, axis=0)[1].reshape(-1)
+            _, classes = np.unique(targets, return_inverse=True, axis=0)
         except TypeError as error:
             raise TypeError(
                 f"stratify needs labels, and the first target is a {type(targets[0]).__name__}. Map the targets to "
                 "labels first, or leave out stratify."
             ) from error
+        return classes.reshape(-1)
 
     def _refuse_empty(self, indices: list[np.ndarray], whole: str, remedy: str) -> None:
         for part, share in enumerate(self.fractions):
@@ -220,7 +251,8 @@ class Split(Selection):
             return
         classes = self.source.classes
         missing = np.setdiff1d(labels, labels[first_part]).tolist()
-        if names := [classes[label] for label in missing if 0 <= label < len(classes)]:
+        names = [classes[label] for label in missing if 0 <= label < len(classes)]
+        if names:
             remedy = "Give it a larger share" if self.stratify else "Pass stratify=True"
             raise ValueError(
                 f"{cause} leaves the first part without {len(names)} class(es), such as {names[0]!r}. {remedy}. "
@@ -228,17 +260,132 @@ class Split(Selection):
             )
 
     def _describe(self) -> str:
-        way = f"seed={self.seed}" if self.is_shuffled else "in order"
-        return f"Split(part {self.part} of {self.fractions}, {way}{f', by={self.by!r}' if self.by else ''})"
+        way = f"seed={self.seed}" if self._is_shuffled else "in order"
+        by = f", by={self.by!r}" if self.by else ""
+        return f"Split(part {self.part} of {self.fractions}, {way}{by})"
 
 
 def is_grouped_split(pipe: Any) -> bool:
-    """Whether the chain has a split that groups decide. In release 0.2.0, the same call gave other parts."""
+    """Return whether the chain has a split that groups decide.
+
+    The migration of stored checkpoints asks, as the same call gave other parts in release 0.2.0.
+    """
     if isinstance(pipe, Split) and pipe._is_grouped:
         return True
     if not isinstance(pipe, torch.utils.data.Dataset):
         return False
     # Our stages, torch's wrappers and compat's classes keep what they read under these names.
-    held = [vars(pipe).get(name) for name in ("source", "dataset", "datasets", "datapipe", "datapipes", "pipe")]
-    sources = [source for each in held for source in (each if isinstance(each, list | tuple) else [each])]
-    return any(map(is_grouped_split, sources))
+    for name in ("source", "dataset", "datasets", "datapipe", "datapipes", "pipe"):
+        value = vars(pipe).get(name)
+        sources = value if isinstance(value, list | tuple) else [value]
+        if any(is_grouped_split(source) for source in sources):
+            return True
+    return False
+
+
+def _share_out(class_sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the part of each sample, for samples that are listed class after class.
+
+    Each part gets its share of each class to within one sample. The samples left over by rounding down
+    go to the parts that are furthest behind, so that the totals stay true as well.
+    """
+    counts = np.zeros((len(class_sizes), len(shares)), np.int64)
+    behind = np.zeros(len(shares))
+    for row, size in zip(counts, class_sizes, strict=True):
+        row[:] = np.floor(size * shares + _TOLERANCE)
+        rounded_off = size * shares - row
+        behind += rounded_off
+        left_over = size - row.sum()
+        rank = np.where(rounded_off > _TOLERANCE, -behind, np.inf)  # A part that has its exact share comes last.
+        receivers = np.argsort(rank, kind="stable")[:left_over]
+        row[receivers] += 1
+        behind[receivers] -= 1
+    return _parts_from_counts(counts)
+
+
+def _share_out_in_order(class_sizes: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
+    """Return the same as `_share_out`, by SpikingJelly's rule: a part ends at its float product, rounded up."""
+    sizes = class_sizes[:, None]
+    cumulative = [math.fsum(fractions[: part + 1]) for part in range(len(fractions) - 1)]
+    ends = np.minimum(np.ceil(sizes * cumulative), sizes).astype(np.int64)
+    return _parts_from_counts(np.diff(ends, prepend=0, append=sizes))
+
+
+def _parts_from_counts(counts: np.ndarray) -> np.ndarray:
+    """Return the part of each sample, given a row for each class with its number of samples in each part."""
+    classes, parts = counts.shape
+    return np.repeat(np.tile(np.arange(parts), classes), counts.reshape(-1))
+
+
+def _place_groups(groups: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the part of each group. In turn, each goes to the part that most lacks its labels."""
+    sizes = np.bincount(groups)
+    labels_of = np.split(labels[np.argsort(groups, kind="stable")], sizes.cumsum()[:-1])
+    open_parts = np.flatnonzero(shares)
+    lacking = shares[:, None] * np.bincount(labels)  # For each part and label.
+    parts = np.zeros(len(sizes), np.int64)
+    smallest_part = max(sizes.sum() * shares[open_parts].min(), 1)
+    for group in np.argsort(-(sizes // smallest_part), kind="stable"):  # Groups that overfill a part go first.
+        counts = np.bincount(labels_of[group], minlength=lacking.shape[1])
+        needs = lacking[open_parts] @ counts
+        part = open_parts[needs.argmax()]
+        parts[group] = part
+        lacking[part] -= counts
+    return _fill_empty_parts(parts, shares)
+
+
+def _place_groups_in_order(groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the part of each group. They are laid end to end by their numbers, and each goes where its middle lies."""
+    sizes = np.bincount(groups)
+    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    cuts = np.cumsum(shares)[:-1]
+    return _fill_empty_parts(cuts.searchsorted(middles), shares)
+
+
+def _fill_empty_parts(parts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Give each part that has a share but no group the last group of the part with the most."""
+    for empty in np.setdiff1d(np.flatnonzero(shares), parts):
+        fullest = np.bincount(parts).argmax()
+        last_group = np.flatnonzero(parts == fullest)[-1]
+        parts[last_group] = empty
+    return parts
+
+
+def _cut_in_time(spans: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the part of each piece of one recording. For each label the parts follow each other in time."""
+    # Repeats of a piece count once, and so stay together.
+    pieces, places = np.unique(np.column_stack([spans, labels]), axis=0, return_inverse=True)
+    piece_spans = pieces[:, :2]
+    piece_labels = pieces[:, 2]
+    parts = np.zeros(len(pieces), np.int64)
+    for label in np.unique(labels):
+        has_label = piece_labels == label
+        parts[has_label] = _cut_pieces(piece_spans[has_label], shares)
+    parts[_straddling(piece_spans, parts)] = _LEFT_OUT
+    return parts[places.reshape(-1)]
+
+
+def _cut_pieces(spans: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the parts of pieces, which are sorted by start. The shares are of those that straddle no cut."""
+    lost = np.zeros(len(shares), np.int64)
+    for _ in range(_MOST_ADJUSTMENTS):
+        usable = np.array([len(spans) - lost.sum()])
+        kept = np.bincount(_share_out(usable, shares), minlength=len(shares))
+        parts = np.repeat(np.arange(len(shares)), kept + lost)
+        now_lost = np.bincount(parts[_straddling(spans, parts)], minlength=len(shares))
+        if np.array_equal(now_lost, lost):
+            break
+        lost = now_lost
+    return parts
+
+
+def _straddling(spans: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """Return which pieces overlap one of a later part. The pieces are in the order of their starts."""
+    found = np.zeros(len(spans), bool)
+    for part in np.unique(parts)[:-1]:
+        starts, ends = spans[parts == part].T
+        later_starts, later_ends = spans[parts > part].T
+        begun = np.searchsorted(later_starts, ends)  # How many later pieces start before each one ends.
+        latest_end = np.maximum.accumulate(later_ends)[begun - 1]
+        found[parts == part] = (begun > 0) & (latest_end > starts)
+    return found

@@ -11,24 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._storage.files import file_states, staged, user_cache
+from tonicdp._storage.byte_sources import file_states
+from tonicdp._storage.files import staged, user_cache
 
 _FORMAT = 1
 #: Fewer files are listed in under a second.
 MANY = 50_000
 #: A folder that changed this lately could change again within one tick of its clock.
 _SETTLED_NS = 2 * 10**9
-_UNREADABLE = OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile
+_UNREADABLE = (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile)
 
 
 class SavedListing:
+    """The file that holds the index of what `pattern` matches in some archives and folders. Make it before listing."""
+
     def __init__(self, places: Sequence[Path], pattern: str) -> None:
-        self.places, self._began = places, time.time_ns()
-        self._key = json.dumps([_FORMAT, pattern, list(map(str, places))])
+        self.places = places
+        self._began = time.time_ns()
+        self._key = json.dumps([_FORMAT, pattern, [str(place) for place in places]])
         self.path = user_cache("listings", self._key).with_suffix(".npz")
 
     def load(self) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
-        """The facts and arrays that were saved, if they still hold."""
+        """Return the facts and arrays that were saved, if they still hold."""
         with contextlib.suppress(*_UNREADABLE), self.path.open("rb") as file, np.load(file) as arrays:
             key, watched, states, facts = json.loads(arrays["about"].tobytes())
             if key == self._key and file_states(watched) == states:
@@ -36,14 +40,17 @@ class SavedListing:
         return None
 
     def save(self, facts: dict[str, Any], arrays: dict[str, Any], containers: Sequence[str]) -> None:
-        """A folder's times change whenever a file in it comes or goes. Failing to save only costs time."""
+        """Save the index, unless its files may have changed while they were listed. A failure only costs time."""
         with contextlib.suppress(OSError):
+            # A folder's times change whenever a file in it comes or goes.
             folders = [folder for place in self.places for folder, *_ in os.walk(place, followlinks=True)]
             if any(Path(folder).stat().st_mtime_ns > self._began - _SETTLED_NS for folder in folders):
                 return
-            # The dataset's folder holds our own notes, which come and go.
-            unpacked = [each for each in containers if not any(Path(each) in place.parents for place in self.places)]
-            watched = list(dict.fromkeys([*map(str, self.places), *folders, *unpacked]))
+            # The dataset's folder is not watched. It holds our own notes, which come and go.
+            parents = {parent for place in self.places for parent in place.parents}
+            unpacked = [container for container in containers if Path(container) not in parents]
+            places = [str(place) for place in self.places]
+            watched = list(dict.fromkeys(places + folders + unpacked))
             if any(place.stat().st_mtime_ns > self._began for place in self.places):
                 return
             about = json.dumps([self._key, watched, file_states(watched), facts]).encode()

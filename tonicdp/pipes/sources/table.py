@@ -16,7 +16,7 @@ from tonicdp.pipes.plan import Request
 
 
 class TablePipe(Pipe):
-    """`(data, target)` samples that are read many rows at a time. A subclass defines `read_rows`.
+    """Base class of the sources of `(data, target)` that are read many rows at a time. Define `read_rows`.
 
     Args:
         targets: Each row's target. Their number is the pipe's length.
@@ -42,17 +42,21 @@ class TablePipe(Pipe):
     ) -> None:
         if isinstance(files, str):
             raise TypeError("files must be a list. For one file, pass files=[path].")
-        self.targets, self.classes, self.metadata = targets, classes, metadata or {}
+        self.targets = targets
+        self.classes = classes
+        self.metadata = metadata or {}
         self._files = [open_source(file) for file in files]
         for name, column in self.metadata.items():
             if len(column) != len(self):
                 raise ValueError(f"The column {name!r} has {len(column):,} values for {len(self):,} targets.")
 
     def read_rows(self, rows: Sequence[int]) -> Iterable[Any]:
-        """The data of each of `rows`, in that order and without its target. Events have to be sorted by time.
+        """Return the data of each of `rows`, in that order and without its target. Events have to be sorted by time.
 
-        The rows count from 0, come in any order and may repeat. Threads may call it at once, and it must draw no
-        random numbers.
+        Threads may call it at once, and it must draw no random numbers.
+
+        Args:
+            rows: The rows to read. They count from 0, come in any order and may repeat.
         """
         raise NotImplementedError(f"{type(self).__name__} has to define read_rows(rows).")
 
@@ -66,22 +70,22 @@ class TablePipe(Pipe):
         return self._rows(request.indices.tolist())
 
     def _calls_functions(self) -> bool:
-        """`read_rows` is made for many rows at once, and draws nothing."""
-        return False
+        return False  # `read_rows` is a user's, but it is made for many rows at once, and draws nothing.
 
     def _rows(self, rows: list[int]) -> Rows:
         with watched("rows", globals_too=False) as drawn:
-            data = found if isinstance(found := self.read_rows(rows), Events) else list(found)
+            found = self.read_rows(rows)
+            data = found if isinstance(found, Events) else list(found)
         if drawn.own:
             raise ValueError(f"{type(self).__name__}.read_rows draws from rng(). Do that in a map() after it.")
-        if (count := len(data.lengths if isinstance(data, Events) else data)) != len(rows):
+        count = len(data.lengths) if isinstance(data, Events) else len(data)
+        if count != len(rows):
             raise ValueError(f"{type(self).__name__}.read_rows gave {count:,} items for {len(rows):,} rows.")
         return Rows(data).with_rest([(None, target) for target in plain(self.targets[rows])])
 
     def cache_key(self) -> list[Any] | None:
-        """The state of each of `files`."""
-        keys = (file.cache_key() for file in self._files)
-        return [part for key in keys for part in (key if isinstance(key, list) else [key])] or None
+        """Return the state of each of `files`, or `None` if there are none."""
+        return [file.cache_key() for file in self._files] or None
 
     def sample_name(self, index: int) -> str:
         return f"{self._files[0].name} (sample {index})" if self._files else super().sample_name(index)
