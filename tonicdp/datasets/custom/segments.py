@@ -14,30 +14,31 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.names import composed
-from tonicdp._storage.byte_sources import open_source
-from tonicdp._storage.files import PathLike, file_states, is_url
+from tonicdp._storage.byte_sources import file_states, open_source
+from tonicdp._storage.files import PathLike, is_url
 from tonicdp._storage.remote import Location, located
-from tonicdp.datasets.custom.folder_size import FolderSize, GivenOrStated, held_to, size_of_folder
-from tonicdp.datasets.custom.lab_files import FileFinder, files_of_recording, matching
+from tonicdp.datasets.custom.recording_files import FileFinder, files_of_recording, matching
+from tonicdp.datasets.custom.stated_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.errors import CorruptFileError, MissingFileError, naming
 from tonicdp.io import Recording, open_recording
+from tonicdp.io.opening import stated_size
 from tonicdp.io.recordings.filtering import has_users_code
 from tonicdp.io.recordings.loaded import LoadedRecording
 from tonicdp.io.recordings.recording import FilteredRecording
-from tonicdp.io.recordings.stated_size import stated_size
 from tonicdp.io.registry import known
-from tonicdp.io.tables.columns import check_time_unit
+from tonicdp.io.tables.column_names import check_time_unit
 from tonicdp.io.tables.segment_table import segment_table
 from tonicdp.pipes import Pipe
+from tonicdp.pipes.groups import groups_by_origin, origin_of_file
 from tonicdp.pipes.sources.index import as_column, natural_order
-from tonicdp.pipes.sources.origins import groups_by_origin, origin_of_file
-from tonicdp.pipes.sources.placing import duration, grid
+from tonicdp.pipes.sources.placing import duration, time_windows
 from tonicdp.transforms.facts import Facts, Groups, Windowing
 from tonicdp.transforms.slicers import cut
 
 # Of the files that have to be read whole, so many events stay in memory: 2 GB.
 _MOST_EVENTS_HELD = 2**26
-_WHOLE_FILE = 0, 2**61
+# The start and end of a sample that is a whole recording.
+_WHOLE_FILE = (0, 2**61)
 # Half of 1,000, as a table in milliseconds may run past the end of its recording.
 _MILLISECOND_SCALE = 500
 # By these columns of `metadata`, clips and sequential loaders tell where a sequence begins and what has a label.
@@ -51,29 +52,41 @@ class _Outline(NamedTuple):
     sensor_size: SensorSize | None
 
 
-class _Shelf:
-    """Recordings, each opened when it is first needed. Being a plain object, torch does not pickle it."""
+class _LazyRecordings:
+    """The files of a dataset by number, each opened when it is first needed.
+
+    They are not attributes of the pipe, as torch pickles a pipe's lists and dicts each time it searches its graph.
+    """
 
     def __init__(self, paths: Sequence[Location], options: Mapping[str, Any]) -> None:
-        self._paths, self._options = list(paths), dict(options)
+        self._paths = list(paths)
+        self._options = dict(options)
         self._open: dict[int, Recording] = {}
         self._outlines: dict[int, _Outline] = {}
+        #: The number and the event count of each open file that was read whole, oldest first.
         self._loaded: collections.deque[tuple[int, int]] = collections.deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shelf, (self._paths, self._options), {"_outlines": dict(self._outlines)}
+        return _LazyRecordings, (self._paths, self._options), {"_outlines": dict(self._outlines)}
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, number: int) -> Recording:
-        if (recording := self._open.get(number)) is None:
-            recording = self._open[number] = open_recording(self._paths[number], **self._options)
+        recording = self._open.get(number)
+        if recording is None:
+            recording = open_recording(self._paths[number], **self._options)
+            self._open[number] = recording
             if isinstance(recording, LoadedRecording):
                 self._loaded.append((number, recording.n_events))
-                while len(held := self._loaded.copy()) > 1 and sum(count for _, count in held) > _MOST_EVENTS_HELD:
-                    self._open.pop(self._loaded.popleft()[0], None)
+                while self._holds_too_much():
+                    oldest, _ = self._loaded.popleft()
+                    self._open.pop(oldest, None)
         return recording
+
+    def _holds_too_much(self) -> bool:
+        loaded = self._loaded.copy()  # Other threads may change it.
+        return len(loaded) > 1 and sum(count for _, count in loaded) > _MOST_EVENTS_HELD
 
     def outline(self, number: int) -> _Outline:
         if number not in self._outlines:
@@ -85,19 +98,20 @@ class _Shelf:
         return self._paths[number]
 
     def cache_key(self) -> list[Any]:
+        """Return the state of the files, how they are opened, and the versions of the formats that may read them."""
         paths = [file for path in self._paths for file in files_of_recording(path)]
         suffixes = {path.suffix[1:].lower() for path in paths}
-        versions = sorted((name, each.version) for name, each in known().by_name.items() if suffixes & {*each.suffixes})
+        formats = known().by_name
+        versions = {name: formats[name].version for name in sorted(formats) if suffixes & set(formats[name].suffixes)}
         return [file_states(paths), self._options, versions]
 
 
 class _Stretches(Pipe):
-    """Each sample is a stretch of one of some files."""
+    """Base class of `Segments` and `Recordings`, whose samples are each a stretch of one of some files."""
 
     sensor_size: Any = GivenOrStated()
     #: What the files state, unless a size was given.
     _stated_size: FolderSize | None = None
-    _reserved_columns = _SEQUENCE_COLUMNS
     #: Where each file's last segment ends, if the table did not state its unit.
     _assumed_ends: Mapping[int, int] = {}
     #: The filters that each recording is read through.
@@ -106,18 +120,32 @@ class _Stretches(Pipe):
     _is_cut_up = False
 
     def __init__(
-        self, shelf: _Shelf, numbers: np.ndarray, edges: np.ndarray, rows: Sequence[str], clock: str, from_zero: bool
+        self,
+        recordings: _LazyRecordings,
+        file_numbers: np.ndarray,
+        edges: np.ndarray,
+        row_names: Sequence[str],
+        clock: str,
+        from_zero: bool,
     ) -> None:
-        self.shelf, self.clock, self.from_zero = shelf, clock, bool(from_zero)
-        self._file_numbers, self._edges, self._rows = numbers, edges, np.array(rows, object)
+        self.clock = clock
+        self.from_zero = bool(from_zero)
+        self._recordings = recordings
+        #: For each sample, the number of its file.
+        self._file_numbers = file_numbers
+        #: Each sample's start and end, on `clock`.
+        self._edges = edges
+        #: Those of the whole segment that each sample is, or is a window of.
         self._segment_edges = edges
+        #: Where each sample was listed, for errors.
+        self._row_names = np.array(row_names, object)
 
     def __len__(self) -> int:
         return len(self._file_numbers)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, Any]:
         position = self._position(index)
-        recording = self.shelf[self._file_numbers.item(position)]
+        recording = self._recordings[self._file_numbers.item(position)]
         start, end = (self._edges[position] + self._origin(position, recording.time_range)).tolist()
         for step in self._filters:
             recording = FilteredRecording(recording, step)
@@ -125,30 +153,34 @@ class _Stretches(Pipe):
         stated = held_to(self)
         if stated is not None and self._outline(position).sensor_size is None:
             events = stated.validate_events(events, self.sample_name(position))
-        return cut(events, 0, len(events), start) if self.from_zero else events, self.targets.item(position)
+        if self.from_zero:
+            events = cut(events, 0, len(events), start)
+        return events, self.targets.item(position)
 
     def _origin(self, position: int, time_range: tuple[int, int]) -> int:
-        """Where a sample's times count from, on its file's clock. A row that does not fit its file is refused."""
+        """Return where a sample's times count from, on its file's clock. Refuse a row that does not fit its file."""
         number = self._file_numbers.item(position)
-        path = self.shelf.path(number)
+        path = self._recordings.path(number)
         first, last = time_range
         origin = first if self.clock == "first_event" else 0
-        if number in self._assumed_ends and first < origin + self._assumed_ends[number] * _MILLISECOND_SCALE <= last:
+        assumed_end = self._assumed_ends.get(number)
+        if assumed_end is not None and first < origin + assumed_end * _MILLISECOND_SCALE <= last:
             raise CorruptFileError(
-                f"{self._rows[position]}: the table states no unit, and its times fit {path} as "
+                f"{self._row_names[position]}: the table states no unit, and its times fit {path} as "
                 'milliseconds too. Pass time_unit="ms" or "us".'
             )
         low, high = (self._segment_edges[position] + origin).tolist()
-        if (high <= first or last <= low) and tuple(self._segment_edges[position]) != _WHOLE_FILE:
+        is_outside = high <= first or last <= low
+        if is_outside and tuple(self._segment_edges[position]) != _WHOLE_FILE:
             raise CorruptFileError(
-                f"{self._rows[position]}: the segment from {low:,} to {high:,} µs on the file's clock lies outside "
-                f"{path}, whose events run from {first:,} to {last - 1:,}. Correct the row, or check "
+                f"{self._row_names[position]}: the segment from {low:,} to {high:,} µs on the file's clock lies "
+                f"outside {path}, whose events run from {first:,} to {last - 1:,}. Correct the row, or check "
                 f"time_unit= and clock=, which is {self.clock!r}."
             )
         return origin
 
     def windows(self, window_us: int, stride_us: int | None = None, *, from_zero: bool | None = None) -> Pipe:
-        """A sample for each window of each sample, with the same target and metadata.
+        """Make each window of each sample a sample, with the same target and metadata.
 
         The windows stop where the sample or its recording ends, and the last one is cut there. Every file is opened
         now, to find that end. `metadata` gains `sequence`, the number of the sample that was cut, so `sequential=True`
@@ -160,55 +192,69 @@ class _Stretches(Pipe):
             stride_us: From one window's start to the next; by default `window_us`.
             from_zero: Count each window's times from its own start. By default as in this dataset.
         """
-        width = duration("window_us", window_us)
-        stride = None if stride_us is None else duration("stride_us", stride_us)
-        parts = [self._windows_of(position, width, stride) for position in range(len(self))]
-        owners, edges = np.arange(len(self)).repeat(list(map(len, parts))), np.concatenate(parts)
-        cut_up = copy.copy(self)
-        cut_up.from_zero = self.from_zero if from_zero is None else bool(from_zero)
-        cut_up._file_numbers, cut_up._rows = self._file_numbers[owners], self._rows[owners]
-        cut_up._edges, cut_up._segment_edges = edges, self._segment_edges[owners]
-        cut_up.targets = self.targets[owners]
+        window_us = duration("window_us", window_us)
+        stride_us = None if stride_us is None else duration("stride_us", stride_us)
+        parts = [self._windows_of(position, window_us, stride_us) for position in range(len(self))]
+        owners = np.arange(len(self)).repeat([len(part) for part in parts])
+        edges = np.concatenate(parts)
+
         columns = {name: column[owners] for name, column in self.metadata.items()}
-        for name in sorted(columns.keys() & self._reserved_columns):
-            warnings.warn(
-                f"Windows need the name {name!r} in their metadata, so your column is renamed 'own_{name}'.",
-                stacklevel=2,
-            )
-            columns[f"own_{name}"] = columns.pop(name)
-        cut_up._reserved_columns = frozenset()
+        if not self._is_cut_up:  # Otherwise the columns with such names are our own.
+            for name in sorted(columns.keys() & _SEQUENCE_COLUMNS):
+                warnings.warn(
+                    f"Windows need the name {name!r} in their metadata, so your column is renamed 'own_{name}'.",
+                    stacklevel=2,
+                )
+                columns[f"own_{name}"] = columns.pop(name)
+
+        cut_up = copy.copy(self)
+        if from_zero is not None:
+            cut_up.from_zero = bool(from_zero)
         cut_up._is_cut_up = True
+        cut_up._file_numbers = self._file_numbers[owners]
+        cut_up._edges = edges
+        cut_up._segment_edges = self._segment_edges[owners]
+        cut_up._row_names = self._row_names[owners]
+        cut_up.targets = self.targets[owners]
         cut_up.metadata = columns | {"sequence": owners, "start_us": edges[:, 0], "end_us": edges[:, 1]}
         return cut_up
 
     def cache_key(self) -> list[Any]:
-        return [self._file_numbers, self._edges, self.targets]
+        """Return the state of the files, and each sample's place and target."""
+        return [self._recordings.cache_key(), self._file_numbers, self._edges, self.targets]
 
     def sample_name(self, index: int) -> str:
-        path, (start, end) = self.shelf.path(self._file_numbers.item(index)), self._edges[index].tolist()
+        path = self._recordings.path(self._file_numbers.item(index))
+        start, end = self._edges[index].tolist()
         return str(path) if (start, end) == _WHOLE_FILE else f"{path} ({start} to {end} µs)"
 
-    def _windows_of(self, position: int, width: int, stride: int | None) -> np.ndarray:
-        """The edges of one sample's windows, without those that lie outside its recording."""
+    def _windows_of(self, position: int, window_us: int, stride_us: int | None) -> np.ndarray:
+        """Return the edges of one sample's windows, without those that lie outside its recording."""
         time_range = self._outline(position).time_range
         first, last = np.subtract(time_range, self._origin(position, time_range)).tolist()
         start, end = self._edges[position].tolist()
         end = min(end, last)
-        edges = grid(start, end, width, stride).clip(max=end)
+        edges = time_windows((start, end), window_us, stride_us).clip(max=end)
         return edges[edges[:, 1] > first]
 
     def _outline(self, position: int) -> _Outline:
+        """Return the outline of a sample's file, which must not state another sensor size than the folder's."""
         number = self._file_numbers.item(position)
-        outline = self.shelf.outline(number)
+        outline = self._recordings.outline(number)
         stated = held_to(self)
         if stated is not None:
-            stated.check_stated(outline.sensor_size, str(self.shelf.path(number)))
+            stated.check_stated(outline.sensor_size, str(self._recordings.path(number)))
         return outline
+
+    def _reader_options(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {"sensor_size": self._stated("sensor_size"), **(given or {})}
 
     def _ask_for_size(self, names: Sequence[str], options: Mapping[str, Any]) -> None:
         """Take the sensor's size from a few of the files' headers, unless one was given."""
         if options["sensor_size"] is None:
-            self._stated_size = size_of_folder(names, lambda number: stated_size(self.shelf.path(number), options))
+            self._stated_size = size_of_folder(
+                names, lambda number: stated_size(self._recordings.path(number), options)
+            )
 
     def _stage_facts(self) -> Facts:
         are_whole_files = len(self) > 0 and tuple(self._edges[0]) == _WHOLE_FILE
@@ -216,29 +262,33 @@ class _Stretches(Pipe):
         return Facts(groups=self._groups, windows=windows)
 
     def _groups(self) -> Groups:
-        origins = [[origin_of_file(self.shelf.path(number))] for number in range(len(self.shelf))]
+        origins = [[origin_of_file(self._recordings.path(number))] for number in range(len(self._recordings))]
         groups = groups_by_origin(origins, self._file_numbers, self._edges)
         if self.clock == "file":
             return groups
         if not self._is_cut_up:  # The files are not opened just to find their first events.
             return groups._replace(clock="first_event")
-        firsts = np.array([self.shelf.outline(number).time_range[0] for number in range(len(self.shelf))], np.int64)
+        firsts = np.array(
+            [self._recordings.outline(number).time_range[0] for number in range(len(self._recordings))], np.int64
+        )
         return groups._replace(spans=self._edges + firsts[self._file_numbers, None])
 
     def _over_filtered(self, step: Callable[[Any], Any]) -> Pipe:
         if len(self) and has_users_code(step):  # `map` tries it out, for which one recording is enough.
-            self.shelf[self._file_numbers.item(0)].map(step)
+            self._recordings[self._file_numbers.item(0)].map(step)
         copied = copy.copy(self)
         copied._filters = (*self._filters, step)
         return copied
 
     def _set_labels(self, labels: Sequence[str], classes: Sequence[Any] | None) -> None:
-        labels = list(map(composed, labels))
-        self.classes = natural_order(set(labels)) if classes is None else [composed(str(name)) for name in classes]
+        labels = [composed(label) for label in labels]
         if classes is None:
+            self.classes = natural_order(set(labels))
             _refuse_lookalikes(self.classes)
+        else:
+            self.classes = [composed(str(name)) for name in classes]
         numbers = {name: number for number, name in enumerate(self.classes)}
-        for row, label in zip(self._rows, labels, strict=True):
+        for row, label in zip(self._row_names, labels, strict=True):
             if label not in numbers:
                 raise CorruptFileError(f"{row} has the label {label!r}, which is not among {self.classes}. Add it.")
         self.targets = np.array([numbers[label] for label in labels], np.int64)
@@ -296,28 +346,29 @@ class Segments(_Stretches):
         checks.one_of("clock", clock, ("first_event", "file"))
         if sensor_size is not None:
             self.sensor_size = checks.sensor_size(sensor_size)
-        root, where = located(folder, storage_options), "The table"
-        if isinstance(table, str | os.PathLike):
-            path = located(table, storage_options if is_url(table) else None)
-            source = open_source(
-                root / str(table) if not is_url(table) and not path.exists() and _is_in(root, table) else path
-            )
-            where, table = source.name, source.read(0, source.size)  # type: ignore[assignment]
-        with naming(where):
-            found = segment_table(table, (file, start, end, label), time_unit)  # type: ignore[arg-type]
-        rows, files = [f"{where}: {row}" for row in found.rows], FileFinder(root)
-        first_rows = dict(zip(reversed(found.files), reversed(rows), strict=True))
-        spelled = {name: files.named(name, first_rows[name]) for name in dict.fromkeys(found.files)}
-        names, numbers = np.unique([spelled[name] for name in found.files], return_inverse=True)
-        options = {"sensor_size": self._stated("sensor_size"), **(reader_options or {})}
-        shelf = _Shelf([root / name for name in names.tolist()], options)
-        super().__init__(shelf, numbers, found.edges, rows, clock, from_zero)
+        root = located(folder, storage_options)
+        table_name, contents = _read_table(table, root, storage_options)
+        with naming(table_name):
+            found = segment_table(contents, (file, start, end, label), time_unit)
+        row_names = [f"{table_name}: {row}" for row in found.rows]
+
+        finder = FileFinder(root)
+        real_names: dict[str, str] = {}  # A table may leave out a file's suffix.
+        for name, row_name in zip(found.files, row_names, strict=True):
+            if name not in real_names:
+                real_names[name] = finder.named(name, row_name)
+        names, numbers = np.unique([real_names[name] for name in found.files], return_inverse=True)
+
+        options = self._reader_options(reader_options)
+        recordings = _LazyRecordings([root / name for name in names.tolist()], options)
+        super().__init__(recordings, numbers, found.edges, row_names, clock, from_zero)
         self._set_labels(found.labels, classes)
-        times = {"start_us": found.edges[:, 0], "end_us": found.edges[:, 1]}
-        self.metadata = found.others | {file: names[numbers], "file": names[numbers], **times}
+        starts, ends = found.edges.T
+        files = names[numbers]
+        self.metadata = found.others | {file: files, "file": files, "start_us": starts, "end_us": ends}
         self._ask_for_size(names.tolist(), options)
         if found.is_unit_assumed:  # Once sorted, each file's latest end is the one that stays.
-            self._assumed_ends = dict(sorted(zip(numbers.tolist(), found.edges[:, 1].tolist(), strict=True)))
+            self._assumed_ends = dict(sorted(zip(numbers.tolist(), ends.tolist(), strict=True)))
 
 
 class Recordings(_Stretches):
@@ -352,16 +403,23 @@ class Recordings(_Stretches):
         if sensor_size is not None:
             self.sensor_size = checks.sensor_size(sensor_size)
         root = located(folder, storage_options)
-        if not (found := matching(root, pattern)):
-            if pattern:
-                raise MissingFileError(
-                    f"{root} holds no recording that matches {pattern!r}. Check the path and the pattern."
-                )
+        found = matching(root, pattern)
+        if not found and pattern:
+            raise MissingFileError(
+                f"{root} holds no recording that matches {pattern!r}. Check the path and the pattern."
+            )
+        if not found:
             raise MissingFileError(f"{root} holds no recording. Check the path, or name the files with pattern=.")
-        names, options = list(found), {"sensor_size": self._stated("sensor_size"), **(reader_options or {})}
-        shelf, edges = _Shelf([root / name for name in names], options), np.array([_WHOLE_FILE] * len(names))
-        super().__init__(shelf, np.arange(len(names)), edges, names, "first_event", from_zero)
-        groups = {group: [found[name][group] or "" for name in names] for group in found[names[0]]}
+        names = list(found)
+        options = self._reader_options(reader_options)
+        recordings = _LazyRecordings([root / name for name in names], options)
+        edges = np.array([_WHOLE_FILE] * len(names))
+        super().__init__(recordings, np.arange(len(names)), edges, names, "first_event", from_zero)
+
+        # For each named group of the pattern, what it matched in each file's name.
+        groups = {}
+        for group in found[names[0]]:
+            groups[group] = [found[name][group] or "" for name in names]
         if "label" in groups:
             self._set_labels(groups.pop("label"), classes)
         elif classes is not None:
@@ -375,9 +433,11 @@ class Recordings(_Stretches):
 
 
 def _refuse_lookalikes(classes: Sequence[str]) -> None:
+    """Refuse labels that differ only in case, in Unicode's form or in a final full stop."""
     spellings: dict[str, str] = {}
     for name in classes:
-        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        simplified = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        first = spellings.setdefault(simplified, name)
         if first != name:
             raise CorruptFileError(
                 f"The labels {first!r} and {name!r} would be two classes. Spell them alike or, if they are two, list "
@@ -385,5 +445,18 @@ def _refuse_lookalikes(classes: Sequence[str]) -> None:
             )
 
 
-def _is_in(folder: Location, name: PathLike) -> bool:
-    return not PurePosixPath(name).is_absolute() and (folder / str(name)).is_file()
+def _read_table(table: Any, root: Location, storage_options: Mapping[str, Any] | None) -> tuple[str, Any]:
+    """Return a name for errors, and the bytes of the table's file or else the mapping itself.
+
+    A relative path that does not exist as it is may be that of a file in `root`.
+    """
+    if not isinstance(table, str | os.PathLike):
+        return "The table", table
+    if is_url(table):
+        path = located(table, storage_options)
+    else:
+        path = located(table)
+        if not path.exists() and not PurePosixPath(table).is_absolute() and (root / str(table)).is_file():
+            path = root / str(table)
+    source = open_source(path)
+    return source.name, source.read(0, source.size)

@@ -1,21 +1,22 @@
 """MVSEC."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._storage.files import PathLike
-from tonicdp._storage.remote import Location
-from tonicdp.datasets.targets import truths
-from tonicdp.datasets.windowed import WindowedDataset
+from tonicdp._storage.remote import Location, RemotePath
+from tonicdp.datasets.targets.truths import ArrayTruth, Hdf5Rows, microseconds
+from tonicdp.datasets.windowed import Names, WindowedDataset
 from tonicdp.errors import CorruptFileError
 from tonicdp.io import open_recording
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import GDriveResource, Resource, Take
 
+# The Google Drive ids of each sequence's data and ground truth.
 _DRIVE_IDS = {
     "indoor_flying1": ("18lISHaEtIHxTETuuNHBRHPTtsVhq29l_", "1U9NChDGHdBGVSZrQJeQLSG0_i_z3NquN"),
     "indoor_flying2": ("1BD7cVNUdDgvqTYPdzxy9Tcyl1FrjhrjF", "1zKJS-2Ayn2FitjRw40x_qVYLQDmh-C4u"),
@@ -39,8 +40,16 @@ _ARRAYS = {"depth": "depth_image_raw", "flow": "flow_dist", "pose": "pose", "ima
 
 
 def _file(sequence: str, kind: str) -> GDriveResource:
-    name, drive_id = f"{sequence}_{kind}", _DRIVE_IDS[sequence][kind == "gt"]
-    return GDriveResource(drive_id, f"{name}.hdf5", size=_SIZES.get(name), extracted=f"{sequence[:-1]}/{name}.hdf5")
+    """Return a sequence's file of the kind "data", with the events and frames, or "gt", with the other targets."""
+    name = f"{sequence}_{kind}"
+    data_id, truth_id = _DRIVE_IDS[sequence]
+    scene = sequence[:-1]  # Without its number.
+    return GDriveResource(
+        truth_id if kind == "gt" else data_id,
+        f"{name}.hdf5",
+        size=_SIZES.get(name),
+        extracted=f"{scene}/{name}.hdf5",
+    )
 
 
 class MVSEC(WindowedDataset):
@@ -51,8 +60,28 @@ class MVSEC(WindowedDataset):
     `flow_valid` marks the flow that is finite and not 0, and `image` is the grey frame.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", as there are no official splits.
         between_frames: Let a window run from each grey frame to the n-th next, as those papers evaluate. The flow is
             then followed through the maps for just that time, and the target has the first frame as `image_before`.
+        sequences: A name, several, or "all". By default, those that are on disk. Unless they are named, sequences that
+            lack one of the `targets` are left out.
+        cameras: "left", which is the default, or "right". One name gives bare events, and a list a dict of them.
+        targets: Any of "depth", "flow", "flow_valid", "pose" and "image".
+        window_us: A window's length in microseconds. By default it reaches back to the previous time of the first
+            target or, on a grid, is `stride_us` or else 50 ms.
+        stride_us: From one window's start to the next, on a grid. With `targets` and no `stride_us`, a window ends at
+            each time of the first target.
+        from_zero: Count the times of each window's events and targets from its own start.
+        history: Make each sample's events a clip, with so many windows of the same length before its own. The target
+            stays that of the last. With 1, these are E-RAFT's pairs.
+        train: Leave it out, as there are no official splits.
+        download: Fetch the files that are missing, as far as these arguments need them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"all": None}
@@ -67,7 +96,6 @@ class MVSEC(WindowedDataset):
         "image_before": "image",
         "pose": "pose",
     }
-    between_frames: int | None = None
     known_cameras = ("left", "right")
     sensor_size = (346, 260, 2)
     citation = (
@@ -77,14 +105,47 @@ class MVSEC(WindowedDataset):
     licence = "CC BY-SA 4.0"
 
     def __init__(
-        self, root: PathLike, split: str | None = None, *, between_frames: int | None = None, **arguments: Any
+        self,
+        root: PathLike | RemotePath,
+        split: str | None = None,
+        *,
+        between_frames: int | None = None,
+        sequences: Names | None = None,
+        cameras: Names | None = None,
+        targets: Names = (),
+        window_us: int | None = None,
+        stride_us: int | None = None,
+        from_zero: bool = False,
+        history: int = 0,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if between_frames is not None and (arguments.get("window_us") or arguments.get("stride_us")):
+        if between_frames is not None and (window_us or stride_us):
             raise ValueError("between_frames places the windows itself, so it takes neither window_us nor stride_us.")
-        self._keep_if_given(
-            between_frames=None if between_frames is None else checks.whole("between_frames", between_frames)
+        self.between_frames = None if between_frames is None else checks.whole("between_frames", between_frames)
+        super().__init__(
+            root,
+            split,
+            sequences=sequences,
+            cameras=cameras,
+            targets=targets,
+            window_us=window_us,
+            stride_us=stride_us,
+            from_zero=from_zero,
+            history=history,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
         )
-        super().__init__(root, split, **arguments)
 
     @classmethod
     def check_names(cls, cameras: list[str], targets: list[str]) -> None:
@@ -96,62 +157,84 @@ class MVSEC(WindowedDataset):
 
     @classmethod
     def parts(cls, sequence: str, cameras: Sequence[str], targets: Sequence[str]) -> Mapping[str, Resource]:
-        return {kind: _file(sequence, kind) for kind in ("data", "gt")[: 1 + bool({*targets} - {"image"})]}
+        parts = {"data": _file(sequence, "data")}
+        if any(name != "image" for name in targets):
+            parts["gt"] = _file(sequence, "gt")
+        return parts
 
     def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
-        cameras = {
-            camera: open_recording(files["data"][0], format="hdf5", camera=camera) for camera in self.variant["cameras"]
-        }
-        camera, names = next(iter(cameras)), self.variant["targets"]
-        kinds = {"flow": FollowedFlow, "image": FramePair} if self.between_frames else {"flow": FlowTruth}
-        found = {
-            name: kinds.get(name, ArrayTruth)(name, files["data" if name == "image" else "gt"][0], camera)
-            for name in names
-            if name != "flow_valid"
-        }
-        if "flow_valid" in names:
-            vars(found["flow"])["with_valid"] = True
+        data = files["data"][0]
+        cameras = {camera: open_recording(data, format="hdf5", camera=camera) for camera in self.variant["cameras"]}
+        truths = {name: self._truth(name, files) for name in self.variant["targets"] if name != "flow_valid"}
         if not self.between_frames:
-            return Take(sequence, cameras, found)
-        times = ArrayTruth("image", files["data"][0], camera).times
-        edges = np.stack([times[: -self.between_frames], times[self.between_frames :]], 1)
-        for truth in found.values():
+            return Take(sequence, cameras, truths)
+        frame_times = StoredTruth("image", data, self.variant["cameras"][0]).times
+        edges = np.stack([frame_times[: -self.between_frames], frame_times[self.between_frames :]], axis=1)
+        for truth in truths.values():
             edges = edges[truth.covers(edges)]
-        return Take(sequence, cameras, found, edges=edges)
+        return Take(sequence, cameras, truths, edges=edges)
+
+    def _truth(self, name: str, files: Mapping[str, list[Location]]) -> "StoredTruth":
+        camera = self.variant["cameras"][0]
+        path = files["data"][0] if name == "image" else files["gt"][0]
+        if name == "flow":
+            kind = FollowedFlow if self.between_frames else FlowTruth
+            return kind(path, camera, with_valid="flow_valid" in self.variant["targets"])
+        if name == "image" and self.between_frames:
+            return FramePair(name, path, camera)
+        return StoredTruth(name, path, camera)
 
 
-class ArrayTruth(truths.ArrayTruth):
+class StoredTruth(ArrayTruth):
+    """One of the arrays of an HDF5 file. Its times, in seconds, lie beside it as `<array>_ts`."""
+
     def __init__(self, name: str, path: Location, camera: str) -> None:
-        file, self.array = Hdf5File(path), f"davis/{camera}/{_ARRAYS[name]}"
+        file = Hdf5File(path)
+        self.array = f"davis/{camera}/{_ARRAYS[name]}"
         if self.array not in file:
             raise CorruptFileError(
                 f"{path} has no {name} for the {camera} camera. Name 'left' first, or another target."
             )
-        times, values = truths.microseconds(file.read(f"{self.array}_ts")), truths.Hdf5Rows(file, self.array)
+        times = microseconds(file.read(f"{self.array}_ts"))
+        values = Hdf5Rows(file, self.array)
         if len(times) != len(values):
             raise CorruptFileError(f"{path} lacks a time for some of its {name}. Get a fresh copy.")
         super().__init__(name, times, values, files=[path])
 
     def read(self, position: int) -> dict[str, Any]:
         values = self._values[self.rows.item(position)]
-        return {self.name: values if self.name in ("pose", "image") else values.astype(np.float32, copy=False)}
+        if self.name in ("depth", "flow"):
+            values = values.astype(np.float32, copy=False)
+        return {self.name: values}
 
 
-class FlowTruth(ArrayTruth):
-    """A map is stamped with the start of its interval, so the last one, which has no end, goes unused."""
+class FramePair(StoredTruth):
+    """The grey frames at a window's end and at its start."""
 
-    version = 2
-    with_valid = False
+    def for_window(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
+        before = self.read(int(self.times.searchsorted(start)))[name]
+        return super().for_window(name, start, end, origin, ends_here) | {f"{name}_before": before}
+
+
+class FlowTruth(StoredTruth):
+    """The flow maps. Each is stamped with the start of its interval, so the last one, which has no end, goes unused."""
+
     _other_windows = "Or pass between_frames=, which follows the flow from one grey frame to another."
 
-    def __init__(self, name: str, path: Location, camera: str) -> None:
-        super().__init__(name, path, camera)
-        self.starts, self.times, self.rows = self.times[:-1], self.times[1:], self.rows[:-1]
+    def __init__(self, path: Location, camera: str, with_valid: bool) -> None:
+        super().__init__("flow", path, camera)
+        self.with_valid = with_valid
         self.is_span = True
+        self.starts = self.times[:-1]
+        self.times = self.times[1:]
+        self.rows = self.rows[:-1]
 
     def for_window(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
         target = self._flow_of(name, start, end, origin, ends_here)
-        return target | {"flow_valid": is_valid(target[name])} if self.with_valid else target
+        if self.with_valid:
+            flow = target[name]
+            target["flow_valid"] = np.isfinite(flow).all(axis=0) & flow.any(axis=0)
+        return target
 
     def columns(self, name: str, edges: np.ndarray, ends_here: bool) -> dict[str, np.ndarray]:
         return {"flow_index": self.rows[self._choose(edges[:, 1])]}
@@ -163,55 +246,51 @@ class FlowTruth(ArrayTruth):
 class FollowedFlow(FlowTruth):
     """The flow from each window's own start to its end."""
 
-    def __init__(self, name: str, path: Location, camera: str) -> None:
-        super().__init__(name, path, camera)
+    def __init__(self, path: Location, camera: str, with_valid: bool) -> None:
+        super().__init__(path, camera, with_valid)
         self.is_span = False  # It is worked out for each window, and has no intervals of its own.
-        self._stamps = np.union1d(self.starts, self.times)  # type: ignore[arg-type]
-        if not np.array_equal(self.rows, np.arange(len(self._stamps) - 1)):
+        self._map_times = np.union1d(self.starts, self.times)  # type: ignore[arg-type]
+        if not np.array_equal(self.rows, np.arange(len(self._map_times) - 1)):
             raise CorruptFileError(f"The times of the flow in {path} do not rise. Get a fresh copy.")
 
     def covers(self, edges: np.ndarray) -> np.ndarray:
-        return (self._stamps[0] <= edges[:, 0]) & (edges[:, 0] < edges[:, 1]) & (edges[:, 1] <= self._stamps[-1])
+        starts, ends = edges.T
+        return (self._map_times[0] <= starts) & (starts < ends) & (ends <= self._map_times[-1])
 
     def columns(self, name: str, edges: np.ndarray, ends_here: bool) -> dict[str, np.ndarray]:
-        return {"flow_index": self._stamps.searchsorted(edges[:, 0], "right") - 1}
+        return {"flow_index": self._map_times.searchsorted(edges[:, 0], "right") - 1}
 
     def _flow_of(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
-        flow = flow_between(self._values, self._stamps, start, end)
+        flow = flow_between(self._values, self._map_times, start, end)
         return {name: flow, f"{name}_us": end - origin, f"{name}_start_us": start - origin}
 
 
-class FramePair(ArrayTruth):
-    def for_window(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
-        before = self.read(int(self.times.searchsorted(start)))[name]
-        return super().for_window(name, start, end, origin, ends_here) | {f"{name}_before": before}
-
-
-from typing import Any
-
-import numpy as np
-
-
 def flow_between(maps: Any, times: np.ndarray, start: int, end: int) -> np.ndarray:
-    """`maps[k]`, of shape (2, H, W), is the motion from `times[k]` to `times[k + 1]`. The stretch lies within those.
+    """Return the flow from `start` to `end`, by following each pixel from map to map as EV-FlowNet does.
 
-    A pixel is followed from map to map. A component is 0 if any of its readings was, as off the sensor.
+    `maps[k]`, of shape (2, H, W), is the motion from `times[k]` to `times[k + 1]`. The stretch lies within those.
+    A component is 0 if any of its readings was, as off the sensor.
     """
     first = int(times.searchsorted(start, "right")) - 1
-    if end - start < (interval := times[first + 1] - times[first]):
-        return (maps[first] * ((end - start) / interval)).astype(np.float32)
-    flow = np.asarray(maps[first], np.float32)
-    origin = np.indices(flow.shape[1:], np.float32)[::-1]
-    places, is_known = origin.copy(), np.ones(flow.shape, bool)
-    for k in range(first, max(int(times.searchsorted(end)), first + 2)):
-        x, y = np.rint(np.nan_to_num(places, nan=-1).clip(-1, max(flow.shape))).astype(np.int64)
-        is_inside = (x >= 0) & (x < flow.shape[2]) & (y >= 0) & (y < flow.shape[1])
-        readings = np.where(is_inside, np.asarray(maps[k], np.float32)[:, y * is_inside, x * is_inside], 0)
+    first_interval = times[first + 1] - times[first]
+    if end - start < first_interval:
+        return (maps[first] * ((end - start) / first_interval)).astype(np.float32)
+
+    shape = np.shape(maps[first])
+    _, height, width = shape
+    origin = np.indices((height, width), np.float32)[::-1]  # Each pixel's x, and then its y.
+    places = origin.copy()
+    is_known = np.ones(shape, bool)
+    # EV-FlowNet reads at least two maps, so the second can make a component unknown even if it adds no motion.
+    stop = max(int(times.searchsorted(end)), first + 2)
+    for k in range(first, stop):
+        x, y = np.rint(np.nan_to_num(places, nan=-1).clip(-1, max(shape))).astype(np.int64)
+        is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        # A pixel that has left the sensor looks up (0, 0), and that reading is then dropped.
+        readings = np.asarray(maps[k], np.float32)[:, y * is_inside, x * is_inside]
+        readings = np.where(is_inside, readings, 0)
         is_known &= readings != 0
         if end > times[k]:
-            places += readings * np.float32((min(end, times[k + 1]) - max(start, times[k])) / (times[k + 1] - times[k]))
+            overlap = min(end, times[k + 1]) - max(start, times[k])
+            places += readings * np.float32(overlap / (times[k + 1] - times[k]))
     return np.where(is_known, places - origin, np.float32(0))
-
-
-def is_valid(flow: np.ndarray) -> np.ndarray:
-    return np.isfinite(flow).all(0) & flow.any(0)

@@ -1,9 +1,10 @@
 """Prophesee's automotive detection datasets."""
 
 import dataclasses
-import functools
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,24 +13,27 @@ from tonicdp._base.checks import SensorSize
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
+from tonicdp.batch import Events
 from tonicdp.datasets.files import beside, files_in
-from tonicdp.datasets.strays import StrayFilter
 from tonicdp.datasets.targets import aligning
-from tonicdp.datasets.targets.boxes import BoxTruth
+from tonicdp.datasets.targets.boxes import END_OF_TIME, BoxTruth
 from tonicdp.datasets.windowed import Names, WindowedDataset, listed
 from tonicdp.errors import MissingFileError
 from tonicdp.io import open_recording
 from tonicdp.pipes import HttpResource, ManualResource, Pipe, Resource
-from tonicdp.pipes.sources.placing import placed
-from tonicdp.pipes.sources.truth_checks import require_same_clock
+from tonicdp.pipes.sources.placing import place_windows, time_windows
+from tonicdp.pipes.sources.takes import require_same_clock
 from tonicdp.pipes.sources.windows import USUAL_WINDOW_US, Take, Windows
+from tonicdp.transforms import DropOffSensor
 
 _SPLITS = ("train", "val", "test")
+# The evaluator ignores the boxes up to this time.
 _SKIPPED_US = 500_000
 _GEN4_PAGE = "2020/11/24/automotive-megapixel-event-based-dataset"
 
 
 def _behind_a_form(page: str) -> dict[str, list[ManualResource]]:
+    """Return each split's folder, which has to be fetched by hand through a page of Prophesee's."""
     instructions = f"extract it from the 7z archives behind the form at https://www.prophesee.ai/{page}/"
     return {split: [ManualResource(instructions, split, extracted=[split, f"*/{split}"])] for split in _SPLITS}
 
@@ -45,108 +49,179 @@ class MovedResource(HttpResource):
         )
 
 
-class _Detection(WindowedDataset):
-    """The target `boxes` has those at the window's end or, on a grid, those after its start and up to its end.
+class SizeLimits(NamedTuple):
+    """The least diagonal and the least side of the boxes that count, in pixels."""
 
-    Events off the sensor are dropped, with one warning.
+    diagonal: int
+    side: int
 
-    Args:
-        filter_boxes: `"evaluation"` or `True` drops the boxes of the first 0.5 s, and those with a diagonal under 30
-            pixels or a side under 10 (Gen4: 60 and 20), as RVT's evaluator does. The toolbox's `psee_evaluator.py` has
-            other limits. `"rvt"` is the filter that RVT trains with. A function takes some boxes and returns those to
-            keep, or a mask.
-        classes: Keep only the boxes of these classes, by name or number. Their numbers stay as they are.
-        align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
-            boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
-            sequence that has no box is left out.
-        event_count: With `align`: a window is the last so many events up to its end.
-        index: Read each file through once, so that no event is missed however far its times step back.
+    def are_met_by(self, boxes: np.ndarray) -> np.ndarray:
+        has_diagonal = boxes["w"] ** 2 + boxes["h"] ** 2 >= self.diagonal**2
+        has_sides = np.minimum(boxes["w"], boxes["h"]) >= self.side
+        return has_diagonal & has_sides
+
+
+class DetectionDataset(WindowedDataset):
+    """Base class of the datasets in Prophesee's layout: a recording and a `_bbox.npy` file for each sequence.
+
+    Its sequences are not declared, but found in the split's folder. `Gen1` explains the arguments.
     """
 
-    align: str | None = None
-    event_count: int | None = None
-    _kept_classes: tuple[int, ...] | None = None
-    #: From one label that RVT uses to the next, if that is fixed, and the least diagonal and side that it trains on.
-    _rvt_period_us: ClassVar[int | None]
-    _rvt_limits: ClassVar[tuple[int, int]]
     known_targets = ["boxes"]
     target_kinds = {"boxes": "boxes"}
     licence = "Prophesee's terms, accepted on the download form"
     sensor_size: SensorSize
     #: How the names of recordings end. Of two for one sequence, the later counts. RVT's download has HDF5 files.
-    _endings: ClassVar[Sequence[str]] = "_td.dat.h5", "_td.dat"
+    _endings: ClassVar[Sequence[str]] = ("_td.dat.h5", "_td.dat")
+    #: The smallest boxes that are evaluated.
+    _evaluation_limits: ClassVar[SizeLimits]
+    #: The smallest boxes that RVT trains on.
+    _rvt_limits: ClassVar[SizeLimits]
+    #: RVT trains on so many of the first classes.
     _rvt_classes: ClassVar[int] = 3
-    _least_diagonal_and_side: ClassVar[tuple[int, int]]
+    #: The time from one label that RVT uses to the next, if that is fixed.
+    _rvt_period_us: ClassVar[int | None]
+    #: The dataset's folder in Tonic, which is used if ours does not exist.
     _tonics_folder: ClassVar[str]
 
     def __init__(
         self,
-        root: PathLike,
+        root: PathLike | RemotePath,
         split: str | None = None,
         *,
-        targets: Names = "boxes",
         filter_boxes: bool | str | Callable[[np.ndarray], np.ndarray] = False,
         classes: Iterable[str | int] | None = None,
         align: str | None = None,
         event_count: int | None = None,
         index: bool = False,
-        **arguments: Any,
+        sequences: Names | None = None,
+        cameras: Names | None = None,
+        targets: Names = "boxes",
+        window_us: int | None = None,
+        stride_us: int | None = None,
+        from_zero: bool = False,
+        history: int = 0,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.filter_boxes, self.index = filter_boxes, index
+        targets = listed(targets)
         if isinstance(filter_boxes, str):
             checks.one_of("As text, filter_boxes", filter_boxes, ("evaluation", "rvt"))
         checks.one_of("align", align, (None, "targets", "rvt"))
-        if align and not listed(targets):
+        if align and not targets:
             raise ValueError('align places the windows at the boxes, so it needs targets="boxes".')
         if event_count and not align:
             raise ValueError('event_count needs align. Pass align="targets" or "rvt" too.')
-        if align == "rvt" and arguments.get("stride_us"):
+        if align == "rvt" and stride_us:
             raise ValueError('align="rvt" has its own stride. Leave out stride_us.')
-        numbers = (
-            None
-            if classes is None
-            else tuple(sorted(map(self._number_of, [classes] if isinstance(classes, str) else classes)))
+        self.filter_boxes = filter_boxes
+        self._kept_classes = None if classes is None else self._class_numbers(classes)
+        self.align = align
+        self.event_count = None if event_count is None else checks.whole("event_count", event_count)
+        self.index = index
+        self._off_sensor_filter = OffSensorFilter(self.sensor_size)
+        super().__init__(
+            root,
+            split,
+            sequences=sequences,
+            cameras=cameras,
+            targets=targets,
+            window_us=window_us,
+            stride_us=stride_us,
+            from_zero=from_zero,
+            history=history,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
         )
-        count = None if event_count is None else checks.whole("event_count", event_count)
-        self._keep_if_given(align=align, event_count=count, _kept_classes=numbers)
-        self._strays = StrayFilter(self.sensor_size)
-        super().__init__(root, split, targets=targets, **arguments)
+
+    def _class_numbers(self, classes: Iterable[str | int]) -> tuple[int, ...]:
+        """Return the numbers, in rising order, of classes that are given by name or by number."""
+        names = list(self._class_names())
+        numbers = []
+        for given in [classes] if isinstance(classes, str) else classes:
+            checks.one_of("A class", given, (*names, *range(len(names))))
+            numbers.append(names.index(given) if isinstance(given, str) else int(given))
+        return tuple(sorted(numbers))
 
     @classmethod
     def directory_in(cls, root: PathLike | RemotePath) -> Location:
-        ours, tonics = super().directory_in(root), located(root) / cls._tonics_folder
+        ours = super().directory_in(root)
+        tonics = located(root) / cls._tonics_folder
         return tonics if tonics.is_dir() and not ours.is_dir() else ours
 
     @classmethod
     def resources_for(
-        cls, split: str, sequences: Names | None = "all", cameras: Names = "left", targets: Names = ()
+        cls,
+        split: str,
+        sequences: Names | None = "all",
+        cameras: Names | None = None,
+        targets: Names = (),
     ) -> Sequence[Resource]:
-        cls.check_names(listed(cameras), listed(targets))
+        """Return a split's folder or archive, which holds all its sequences.
+
+        Args:
+            split: One of `splits`.
+            sequences: It makes no difference.
+            cameras: It is only checked.
+            targets: It is only checked.
+        """
+        cls.check_names(cls._camera_names(cameras), listed(targets))
         return cls.resources[split]
 
     def build(self) -> Pipe:
         places = self.files()
-        files = {with_lower_suffix(path.name): path for place in places for path in self._files_of_split(place)}
-        found = {
-            name.removesuffix(end): path for end in self._endings for name, path in files.items() if name.endswith(end)
-        }
-        wanted = sorted(found) if self.variant["sequences"] in (None, ["all"]) else self.variant["sequences"]
-        if absent := [name for name in wanted if name not in found]:
-            raise MissingFileError(
-                f"{places[0]} has no {absent[0]}{self._endings[-1]}. A sequence's name is its file's name without "
-                f"{self._endings[-1]}."
-            )
-        takes = [self._take_of(name, {"events": [found[name]], "others": places}) for name in wanted]
+        recordings = self._recordings_in(places)
+        names = self.variant["sequences"]
+        if names in (None, ["all"]):
+            names = sorted(recordings)
+        ending = self._endings[-1]
+        for name in names:
+            if name not in recordings:
+                raise MissingFileError(
+                    f"{places[0]} has no {name}{ending}. A sequence's name is its file's name without {ending}."
+                )
+        takes = [self._take_of(name, {"events": [recordings[name]], "others": places}) for name in names]
         window_us = self.window_us or self.stride_us or USUAL_WINDOW_US
         if self.align:
             takes = [self._aligned(take, window_us) for take in takes]
-        options: dict[str, Any] = {"clean": self._strays, "include_end": self.align == "rvt", "history": self.history}
         return Windows(
-            takes, window_us, None if self.align else self.stride_us, self.from_zero, self._class_names(), **options
+            takes,
+            window_us,
+            stride_us=None if self.align else self.stride_us,
+            from_zero=self.from_zero,
+            classes=self._class_names(),
+            clean=self._off_sensor_filter,
+            history=self.history,
+            _include_end=self.align == "rvt",
         )
 
+    def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
+        (path,) = files["events"]
+        truths = {}
+        if "boxes" in self.variant["targets"]:
+            choose = self._box_chooser()
+            limits = self._evaluation_limits if self.filter_boxes and choose is None else None
+            boxes_path = self._boxes_of(sequence, path, files.get("others", []))
+            truths["boxes"] = FilteredBoxes(boxes_path, self._kept_classes, choose, limits)
+        recording = open_recording(path, sensor_size=self.sensor_size, index=self.index, allow_truncated=False)
+        return Take(sequence, recording, truths)
+
     def boxes(self, sequence: str) -> np.ndarray:
-        """All of a sequence's boxes that pass the filters, as `BOX_DTYPE` on its own clock, for an evaluator."""
+        """Return all of a sequence's boxes that pass the filters, as `BOX_DTYPE` on its own clock, for an evaluator.
+
+        Args:
+            sequence: The sequence's name.
+        """
         stage = self.source
         while not isinstance(stage, Windows):
             stage = stage.source
@@ -154,30 +229,15 @@ class _Detection(WindowedDataset):
         checks.one_of("A sequence with boxes", sequence, tuple(truths))
         return truths[sequence].all()
 
-    def _aligned(self, take: Take, window_us: int) -> Take:
-        require_same_clock(take, window_us)  # Windows up to boxes on another clock might not fit in the memory.
-        boxes: Any = take.truths["boxes"]
-        (recording,), is_rvt = take.recordings, self.align == "rvt"
-        ends, boxes.kept = (
-            aligning.as_rvt(boxes.times, self._rvt_period_us)
-            if is_rvt
-            else aligning.through_labels(boxes.times, self.stride_us or window_us, recording.time_range[0] + 1)
-        )
-        edges, runs = np.stack([ends - window_us, ends], 1), None
-        if self.event_count and len(ends):
-            edges, runs = placed(recording, False, is_rvt, ends_us=ends, event_count=self.event_count)
-        return dataclasses.replace(take, edges=edges, runs=runs, is_unbroken=True)
-
-    def _number_of(self, name: str | int) -> int:
-        checks.one_of("A class", name, (*(names := list(self._class_names())), *range(len(names))))
-        return names.index(name) if isinstance(name, str) else int(name)
-
-    def _filter(self) -> Any:
-        if self.filter_boxes != "rvt":
-            return self.filter_boxes if callable(self.filter_boxes) else None
-        width, height, _ = type(self).sensor_size
-        widest = 9 * width // 10 if self.split_name == "train" else width
-        return functools.partial(_as_rvt_trains, (width, height), self._rvt_limits, widest, self._rvt_classes)
+    def _recordings_in(self, places: list[Location]) -> dict[str, Location]:
+        """Return the recording of each sequence of the split, by the sequence's name."""
+        files = {with_lower_suffix(path.name): path for place in places for path in self._files_of_split(place)}
+        recordings = {}
+        for ending in self._endings:
+            for name, path in files.items():
+                if name.endswith(ending):
+                    recordings[name.removesuffix(ending)] = path
+        return recordings
 
     def _files_of_split(self, place: Location) -> Iterable[Location]:
         if place.is_dir():
@@ -185,25 +245,77 @@ class _Detection(WindowedDataset):
         return [path for path in files_in(place) if path.parent.name == self.split_name]
 
     def _boxes_of(self, sequence: str, events: Location, files: list[Location]) -> Location:
+        """Return the file with a sequence's boxes, given its recording and all of the split's `files`."""
         return beside(events, f"{sequence}_bbox.npy")
 
-    def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
-        (path,), choice = files["events"], self._filter()
-        arguments = (
-            self._least_diagonal_and_side if self.filter_boxes and not choice else None,
-            choice,
-            self._kept_classes,
-        )
-        truths = {
-            name: Boxes(self._boxes_of(sequence, path, files.get("others", [])), *arguments)
-            for name in self.variant["targets"]
-        }
-        recording = open_recording(path, sensor_size=self.sensor_size, index=self.index, allow_truncated=False)
-        return Take(sequence, recording, truths)
+    def _box_chooser(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Return the function that `filter_boxes` is or names, if any."""
+        if callable(self.filter_boxes):
+            return self.filter_boxes
+        if self.filter_boxes != "rvt":
+            return None
+        width, height, _ = type(self).sensor_size
+        widest = 9 * width // 10 if self.split_name == "train" else width
+        return RvtTrainingFilter(width, height, self._rvt_classes, self._rvt_limits, widest)
+
+    def _aligned(self, take: Take, window_us: int) -> Take:
+        """Return `take` with windows whose ends pass through the times of its boxes."""
+        require_same_clock(take, window_us)  # Windows up to boxes on another clock might not fit in the memory.
+        boxes: Any = take.truths["boxes"]
+        (recording,) = take.recordings
+        is_rvt = self.align == "rvt"
+        if is_rvt:
+            ends, boxes.kept = aligning.as_rvt(boxes.times, self._rvt_period_us)
+        else:
+            first_event, _ = recording.time_range
+            ends, boxes.kept = aligning.through_labels(boxes.times, self.stride_us or window_us, first_event + 1)
+        if self.event_count and len(ends) > 0:
+            where = {"ends_us": ends, "event_count": self.event_count}
+            edges, runs = place_windows(recording, where, include_end=is_rvt)
+        else:
+            edges = time_windows(recording.time_range, window_us, ends_us=ends)
+            runs = None
+        return dataclasses.replace(take, edges=edges, runs=runs, _is_unbroken=True)
 
 
-class Gen1(_Detection):
-    """Cars and pedestrians in 60 s recordings from a car, with boxes."""
+class Gen1(DetectionDataset):
+    """Cars and pedestrians in 60 s recordings from a car, with boxes.
+
+    The target `boxes` has those at the window's end or, on a grid, those after its start and up to its end. Events off
+    the sensor are dropped, with one warning.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, "val" or "test".
+        filter_boxes: `"evaluation"` or `True` drops the boxes of the first 0.5 s, and those with a diagonal under 30
+            pixels or a side under 10, as RVT's evaluator does. The toolbox's `psee_evaluator.py` has other limits.
+            `"rvt"` is the filter that RVT trains with. A function takes some boxes and returns those to keep, or a
+            mask.
+        classes: Keep only the boxes of these classes, by name or number. Their numbers stay as they are.
+        align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
+            boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
+            sequence that has no box is left out.
+        event_count: With `align`: a window is the last so many events up to its end.
+        index: Read each file through once, so that no event is missed however far its times step back.
+        sequences: A name or several, each that of a recording's file without an ending such as `_td.dat`. By default,
+            all of the split that are on disk.
+        cameras: Only "left", the one camera. In a list, it makes each sample's events a dict.
+        targets: "boxes", or `()` for the events alone.
+        window_us: A window's length in microseconds. By default it is `stride_us`, or else 50 ms.
+        stride_us: From one window's start to the next, on a grid. Without it or `align`, a window ends at each time
+            that has a box.
+        from_zero: Count the times of each window's events and targets from its own start.
+        history: Make each sample's events a clip, with so many windows of the same length before its own. The target
+            stays that of the last.
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing, if they have an address. Those behind a form have to be fetched by
+            hand.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
+    """
 
     splits = dict.fromkeys(_SPLITS)
     resources = _behind_a_form("2020/01/24/prophesee-gen1-automotive-detection-dataset")
@@ -213,13 +325,50 @@ class Gen1(_Detection):
         "Automotive"
     )
     known_classes = ("car", "pedestrian")
-    _least_diagonal_and_side = _rvt_limits = 30, 10
+    _evaluation_limits = SizeLimits(diagonal=30, side=10)
+    _rvt_limits = SizeLimits(diagonal=30, side=10)
     _rvt_period_us = 250_000
     _tonics_folder = "detection_dataset_duration_60s_ratio_1.0"
 
 
-class Gen4(_Detection):
-    """Road users and signs in 60 s recordings from a car at one megapixel, with boxes."""
+class Gen4(DetectionDataset):
+    """Road users and signs in 60 s recordings from a car at one megapixel, with boxes.
+
+    The target `boxes` has those at the window's end or, on a grid, those after its start and up to its end. Events off
+    the sensor are dropped, with one warning.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, "val" or "test".
+        filter_boxes: `"evaluation"` or `True` drops the boxes of the first 0.5 s, and those with a diagonal under 60
+            pixels or a side under 20, as RVT's evaluator does. The toolbox's `psee_evaluator.py` has other limits.
+            `"rvt"` is the filter that RVT trains with. A function takes some boxes and returns those to keep, or a
+            mask.
+        classes: Keep only the boxes of these classes, by name or number. Their numbers stay as they are.
+        align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
+            boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
+            sequence that has no box is left out.
+        event_count: With `align`: a window is the last so many events up to its end.
+        index: Read each file through once, so that no event is missed however far its times step back.
+        sequences: A name or several, each that of a recording's file without an ending such as `_td.dat`. By default,
+            all of the split that are on disk.
+        cameras: Only "left", the one camera. In a list, it makes each sample's events a dict.
+        targets: "boxes", or `()` for the events alone.
+        window_us: A window's length in microseconds. By default it is `stride_us`, or else 50 ms.
+        stride_us: From one window's start to the next, on a grid. Without it or `align`, a window ends at each time
+            that has a box.
+        from_zero: Count the times of each window's events and targets from its own start.
+        history: Make each sample's events a clip, with so many windows of the same length before its own. The target
+            stays that of the last.
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing, if they have an address. Those behind a form have to be fetched by
+            hand.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
+    """
 
     splits = dict.fromkeys(_SPLITS)
     resources: ClassVar[Mapping[str, Sequence[Resource]]] = _behind_a_form(_GEN4_PAGE)
@@ -229,13 +378,50 @@ class Gen4(_Detection):
         "Camera"
     )
     known_classes = ("pedestrian", "two wheeler", "car", "truck", "bus", "traffic sign", "traffic light")
-    _least_diagonal_and_side = 60, 20
-    _rvt_period_us, _rvt_limits = None, (0, 5)
+    _evaluation_limits = SizeLimits(diagonal=60, side=20)
+    _rvt_limits = SizeLimits(diagonal=0, side=5)
+    _rvt_period_us = None
     _tonics_folder = "Large_Automotive_Detection_Dataset"
 
 
 class Gen4Mini(Gen4):
-    """Six recordings of Gen4, once published without a form."""
+    """Six recordings of Gen4, once published without a form.
+
+    The target `boxes` has those at the window's end or, on a grid, those after its start and up to its end. Events off
+    the sensor are dropped, with one warning.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", which is the default, "val" or "test".
+        filter_boxes: `"evaluation"` or `True` drops the boxes of the first 0.5 s, and those with a diagonal under 60
+            pixels or a side under 20, as RVT's evaluator does. The toolbox's `psee_evaluator.py` has other limits.
+            `"rvt"` is the filter that RVT trains with. A function takes some boxes and returns those to keep, or a
+            mask.
+        classes: Keep only the boxes of these classes, by name or number. Their numbers stay as they are.
+        align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
+            boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
+            sequence that has no box is left out.
+        event_count: With `align`: a window is the last so many events up to its end.
+        index: Read each file through once, so that no event is missed however far its times step back.
+        sequences: A name or several, each that of a recording's file without an ending such as `_td.dat`. By default,
+            all of the split that are on disk.
+        cameras: Only "left", the one camera. In a list, it makes each sample's events a dict.
+        targets: "boxes", or `()` for the events alone.
+        window_us: A window's length in microseconds. By default it is `stride_us`, or else 50 ms.
+        stride_us: From one window's start to the next, on a grid. Without it or `align`, a window ends at each time
+            that has a box.
+        from_zero: Count the times of each window's events and targets from its own start.
+        history: Make each sample's events a clip, with so many windows of the same length before its own. The target
+            stays that of the last.
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing, if they have an address. Those behind a form have to be fetched by
+            hand.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
+    """
 
     resources = {
         split: [
@@ -251,36 +437,92 @@ class Gen4Mini(Gen4):
     _tonics_folder = "Gen4AutomotiveDetectionMini"
 
 
-class Boxes(BoxTruth):
-    choice: Callable[[np.ndarray], np.ndarray] | None = None
-    classes: tuple[int, ...] | None = None
+class FilteredBoxes(BoxTruth):
+    """The boxes of a file that are of some `classes`, that `choose` keeps, and that an evaluator with `limits` counts.
 
-    def __init__(self, path: Location, limits: tuple[int, int] | None, choice: Any, classes: Any) -> None:
-        self.limits, self.choice, self.classes = limits, choice, classes
+    Each of the three may be `None`.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        classes: tuple[int, ...] | None,
+        choose: Callable[[np.ndarray], np.ndarray] | None,
+        limits: SizeLimits | None,
+    ) -> None:
+        self.classes = classes
+        self.choose = choose
+        self.limits = limits
         super().__init__(path)
 
     def _stated_times(self) -> np.ndarray:
-        is_filtered = self.limits or self.choice or self.classes is not None
-        return np.unique(super()._between(-(2**62), 2**62)["t"]) if is_filtered else self.times
+        if self.classes is None and self.choose is None and self.limits is None:
+            return self.times
+        return np.unique(super()._boxes_between()["t"])
 
-    def _between(self, after: int, until: int) -> np.ndarray:
-        boxes = super()._between(after, until)
+    def _boxes_between(self, after: int = -END_OF_TIME, until: int = END_OF_TIME) -> np.ndarray:
+        boxes = super()._boxes_between(after, until)
         if self.classes is not None:
             boxes = boxes[np.isin(boxes["class_id"], self.classes)]
-        if self.choice is not None:
-            boxes = chosen if (chosen := np.asarray(self.choice(boxes))).dtype.names else boxes[chosen]
-        return boxes if self.limits is None else boxes[(boxes["t"] > _SKIPPED_US) & _are_large(boxes, *self.limits)]
+        if self.choose is not None:
+            chosen = np.asarray(self.choose(boxes))  # The boxes to keep, or a mask.
+            boxes = chosen if chosen.dtype.names else boxes[chosen]
+        if self.limits is not None:
+            boxes = boxes[(boxes["t"] > _SKIPPED_US) & self.limits.are_met_by(boxes)]
+        return boxes
 
 
-def _are_large(boxes: np.ndarray, diagonal: int, side: int) -> np.ndarray:
-    return (boxes["w"] ** 2 + boxes["h"] ** 2 >= diagonal**2) & (np.minimum(boxes["w"], boxes["h"]) >= side)
+@dataclasses.dataclass(frozen=True)
+class RvtTrainingFilter:
+    """The filter that RVT trains with. It cuts boxes at the sensor's last pixels, and keeps some by class and size."""
+
+    width: int
+    height: int
+    n_classes: int
+    limits: SizeLimits
+    widest: int
+
+    def __call__(self, boxes: np.ndarray) -> np.ndarray:
+        for corner, length, pixels in (("x", "w", self.width), ("y", "h", self.height)):
+            low = boxes[corner].clip(0, pixels - 1)
+            high = (boxes[corner] + boxes[length]).clip(0, pixels - 1)
+            boxes[corner] = low
+            boxes[length] = high - low
+        has_size = self.limits.are_met_by(boxes) & (boxes["w"] <= self.widest)
+        return boxes[(boxes["class_id"] < self.n_classes) & has_size]
 
 
-def _as_rvt_trains(
-    size: tuple[int, int], limits: tuple[int, int], widest: int, classes: int, boxes: np.ndarray
-) -> np.ndarray:
-    """The first classes, cut at the last pixels."""
-    for corner, length, side in zip("xy", "wh", size, strict=True):
-        low, high = boxes[corner].clip(0, side - 1), (boxes[corner] + boxes[length]).clip(0, side - 1)
-        boxes[corner], boxes[length] = low, high - low
-    return boxes[(boxes["class_id"] < classes) & _are_large(boxes, *limits) & (boxes["w"] <= widest)]
+# Prophesee's published recordings hold events off the sensor, which Prophesee advises to drop.
+
+
+class OffSensorFilter:
+    """The `clean` of a dataset's windows. It drops the events off the sensor, and warns the first time."""
+
+    def __init__(self, sensor_size: SensorSize) -> None:
+        self.sensor_size = sensor_size
+        self.has_warned = False
+
+    def __call__(self, events: np.ndarray, path: Path) -> np.ndarray:
+        kept = on_sensor(events, self.sensor_size)
+        if kept is not events and not self.has_warned:
+            self.has_warned = True
+            warn_of_strays(path, self.sensor_size)
+        return kept
+
+
+def on_sensor(events: np.ndarray, sensor_size: SensorSize) -> np.ndarray:
+    """Return the events that lie on the sensor, which are the same array if all do."""
+    width, height, _ = sensor_size
+    min_x, max_x, min_y, max_y, *_ = Events.of(events).extents()[0].tolist()
+    is_inside = min_x >= 0 and min_y >= 0 and max_x < width and max_y < height
+    return events if is_inside else DropOffSensor(sensor_size)(events)
+
+
+def warn_of_strays(where: object, sensor_size: SensorSize) -> None:
+    """Warn that the file `where` has events off the sensor."""
+    width, height, _ = sensor_size
+    warnings.warn(
+        f"{where} has events off its sensor of {width} x {height} pixels. Such events are dropped throughout the "
+        "dataset, as Prophesee advises.",
+        stacklevel=2,
+    )

@@ -7,11 +7,29 @@ from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.io import open_recording
 from tonicdp.pipes import HttpResource, Resource, Take
 
-_SEQUENCES = """
-mocap-1d-trans mocap-3d-trans mocap-6dof mocap-desk mocap-desk2 mocap-shake mocap-shake2 office-maze running-easy
-running-hard skate-easy skate-hard loop-floor0 loop-floor1 loop-floor2 loop-floor3 floor2-dark slide bike-easy
-bike-hard bike-night
-"""
+_SEQUENCES = [
+    "mocap-1d-trans",
+    "mocap-3d-trans",
+    "mocap-6dof",
+    "mocap-desk",
+    "mocap-desk2",
+    "mocap-shake",
+    "mocap-shake2",
+    "office-maze",
+    "running-easy",
+    "running-hard",
+    "skate-easy",
+    "skate-hard",
+    "loop-floor0",
+    "loop-floor1",
+    "loop-floor2",
+    "loop-floor3",
+    "floor2-dark",
+    "slide",
+    "bike-easy",
+    "bike-hard",
+    "bike-night",
+]
 
 
 def _events(sequence: str, camera: str) -> HttpResource:
@@ -23,11 +41,31 @@ class TUMVIE(WindowedDataset):
     """A stereo pair of Prophesee Gen4 cameras, carried by hand and on the head.
 
     It gives the events alone, since the order of the columns of its poses is unconfirmed.
+
+    Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: Only "all", as there are no official splits.
+        sequences: A name, several, or "all". By default, those that are on disk. Unless they are named, sequences that
+            lack one of the `targets` are left out.
+        cameras: "left", which is the default, or "right". One name gives bare events, and a list a dict of them.
+        targets: Leave it out, as there are none.
+        window_us: A window's length in microseconds. By default it is `stride_us`, or else 50 ms.
+        stride_us: From one window's start to the next; by default its length.
+        from_zero: Count the times of each window's events and targets from its own start.
+        history: Make each sample's events a clip, with so many windows of the same length before its own. The target
+            stays that of the last. With 1, these are E-RAFT's pairs.
+        train: Leave it out, as there are no official splits.
+        download: Fetch the files that are missing, as far as these arguments need them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"all": None}
-    resources = {"all": [_events(name, camera) for name in _SEQUENCES.split() for camera in ("left", "right")]}
-    known_sequences = {"all": _SEQUENCES.split()}
+    resources = {"all": [_events(name, camera) for name in _SEQUENCES for camera in ("left", "right")]}
+    known_sequences = {"all": _SEQUENCES}
     known_cameras = ("left", "right")
     sensor_size = (1280, 720, 2)
     citation = "Klenk, Chui, Demmel and Cremers (2021), TUM-VIE: The TUM Stereo Visual-Inertial Event Dataset"
@@ -38,7 +76,7 @@ class TUMVIE(WindowedDataset):
         return {camera: _events(sequence, camera) for camera in cameras}
 
     def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
-        cameras = {
-            name: open_recording(path, format="hdf5", sensor_size=self.sensor_size) for name, (path,) in files.items()
-        }
+        cameras = {}
+        for camera, (path,) in files.items():
+            cameras[camera] = open_recording(path, format="hdf5", sensor_size=self.sensor_size)
         return Take(sequence, cameras)

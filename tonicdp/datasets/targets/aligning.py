@@ -4,34 +4,57 @@ import itertools
 
 import numpy as np
 
+# By so much a label may miss the time at which it is due.
 _LEEWAY_US = 2_000
-_RVT_STRIDE_US, _RVT_FIRST_LABEL_US = 50_000, 100_000
+_RVT_STRIDE_US = 50_000
+_RVT_FIRST_LABEL_US = 100_000
+# Where labels are dense, RVT uses ten a second.
+_RVT_USUAL_PERIOD_US = 100_000
 
 
 def through_labels(times: np.ndarray, stride: int, first_end: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ends about `stride` apart from `first_end` on, and the labels among them. One that comes too soon is not."""
+    """Return ends about `stride` apart from `first_end` on, and the `times` of the labels among them.
+
+    A label that comes too soon after the one before is left out.
+    """
+    least_gap = stride - min(_LEEWAY_US, stride // 2)
     kept: list[int] = []
     for time in times[times >= first_end].tolist():
-        if not kept or time - kept[-1] >= stride - min(_LEEWAY_US, stride // 2):
+        if not kept or time - kept[-1] >= least_gap:
             kept.append(time)
-    return _ends(kept, stride, first_end, stride, 1), np.array(kept, np.int64)
+    ends = _ends(kept, stride, first_end, period=stride, windows_per_period=1)
+    return ends, np.array(kept, np.int64)
 
 
 def as_rvt(times: np.ndarray, period: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The same by RVT's rules. Without a `period`, labels come 30 or 60 times a second, and ten are used."""
-    step = float(np.median(np.diff(times))) if len(times) > 1 else 1e6 / 60
-    period = period or int(step * max(round(1e5 / step), 1))
-    kept = times[times >= _RVT_FIRST_LABEL_US][:1].tolist()
-    for time in times[times > kept[0]].tolist() if kept else ():
-        if (periods := round((time - kept[-1]) / period)) and abs(time - kept[-1] - periods * period) <= _LEEWAY_US:
+    """Return the same as `through_labels`, by RVT's rules: labels are whole periods apart, with two windows in each.
+
+    Without a `period`, labels come 30 or 60 times a second, and ten a second are used.
+    """
+    if not period:
+        step = float(np.median(np.diff(times))) if len(times) > 1 else 1e6 / 60
+        steps_per_period = max(round(_RVT_USUAL_PERIOD_US / step), 1)
+        period = int(step * steps_per_period)
+    kept: list[int] = []
+    for time in times[times >= _RVT_FIRST_LABEL_US].tolist():
+        if not kept or _is_whole_periods(time - kept[-1], period):
             kept.append(time)
-    return _ends(kept, _RVT_STRIDE_US, _RVT_STRIDE_US + 1, period, 2), np.array(kept, np.int64)
+    ends = _ends(kept, _RVT_STRIDE_US, _RVT_STRIDE_US + 1, period, windows_per_period=2)
+    return ends, np.array(kept, np.int64)
 
 
-def _ends(labels: list[int], stride: int, first_end: int, period: int, parts: int) -> np.ndarray:
-    """Each `period` between two labels is cut into `parts`."""
-    ends = list(range(labels[0], first_end - 1, -stride))[::-1] if labels else []
+def _is_whole_periods(gap: int, period: int) -> bool:
+    periods = round(gap / period)
+    return periods > 0 and abs(gap - periods * period) <= _LEEWAY_US
+
+
+def _ends(labels: list[int], stride: int, first_end: int, period: int, windows_per_period: int) -> np.ndarray:
+    """Return ends that lead up to the first label in steps of `stride`, and divide each later gap evenly."""
+    if not labels:
+        return np.zeros(0, np.int64)
+    ends = sorted(range(labels[0], first_end - 1, -stride))
     for before, after in itertools.pairwise(labels):
-        count = parts * max(round((after - before) / period), 1)
-        ends += [before + part * (after - before) // count for part in range(1, count + 1)]
+        gap = after - before
+        count = windows_per_period * max(round(gap / period), 1)
+        ends += [before + number * gap // count for number in range(1, count + 1)]
     return np.array(ends, np.int64)

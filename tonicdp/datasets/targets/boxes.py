@@ -13,17 +13,26 @@ from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io.formats.npy import array_in
 from tonicdp.io.records import mapped
 
+#: A box: its time in microseconds, its top left corner and its size in pixels, its class and its track.
 BOX_DTYPE = np.dtype(
     [
         ("t", "i8"),
-        *((name, "f4") for name in "xywh"),
+        ("x", "f4"),
+        ("y", "f4"),
+        ("w", "f4"),
+        ("h", "f4"),
         ("class_id", "i8"),
         ("class_confidence", "f4"),
         ("track_id", "i8"),
     ]
 )
 
-_OLDER_NAMES = {"t": "ts", "class_confidence": "confidence", "track_id": "object_id"}
+#: A time in microseconds that is later than any box's.
+END_OF_TIME = 2**62
+
+_REQUIRED_FIELDS = ("t", "x", "y", "w", "h", "class_id")
+# What some published files call a field.
+_OTHER_NAMES = {"t": "ts", "class_confidence": "confidence", "track_id": "object_id"}
 
 
 class BoxTruth(FileTruth):
@@ -43,49 +52,73 @@ class BoxTruth(FileTruth):
     kept: np.ndarray | None = None
 
     def __init__(self, boxes: np.ndarray | PathLike | RemotePath) -> None:
-        self.path = None if isinstance(boxes, np.ndarray) else located(boxes)
+        self.path = None
         if isinstance(boxes, np.ndarray):
-            self._held = boxes
-        super().__init__("boxes", [self.path] if self.path else [], np.unique(self._between(-(2**62), 2**62)["t"]))
+            self._in_memory = boxes
+        else:
+            self.path = located(boxes)
+        files = [] if self.path is None else [self.path]
+        super().__init__("boxes", files, np.unique(self._boxes_between()["t"]))
 
     def cache_key(self) -> Any:
-        return super().cache_key() or self._held
+        """Return the state of the file, or the boxes themselves if they have none."""
+        return super().cache_key() or self._in_memory
 
     def covers(self, edges: np.ndarray) -> np.ndarray:
         return np.ones(len(edges), bool)
 
     def for_window(self, name: str, start: int, end: int, origin: int, ends_here: bool) -> dict[str, Any]:
-        boxes = self._between(end - 1 if ends_here else start, end)
+        after = end - 1 if ends_here else start
+        boxes = self._boxes_between(after, end)
         boxes["t"] -= origin
-        return {name: boxes if self.kept is None or end in self.kept else boxes[:0]}
+        if self.kept is not None and end not in self.kept:
+            boxes = boxes[:0]
+        return {name: boxes}
 
     def columns(self, name: str, edges: np.ndarray, ends_here: bool) -> dict[str, np.ndarray]:
-        times, afters = self.times if self.kept is None else self.kept, edges[:, 1] - 1 if ends_here else edges[:, 0]
-        return {"labelled": times.searchsorted(edges[:, 1], "right") > times.searchsorted(afters, "right")}
+        times = self.times if self.kept is None else self.kept
+        starts, ends = edges.T
+        afters = ends - 1 if ends_here else starts
+        return {"labelled": times.searchsorted(ends, "right") > times.searchsorted(afters, "right")}
+
+    def all(self) -> np.ndarray:
+        """Return the boxes that windows can get, as `BOX_DTYPE` on the recording's clock."""
+        boxes = self._boxes_between()
+        return boxes if self.kept is None else boxes[np.isin(boxes["t"], self.kept)]
 
     def _kinds(self, name: str) -> dict[str | int, Any]:
         return {name: "boxes"}
 
-    def all(self) -> np.ndarray:
-        """The boxes that windows can get, as `BOX_DTYPE` on the recording's clock."""
-        boxes = self._between(-(2**62), 2**62)
-        return boxes if self.kept is None else boxes[np.isin(boxes["t"], self.kept)]
-
     @functools.cached_property
-    def _held(self) -> np.ndarray:
+    def _in_memory(self) -> np.ndarray:
+        """The array that was given, or that of a remote file, which is fetched once."""
         assert self.path
         return array_in(self.path.read_bytes())
 
-    def _between(self, after: int, until: int) -> np.ndarray:
+    def _boxes_between(self, after: int = -END_OF_TIME, until: int = END_OF_TIME) -> np.ndarray:
+        """Return a new array of `BOX_DTYPE` with the boxes later than `after`, up to and including `until`."""
         with naming(self.path or "BoxTruth"):
-            stored = (array_in(mapped(self.path)) if isinstance(self.path, Path) else self._held).reshape(-1)
-            fields = stored.dtype.names or ()
-            names = {name: name if name in fields else _OLDER_NAMES.get(name, name) for name in BOX_DTYPE.names or ()}
-            if absent := [name for name in ("t", *"xywh", "class_id") if names[name] not in fields]:
-                raise CorruptFileError(f"Its boxes lack the fields {absent}. Get a fresh copy, or add them.")
-            times = whole_times(stored[names["t"]])
+            stored = array_in(mapped(self.path)) if isinstance(self.path, Path) else self._in_memory
+            stored = stored.reshape(-1)
+            stored_names = _stored_names(stored.dtype)
+            times = whole_times(stored[stored_names["t"]])
         stored = stored[(after < times) & (times <= until)]
         boxes = np.zeros(len(stored), BOX_DTYPE)
-        for name in names:
-            boxes[name] = stored[names[name]] if names[name] in fields else 0
+        for name, stored_name in stored_names.items():
+            boxes[name] = stored[stored_name]
         return boxes
+
+
+def _stored_names(dtype: np.dtype) -> dict[str, str]:
+    """Return what `dtype` calls each field of `BOX_DTYPE` that it has. It must have the required ones."""
+    fields = dtype.names or ()
+    names = {}
+    for name in BOX_DTYPE.names or ():
+        if name in fields:
+            names[name] = name
+        elif _OTHER_NAMES.get(name) in fields:
+            names[name] = _OTHER_NAMES[name]
+    absent = [name for name in _REQUIRED_FIELDS if name not in names]
+    if absent:
+        raise CorruptFileError(f"Its boxes lack the fields {absent}. Get a fresh copy, or add them.")
+    return names

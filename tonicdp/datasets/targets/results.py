@@ -15,7 +15,7 @@ from tonicdp.datasets.targets.boxes import BOX_DTYPE
 def boxes_by_sequence(
     target: Mapping[str, Any], detections: Mapping[str, Any] | None = None, *, from_zero: bool = False
 ) -> dict[str, np.ndarray]:
-    """A batch's padded boxes as arrays of `BOX_DTYPE` on each sequence's own clock, for Prophesee's evaluator.
+    """Return a batch's padded boxes as arrays of `BOX_DTYPE` on each sequence's own clock, for Prophesee's evaluator.
 
     Args:
         target: The batch's target, of windows or of clips.
@@ -29,29 +29,48 @@ def boxes_by_sequence(
     >>> boxes_by_sequence(target, columns)["a"]["t"].tolist()
     [50000, 50000]
     """
-    if absent := [name for name in ("sequence", "start_us", "end_us") if name not in target]:
+    absent = [name for name in ("sequence", "start_us", "end_us") if name not in target]
+    if absent:
         raise ValueError(f"The target lacks {absent}. If you gave the windows targets= of your own, add those to each.")
-    columns = {name: _array(column) for name, column in (target["boxes"] if detections is None else detections).items()}
-    start, end = (_array(target[name])[..., None] for name in ("start_us", "end_us"))
-    if absent := [name for name in (*"xywh", "class_id") if name not in columns]:
+    given = target["boxes"] if detections is None else detections
+    columns = {name: _array(column) for name, column in given.items()}
+    # The last axis is that of a window's boxes.
+    start = _array(target["start_us"])[..., None]
+    end = _array(target["end_us"])[..., None]
+    absent = [name for name in ("x", "y", "w", "h", "class_id") if name not in columns]
+    if absent:
         raise ValueError(f"The boxes lack the columns {absent}.")
     if columns["x"].shape[:-1] != end.shape[:-1]:
         raise ValueError(f"Boxes of shape {columns['x'].shape} do not go with windows of shape {end.shape[:-1]}.")
+
     valid = columns.get("valid", np.ones(columns["x"].shape, bool)).astype(bool)
-    valid = valid & _array(target["labelled"])[..., None] if "labelled" in target else valid
-    columns["t"] = columns["t"] + start * from_zero if detections is None else np.broadcast_to(end, valid.shape)
-    if (valid & ((columns["t"] < start) | (columns["t"] > end))).any():
+    if "labelled" in target:
+        valid = valid & _array(target["labelled"])[..., None]
+    if detections is not None:
+        columns["t"] = np.broadcast_to(end, valid.shape)
+    elif from_zero:
+        columns["t"] = columns["t"] + start
+    is_outside = (columns["t"] < start) | (columns["t"] > end)
+    if (valid & is_outside).any():
         raise ValueError(
             f"Some boxes lie outside their windows. Pass from_zero={not from_zero}, as the dataset has it. If a "
             "transform has changed the times, take the truth from dataset.boxes(name)."
         )
+
     boxes = np.zeros(valid.shape, BOX_DTYPE)
     for name in columns.keys() & set(BOX_DTYPE.names or ()):
         boxes[name] = columns[name]
     names = np.array(target["sequence"])
-    # A row that has finished is padded with a clip that bears the name of a sequence which it never saw.
-    seen = names[~_array(target["padded"]).all(-1)] if "padded" in target else names
-    return {name: boxes[names == name][valid[names == name]] for name in dict.fromkeys(seen.tolist())}
+    seen = names
+    if "padded" in target:
+        # A row that has finished is padded with a clip that bears the name of a sequence which it never saw.
+        has_finished = _array(target["padded"]).all(axis=-1)
+        seen = names[~has_finished]
+    by_sequence = {}
+    for name in dict.fromkeys(seen.tolist()):
+        rows = names == name
+        by_sequence[name] = boxes[rows][valid[rows]]
+    return by_sequence
 
 
 def write_dsec_flow(folder: PathLike, target: Mapping[str, Any], flow: Any) -> list[Path]:
@@ -63,16 +82,21 @@ def write_dsec_flow(folder: PathLike, target: Mapping[str, Any], flow: Any) -> l
             samples are written.
         flow: Of shape (B, 2, H, W), in pixels. The format holds values from −256 to just below 256.
     """
-    codecs, values, paths = optional("imagecodecs", "codecs", "Writing PNG files"), _array(flow), []
+    codecs = optional("imagecodecs", "codecs", "Writing PNG files")
+    values = _array(flow)
     if values.ndim != 4 or values.shape[:2] != (len(target["sequence"]), 2):
         raise ValueError(f"flow must have the shape ({len(target['sequence'])}, 2, H, W), not {values.shape}.")
-    for row in np.flatnonzero(_array(target.get("submit", [True] * len(values)))).tolist():
+    is_submitted = _array(target["submit"]) if "submit" in target else np.ones(len(values), bool)
+    paths = []
+    for row in np.flatnonzero(is_submitted).tolist():
         path = absolute(folder) / target["sequence"][row] / f"{int(target['file_index'][row]):06}.png"
-        words = np.rint(128 * values[row].astype(np.float64) + 2**15)
+        words = np.rint(128 * values[row].astype(np.float64) + 2**15)  # In 1/128 of a pixel, around 2**15.
         if not ((words >= 0) & (words < 2**16)).all():
             raise ValueError(f"The flow for {path} has a NaN, or does not fit. Clamp it to between -256 and 255.99.")
+        x, y = words
+        picture = np.stack([x, y, np.zeros_like(x)], axis=-1).astype(np.uint16)
         with staged(path) as staging:
-            staging.write_bytes(codecs.png_encode(np.stack([*words, words[0] * 0], -1).astype(np.uint16)))
+            staging.write_bytes(codecs.png_encode(picture))
         paths.append(path)
     return paths
 
@@ -80,4 +104,6 @@ def write_dsec_flow(folder: PathLike, target: Mapping[str, Any], flow: Any) -> l
 def _array(values: Any) -> np.ndarray:
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if values.dtype == torch.bfloat16:  # NumPy has no such type.
+        values = values.float()
+    return values.numpy(force=True)

@@ -8,20 +8,24 @@ import numpy as np
 
 from tonicdp._base.extras import optional
 from tonicdp._storage.archives.members import files_holding
-from tonicdp._storage.archives.places import address_of
-from tonicdp._storage.files import PathLike, file_states
-from tonicdp._storage.remote import Location, RemotePath, located
+from tonicdp._storage.byte_sources import file_states
+from tonicdp._storage.files import PathLike
+from tonicdp._storage.remote import Location, RemotePath, located, path_as_text
 from tonicdp.errors import CorruptFileError, EventError, MissingFileError, naming
 from tonicdp.io.formats.hdf5.file import Hdf5File
-from tonicdp.io.tables.side_tables import read_rows, real_number, whole_number
+from tonicdp.io.tables.text import read_rows, real_number, whole_number
 from tonicdp.pipes import Member, Truth
 
+# The default of `kind`, for which `None` has a meaning of its own.
 _UNDECLARED: Any = ...
+# Where a PNG file states its width and height.
+_PNG_SIZE_OFFSET = 16
+# By the kind of the table's dtype.
 _CELL_READERS: dict[str, Callable[[str], Any]] = {"i": whole_number, "f": real_number, "U": str}
 
 
 def read_table(path: Location, dtype: Any, columns: int) -> np.ndarray:
-    """The first columns of a table that has no header, and whose first column is the time."""
+    """Return the first columns of a table that has no header, and whose first column is the time."""
     if not path.is_file():
         raise MissingFileError(f"{path} is missing; this sequence may have none. Leave that target out.")
     read = _CELL_READERS[np.dtype(dtype).kind]
@@ -34,36 +38,47 @@ def read_table(path: Location, dtype: Any, columns: int) -> np.ndarray:
 
 
 def microseconds(seconds: np.ndarray) -> np.ndarray:
-    """Rounded as the events' times are."""
-    whole = np.trunc(seconds := seconds.astype(np.float64))
-    return whole.astype(np.int64) * 10**6 + np.rint((seconds - whole) * 1e6).astype(np.int64)
+    """Return seconds as whole microseconds, rounded as the events' times are."""
+    seconds = seconds.astype(np.float64)
+    whole = np.trunc(seconds)  # Kept apart from the fraction, as a Unix time in microseconds would lose digits.
+    fraction = seconds - whole
+    return whole.astype(np.int64) * 10**6 + np.rint(fraction * 1e6).astype(np.int64)
 
 
 def whole_times(times: Any) -> np.ndarray:
+    """Return `times` as 64-bit integers. They have to be a flat list of whole numbers."""
     times = np.asarray(times)
-    is_whole = times.dtype.kind in "iu" or (
-        times.dtype.kind == "f" and (np.isfinite(times) & (times == np.rint(times))).all()
-    )
-    if times.ndim != 1 or not is_whole:
+    if times.dtype.kind == "f":
+        are_whole = bool((np.isfinite(times) & (times == np.rint(times))).all())
+    else:
+        are_whole = times.dtype.kind in "iu"
+    if times.ndim != 1 or not are_whole:
         raise EventError("The times of ground truth must be a flat list of whole microseconds. Convert them.")
     return times.astype(np.int64)
 
 
 class FileTruth(Truth):
-    """Ground truth from `files`, in whatever order of time they have it. `rows` leads back to their order."""
+    """Base class of the truths that are read from `files`, in whatever order of time those have them."""
 
     def __init__(self, name: str, files: list[Any], times: Any, starts: Any = None) -> None:
-        self.name, self.files, times = name, files, whole_times(times)
+        self.name = name
+        self.files = files
+        times = whole_times(times)
+        #: For each of `times`, which are sorted, its row in the files.
         self.rows = np.argsort(times, kind="stable")
         self.times = times[self.rows]
         if starts is not None:
-            self._require_one_each(len(starts := whole_times(starts)), "starts")
-            self.starts, self.is_span = starts[self.rows], True
+            starts = whole_times(starts)
+            self._require_one_each(len(starts), "starts")
+            self.starts = starts[self.rows]
+            self.is_span = True
 
     def cache_key(self) -> Any:
+        """Return the state of the files."""
         return file_states(self.files)
 
     def _declare(self, kind: Any, holds_throughout: bool) -> None:
+        """Take over the arguments that were given. The others stay as a subclass may have declared them."""
         if kind is not _UNDECLARED:
             self.target_kinds = {self.name: kind}
         if holds_throughout:
@@ -103,12 +118,13 @@ class ArrayTruth(FileTruth):
         kind: Any = _UNDECLARED,
         files: Sequence[PathLike | RemotePath] = (),
     ) -> None:
-        super().__init__(name, list(map(located, files)), times, starts)
+        super().__init__(name, [located(file) for file in files], times, starts)
         self._declare(kind, holds_throughout)
         self._require_one_each(len(values), "values")
         self._values = values
 
     def cache_key(self) -> Any:
+        """Return the state of the files, or the values themselves if no file was named."""
         return super().cache_key() or self._values
 
     def read(self, position: int) -> dict[str, Any]:
@@ -119,7 +135,8 @@ class Hdf5Rows:
     """An array in an HDF5 file, as the `values` of an `ArrayTruth`."""
 
     def __init__(self, file: Hdf5File, array: str) -> None:
-        self._file, self._array = file, array
+        self._file = file
+        self._array = array
 
     def __len__(self) -> int:
         return self._file.length(self._array)
@@ -136,8 +153,9 @@ class PngTruth(FileTruth):
         times: When each picture holds, in µs on the events' clock and in any order.
         pictures: Their paths, or `Member`s of a listing, which may lie in an archive.
         shape: That of every picture: (height, width), or (height, width, channels).
-        starts: As for `ArrayTruth`.
-        holds_throughout: As for `ArrayTruth`.
+        starts: If each picture describes a stretch of time, as flow does: where that starts, in µs. It ends at `times`.
+        holds_throughout: With `starts`: a picture is true of any part of its stretch too. Otherwise only that very
+            stretch may be a window.
         kind: What a picture is, as in a transform's `kinds`, such as `("map", 255)` for classes.
     """
 
@@ -152,7 +170,8 @@ class PngTruth(FileTruth):
         holds_throughout: bool = False,
         kind: Any = _UNDECLARED,
     ) -> None:
-        self.members, self._shape = list(map(_as_member, pictures)), tuple(shape)
+        self.members = [_as_member(picture) for picture in pictures]
+        self._shape = tuple(shape)
         super().__init__(name, files_holding(self.members), times, starts)
         self._declare(kind, holds_throughout)
         self._require_one_each(len(self.members), "pictures")
@@ -164,15 +183,20 @@ class PngTruth(FileTruth):
 def _as_member(picture: PathLike | RemotePath | Member) -> Member:
     if isinstance(picture, Member):
         return picture
-    return Member(address_of((path := located(picture)).parent), path.name, 0)
+    path = located(picture)
+    return Member(path_as_text(path.parent), path.name, size=0)
 
 
 def read_png(member: Member, shape: tuple[int, ...]) -> np.ndarray:
-    codecs, data = optional("imagecodecs", "codecs", "Reading PNG files"), member.read()
+    """Decode a picture of a known shape. Its header is checked first, so that a wrong one cannot fill the memory."""
+    codecs = optional("imagecodecs", "codecs", "Reading PNG files")
+    data = member.read()
     try:
-        if (size := struct.unpack_from(">II", data, 16)[::-1]) != shape[:2]:
-            raise ValueError(f"its size is {size}")
-        if (image := codecs.png_decode(data)).shape != shape:
+        width, height = struct.unpack_from(">II", data, _PNG_SIZE_OFFSET)
+        if (height, width) != shape[:2]:
+            raise ValueError(f"its size is {(height, width)}")
+        image = codecs.png_decode(data)
+        if image.shape != shape:
             raise ValueError(f"its shape is {image.shape}")
     except (ValueError, RuntimeError, struct.error) as error:
         raise CorruptFileError(f"{member.path} is not a PNG of shape {shape}: {error}. Get a fresh copy.") from None

@@ -1,14 +1,13 @@
-"""DSEC."""
+"""The DSEC dataset, which chooses among the files and the truths."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tonicdp._base import checks
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp._storage.files import PathLike
-from tonicdp._storage.remote import Location
+from tonicdp._storage.remote import Location, RemotePath
 from tonicdp.datasets.files import members_of
-from tonicdp.datasets.sequences.dsec import labels as dsec_labels
 from tonicdp.datasets.sequences.dsec.files import (
     HEIGHT,
     ONLY_WITH_BOXES,
@@ -18,18 +17,27 @@ from tonicdp.datasets.sequences.dsec.files import (
     WITH_FLOW,
     WITH_SEMANTIC,
     events_in,
-    folder_of,
     is_only_with_boxes,
     published_part,
+    shared_archive,
 )
 from tonicdp.datasets.sequences.dsec.rectifying import Rectified, RectifiedExactly, rectify_map_beside
-from tonicdp.datasets.sequences.dsec.truths import FlowTimes, PictureTruth
-from tonicdp.datasets.windowed import WindowedDataset, listed
+from tonicdp.datasets.sequences.dsec.truths import (
+    BOX_CLASSES,
+    NO_CLASS,
+    SEMANTIC_CLASSES,
+    Disparity,
+    Flow,
+    FlowTimes,
+    SemanticTruth,
+    boxes_in,
+)
+from tonicdp.datasets.windowed import Names, WindowedDataset, listed
 from tonicdp.io import open_recording
 from tonicdp.pipes import Resource, Take, Truth
 
 # Where a sequence's list of the flow maps that the benchmark asks for may lie.
-_BENCHMARK_LISTS = "{}/*.csv", "*/{}/*.csv", "*/{}.csv"
+_BENCHMARK_LISTS = ("{}/*.csv", "*/{}/*.csv", "*/{}.csv")
 # The targets that lie on rectified pixels. So does the flow that is submitted for `flow_times`.
 _RECTIFIED_TARGETS = frozenset({*PICTURE_TARGETS, "semantic", "flow_times"})
 
@@ -48,11 +56,31 @@ class DSEC(WindowedDataset):
     none, as in the bottom 40 rows. Cite Gehrig and Scaramuzza (2024) or Sun et al. (2022) for these as well.
 
     Args:
+        root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
+        split: "train", "test" or, with the target "boxes", "val". By default, the first that has the `sequences`.
         rectify: `True` moves each event to its nearest rectified pixel, and drops those that leave the sensor.
-            `"subpixel"` keeps every event and its exact place, as `transforms.Rectify` does. `False` leaves them
-            as recorded. By default it is `True` if a target is rectified and `rectify_map` is not among the targets.
+            `"subpixel"` keeps every event and its exact place, as `transforms.Rectify` does. `False` leaves them as
+            recorded. By default it is `True` if a target is rectified and `rectify_map` is not among the targets.
         mask_flow: Make the flow 0 where it is not valid, as E-RAFT does. Otherwise it is whatever the file holds.
-        semantic_classes: 11 or 19.
+        semantic_classes: How many classes the target `semantic` has: 11 or 19.
+        sequences: A name, several, or "all". By default, those that are on disk. Unless they are named, sequences that
+            lack one of the `targets` are left out.
+        cameras: "left", which is the default, or "right". One name gives bare events, and a list a dict of them.
+        targets: Any of "disparity", "flow", "flow_backward", "flow_times", "rectify_map", "boxes" and "semantic".
+        window_us: A window's length in microseconds. By default it reaches back to the previous time of the first
+            target or, on a grid, is `stride_us` or else 50 ms.
+        stride_us: From one window's start to the next, on a grid. With `targets` and no `stride_us`, a window ends at
+            each time of the first target.
+        from_zero: Count the times of each window's events and targets from its own start.
+        history: Make each sample's events a clip, with so many windows of the same length before its own. The target
+            stays that of the last. With 1, these are E-RAFT's pairs.
+        train: `True` stands for `split="train"`, and `False` for `split="test"`.
+        download: Fetch the files that are missing, as far as these arguments need them.
+        verify: Check that the files are the published ones. Turn it off for a subset or a repacked archive.
+        transform: Applied to the events.
+        target_transform: Applied to the target.
+        transforms: Applied last, as `transforms(events, target)`, and returns the pair.
+        storage_options: For fsspec, if `root` is a URL.
     """
 
     splits = {"train": None, "test": None}
@@ -70,12 +98,10 @@ class DSEC(WindowedDataset):
         "flow_backward_valid": "mask",
         "rectify_map": "rectify_map",
         "boxes": "boxes",
-        "semantic": ("map", dsec_labels.NO_CLASS),
+        "semantic": ("map", NO_CLASS),
         "file_index": None,
         "submit": None,
     }
-    mask_flow = False
-    semantic_classes = 11
     known_cameras = ("left", "right")
     _optional_files = [pattern.format("*_??_?") for pattern in _BENCHMARK_LISTS]
     sensor_size = (WIDTH, HEIGHT, 2)
@@ -86,28 +112,58 @@ class DSEC(WindowedDataset):
 
     def __init__(
         self,
-        root: PathLike,
+        root: PathLike | RemotePath,
         split: str | None = None,
         *,
         rectify: bool | str | None = None,
         mask_flow: bool = False,
         semantic_classes: int = 11,
-        **arguments: Any,
+        sequences: Names | None = None,
+        cameras: Names | None = None,
+        targets: Names = (),
+        window_us: int | None = None,
+        stride_us: int | None = None,
+        from_zero: bool = False,
+        history: int = 0,
+        train: bool | None = None,
+        download: bool = True,
+        verify: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         checks.one_of("rectify", rectify, (None, False, True, "subpixel"))
-        checks.one_of("semantic_classes", semantic_classes, tuple(dsec_labels.SEMANTIC_CLASSES))
-        arguments["targets"] = listed(arguments.get("targets", ()))
-        targets = set(arguments["targets"])
+        checks.one_of("semantic_classes", semantic_classes, tuple(SEMANTIC_CLASSES))
+        targets = listed(targets)
         if split in ("val", "valid") and "boxes" not in targets:
             raise ValueError('Only DSEC-Detection has the split "val". Pass targets="boxes".')
-        self.rectify = _rectify_for(targets) if rectify is None else rectify
+        self.rectify = _needs_rectifying(targets) if rectify is None else rectify
         if self.rectify and "boxes" in targets:
             raise ValueError(
                 "DSEC's boxes are on distorted pixels, so they do not fit rectified events. Leave out rectify, or "
                 "the target 'boxes'."
             )
-        self._keep_if_given(mask_flow=mask_flow, semantic_classes=semantic_classes)
-        super().__init__(root, split, **arguments)
+        self.mask_flow = mask_flow
+        self.semantic_classes = semantic_classes
+        super().__init__(
+            root,
+            split,
+            sequences=sequences,
+            cameras=cameras,
+            targets=targets,
+            window_us=window_us,
+            stride_us=stride_us,
+            from_zero=from_zero,
+            history=history,
+            train=train,
+            download=download,
+            verify=verify,
+            transform=transform,
+            target_transform=target_transform,
+            transforms=transforms,
+            storage_options=storage_options,
+        )
 
     @classmethod
     def has_target(cls, sequence: str, target: str) -> bool:
@@ -115,7 +171,11 @@ class DSEC(WindowedDataset):
             return target == "boxes"
         if target == "semantic":
             return sequence in WITH_SEMANTIC
-        return target not in PICTURE_TARGETS or sequence in (SEQUENCES["train"] if target == "disparity" else WITH_FLOW)
+        if target == "disparity":
+            return sequence in SEQUENCES["train"]
+        if target in ("flow", "flow_backward"):
+            return sequence in WITH_FLOW
+        return True
 
     @classmethod
     def _sequences_with(cls, targets: list[str]) -> Mapping[str, Sequence[str]]:
@@ -125,67 +185,84 @@ class DSEC(WindowedDataset):
 
     @classmethod
     def _choose_split(cls, split: str | None, train: bool | None) -> str | None:
-        """The split "val" is not in `splits`, since a program may open each of those with no boxes."""
-        return "val" if split in ("val", "valid") and train is None else super()._choose_split(split, train)
+        # The split "val" is not in `splits`, since a program may open each of those with no boxes.
+        if split in ("val", "valid") and train is None:
+            return "val"
+        return super()._choose_split(split, train)
 
     def _published_length(self) -> None:
         return None
 
     def _class_names(self) -> Sequence[str]:
-        kinds = {"boxes": dsec_labels.BOX_CLASSES, "semantic": dsec_labels.SEMANTIC_CLASSES[self.semantic_classes]}
-        return next((kinds[name] for name in self.variant["targets"] if name in kinds), ())
+        for name in self.variant["targets"]:
+            if name == "boxes":
+                return BOX_CLASSES
+            if name == "semantic":
+                return SEMANTIC_CLASSES[self.semantic_classes]
+        return ()
 
     @classmethod
     def parts(cls, sequence: str, cameras: Sequence[str], targets: Sequence[str]) -> Mapping[str, Resource]:
-        folder = folder_of(sequence)
-        kinds = ["boxes"] * ("boxes" in targets) + ["semantic", "semantic times"] * ("semantic" in targets)
-        labels = {kind: dsec_labels.part(kind, folder, sequence) for kind in kinds}
         if is_only_with_boxes(sequence):
-            return {f"events_{side}": dsec_labels.part(f"events/{side}", folder, sequence) for side in cameras} | labels
-        parts = [f"events_{camera}" for camera in cameras]
-        for name in targets:
-            if name in PICTURE_TARGETS:
-                parts += [f"{PICTURE_TARGETS[name]}_event", f"{PICTURE_TARGETS[name]}_timestamps"]
-        if "flow_times" in targets:
-            parts.append("image_timestamps")
-        return {part: published_part(sequence, part) for part in parts} | labels
+            parts = {f"events_{camera}": shared_archive(sequence, f"events/{camera}") for camera in cameras}
+        else:
+            names = [f"events_{camera}" for camera in cameras]
+            for target in targets:
+                if target in PICTURE_TARGETS:
+                    names += [f"{PICTURE_TARGETS[target]}_event", f"{PICTURE_TARGETS[target]}_timestamps"]
+            if "flow_times" in targets:
+                names.append("image_timestamps")
+            parts = {name: published_part(sequence, name) for name in names}
+        if "boxes" in targets:
+            parts["boxes"] = shared_archive(sequence, "boxes")
+        if "semantic" in targets:
+            parts["semantic"] = shared_archive(sequence, "semantic")
+            parts["semantic times"] = shared_archive(sequence, "semantic times")
+        return parts
 
     def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
-        paths = {side: events_in(files[f"events_{side}"][0], sequence, side) for side in self.variant["cameras"]}
-        cameras = {
-            camera: open_recording(path, format="hdf5", sensor_size=self.sensor_size) for camera, path in paths.items()
-        }
-        wants_map = "rectify_map" in self.variant["targets"]
-        maps = {camera: rectify_map_beside(path) for camera, path in paths.items() if wants_map or self.rectify}
-        if self.rectify:
-            kind = RectifiedExactly if self.rectify == "subpixel" else Rectified
-            cameras = {camera: kind(recording, maps[camera]) for camera, recording in cameras.items()}
-        constants = {"rectify_map": self.streams(maps)} if wants_map else {}
-        return Take(sequence, cameras, self._truths(sequence, files), constants)
+        targets = self.variant["targets"]
+        cameras = {}
+        rectify_maps = {}
+        for camera in self.variant["cameras"]:
+            path = events_in(files[f"events_{camera}"][0], sequence, camera)
+            recording = open_recording(path, format="hdf5", sensor_size=self.sensor_size)
+            if self.rectify or "rectify_map" in targets:
+                rectify_maps[camera] = rectify_map_beside(path)
+            if self.rectify == "subpixel":
+                recording = RectifiedExactly(recording, rectify_maps[camera])
+            elif self.rectify:
+                recording = Rectified(recording, rectify_maps[camera])
+            cameras[camera] = recording
+        constants = {"rectify_map": self.streams(rectify_maps)} if "rectify_map" in targets else {}
 
-    def _truths(self, sequence: str, files: Mapping[str, list[Location]]) -> dict[str, Truth]:
-        truths: dict[str, Truth] = {}
-        for name in filter(PICTURE_TARGETS.__contains__, self.variant["targets"]):
-            pictures, (times,) = files[f"{PICTURE_TARGETS[name]}_event"], files[f"{PICTURE_TARGETS[name]}_timestamps"]
-            members = members_of(pictures, self.directory)
-            pngs = sorted(file for file in members if with_lower_suffix(file.name).endswith(".png"))
-            truths[name] = PictureTruth(name, pngs, times, self.mask_flow)
-        if "boxes" in files:
-            truths["boxes"] = dsec_labels.boxes_in(members_of(files["boxes"], self.directory), sequence, self.directory)
-        if "semantic" in files:
-            members = members_of(list(dict.fromkeys(files["semantic"] + files["semantic times"])), self.directory)
-            truths["semantic"] = dsec_labels.SemanticTruth(members, sequence, self.semantic_classes, self.directory)
-        # The first that was asked for places the windows.
-        truths = {name: truths[name] for name in self.variant["targets"] if name in truths}
-        if "flow_times" in self.variant["targets"]:
-            lists = [path for pattern in _BENCHMARK_LISTS for path in self.directory.glob(pattern.format(sequence))]
-            truths["flow_times"] = FlowTimes(files["image_timestamps"][0], sorted(set(lists)))
-        return truths
+        # The first truth places the windows. `flow_times` does so only if there is no other.
+        names = [name for name in targets if name not in ("rectify_map", "flow_times")]
+        if "flow_times" in targets:
+            names.append("flow_times")
+        truths = {name: self._truth(name, sequence, files) for name in names}
+        return Take(sequence, cameras, truths, constants)
+
+    def _truth(self, name: str, sequence: str, files: Mapping[str, list[Location]]) -> Truth:
+        if name == "boxes":
+            return boxes_in(members_of(files["boxes"], self.directory), sequence, self.directory)
+        if name == "semantic":
+            places = list(dict.fromkeys(files["semantic"] + files["semantic times"]))
+            return SemanticTruth(members_of(places, self.directory), sequence, self.semantic_classes, self.directory)
+        if name == "flow_times":
+            lists = {path for pattern in _BENCHMARK_LISTS for path in self.directory.glob(pattern.format(sequence))}
+            return FlowTimes(files["image_timestamps"][0], sorted(lists))
+        members = members_of(files[f"{PICTURE_TARGETS[name]}_event"], self.directory)
+        pictures = sorted(member for member in members if with_lower_suffix(member.name).endswith(".png"))
+        (times_file,) = files[f"{PICTURE_TARGETS[name]}_timestamps"]
+        if name == "disparity":
+            return Disparity(pictures, times_file)
+        return Flow(name, pictures, times_file, self.mask_flow)
 
 
-def _rectify_for(targets: set[str]) -> bool:
-    """Whether the events have to be rectified to lie on the pixels of these targets."""
-    rectified = sorted(targets & _RECTIFIED_TARGETS)
+def _needs_rectifying(targets: list[str]) -> bool:
+    """Return whether the events have to be rectified to lie on the pixels of these targets."""
+    rectified = sorted(_RECTIFIED_TARGETS.intersection(targets))
     if rectified and "boxes" in targets:
         raise ValueError(
             f"DSEC's boxes are on distorted pixels and its {rectified[0]!r} is on rectified ones, so no events fit "

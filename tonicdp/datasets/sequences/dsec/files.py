@@ -8,12 +8,18 @@ from tonicdp.datasets.files import file_in, files_in, is_zip
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import HttpResource
 
-WIDTH, HEIGHT = 640, 480
+WIDTH = 640
+HEIGHT = 480
+_BASE_URL = "https://download.ifi.uzh.ch/rpg/DSEC"
 
 
 def _spelled_out(text: str) -> list[str]:
-    """`city_01:ab` stands for the sequences city_01_a and city_01_b."""
-    return [f"{place}_{letter}" for place, letters in (word.split(":") for word in text.split()) for letter in letters]
+    """Return the sequences that `text` lists, in which `city_01:ab` stands for city_01_a and city_01_b."""
+    sequences = []
+    for word in text.split():
+        place, letters = word.split(":")
+        sequences += [f"{place}_{letter}" for letter in letters]
+    return sequences
 
 
 SEQUENCES = {
@@ -27,6 +33,7 @@ SEQUENCES = {
         "zurich_city_15:a"
     ),
 }
+#: The sequences that DSEC-Detection adds.
 ONLY_WITH_BOXES = {"train": [], "val": [f"zurich_city_{n}_a" for n in range(16, 22)], "test": ["thun_02_a"]}
 WITH_SEMANTIC = [
     *(f"zurich_city_0{n}_a" for n in "01245678"),
@@ -53,17 +60,36 @@ PICTURE_TARGETS = {"disparity": "disparity", "flow": "optical_flow_forward", "fl
 
 
 def published_part(sequence: str, part: str) -> HttpResource:
-    split, authors = "train" if sequence in SEQUENCES["train"] else "test", _PARTS[part]
-    name = f"{sequence}_{part}.{'txt' if authors.endswith('.txt') else 'zip'}"
+    """Return one of a sequence's own files, by its key in `_PARTS`."""
+    split = "train" if sequence in SEQUENCES["train"] else "test"
+    content = _PARTS[part]
+    suffix = "txt" if content.endswith(".txt") else "zip"
+    name = f"{sequence}_{part}.{suffix}"
     return HttpResource(
-        f"https://download.ifi.uzh.ch/rpg/DSEC/{split}/{sequence}/{name}",
+        f"{_BASE_URL}/{split}/{sequence}/{name}",
         f"{sequence}/{part}/{name}",
-        extracted=[f"{sequence}/{part}/{Path(authors).name}", f"{sequence}/{authors}", f"*/{sequence}/{authors}"],
+        extracted=[f"{sequence}/{part}/{Path(content).name}", f"{sequence}/{content}", f"*/{sequence}/{content}"],
     )
 
 
-def folder_of(sequence: str) -> str:
-    return "test" if sequence in (*SEQUENCES["test"], *ONLY_WITH_BOXES["test"]) else "train"
+def shared_archive(sequence: str, kind: str) -> HttpResource:
+    """Return an archive of DSEC-Detection or DSEC-Semantic, each of which serves many sequences.
+
+    `kind` is what is wanted of it: "boxes", "semantic", "semantic times" or "events/<camera>".
+    """
+    is_test = sequence in SEQUENCES["test"] or sequence in ONLY_WITH_BOXES["test"]
+    split = "test" if is_test else "train"
+    if kind == "boxes":
+        name = f"{split}_object_detection_coarse/{split}_object_detections.zip"
+        contents = ["object_detections/left/tracks.npy"]
+    elif kind.startswith("semantic"):
+        name = f"semantic/{split}_semantic_segmentation.zip"
+        contents = ["semantic", "1[19]classes" if kind == "semantic" else "*_semantic_timestamps.txt"]
+    else:
+        name = f"{split}_object_detection_coarse/{split}_events.zip"
+        contents = [f"{kind}/events.h5"]
+    extracted = [f"{folders}{sequence}/{content}" for content in contents for folders in ("", "*/", "*/*/")]
+    return HttpResource(f"{_BASE_URL}/{name}", name, extracted=extracted)
 
 
 def is_only_with_boxes(sequence: str) -> bool:
@@ -71,9 +97,11 @@ def is_only_with_boxes(sequence: str) -> bool:
 
 
 def events_in(place: Location, sequence: str, camera: str) -> Location:
-    if not (is_only_with_boxes(sequence) and is_zip(place)):
+    """Return a camera's `events.h5` in the archive or folder `place`. A shared archive holds many of that name."""
+    if not is_only_with_boxes(sequence) or not is_zip(place):
         return file_in(place, "events.h5")
-    tail = f"/{sequence}/events/{camera}/events.h5"
-    if found := [path for path in files_in(place) if with_lower_suffix(path.as_posix()).endswith(tail)]:
-        return found[0]
-    raise CorruptFileError(f"{place} holds no {tail[1:]}. Choose another camera, or move it away to get a fresh copy.")
+    wanted = f"{sequence}/events/{camera}/events.h5"
+    for path in files_in(place):
+        if with_lower_suffix(path.as_posix()).endswith(f"/{wanted}"):
+            return path
+    raise CorruptFileError(f"{place} holds no {wanted}. Choose another camera, or move it away to get a fresh copy.")
