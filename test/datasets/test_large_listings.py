@@ -1,15 +1,11 @@
 """Archives and folders with very many files."""
 
-import io
 import os
-import random
 import zipfile
 
 import pytest
 
 from fixtures.archives import write, zip_bytes
-from tonicdp._storage.archives import directory
-from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, ZipArchiveLoader
 from tonicdp.pipes.sources import saved_listings
 
@@ -20,37 +16,8 @@ PATTERN = r"[a-z]/(?P<number>\d+)\.bin"
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for module, name in (directory, "MANY"), (saved_listings, "MANY"), (zipfile, "ZIP_FILECOUNT_LIMIT"):
+    for module, name in (saved_listings, "MANY"), (zipfile, "ZIP_FILECOUNT_LIMIT"):
         monkeypatch.setattr(module, name, 1)
-
-
-@pytest.mark.parametrize("limit", [2**31, 20], ids=["32 bits", "64 bits"])
-@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_a_large_directory_is_read_as_zipfile_reads_it(limit, compression, monkeypatch):
-    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", limit)
-    file = io.BytesIO(zip_bytes(MEMBERS, compression))
-    entries = [each for each in zipfile.ZipFile(file).infolist() if each.filename.endswith(".bin")]
-    assert [member[1:] for member in directory.plain_members("", file)] == [
-        (each.filename, each.file_size, 1 + bool(compression), each.header_offset, each.compress_size, each.CRC)
-        for each in entries
-    ]
-
-
-@pytest.mark.parametrize("name", ["é/1.bin", "a\\1.bin", "inner.ZIP"])
-def test_an_unusual_directory_is_left_to_zipfile(name):
-    assert directory.plain_members("", io.BytesIO(zip_bytes(MEMBERS | {name: b""}))) is None
-
-
-def test_damage_to_a_large_directory_never_gives_other_bytes(tmp_path):
-    whole, draws = zip_bytes(MEMBERS), random.Random(0)
-    for _ in range(300):
-        data = bytearray(whole)
-        data[draws.randrange(whole.index(b"PK\x01\x02"), len(whole))] = draws.choice([0, 1, 0x7F, 0xFF])
-        for member in directory.plain_members(str(write(tmp_path / "a.zip", data)), io.BytesIO(data)) or ():
-            try:
-                assert member.size > 2**30 or member.stored_size > 2**30 or member.read() in MEMBERS.values()
-            except CorruptFileError as error:
-                assert "a.zip" in str(error)
 
 
 def facts(index):

@@ -209,11 +209,11 @@ def test_open_archives_are_bounded_and_close_with_their_pipes(tmp_path, read_all
     def open_files():
         return len(list(Path("/dev/fd").iterdir()))
 
-    paths, contents = many_archives(tmp_path, 2 * descriptors.MAX_OPEN_ARCHIVES)
+    paths, contents = many_archives(tmp_path, 2 * reading.MAX_OPEN_ARCHIVES)
     before = open_files()
     pipes = [reader(paths), *map(reader, paths)]
     assert [data for pipe in pipes for data, _ in read_all(pipe)] == contents * 2
-    assert open_files() <= before + descriptors.MAX_OPEN_ARCHIVES
+    assert open_files() <= before + reading.MAX_OPEN_ARCHIVES
     del pipes
     gc.collect()
     assert open_files() <= before
@@ -243,7 +243,7 @@ def test_a_replaced_archive_is_never_read_with_the_other_ones_listing(tmp_path, 
     (tmp_path / "set").unlink()
     new = FileReader(Index(listing(tmp_path / "set", {"a/1": b"new" * 5_000})))
     assert (new[0][0], old[0][0]) == (b"new" * 5_000, b"old")
-    list(reader(many_archives(tmp_path, descriptors.MAX_OPEN_ARCHIVES)[0]))
+    list(reader(many_archives(tmp_path, reading.MAX_OPEN_ARCHIVES)[0]))
     with pytest.raises(CorruptFileError, match=cause):
         old[0]
 
