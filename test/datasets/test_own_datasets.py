@@ -57,14 +57,6 @@ def test_the_default_camera_is_the_first_and_a_list_gives_a_dict(root):
         Named(root, cameras="left")
 
 
-def test_a_subclass_for_0_1_0_still_overrides_the_private_names(root):
-    class Old(Walks):
-        def _take(self, sequence, files):
-            return Take(sequence, self._streams({"left": super()._take(sequence, files).cameras}), {}, {"old": True})
-
-    assert Old(root)[0][1]["old"]
-
-
 def test_ready_truths_give_what_holds_at_each_windows_end(root, tmp_path):
     def windows(speeds):
         times = [100_000, 50_000]

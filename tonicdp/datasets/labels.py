@@ -7,7 +7,7 @@ from typing import Any
 
 from tonicdp._storage.remote import Location
 from tonicdp.errors import naming
-from tonicdp.io.tables.side_tables import text_lines
+from tonicdp.io.tables.text import text_lines
 from tonicdp.pipes import Index
 
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

@@ -8,7 +8,7 @@ import numpy as np
 
 from tonicdp._storage.archives.names import with_lower_suffix
 from tonicdp.errors import CorruptFileError, naming
-from tonicdp.io.tables.side_tables import text_lines
+from tonicdp.io.tables.text import text_lines
 from tonicdp.pipes import FileReader, Index, Member, Pipe, TablePipe
 from tonicdp.pipes.columns import as_targets, assignable
 

@@ -9,7 +9,7 @@ import pytest
 from fixtures import formats
 from fixtures.archives import write, zip_bytes
 from fixtures.events import assert_same, make, random_events
-from tonicdp._storage.archives.heads import heads_of
+from tonicdp._storage.archives.members import heads_of
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError, EventError, TruncatedFileError
 from tonicdp.pipes import FileOpener, ZipArchiveLoader

@@ -8,7 +8,7 @@ from tonicdp.datasets.sample_lists import FilesByKey, ListedSamples
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat2
 from tonicdp.io.formats.aedat2 import read_header
-from tonicdp.io.tables.side_tables import read_rows, whole_number
+from tonicdp.io.tables.text import read_rows, whole_number
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe
 
 _ANIMALS = """

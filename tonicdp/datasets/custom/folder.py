@@ -12,7 +12,7 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp._storage.archives.heads import heads_of
+from tonicdp._storage.archives.members import heads_of
 from tonicdp._storage.archives.names import composed, is_junk, zip_names
 from tonicdp._storage.byte_sources import HeldSource, opened
 from tonicdp._storage.files import PathLike
@@ -26,7 +26,7 @@ from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in
 from tonicdp.io.opening import can_state_size, size_in
 from tonicdp.io.read import all_options
 from tonicdp.io.records import reading, warn_of_cut
-from tonicdp.io.registry import known
+from tonicdp.io.registry import known, suffix_of
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Member, Pipe, ZipArchiveLoader
 from tonicdp.pipes.plan import Request, ahead, plan_of, read
 
@@ -113,14 +113,17 @@ class EventFolder(Pipe):
         """Return the index of the recordings that lie in subfolders. There has to be at least one."""
         # A ZIP archive among the recordings is rarely one itself.
         suffixes = [suffix for suffix in self._formats.suffixes if suffix != "zip"]
-        ending = "" if any_suffix else rf"\.(?:{'|'.join(suffixes)})"
-        index = Index(listing, rf"[^/]+/(?i:{_NOT_NOTES}[^/]+{ending})")
+        index = Index(listing, _recording_pattern([] if any_suffix else suffixes))
         if len(index) == 0:
             raise CorruptFileError(
                 f"{self.path} holds no recording in a subfolder. Pass the folder that holds the classes' folders, and "
                 f"file the recordings as <class>/<recording>, with a suffix such as {', '.join(suffixes)}."
             )
-        return index
+        if any_suffix:
+            return index
+        # The pattern is part of a cache's key, which registering an unrelated format must not change.
+        present = sorted({suffix_of(member.name) for member, _ in index})
+        return Index(listing, _recording_pattern(present))
 
     def _check_options(self, options: Mapping[str, Any], formats: Iterable[Format | None]) -> None:
         """Refuse an option that none of the files' formats has."""
@@ -276,6 +279,12 @@ class EventFolder(Pipe):
             with contextlib.suppress(CorruptFileError):  # It is reported when its sample is read.
                 found.add(self._formats.of(head, name, self.format).name)
         return sorted(found & registered)
+
+
+def _recording_pattern(suffixes: Sequence[str]) -> str:
+    """Return the pattern of `<class>/<recording>` with one of these suffixes. With none, any suffix will do."""
+    ending = rf"\.(?:{'|'.join(suffixes)})" if suffixes else ""
+    return rf"[^/]+/(?i:{_NOT_NOTES}[^/]+{ending})"
 
 
 def _folders_above_class(recording: str) -> list[str]:

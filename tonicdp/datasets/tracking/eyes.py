@@ -6,8 +6,8 @@ from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
 from tonicdp.datasets.files import near_the_top
 from tonicdp.datasets.sample_lists import FilesByKey, PairedFiles, lines_like
-from tonicdp.io.formats.hdf5.layouts import decode_hdf5
-from tonicdp.io.tables.side_tables import read_rows, real_number
+from tonicdp.io.formats.hdf5.decoding import decode_hdf5
+from tonicdp.io.tables.text import read_rows, real_number
 from tonicdp.pipes import HttpResource, Index, ManualResource, Member, Pipe
 
 _KAGGLE = "extract it from https://www.kaggle.com/competitions/event-based-eye-tracking-cvpr-2025/data"

@@ -14,7 +14,7 @@ from tonicdp.datasets.decoding import in_order
 from tonicdp.datasets.files import figshare
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat3, decode_npy
-from tonicdp.io.tables.side_tables import read_rows, text_lines, whole_number
+from tonicdp.io.tables.text import read_rows, text_lines, whole_number
 from tonicdp.pipes import FileReader, HttpResource, Index, Member, Pipe, Resource, TablePipe
 
 GESTURES = (

@@ -4,7 +4,7 @@ import numpy as np
 
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
-from tonicdp.datasets.strays import on_sensor, warn_of_strays
+from tonicdp.datasets.sequences.prophesee import on_sensor, warn_of_strays
 from tonicdp.io import decode_dat
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 

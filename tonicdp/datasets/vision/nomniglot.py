@@ -10,7 +10,7 @@ from tonicdp.datasets.files import near_the_top
 from tonicdp.datasets.sample_lists import FilesByKey, ListedSamples
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat4
-from tonicdp.io.tables.side_tables import read_rows, text_lines, whole_number
+from tonicdp.io.tables.text import read_rows, text_lines, whole_number
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe
 from tonicdp.transforms.slicers import cut
 
