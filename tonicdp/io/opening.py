@@ -68,11 +68,14 @@ def open_recording(
         head = _head(source, _HEAD_BYTES)
         found = known().of(head, file_name(source), format)
         own_options = found._checked_options(options)
+        recording: Recording | None
         if found.open:
             recording = _open_with_own_function(source, found, found.open, own_options, index)
         elif found.stream:
             stream = _start_stream(source, head, found.stream, own_options)
-            recording = _open_stream(source, found, stream, _index_key(found, head, options), index)
+            recording = None if index else _search_in_place(source, found, stream)
+            if recording is None:
+                recording = _open_indexed(source, found, stream, head, options)
         else:
             read = functools.partial(_for_workers(found)._decode_source, **own_options)
             recording = LoadedRecording(source, read)
@@ -110,22 +113,16 @@ def _open_with_own_function(
     return recording
 
 
-def _open_stream(source: ByteSource, format: Format, stream: Any, key: list[Any], index: bool) -> Recording:
-    """Return a recording that searches the file in place if its format can, and otherwise one with an index."""
-    if not isinstance(format, BuiltInFormat):
-        return IndexedRecording(source, stream, *key)
-    if format.search and not index and is_large(source):
-        searched = format.search(source, stream)
-        if searched is not None:
-            return searched
-    return format.indexed_by(source, stream, *key)
+def _search_in_place(source: ByteSource, format: Format, stream: Any) -> Recording | None:
+    """Return a recording that needs no index, if the format can search this file and it is large enough to matter."""
+    if isinstance(format, BuiltInFormat) and format.search and is_large(source):
+        return format.search(source, stream)
+    return None
 
 
-def _index_key(format: Format, head: Bytes, options: Mapping[str, Any]) -> list[Any]:
-    """Return the options and the versions of decoders that a stored index has to agree in.
-
-    Stored indexes hold both as JSON, so a change to their order or spelling has every index built again.
-    """
+def _open_indexed(source: ByteSource, format: Format, stream: Any, head: Bytes, options: dict[str, Any]) -> Recording:
+    """Return a recording that reads a stream through an index."""
+    # A stored index holds the arguments and versions as JSON. A change to their order or spelling has it built again.
     arguments = {"time_unit": options.get("time_unit"), "columns": options.get("columns"), "format": format.name}
     for name in "group", "extra", "member":
         if name in options:
@@ -135,7 +132,9 @@ def _index_key(format: Format, head: Bytes, options: Mapping[str, Any]) -> list[
     if format.encoding:
         decoders.append(format.encoding(head))
     versions = {decoder.name: decoder.version for decoder in decoders if decoder.version != 1}
-    return [arguments, versions]
+
+    indexed_by = format.indexed_by if isinstance(format, BuiltInFormat) else IndexedRecording
+    return indexed_by(source, stream, arguments, versions)
 
 
 def _for_workers(format: Format) -> Format:
