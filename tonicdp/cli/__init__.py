@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tonicdp.cli import caches, datasets, looking
+from tonicdp.cli import caches, datasets, info, show
 from tonicdp.cli.converting import convert
 from tonicdp.cli.demo import demo
 from tonicdp.cli.messages import reported
@@ -17,8 +17,8 @@ __all__ = ["main"]
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo)
 app.command("list")(datasets.list_datasets)
-app.command()(looking.info)
-app.command()(looking.show)
+app.command()(info.info)
+app.command()(show.show)
 app.command()(convert)
 app.command()(datasets.prepare)
 app.command()(datasets.verify)
@@ -33,7 +33,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _describe(
+def _main_options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
 ) -> None:
     """Fast, exact and reproducible event-based datasets for PyTorch."""

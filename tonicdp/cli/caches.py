@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from tonicdp._storage.files import absolute
 from tonicdp.errors import MissingFileError
-from tonicdp.pipes.cache.folders import caches_in, remove
+from tonicdp.pipes.cache.folders import FOLDER_PREFIX, caches_in, remove
 from tonicdp.pipes.cache.store import summary
 
 Directory = Annotated[Path, typer.Argument(help="The directory that was given to .cache().")]
@@ -36,9 +36,12 @@ def clear(
 
 
 def _caches(directory: Path) -> list[Path]:
-    if not (directory := absolute(directory)).is_dir():
+    """Return the caches' folders in `directory` and below it. If there is none, say so."""
+    directory = absolute(directory)
+    if not directory.is_dir():
         raise MissingFileError(f"{directory} is not a folder. Check the path.")
-    parents = sorted({path.parent for path in directory.rglob("tonicdp-cache-*")})
-    if not (folders := [folder for parent in parents for folder in caches_in(parent)]):
+    parents = sorted({path.parent for path in directory.rglob(f"{FOLDER_PREFIX}*")})
+    folders = [folder for parent in parents for folder in caches_in(parent)]
+    if not folders:
         print(f"There is no cache in {directory}.")
     return folders

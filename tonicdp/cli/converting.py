@@ -1,4 +1,4 @@
-"""`tonicdp convert`."""
+"""The command `tonicdp convert`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +7,8 @@ import typer
 from tqdm import tqdm
 
 from tonicdp._storage.files import absolute
-from tonicdp.cli.flags import Reading, with_reading_flags
+from tonicdp.cli.flags import Reading, parse_duration, parse_time, with_reading_flags
 from tonicdp.cli.messages import reported
-from tonicdp.cli.times import length, microseconds
 from tonicdp.io import Recording
 from tonicdp.io.write import WRITERS, check_target, save, writer_for
 from tonicdp.io.writing.contents import Cut
@@ -43,8 +42,8 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,
 ) -> None:
     """Write a recording's events in another format, and cut or clean them on the way."""
-    start_us = microseconds("--start", start) or 0
-    duration_us = length("--duration", duration)
+    start_us = parse_time("--start", start) or 0
+    duration_us = parse_duration("--duration", duration)
     filter_time = _filter_time(denoise)
     path = reading.path_of(source)
     output = absolute(target)
@@ -55,7 +54,7 @@ def convert(
         raise ValueError(f"{path} is a folder, but not a ROS 2 bag. Convert its files one by one.")
     with reported("--from"):
         recording = reading.recording(path, source_format)
-        first, end = _stretch(recording, start_us, duration_us)
+        first, end = _time_range(recording, start_us, duration_us)
         if hot_pixels:
             hot = recording.hot_pixels()
             print(f"Hot pixels: {len(hot):,}")
@@ -68,18 +67,21 @@ def convert(
 
 
 def _filter_time(text: str | None) -> int | None:
-    filter_time = length("--denoise", text)
+    """Return the time that `--denoise` gives. A large number without a unit was hardly meant as seconds."""
+    filter_time = parse_duration("--denoise", text)
     if text and filter_time and filter_time > _SECOND_US and not text.strip().endswith("s"):
         raise ValueError(f"--denoise {text} would be {text} seconds. Add the unit: us, ms or s.")
     return filter_time
 
 
-def _stretch(recording: Recording, start: int, duration: int | None) -> tuple[int, int]:
-    """Its start and its end on the file's clock."""
+def _time_range(recording: Recording, start: int, duration: int | None) -> tuple[int, int]:
+    """Return the times on the file's clock that `--start` and `--duration` choose."""
     first, end = recording.time_range
     if start and not 0 <= start < end - first:
         raise ValueError(
             f"--start counts from the first event, and {start / _SECOND_US:,} s is outside the recording, which lasts "
             f"{(end - first) / _SECOND_US:,} s. A number with no unit is seconds."
         )
-    return first + start, end if duration is None else first + start + duration
+    if duration is not None:
+        end = first + start + duration
+    return first + start, end

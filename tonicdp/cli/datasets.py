@@ -1,18 +1,18 @@
 """The commands that describe, fetch and check datasets."""
 
 import contextlib
-import functools
 import inspect
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
 
-from tonicdp._storage.download.resources import checksum_of, extracted_in, is_present, path_in, readers_of, summary_of
+from tonicdp._storage.download.resources import extracted_in, is_present, path_in, readers_of, summary_of
 from tonicdp._storage.remote import Location
+from tonicdp.cli.flags import Choices, Root, Verify
 from tonicdp.cli.sample_report import report_samples
 from tonicdp.datasets import EventDataset, load, names
 from tonicdp.datasets.base import needed, offered_splits, variant_in
@@ -34,34 +34,41 @@ _TASKS = {
 }
 
 Name = Annotated[str, typer.Argument(help="A dataset, as `tonicdp list` shows it.")]
-Root = Annotated[str, typer.Option(help="A folder or a URL. The files are in ROOT/NAME.")]
 Split = Annotated[str | None, typer.Option(help="One split, in place of all.")]
 Local = Annotated[Path | None, typer.Option(help="Also copy the files to this root, such as a node's scratch disk.")]
-Choices = Annotated[list[str] | None, typer.Option(help="For long recordings; may be repeated.")]
 Options = Annotated[
     list[str] | None, typer.Option(help="An argument of the dataset, such as mini=true; may be repeated.")
 ]
-Verify = Annotated[bool, typer.Option(help="Check that the files are the published ones.")]
 
 
 def list_datasets() -> None:
     """Show the datasets by task, and which of them download on their own."""
-    tasks = dict.fromkeys([*_TASKS, *(find(name).task for name in names())])
-    for number, task in enumerate(tasks):
-        print(f"{chr(10) * (number > 0)}{_TASKS.get(task, task)}")
-        for name, dataset in ((name, find(name)) for name in names() if find(name).task == task):
-            print(f"  {name:<16} {_sensor(dataset):<15} {how_to_get(dataset):<10} {_summary(dataset)}")
+    by_task: dict[str, list[str]] = {task: [] for task in _TASKS}
+    for name in names():
+        by_task.setdefault(find(name).task, []).append(name)
+    for number, (task, members) in enumerate(by_task.items()):
+        if number > 0:
+            print()
+        print(_TASKS.get(task, task))
+        for name in members:
+            dataset = find(name)
+            print(f"  {name:<16} {_sensor_text(dataset):<15} {_how_to_get(dataset):<10} {_summary(dataset)}")
 
 
-def how_to_get(dataset: type[EventDataset]) -> str:
-    if not (resources := _resources(dataset)):
+def _how_to_get(dataset: type[EventDataset]) -> str:
+    resources = _resources(dataset)
+    if not resources:
         return "own files" if issubclass(dataset, WindowedDataset) else "generated"
-    by_hand = [isinstance(each, ManualResource | MovedResource) for each in resources]
-    return "by hand" if all(by_hand) else "in part" if any(by_hand) else "downloads"
+    by_hand = [isinstance(resource, ManualResource | MovedResource) for resource in resources]
+    if all(by_hand):
+        return "by hand"
+    return "in part" if any(by_hand) else "downloads"
 
 
 def describe_dataset(dataset: type[EventDataset]) -> None:
-    print(f"{dataset.__name__}: {_summary(dataset)}\nSensor:   {_sensor(dataset)}")
+    """Print what a dataset's class declares. No file is opened."""
+    print(f"{dataset.__name__}: {_summary(dataset)}")
+    print(f"Sensor:   {_sensor_text(dataset)}")
     for split, count in dataset.splits.items():
         print(f"Split:    {split}, {_count_text(count, dataset.reported_counts.get(split))}")
     if dataset.known_classes or dataset.task != "scenes":
@@ -70,12 +77,18 @@ def describe_dataset(dataset: type[EventDataset]) -> None:
     if issubclass(dataset, WindowedDataset):
         for split, sequences in dataset.known_sequences.items():
             print(f"Sequences of {split}: {', '.join(sequences)}")
-        print(f"Cameras:  {', '.join(dataset.known_cameras)}\nTargets:  {', '.join(dataset.known_targets) or 'none'}")
-    for resource in _resources(dataset) if len(_resources(dataset)) <= _MOST_FILES_SHOWN else ():
-        print(f"File:     {summary_of(resource)}")
-    for how in dict.fromkeys(each.instructions for each in _resources(dataset) if isinstance(each, ManualResource)):
-        print(f"By hand:  into ROOT/{dataset.folder}: {how}")
-    print(f"Licence:  {dataset.licence or 'none stated'}\nCitation: {dataset.citation or 'none'}")
+        print(f"Cameras:  {', '.join(dataset.known_cameras)}")
+        print(f"Targets:  {', '.join(dataset.known_targets) or 'none'}")
+
+    resources = _resources(dataset)
+    if len(resources) <= _MOST_FILES_SHOWN:
+        for resource in resources:
+            print(f"File:     {summary_of(resource)}")
+    manual = [resource for resource in resources if isinstance(resource, ManualResource)]
+    for instructions in dict.fromkeys(resource.instructions for resource in manual):
+        print(f"By hand:  into ROOT/{dataset.folder}: {instructions}")
+    print(f"Licence:  {dataset.licence or 'none stated'}")
+    print(f"Citation: {dataset.citation or 'none'}")
 
 
 def prepare(
@@ -91,7 +104,7 @@ def prepare(
 ) -> None:
     """Download, check and if need be unpack a dataset, so that jobs can start without a network."""
     dataset = find(name)
-    choices = _choices(dataset, sequence, camera, target, option)
+    choices = _constructor_arguments(dataset, sequence, camera, target, option)
     splits = [split] if split else offered_splits(dataset, root, choices)
     if local is not None:
         LocalCopy(dataset, root, local, splits, {"verify": verify, **choices}).make()
@@ -115,52 +128,68 @@ def verify(
 ) -> None:
     """Hash a dataset's files again and compare them with the published values. Downloads nothing."""
     dataset = find(name)
-    choices, faults, hashed = _choices(dataset, sequence, camera, target, option), 0, set[str]()
+    choices = _constructor_arguments(dataset, sequence, camera, target, option)
+    faults = 0
+    hashed = set()
 
-    def attempt(check: Callable[[], Any]) -> None:
+    @contextlib.contextmanager
+    def counting_faults() -> Iterator[None]:
+        """With --samples, report a fault and go on. Otherwise the first one ends the command."""
         nonlocal faults
         try:
-            faults += check() or 0
+            yield
         except TonicDPError as error:
             if not samples:
                 raise
             print(f"FAILED: {error}")
             faults += 1
 
-    for chosen in [split] if split else offered_splits(dataset, root, choices):
-        for resource in (needs := needed(dataset, root, chosen, choices)):
+    def open_split(chosen: str) -> EventDataset:
+        return cast(Any, dataset)(root, chosen, download=False, verify=not samples, **choices)
+
+    splits = [split] if split else offered_splits(dataset, root, choices)
+    for chosen in splits:
+        resources = needed(dataset, root, chosen, choices)
+        for resource in resources:
             if resource.filename not in hashed:
                 hashed.add(resource.filename)
-                attempt(functools.partial(_hash_again, resource, dataset.directory_in(root)))
-        opened: Any = functools.partial(cast(Any, dataset), root, chosen, download=False, verify=not samples, **choices)
+                with counting_faults():
+                    _hash_again(resource, dataset.directory_in(root))
         if samples:
-            attempt(functools.partial(_read_through, opened, workers))
-        elif needs:
-            print(f"{dataset.__name__} {chosen}: {len(opened()):,} samples")
+            with counting_faults():
+                faults += _read_through(open_split(chosen), workers)
+        elif resources:
+            print(f"{dataset.__name__} {chosen}: {len(open_split(chosen)):,} samples")
     if faults:
         raise CorruptFileError(f"{dataset.__name__} has {faults:,} fault(s), which are listed above.")
 
 
 def _hash_again(resource: Resource, directory: Location) -> None:
     if is_present(resource, directory):
-        resource.check(path := path_in(resource, directory), afresh=True)
-        checked = f"{checksum.label} matches" if (checksum := checksum_of(resource)) else "no checksum is published"
-        print(f"{name_in(directory, path)}: {checked}")
+        path = path_in(resource, directory)
+        resource.check(path, afresh=True)
+        checksum = resource._checksum
+        outcome = f"{checksum.label} matches" if checksum else "no checksum is published"
+        print(f"{name_in(directory, path)}: {outcome}")
     elif extracted_in(resource, directory):
         print(f"{resource.filename}: only its extracted files are here, and they have no published hash")
 
 
-def _read_through(opened: Callable[[], EventDataset], workers: int) -> int:
-    """Returns the number of faults."""
-    dataset = opened()
-    published, reported = dataset._published_length(), dataset.reported_counts.get(dataset.split_name)
-    is_wrong = published not in (None, len(dataset))
-    against = f"{'NOT as' if is_wrong else 'as'} published" if published else "against"
-    expected = f"{against}: {_count_text(published, reported)}"
-    print(f"{type(dataset).__name__} {dataset.split_name}: {len(dataset):,} samples, {expected}")
+def _read_through(dataset: EventDataset, workers: int) -> int:
+    """Report on a split's length and on all its samples. Return the number of faults."""
+    published = dataset._published_length()
+    expected = _count_text(published, dataset.reported_counts.get(dataset.split_name))
+    has_wrong_length = published is not None and published != len(dataset)
+    if not published:
+        comparison = "against"
+    elif has_wrong_length:
+        comparison = "NOT as published"
+    else:
+        comparison = "as published"
+    print(f"{type(dataset).__name__} {dataset.split_name}: {len(dataset):,} samples, {comparison}: {expected}")
     for shortfall in dataset._shortfalls:
         print(shortfall)
-    return is_wrong + len(dataset._shortfalls) + report_samples(dataset, workers)
+    return int(has_wrong_length) + len(dataset._shortfalls) + report_samples(dataset, workers)
 
 
 def _count_text(published: int | None, reported: int | None) -> str:
@@ -169,27 +198,34 @@ def _count_text(published: int | None, reported: int | None) -> str:
     return f"{published:,} samples"
 
 
-def _choices(dataset: type[EventDataset], sequence: Any, camera: Any, target: Any, options: Any) -> dict[str, Any]:
-    """The constructor's arguments."""
-    chosen = {
-        key: names for key, names in {"sequences": sequence, "cameras": camera, "targets": target}.items() if names
-    }
-    if chosen.keys() - variant_in(dataset, chosen).keys():
+def _constructor_arguments(
+    dataset: type[EventDataset],
+    sequences: list[str] | None,
+    cameras: list[str] | None,
+    targets: list[str] | None,
+    options: list[str] | None,
+) -> dict[str, Any]:
+    """Return the arguments that --sequence, --camera, --target and --option give the dataset."""
+    choices = {"sequences": sequences, "cameras": cameras, "targets": targets}
+    arguments: dict[str, Any] = {key: chosen for key, chosen in choices.items() if chosen}
+    if arguments.keys() - variant_in(dataset, arguments).keys():
         raise ValueError(f"{dataset.__name__} has no sequences, cameras or targets to choose among.")
     known = own_arguments(dataset)
-    for key, sign, text in (each.partition("=") for each in options or ()):
+    for option in options or ():
+        key, sign, text = option.partition("=")
         if not sign or key not in known:
             raise ValueError(
                 f"--option takes NAME=VALUE, not {key!r}. {dataset.__name__} has {sorted(known) or 'none'}."
             )
-        chosen[key] = text
-        with contextlib.suppress(ValueError):
-            chosen[key] = json.loads(text.lower())
-    return chosen
+        try:
+            arguments[key] = json.loads(text.lower())
+        except ValueError:
+            arguments[key] = text
+    return arguments
 
 
 def own_arguments(dataset: type[EventDataset]) -> set[str]:
-    """The constructor's arguments beyond those that every dataset has."""
+    """Return the constructor's arguments beyond those that every dataset has."""
     own = [kind for kind in dataset.__mro__ if issubclass(kind, EventDataset) and kind is not EventDataset]
     known = {name for kind in own for name in inspect.signature(kind).parameters}
     return known - {"arguments", *inspect.signature(EventDataset).parameters}
@@ -198,7 +234,8 @@ def own_arguments(dataset: type[EventDataset]) -> set[str]:
 def check_links(datasets: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None) -> None:
     """Ask every download address for the first bytes of its file. For maintainers; needs a network."""
     failures = 0
-    for dataset in map(find, datasets or names()):
+    for name in datasets or names():
+        dataset = find(name)
         for resource in _resources(dataset):
             for reader in readers_of(resource, dataset.__name__):
                 reader.retries = 0
@@ -214,13 +251,17 @@ def check_links(datasets: Annotated[list[str] | None, typer.Argument(help="By de
 
 
 def _resources(dataset: type[EventDataset]) -> list[Resource]:
+    """Return the files of all splits, each once."""
     declared = dataset.resources.values() or [dataset.resources_for(split) for split in dataset.splits]
     return list({each.filename: each for resources in declared for each in resources}.values())
 
 
 def _summary(dataset: type[EventDataset]) -> str:
+    """Return the first line of the dataset's docstring."""
     return (dataset.__doc__ or "").strip().partition("\n")[0]
 
 
-def _sensor(dataset: type[EventDataset]) -> str:
-    return "varies" if dataset.sensor_size is None else " x ".join(map(str, dataset.sensor_size))
+def _sensor_text(dataset: type[EventDataset]) -> str:
+    if dataset.sensor_size is None:
+        return "varies"
+    return " x ".join(str(side) for side in dataset.sensor_size)

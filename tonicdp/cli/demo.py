@@ -1,5 +1,6 @@
-"""`tonicdp demo`: from an archive to a trained ensemble."""
+"""The command `tonicdp demo`: from an archive to a trained ensemble."""
 
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from tqdm import tqdm
 
 from tonicdp import plot
-from tonicdp.cli.datasets import Verify
+from tonicdp.cli.flags import Verify
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
 from tonicdp.errors import MissingExtraError
 from tonicdp.loading.ensemble import stacked_batch_loader
@@ -25,7 +26,10 @@ _TIME_BINS = 3
 _BATCH_SIZE = 32
 _STEPS = 140
 _MEMBERS = 4
+#: The figure shows this stretch of each recording, which is the middle of the first saccade.
+_DRAWN_START_US = 30_000
 _DRAWN_US = 40_000
+_DRAWN_PER_ROW = 6
 
 
 def demo(
@@ -40,7 +44,9 @@ def demo(
         _run("N-MNIST", NMNIST(root, "train", verify=verify), NMNIST(root, "test", verify=verify), output)
         return
     with tempfile.TemporaryDirectory(prefix="tonicdp-demo-") as folder:
-        _run("synthetic N-MNIST", SyntheticNMNIST(folder, "train", 1_400), SyntheticNMNIST(folder, "test", 400), output)
+        train = SyntheticNMNIST(folder, "train", 1_400)
+        test = SyntheticNMNIST(folder, "test", 400)
+        _run("synthetic N-MNIST", train, test, output)
 
 
 def _run(title: str, train: Pipe, test: Pipe, output: Path) -> None:
@@ -48,7 +54,8 @@ def _run(title: str, train: Pipe, test: Pipe, output: Path) -> None:
     torch.manual_seed(0)
     to_frames = ToFrame(NMNIST.sensor_size, n_time_bins=_TIME_BINS)
     ensemble = _Ensemble()
-    bags = stacked_batch_loader(train.map(to_frames), _MEMBERS, _BATCH_SIZE, subset_size=-(-4 * len(train) // 5))
+    bag_size = math.ceil(4 * len(train) / 5)
+    bags = stacked_batch_loader(train.map(to_frames), _MEMBERS, _BATCH_SIZE, subset_size=bag_size)
     trained_per_second = _train(ensemble, bags)
 
     started = time.perf_counter()
@@ -56,26 +63,33 @@ def _run(title: str, train: Pipe, test: Pipe, output: Path) -> None:
     loaded_per_second = len(test) / (time.perf_counter() - started)
     with torch.no_grad():
         votes = torch.cat([ensemble(x.expand(_MEMBERS, *x.shape)).softmax(-1) for x, _ in batches], dim=1)
-    right = votes.mean(0).argmax(-1) == torch.tensor(test.targets)
+    predictions = votes.mean(0).argmax(-1)
+    right = predictions == torch.tensor(test.targets)
     spread = votes.std(0).amax(-1)
     print(f"Test accuracy on {title}: {right.float().mean():.1%}, from an ensemble of {_MEMBERS}")
-    for outcome, chosen in ("right", right), ("wrong", ~right):
+    for outcome, chosen in (("right", right), ("wrong", ~right)):
         if chosen.any():
             print(f"Spread of the members where it is {outcome}: {spread[chosen].mean():.3f}")
     print(f"Speed: {trained_per_second:,.0f} samples/s in training, {loaded_per_second:,.0f} samples/s loading alone")
     try:
-        _draw(title, test, votes.mean(0).argmax(-1), spread, output)
+        _draw(title, test, predictions, spread, output)
         print(f"Figure: {output}")
     except MissingExtraError as error:
         print(f"No figure: {error}")
 
 
 def _draw(title: str, test: Pipe, predictions: torch.Tensor, spread: torch.Tensor, output: Path) -> None:
-    """A row of samples that the members agree on, and a row of those that they agree on least."""
+    """Save a row of samples that the members agree on, and a row of those that they agree on least."""
     order = spread.argsort().tolist()
-    chosen = [*order[: len(order) // 2 : max(len(order) // 12, 1)][:6], *order[-6:]]
-    first_saccade = ToFrame(NMNIST.sensor_size, time_window=_DRAWN_US, start_time=30_000, end_time=30_000 + _DRAWN_US)
-    figure = plot.frame_grid(np.concatenate([first_saccade(test[index][0]) for index in chosen]), len(chosen))
+    step = max(len(order) // (2 * _DRAWN_PER_ROW), 1)
+    agreed = order[: len(order) // 2 : step][:_DRAWN_PER_ROW]
+    disputed = order[-_DRAWN_PER_ROW:]
+    chosen = agreed + disputed
+    first_saccade = ToFrame(
+        NMNIST.sensor_size, time_window=_DRAWN_US, start_time=_DRAWN_START_US, end_time=_DRAWN_START_US + _DRAWN_US
+    )
+    frames = np.concatenate([first_saccade(test[index][0]) for index in chosen])
+    figure = plot.frame_grid(frames, len(chosen))
     for axes, index in zip(figure.axes, chosen, strict=True):
         axes.title.set_text(f"{test.targets[index]} read as {predictions[index]}, spread {spread[index]:.2f}")
     figure.suptitle(f"{title}: where the ensemble agrees (top), and where it agrees least")
@@ -84,6 +98,8 @@ def _draw(title: str, test: Pipe, predictions: torch.Tensor, spread: torch.Tenso
 
 
 class _Compress(nn.Module):
+    """Makes channels of the time bins and polarities, and takes the logarithm of the counts."""
+
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         return frames.flatten(1, 2).log1p()
 
@@ -114,17 +130,17 @@ class _Ensemble:
 
 
 def _train(ensemble: _Ensemble, loader: Loader) -> float:
-    """Train for whole epochs, at least `_STEPS` steps in all. Returns the samples a second."""
-    epochs = -(-_STEPS // len(loader))
+    """Train for whole epochs, at least `_STEPS` steps in all. Return the samples a second."""
+    epochs = math.ceil(_STEPS / len(loader))
     optimizer = torch.optim.AdamW(ensemble.weights.values())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=epochs * len(loader))
-    started, seen = time.perf_counter(), 0
+    started = time.perf_counter()
+    seen = 0
     with tqdm(total=epochs * len(loader), desc="Training", unit="batch", mininterval=0.5) as progress:
         for _ in range(epochs):
             for frames, labels in loader:
-                loss = nn.functional.cross_entropy(
-                    ensemble(frames).flatten(0, 1), labels.flatten(), label_smoothing=0.1
-                )
+                scores = ensemble(frames).flatten(0, 1)
+                loss = nn.functional.cross_entropy(scores, labels.flatten(), label_smoothing=0.1)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

@@ -13,88 +13,135 @@ from tonicdp._base.tree import map_leaves
 from tonicdp.datasets import EventDataset
 from tonicdp.events import is_events, validate_events
 
-_AT_ONCE = 256
+_SAMPLES_AT_ONCE = 256
+_MOST_CLASSES_NAMED = 10
 
 
-class Facts(NamedTuple):
-    """Of one sample."""
+class _Findings(NamedTuple):
+    """What reading one sample showed."""
 
+    #: The error that it raised, if it is damaged.
     fault: str = ""
     n_events: int = 0
     duration: int = 0
-    #: The least and the greatest x, y and p.
-    extent: tuple[int, ...] = ()
+    #: The least and the greatest value of x, y and p, by name.
+    ranges: dict[str, tuple[int, int]] = {}
     label: int | None = None
 
 
 def report_samples(dataset: EventDataset, workers: int) -> int:
-    """Print what the samples hold, and each that is odd or damaged. Returns how many are damaged."""
-    found: list[Facts] = []
+    """Print what the samples hold, and each that is odd or damaged. Return how many are damaged."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        all_findings = _examine_all(dataset, workers)
+    intact = [findings for findings in all_findings if not findings.fault]
+    _print_summary(dataset, intact)
+
+    for index, findings in enumerate(all_findings):
+        if findings.fault:
+            name = dataset.sample_name(index)
+            message = findings.fault if name in findings.fault else f"{name}: {findings.fault}"
+            print(f"  DAMAGED: {message}")
+            continue
+        oddity = _oddity(findings, dataset.sensor_size)
+        if oddity:
+            print(f"  Odd: {dataset.sample_name(index)} {oddity}")
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"  Odd: {message}")
+    return len(all_findings) - len(intact)
+
+
+def _examine_all(dataset: EventDataset, workers: int) -> list[_Findings]:
+    all_findings = []
     with (
-        warnings.catch_warnings(record=True) as doubts,
         ThreadPoolExecutor(workers) as pool,
         tqdm(total=len(dataset), desc=f"Reading {dataset.split_name}", unit=" samples", disable=None) as progress,
     ):
-        warnings.simplefilter("always")
-        for first in range(0, len(dataset), _AT_ONCE):
-            for facts in pool.map(lambda at: _facts_of(dataset, at), range(first, min(first + _AT_ONCE, len(dataset)))):
-                found.append(facts)
+        for first in range(0, len(dataset), _SAMPLES_AT_ONCE):
+            indices = range(first, min(first + _SAMPLES_AT_ONCE, len(dataset)))
+            for findings in pool.map(lambda index: _examine(dataset, index), indices):
+                all_findings.append(findings)
                 progress.update()
-    _summarise(dataset, [facts for facts in found if not facts.fault])
-    for index, facts in enumerate(found):
-        if facts.fault:
-            name = dataset.sample_name(index)
-            print(f"  DAMAGED: {facts.fault if name in facts.fault else f'{name}: {facts.fault}'}")
-        elif oddity := _oddity(facts, dataset.sensor_size):
-            print(f"  Odd: {dataset.sample_name(index)} {oddity}")
-    for message in dict.fromkeys(str(doubt.message) for doubt in doubts):
-        print(f"  Odd: {message}")
-    return sum(bool(facts.fault) for facts in found)
+    return all_findings
 
 
-def _facts_of(dataset: EventDataset, index: int) -> Facts:
+def _examine(dataset: EventDataset, index: int) -> _Findings:
     try:
         data, target = dataset[index]
         parts: list[Any] = []
         map_leaves(lambda part, _: parts.append(part), data)
-        streams = [validate_events(part) for part in parts if is_events(part) and len(part)]
+        validated = [validate_events(part) for part in parts if is_events(part) and len(part)]
     except Exception as error:  # Whatever one sample raises, the others are still read.
-        return Facts(fault=str(error) or repr(error))
+        return _Findings(fault=str(error) or repr(error))
     label = int(target) if isinstance(target, int | np.integer) else None
-    if not streams:
-        return Facts(label=label)
-    ranges = np.array([extent for _, extent in streams])
-    extent = tuple(np.where([True, False] * 3, ranges.min(axis=0), ranges.max(axis=0)).tolist())
-    duration = max(events["t"].item(-1) - events["t"].item(0) for events, _ in streams)
-    return Facts("", sum(len(events) for events, _ in streams), duration, extent, label)
+    if not validated:
+        return _Findings(label=label)
+    streams, extents = zip(*validated, strict=True)
+    return _Findings(
+        n_events=sum(len(events) for events in streams),
+        duration=max(events["t"].item(-1) - events["t"].item(0) for events in streams),
+        ranges=_widest([_ranges_of(extent) for extent in extents]),
+        label=label,
+    )
 
 
-def _oddity(facts: Facts, sensor: Any) -> str:
-    if not facts.n_events:
+def _ranges_of(extent: Any) -> dict[str, tuple[int, int]]:
+    min_x, max_x, min_y, max_y, min_p, max_p = extent
+    return {"x": (min_x, max_x), "y": (min_y, max_y), "p": (min_p, max_p)}
+
+
+def _widest(all_ranges: list[dict[str, tuple[int, int]]]) -> dict[str, tuple[int, int]]:
+    """Return the ranges of x, y and p that hold all of `all_ranges`."""
+    widest = {}
+    for name in "xyp":
+        lows, highs = zip(*(ranges[name] for ranges in all_ranges), strict=True)
+        widest[name] = (min(lows), max(highs))
+    return widest
+
+
+def _oddity(findings: _Findings, sensor_size: Any) -> str:
+    """Return what is odd about an undamaged sample, or an empty text."""
+    if not findings.n_events:
         return "holds no events."
-    low_x, high_x, low_y, high_y, _, high_p = facts.extent
-    if sensor and (min(low_x, low_y) < 0 or high_x >= sensor[0] or high_y >= sensor[1] or high_p > 1):
+    if not sensor_size:
+        return ""
+    width, height = sensor_size[:2]
+    low_x, high_x = findings.ranges["x"]
+    low_y, high_y = findings.ranges["y"]
+    _, high_p = findings.ranges["p"]
+    if low_x < 0 or low_y < 0 or high_x >= width or high_y >= height or high_p > 1:
         return f"has events off the sensor: x {low_x} to {high_x}, y {low_y} to {high_y}, p up to {high_p}."
     return ""
 
 
-def _summarise(dataset: EventDataset, whole: list[Facts]) -> None:
-    print(f"  Read:     {len(whole):,} of {len(dataset):,} samples")
-    if counts := collections.Counter(facts.label for facts in whole if facts.label is not None):
-        names = dataset.classes
-        absent = [name for label, name in enumerate(names) if label not in counts]
-        lacking = f"; none of {', '.join(absent[:10])}{' and others' * (len(absent) > 10)}" if absent else ""
-        known = f" of {len(names):,}" if names else ""
-        print(f"  Classes:  {len(counts):,}{known}, with {_spread(list(counts.values()))} samples each{lacking}")
-    if full := [facts for facts in whole if facts.n_events]:
-        ranges = np.array([facts.extent for facts in full])
-        extents = (f"{name} {ranges[:, 2 * k].min()} to {ranges[:, 2 * k + 1].max()}" for k, name in enumerate("xyp"))
-        print(f"  Extent:   {', '.join(extents)}")
-        print(f"  Events:   {_spread([facts.n_events for facts in full])} a sample")
-        print(f"  Duration: {_spread([facts.duration for facts in full])} µs")
+def _print_summary(dataset: EventDataset, intact: list[_Findings]) -> None:
+    print(f"  Read:     {len(intact):,} of {len(dataset):,} samples")
+    counts = collections.Counter(findings.label for findings in intact if findings.label is not None)
+    if counts:
+        print(f"  Classes:  {_classes_text(counts, dataset.classes)}")
+    with_events = [findings for findings in intact if findings.n_events]
+    if with_events:
+        ranges = _widest([findings.ranges for findings in with_events])
+        extent = ", ".join(f"{name} {low} to {high}" for name, (low, high) in ranges.items())
+        print(f"  Extent:   {extent}")
+        print(f"  Events:   {_range_text([findings.n_events for findings in with_events])} a sample")
+        print(f"  Duration: {_range_text([findings.duration for findings in with_events])} µs")
 
 
-def _spread(values: list[int]) -> str:
+def _classes_text(counts: collections.Counter[int], names: list[str]) -> str:
+    text = f"{len(counts):,}"
+    if names:
+        text += f" of {len(names):,}"
+    text += f", with {_range_text(list(counts.values()))} samples each"
+    absent = [name for label, name in enumerate(names) if label not in counts]
+    if absent:
+        text += f"; none of {', '.join(absent[:_MOST_CLASSES_NAMED])}"
+    if len(absent) > _MOST_CLASSES_NAMED:
+        text += " and others"
+    return text
+
+
+def _range_text(values: list[int]) -> str:
     if min(values) == max(values):
         return f"{values[0]:,}"
     return f"{min(values):,} to {max(values):,} (median {statistics.median_low(values):,})"

@@ -1,4 +1,4 @@
-"""From events, frames and grids to pictures of ON minus OFF, each with a title."""
+"""From events, frames and grids to panels: pictures of ON minus OFF, each with a title."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,33 +16,49 @@ from tonicdp.transforms import ToFrame
 LAYOUTS = (None, "kp", "pk", "k")
 
 
-def parts_of(value: Any) -> tuple[Any, Any]:
-    """The data, and the target if there is one."""
-    return value[:2] if isinstance(value, tuple) and is_sample(value) else (value, None)
+def data_and_target(value: Any) -> tuple[Any, Any]:
+    """Return the data and the target of a sample. Bare data has the target `None`."""
+    if isinstance(value, tuple) and is_sample(value):
+        return value[0], value[1]
+    return value, None
+
+
+def data_of(value: Any) -> Any:
+    """Return the data of a sample, or `value` itself if it is bare data."""
+    data, _ = data_and_target(value)
+    return data
 
 
 def frames_of_clip(steps: Sequence[np.ndarray], sensor_size: SensorSize | None) -> np.ndarray:
-    """A frame for each step of a clip of events."""
-    extent = validate_events(np.concatenate(steps))[1]
-    size = sensor_size or (extent.max_x + 1 or 1, extent.max_y + 1 or 1, 2)
-    return np.stack([_of_events(step, 1, size)[0] for step in steps])
+    """Return a frame for each step of a clip of events."""
+    _, extent = validate_events(np.concatenate(steps))
+    sensor_size = sensor_size or _smallest_sensor(extent)
+    frames = []
+    for step in steps:
+        images, _ = _panels_of_events(step, 1, sensor_size)
+        frames.append(images)
+    return np.stack(frames)
 
 
 def chosen_frames(length: int, count: int) -> np.ndarray:
+    """Return the numbers of up to `count` frames, spread evenly from the first to the last."""
     return np.linspace(0, length - 1, min(count, length)).round().astype(int)
 
 
 def as_array(value: Any) -> np.ndarray:
+    """Return `value` as a NumPy array. It may be a tensor of any type and layout, on any device."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
-    value = value.detach().cpu().to_dense()
-    return (value.float() if value.is_floating_point() else value).numpy()
+    tensor = value.detach().cpu().to_dense()
+    if tensor.is_floating_point():
+        tensor = tensor.float()
+    return tensor.numpy()
 
 
 def panels_of(
     data: Any, count: int, sensor_size: SensorSize | None, layout: str | None = None
 ) -> tuple[np.ndarray, list[str]]:
-    """ON minus OFF, as (panels, H, W), and a title for each."""
+    """Return ON minus OFF, as (panels, H, W), and a title for each panel."""
     count = checks.whole("n_frames", count)
     checks.one_of("layout", layout, LAYOUTS)
     if isinstance(data, Recording):
@@ -50,37 +66,51 @@ def panels_of(
     if isinstance(data, Survey):
         return data.panels(count)
     if is_events(data):
-        return _of_events(data, count, sensor_size)
+        return _panels_of_events(data, count, sensor_size)
+
     frames = as_array(data)
     if frames.ndim not in (3, 4) or 0 in frames.shape:
         raise ValueError(f"Expected events, or frames of shape (T, P, H, W) or (P, H, W), not shape {frames.shape}.")
-    if frames.ndim == 3 and len(bins := _bins(frames, layout)) > 1:
-        name = "Channel" if len(bins) == len(frames) else "Bin"
-        return bins, [f"{name} {number}" for number in range(len(bins))]
-    frames = frames.reshape(-1, *frames.shape[-3:])
+    if frames.ndim == 3:
+        bins = _signed_bins(frames, layout)
+        if len(bins) > 1:
+            name = "Channel" if len(bins) == len(frames) else "Bin"
+            return bins, [f"{name} {number}" for number in range(len(bins))]
+        frames = frames[np.newaxis]
     chosen = chosen_frames(len(frames), count)
-    return np.stack([_bins(frames[number], layout).sum(0) for number in chosen]), [f"Frame {n}" for n in chosen]
+    images = np.stack([_signed_bins(frames[number], layout).sum(axis=0) for number in chosen])
+    return images, [f"Frame {number}" for number in chosen]
 
 
-def _of_events(data: np.ndarray, count: int, sensor_size: SensorSize | None) -> tuple[np.ndarray, list[str]]:
+def _panels_of_events(data: np.ndarray, count: int, sensor_size: SensorSize | None) -> tuple[np.ndarray, list[str]]:
     events, extent = validate_events(data)
     if not has_rows(events):
         raise ValueError("These events have no y. Draw them with spike_raster.")
-    sensor_size = sensor_size or (extent.max_x + 1 or 1, extent.max_y + 1 or 1, 2)
-    frames = ToFrame(sensor_size, n_time_bins=count, dtype=np.int32)(events)
-    step = (np.ptp(events["t"]) + 1) / count / 1000 if len(events) else 0
-    titles = [f"{k * step:,.{int(step < 10)}f} to {(k + 1) * step:,.{int(step < 10)}f} ms" for k in range(count)]
-    return np.stack([_bins(frame, None).sum(0) for frame in frames]), titles
+    frames = ToFrame(sensor_size or _smallest_sensor(extent), n_time_bins=count, dtype=np.int32)(events)
+    images = np.stack([_signed_bins(frame, None).sum(axis=0) for frame in frames])
+    step_ms = (np.ptp(events["t"]) + 1) / count / 1000 if len(events) else 0
+    decimals = 1 if step_ms < 10 else 0
+    titles = [f"{k * step_ms:,.{decimals}f} to {(k + 1) * step_ms:,.{decimals}f} ms" for k in range(count)]
+    return images, titles
 
 
-def _bins(channels: np.ndarray, layout: str | None) -> np.ndarray:
-    """The time bins among (C, H, W), as (K, H, W)."""
-    count, picture = len(channels), channels.shape[1:]
-    layout = layout or ("kp" if count == 2 or (count % 2 == 0 and channels.dtype == np.uint8) else "k")
+def _smallest_sensor(extent: Any) -> SensorSize:
+    """Return the smallest sensor that holds events of this extent. For no events it has one pixel."""
+    return max(extent.max_x + 1, 1), max(extent.max_y + 1, 1), 2
+
+
+def _signed_bins(channels: np.ndarray, layout: str | None) -> np.ndarray:
+    """Return ON minus OFF for each time bin among the channels (C, H, W), as (K, H, W)."""
+    count, height, width = channels.shape
+    if layout is None:
+        has_pairs = count == 2 or (count % 2 == 0 and channels.dtype == np.uint8)
+        layout = "kp" if has_pairs else "k"
     channels = channels.astype(np.float32)
     if layout == "k":
         return channels
     if count % 2:
         raise ValueError(f"layout={layout!r} takes two channels for each bin, and there are {count}. Pass layout='k'.")
-    off, on = channels.reshape(2, -1, *picture) if layout == "pk" else (channels[::2], channels[1::2])
-    return on - off
+    if layout == "pk":
+        off, on = channels.reshape(2, -1, height, width)
+        return on - off
+    return channels[1::2] - channels[::2]

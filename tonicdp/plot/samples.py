@@ -7,20 +7,28 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp._base.extras import optional
 from tonicdp._storage.files import PathLike
 from tonicdp.events import is_events
 from tonicdp.io import Recording
-from tonicdp.plot.canvas import colour_limit, draw_balance, figure_of, grid_of_axes, label, panel_inches, pyplot
-from tonicdp.plot.panels import as_array, chosen_frames, frames_of_clip, panels_of, parts_of
+from tonicdp.plot.canvas import (
+    colour_limit,
+    draw_balance,
+    figure_of,
+    grid_of_axes,
+    matplotlib_module,
+    panel_inches,
+    pyplot,
+    title_panel,
+)
+from tonicdp.plot.panels import as_array, chosen_frames, data_and_target, data_of, frames_of_clip, panels_of
 from tonicdp.plot.targets import (
     PREDICTED_COLOUR,
     TRUE_COLOUR,
-    Drawn,
+    Drawable,
     coloured,
     draw_boxes,
     draw_map,
-    drawn_in,
+    drawable_parts,
     outline_boxes,
 )
 
@@ -36,7 +44,7 @@ def frame_grid(
     classes: Sequence[str] = (),
     ax: Any = None,
 ) -> Any:
-    """Panels side by side, with what a sample's target holds. Returns the figure.
+    """Draw panels side by side, with what a sample's target holds. Return the figure.
 
     Boxes and a grey frame go on the last panel of events. Flow, depth and disparity have panels of their own after it.
     Of a clip, each panel is one step, with that step's boxes.
@@ -53,28 +61,38 @@ def frame_grid(
         classes: The name of each `class_id` of the boxes.
         ax: Axes to draw on, one for each panel; by default those of a new figure.
     """
-    data, truth, predicted, sensor_size = _parts(data, predictions, sensor_size)
+    data, truth, predicted, sensor_size = _unpack(data, predictions, sensor_size)
     images, titles = panels_of(data, n_frames, sensor_size, layout)
+    # Each map's title, its values, and the values that set its colours.
     maps = [(name, values, values) for name, values in truth.maps.items()]
     maps += [(f"predicted {name}", values, truth.maps.get(name, values)) for name, values in predicted.maps.items()]
-    count = len(images) + len(maps) + (predicted.picture is not None)
-    axes, limit = grid_of_axes(count, images.shape, columns, ax), colour_limit(images)
-    for each, image, title in zip(axes, images, titles, strict=False):
-        draw_balance(each, image, title, limit)
-    last = axes[len(images) - 1]
+    count = len(images) + len(maps)
+    if predicted.picture is not None:
+        count += 1
+    all_axes = grid_of_axes(count, images.shape, columns, ax)
+    event_axes = all_axes[: len(images)]
+    map_axes = all_axes[len(images) : len(images) + len(maps)]
+
+    limit = colour_limit(images)
+    for axes, image, title in zip(event_axes, images, titles, strict=True):
+        draw_balance(axes, image, title, limit)
+    last = event_axes[-1]
     if truth.picture is not None:
         last.images[-1].set_data(coloured(images[-1], limit, truth.picture))
-    for boxes, is_predicted in (truth.boxes, False), (predicted.boxes, True):
-        if boxes is not None and "step" in (boxes.dtype.names or ()) and getattr(data, "ndim", 0) == 4:
-            for each, step in zip(axes, chosen_frames(len(data), n_frames), strict=False):
-                draw_boxes(each, boxes[boxes["step"] == step], classes, is_predicted)
+
+    is_clip = getattr(data, "ndim", 0) == 4
+    for boxes, is_predicted in ((truth.boxes, False), (predicted.boxes, True)):
+        if is_clip and boxes is not None and "step" in (boxes.dtype.names or ()):
+            for axes, step in zip(event_axes, chosen_frames(len(data), n_frames), strict=True):
+                draw_boxes(axes, boxes[boxes["step"] == step], classes, is_predicted)
         else:
             draw_boxes(last, boxes, classes, is_predicted)
-    for each, (title, values, scaled_like) in zip(axes[len(images) :], maps, strict=False):
-        draw_map(each, title, values, scaled_like)
+
+    for axes, (title, values, scaled_like) in zip(map_axes, maps, strict=True):
+        draw_map(axes, title, values, scaled_like)
     if predicted.picture is not None:
-        label(axes[-1], "predicted image")
-        axes[-1].imshow(predicted.picture, cmap="gray", vmin=0, vmax=1)
+        title_panel(all_axes[-1], "predicted image")
+        all_axes[-1].imshow(predicted.picture, cmap="gray", vmin=0, vmax=1)
     return figure_of(last)
 
 
@@ -87,7 +105,7 @@ def animation(
     sensor_size: SensorSize | None = None,
     layout: str | None = None,
 ) -> Any:
-    """The panels of `frame_grid` in turn, without the target. Returns the figure, which keeps it as `animation`.
+    """Show the panels of `frame_grid` in turn, without the target. Return the figure, which keeps its `animation`.
 
     It is saved as a GIF if there is a `path`, with `fps` pictures a second.
 
@@ -99,8 +117,9 @@ def animation(
         sensor_size: (width, height, polarities); by default the data's own, or the smallest that holds it.
         layout: How a grid's channels are ordered. See `frame_grid`.
     """
-    images, titles = panels_of(parts_of(data)[0], n_frames, sensor_size, layout)
-    figure, axes = pyplot().subplots(figsize=tuple(2 * side for side in panel_inches(images.shape)))
+    images, titles = panels_of(data_of(data), n_frames, sensor_size, layout)
+    width, height = panel_inches(images.shape)
+    figure, axes = pyplot().subplots(figsize=(2 * width, 2 * height))
     picture = draw_balance(axes, images[0], titles[0], colour_limit(images))
     figure.tight_layout()
 
@@ -108,7 +127,7 @@ def animation(
         picture.set_data(images[number])
         axes.title.set_text(titles[number])
 
-    animate = optional("matplotlib.animation", "plot", "Drawing").FuncAnimation
+    animate = matplotlib_module("matplotlib.animation").FuncAnimation
     figure.animation = animate(figure, show, len(images), interval=1000 / checks.positive("fps", fps))
     if path is not None:
         figure.animation.save(path, writer="pillow", fps=fps)
@@ -118,7 +137,7 @@ def animation(
 def to_image(
     data: Any, *, sensor_size: SensorSize | None = None, layout: str | None = None, predictions: Any = None
 ) -> np.ndarray:
-    """All of some events or frames as one uint8 picture (H, W, 3) of the sensor's size, for logs and videos.
+    """Return events or frames as one uint8 picture (H, W, 3) of the sensor's size, for logs and videos.
 
     It has the outlines of a sample's boxes, and lies over its grey frame.
 
@@ -132,29 +151,38 @@ def to_image(
     >>> to_image(as_events({"x": [0, 2], "y": [0, 0], "t": [1, 2], "p": [1, 0]})).tolist()
     [[[255, 0, 0], [255, 255, 255], [0, 0, 255]]]
     """
-    data, truth, predicted, sensor_size = _parts(data, predictions, sensor_size)
+    data, truth, predicted, sensor_size = _unpack(data, predictions, sensor_size)
     if isinstance(data, Recording):
         raise TypeError("to_image takes events or frames. Choose some with recording.between(start_us, end_us).")
     if predicted.maps or predicted.picture is not None:
         raise ValueError("to_image draws only the boxes of predictions. Draw their maps with frame_grid.")
-    count = 1 if is_events(data) else max((*(data := as_array(data)).shape[:1], 1))
-    balance = panels_of(data, count, sensor_size, layout)[0].sum(axis=0)
+    count = 1
+    if not is_events(data):
+        data = as_array(data)
+        if data.ndim == 4:
+            count = max(len(data), 1)
+    panels, _ = panels_of(data, count, sensor_size, layout)
+    balance = panels.sum(axis=0)
     image = coloured(balance, colour_limit(balance), truth.picture)
     outline_boxes(image, truth.boxes, TRUE_COLOUR)
     outline_boxes(image, predicted.boxes, PREDICTED_COLOUR)
     return image
 
 
-def _parts(sample: Any, predictions: Any, sensor_size: SensorSize | None) -> tuple[Any, Drawn, Drawn, Any]:
-    data, target = parts_of(sample)
-    truth, predicted = drawn_in(target), drawn_in(predictions)
+def _unpack(sample: Any, predictions: Any, sensor_size: SensorSize | None) -> tuple[Any, Drawable, Drawable, Any]:
+    """Return a sample's data, what can be drawn of its target and of the predictions, and the sensor's size."""
+    data, target = data_and_target(sample)
+    truth = drawable_parts(target)
+    predicted = drawable_parts(predictions)
     if predictions is not None and predicted.boxes is None and predicted.shape is None:
         raise ValueError(
             "predictions holds nothing to draw. Give boxes as a structured array with x, y, w and h, or a mapping "
             "with 'boxes', 'flow' (2, H, W), or 'depth', 'disparity' or 'image' (H, W)."
         )
-    if sensor_size is None and (shape := truth.shape or predicted.shape):
-        sensor_size = shape[1], shape[0], 2
-    if isinstance(data, list) and data and all(map(is_events, data)):
+    shape = truth.shape or predicted.shape
+    if sensor_size is None and shape:
+        height, width = shape
+        sensor_size = (width, height, 2)
+    if isinstance(data, list) and data and all(is_events(step) for step in data):
         data = frames_of_clip(data, sensor_size)
     return data, truth, predicted, sensor_size

@@ -13,36 +13,44 @@ from tonicdp._base.checks import SensorSize
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import has_rows, validate_events
 from tonicdp.io import Recording
-from tonicdp.io.recordings.pieces import parts_between
+from tonicdp.io.recordings.recording import parts_between
 
+#: The longest time that a panel of a recording holds by default.
 PANEL_US = 30_000
-_MOST_BINS, _EVENTS_A_BIN, _FEWEST_BINS = 600, 50, 20
+_EVENTS_PER_BIN = 50
+_FEWEST_BINS = 20
+_MOST_BINS = 600
 _MOST_PIXELS = 2**25
 
 
 @dataclasses.dataclass(frozen=True)
 class Stretch:
-    """From `start` to before `end`, of a recording or of sorted events."""
+    """A stretch of a recording or of sorted events, from `start` to before `end`."""
 
     data: Any
     start: int
     end: int
 
     def parts(self, start: int, end: int) -> Iterable[np.ndarray]:
+        """Return the events from `start` to before `end`, in parts that fit in memory."""
         if isinstance(self.data, Recording):
             return parts_between(self.data, start, end)
-        return [self.data[slice(*self.data["t"].searchsorted([start, end]))]]
+        first, stop = self.data["t"].searchsorted([start, end])
+        return [self.data[first:stop]]
 
 
 def stretch_of(data: Any, start_us: int | None = None, end_us: int | None = None) -> Stretch:
+    """Return the part of a time range that a recording or some events cover. It lasts at least 1 us."""
     if isinstance(data, Recording):
         first, stop = data.time_range
     else:
-        data = validate_events(data)[0]
-        first, stop = (data["t"].item(0), data["t"].item(-1) + 1) if len(data) else (0, 0)
+        data, _ = validate_events(data)
+        first = data["t"].item(0) if len(data) else 0
+        stop = data["t"].item(-1) + 1 if len(data) else 0
     start = first if start_us is None else math.ceil(checks.number("start_us", start_us))
     end = stop if end_us is None else math.ceil(checks.number("end_us", end_us))
-    if (start_us, end_us) != (None, None) and max(start, first) >= min(end, stop):
+    is_chosen = start_us is not None or end_us is not None
+    if is_chosen and max(start, first) >= min(end, stop):
         raise ValueError(
             f"From {start:,} to {end:,} us there is nothing to draw, as the events run from {first:,} to {stop:,} us. "
             "Choose a stretch within that."
@@ -51,71 +59,118 @@ def stretch_of(data: Any, start_us: int | None = None, end_us: int | None = None
 
 
 class Survey:
-    """`by_time` has the counts of OFF and ON between `edges`. Without rows, `by_pixel` has a row for each such bin."""
+    """The counts of a stretch's events, by time and by pixel.
+
+    Args:
+        stretch: What to count.
+        sensor_size: By default the recording's. The counts grow to hold events beyond it.
+
+    Attributes:
+        edges: The edges of the bins of time.
+        by_time: The counts of OFF and ON in each bin, as (bins, 2).
+        by_pixel: The count at each pixel, as (H, W). For a one-dimensional sensor it has a row for each bin.
+        has_rows: Whether the sensor has two dimensions.
+    """
 
     def __init__(self, stretch: Stretch, sensor_size: SensorSize | None) -> None:
-        self.stretch, start, end = stretch, stretch.start, stretch.end
-        sensor_size = getattr(stretch.data, "sensor_size", None) if sensor_size is None else sensor_size
+        if sensor_size is None:
+            sensor_size = getattr(stretch.data, "sensor_size", None)
         width, height, _ = (1, 1, 2) if sensor_size is None else checks.sensor_size(sensor_size)
-        bins = min(max(len(stretch.data) // _EVENTS_A_BIN, _FEWEST_BINS), _MOST_BINS)
-        self.edges = np.append(np.arange(start, end, -(-(end - start) // bins)), end)
+        n_bins = min(max(len(stretch.data) // _EVENTS_PER_BIN, _FEWEST_BINS), _MOST_BINS)
+        bin_us = (stretch.end - stretch.start + n_bins - 1) // n_bins
+
+        self.stretch = stretch
+        self.edges = np.append(np.arange(stretch.start, stretch.end, bin_us), stretch.end)
         self.by_time = np.zeros((len(self.edges) - 1, 2), np.int64)
-        self.by_pixel, self.has_rows = _grown(np.zeros((0, 0), np.int64), height, width), True
-        self._first_times = np.full(len(self.by_time), end)
-        with tqdm(desc="Counting", unit=" events", unit_scale=True, delay=1, disable=None, leave=False) as bar:
-            for part in filter(len, stretch.parts(start, end)):
-                self._add(part)
-                bar.update(len(part))
+        self.by_pixel = _grown(np.zeros((0, 0), np.int64), height, width)
+        self.has_rows = True
+        #: The time of each bin's first event, or the stretch's end if it has none.
+        self._first_times = np.full(len(self.by_time), stretch.end)
+        with tqdm(desc="Counting", unit=" events", unit_scale=True, delay=1, disable=None, leave=False) as progress:
+            for part in stretch.parts(stretch.start, stretch.end):
+                if len(part) > 0:
+                    self._add(part)
+                    progress.update(len(part))
 
     def _add(self, part: np.ndarray) -> None:
         events, extent = validate_events(part)
         if min(extent.min_x, extent.min_y) < 0:
             raise EventError("An event has a negative x or y. Drop such events with DropOffSensor(sensor_size).")
         bounds = events["t"].searchsorted(self.edges)
-        counts, on = np.diff(bounds), np.diff(np.append(0, np.cumsum(events["p"] > 0))[bounds])
-        self.by_time += np.stack([counts - on, on], axis=1)
-        np.minimum.at(self._first_times, np.flatnonzero(counts), events["t"][bounds[:-1][counts > 0]])
+        counts = np.diff(bounds)
+        on_before = np.append(0, np.cumsum(events["p"] > 0))
+        on_counts = np.diff(on_before[bounds])
+        self.by_time += np.stack([counts - on_counts, on_counts], axis=1)
+        filled = np.flatnonzero(counts)
+        np.minimum.at(self._first_times, filled, events["t"][bounds[filled]])
+
         self.has_rows = has_rows(events)
-        rows = events["y"] if self.has_rows else np.arange(len(counts)).repeat(counts)
-        self.by_pixel = _grown(self.by_pixel, extent.max_y + 1 if self.has_rows else len(counts), extent.max_x + 1)
+        if self.has_rows:
+            rows = events["y"]
+            height = extent.max_y + 1
+        else:
+            rows = np.arange(len(counts)).repeat(counts)
+            height = len(counts)
+        self.by_pixel = _grown(self.by_pixel, height, extent.max_x + 1)
         np.add.at(self.by_pixel.reshape(-1), rows * self.by_pixel.shape[1] + events["x"], 1)
 
     def windows(self, count: int, window_us: int = PANEL_US) -> list[tuple[int, int]]:
-        """One in the middle of each of `count` equal shares of the time or, if that is silent, at its busiest."""
-        start, end, found = self.stretch.start, self.stretch.end, []
+        """Return a window in each of `count` equal shares of the time.
+
+        It lies in the share's middle or, if that is silent, at the share's busiest bin.
+        """
+        duration = self.stretch.end - self.stretch.start
+        windows = []
         for share in range(count):
-            low, high = (start + (end - start) * k // count for k in (share, share + 1))
+            low = self.stretch.start + duration * share // count
+            high = self.stretch.start + duration * (share + 1) // count
             length = min(window_us, high - low)
-            first = (low + high - length) // 2
-            totals = np.where((self._first_times >= low) & (self._first_times < high), self.by_time.sum(axis=1), 0)
-            if totals.any() and not any(map(len, self.stretch.parts(first, first + length))):
-                first = min(self._first_times.item(totals.argmax()), high - length)
-            found.append((first, first + length))
-        return found
+            start = (low + high - length) // 2
+            is_in_share = (self._first_times >= low) & (self._first_times < high)
+            totals = np.where(is_in_share, self.by_time.sum(axis=1), 0)
+            if totals.any() and self._is_silent(start, start + length):
+                start = min(self._first_times.item(totals.argmax()), high - length)
+            windows.append((start, start + length))
+        return windows
+
+    def _is_silent(self, start: int, end: int) -> bool:
+        return all(len(part) == 0 for part in self.stretch.parts(start, end))
 
     def panels(self, count: int, window_us: int = PANEL_US) -> tuple[np.ndarray, list[str]]:
+        """Return ON minus OFF in each of the `windows`, as (count, H, W), and a title for each."""
         if not self.has_rows:
             raise ValueError("These events have no y. Draw them with overview or spike_raster.")
         windows = self.windows(count, window_us)
         images = np.zeros((count, *self.by_pixel.shape), np.float32)
-        for image, window in zip(images, windows, strict=True):
-            for part in self.stretch.parts(*window):
+        for image, (start, end) in zip(images, windows, strict=True):
+            for part in self.stretch.parts(start, end):
                 signs = np.where(part["p"] > 0, np.float32(1), np.float32(-1))
                 np.add.at(image.reshape(-1), part["y"] * image.shape[1] + part["x"], signs)
-        return images, [_title(*window) for window in windows]
+        return images, [_title(start, end) for start, end in windows]
 
 
 def _grown(counts: np.ndarray, height: int, width: int) -> np.ndarray:
-    height, width = max(height, counts.shape[0]), max(width, counts.shape[1])
+    """Return `counts`, padded with zeros to at least this size."""
+    old_height, old_width = counts.shape
+    height = max(height, old_height)
+    width = max(width, old_width)
     if height * width > _MOST_PIXELS:
         raise LimitError(
             f"The picture would be {width:,} x {height:,}, and the limit is {_MOST_PIXELS:,} pixels. "
             "Check the order of the file's columns, and the sensor's size."
         )
-    more = (0, height - counts.shape[0]), (0, width - counts.shape[1])
-    return counts if counts.shape == (height, width) else np.pad(counts, more)
+    if counts.shape == (height, width):
+        return counts
+    return np.pad(counts, ((0, height - old_height), (0, width - old_width)))
 
 
 def _title(start: int, end: int) -> str:
-    decimals = 3 if end - start >= 5_000 else 4 if end - start >= 500 else 6
-    return f"{start / 1e6:,.{decimals}f} s + {round((end - start) / 1000, decimals - 3):,g} ms"
+    """Return a window's start and length. The shorter it is, the more decimals they have."""
+    length = end - start
+    if length >= 5_000:
+        decimals = 3
+    elif length >= 500:
+        decimals = 4
+    else:
+        decimals = 6
+    return f"{start / 1e6:,.{decimals}f} s + {round(length / 1000, decimals - 3):,g} ms"

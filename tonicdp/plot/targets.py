@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonicdp._base.extras import optional
 from tonicdp.events import is_boxes
-from tonicdp.plot.canvas import label
+from tonicdp.plot.canvas import COLOUR_BAR_BOUNDS, matplotlib_module, title_panel
 from tonicdp.plot.panels import as_array
 
-TRUE_COLOUR, PREDICTED_COLOUR = (0, 140, 0), (230, 120, 0)
+TRUE_COLOUR = (0, 140, 0)
+PREDICTED_COLOUR = (230, 120, 0)
 
 _MAPS = ("flow", "depth", "disparity")
 
 
-class Drawn(NamedTuple):
+class Drawable(NamedTuple):
     """The parts of a target that can be drawn. In the maps, what is not valid is NaN."""
 
     boxes: np.ndarray | None
@@ -25,44 +25,61 @@ class Drawn(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...] | None:
+        """The (H, W) of the picture or of the first map, if there is one."""
         if self.picture is not None:
             return self.picture.shape[:2]
         return next((values.shape[-2:] for values in self.maps.values()), None)
 
 
-def drawn_in(target: Any) -> Drawn:
-    """By the names that our datasets give. Of a clip's maps, it takes the last."""
+def drawable_parts(target: Any) -> Drawable:
+    """Return what can be drawn of a target, going by the names that our datasets give. Of a clip's maps, the last."""
     parts = target if isinstance(target, Mapping) else {"boxes": target}
     boxes = next((part for part in parts.values() if is_boxes(part)), None)
     maps = {}
     for name, part in parts.items():
         is_map = str(name).startswith(_MAPS) and not name.endswith(("valid", "mask"))
-        if is_map and (values := _last(part, 3 if name.startswith("flow") else 2)) is not None:
-            values = values.astype(np.float32)
-            valid = _last(parts.get(f"{name}_valid"), 2)
-            known = np.isfinite(values) & (values != 0 if values.ndim == 2 else True)
-            maps[name] = np.where(known if valid is None else known & (valid != 0), values, np.nan)
-    return Drawn(boxes, maps, _picture_in(parts))
+        if not is_map:
+            continue
+        values = _last(part, ndim=3 if name.startswith("flow") else 2)
+        if values is not None:
+            maps[name] = _with_nan_where_unknown(values, _last(parts.get(f"{name}_valid"), ndim=2))
+    return Drawable(boxes, maps, _picture_in(parts))
 
 
-def _last(part: Any, axes: int) -> np.ndarray | None:
-    if len(getattr(part, "shape", ())) < axes or 0 in part.shape:
+def _with_nan_where_unknown(values: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    values = values.astype(np.float32)
+    is_known = np.isfinite(values)
+    if values.ndim == 2:  # A depth or a disparity of 0 marks a pixel without one.
+        is_known = is_known & (values != 0)
+    if valid is not None:
+        is_known = is_known & (valid != 0)
+    return np.where(is_known, values, np.nan)
+
+
+def _last(part: Any, ndim: int) -> np.ndarray | None:
+    """Return the last array of `ndim` axes that is stacked in `part`, or `None` if it holds none."""
+    if len(getattr(part, "shape", ())) < ndim or 0 in part.shape:
         return None
-    return as_array(part).reshape(-1, *part.shape[-axes:])[-1]
+    return as_array(part).reshape(-1, *part.shape[-ndim:])[-1]
 
 
 def _picture_in(parts: Mapping[str, Any]) -> np.ndarray | None:
-    picture, frames = parts.get("image"), parts.get("frames")
-    if picture is None and "pixels" in (getattr(getattr(frames, "dtype", None), "names", None) or ()):
-        picture = parts["frames"]["pixels"]
-    shape = getattr(picture, "shape", ())
-    if (picture := _last(picture, 3 if shape[-1:] == (3,) else 2)) is None:
+    """Return the last image or camera frame among a target's parts, scaled from 0 to 1."""
+    pictures = parts.get("image")
+    frames_dtype = getattr(parts.get("frames"), "dtype", None)
+    frames_fields = getattr(frames_dtype, "names", None) or ()
+    if pictures is None and "pixels" in frames_fields:
+        pictures = parts["frames"]["pixels"]
+    has_colour = getattr(pictures, "shape", ())[-1:] == (3,)
+    picture = _last(pictures, ndim=3 if has_colour else 2)
+    if picture is None:
         return None
-    return np.clip(picture / max(255 if picture.dtype == np.uint8 else 1, picture.max()), 0, 1)
+    white = 255 if picture.dtype == np.uint8 else 1
+    return np.clip(picture / max(white, picture.max()), 0, 1)
 
 
 def coloured(balance: np.ndarray, limit: float, picture: np.ndarray | None) -> np.ndarray:
-    """Red and blue, over white or over a picture, as uint8 (H, W, 3)."""
+    """Return ON minus OFF in red and blue, over white or over a picture, as uint8 (H, W, 3)."""
     if picture is not None and picture.shape[:2] != balance.shape:
         raise ValueError(
             f"The target's picture is {picture.shape[:2]}, and the events' is {balance.shape}. Resize one of them."
@@ -74,52 +91,88 @@ def coloured(balance: np.ndarray, limit: float, picture: np.ndarray | None) -> n
 
 
 def outline_boxes(image: np.ndarray, boxes: np.ndarray | None, colour: tuple[int, int, int]) -> None:
-    for box in () if boxes is None else boxes.reshape(-1):
-        left, right = np.clip(np.rint([box["x"], box["x"] + box["w"]]).astype(int), 0, image.shape[1])
-        top, bottom = np.clip(np.rint([box["y"], box["y"] + box["h"]]).astype(int), 0, image.shape[0])
-        if (inside := image[top:bottom, left:right]).size:
-            inside[[0, -1]] = inside[:, [0, -1]] = colour
+    """Paint the boxes' outlines into `image`."""
+    if boxes is None:
+        return
+    height, width = image.shape[:2]
+    for box in boxes.reshape(-1):
+        left, right = np.clip(np.rint([box["x"], box["x"] + box["w"]]).astype(int), 0, width)
+        top, bottom = np.clip(np.rint([box["y"], box["y"] + box["h"]]).astype(int), 0, height)
+        inside = image[top:bottom, left:right]
+        if inside.size > 0:
+            inside[[0, -1], :] = colour
+            inside[:, [0, -1]] = colour
 
 
 def draw_boxes(axes: Any, boxes: np.ndarray | None, classes: Sequence[str], is_predicted: bool) -> None:
-    """The truth is labelled above its box and a prediction below, so that the two can coincide."""
-    rectangle = optional("matplotlib.patches", "plot", "Drawing").Rectangle
-    colour = np.divide(PREDICTED_COLOUR if is_predicted else TRUE_COLOUR, 255)
+    """Draw boxes with their captions: a true one's above it and a predicted one's below, so that they can coincide."""
     axes.autoscale(False)
-    for box in () if boxes is None else boxes.reshape(-1):
+    if boxes is None:
+        return
+    rectangle = matplotlib_module("matplotlib.patches").Rectangle
+    colour = np.divide(PREDICTED_COLOUR if is_predicted else TRUE_COLOUR, 255)
+    line_style = "--" if is_predicted else "-"
+    for box in boxes.reshape(-1):
         x, y, width, height = (float(box[field]) for field in "xywh")
-        style = {"fill": False, "edgecolor": colour, "linestyle": "--" if is_predicted else "-", "linewidth": 1.3}
-        axes.add_patch(rectangle((x - 0.5, y - 0.5), width, height, **style))
-        words = []
-        if "class_id" in box.dtype.names:
-            words.append(classes[number] if 0 <= (number := int(box["class_id"])) < len(classes) else str(number))
-        if is_predicted and "class_confidence" in box.dtype.names:
-            words.append(f"{box['class_confidence']:.2f}")
-        place = {"va": "top" if is_predicted else "bottom", "clip_on": True, "parse_math": False}
-        ground = {"facecolor": colour, "edgecolor": "none", "pad": 0.8}
-        axes.text(max(x, 0), y + height * is_predicted, " ".join(words), color="w", fontsize=7, bbox=ground, **place)
+        corner = (x - 0.5, y - 0.5)
+        axes.add_patch(
+            rectangle(corner, width, height, fill=False, edgecolor=colour, linestyle=line_style, linewidth=1.3)
+        )
+        axes.text(
+            max(x, 0),
+            y + height if is_predicted else y,
+            _caption(box, classes, is_predicted),
+            color="w",
+            fontsize=7,
+            bbox={"facecolor": colour, "edgecolor": "none", "pad": 0.8},
+            va="top" if is_predicted else "bottom",
+            clip_on=True,
+            parse_math=False,
+        )
+
+
+def _caption(box: Any, classes: Sequence[str], is_predicted: bool) -> str:
+    words = []
+    if "class_id" in box.dtype.names:
+        number = int(box["class_id"])
+        words.append(classes[number] if 0 <= number < len(classes) else str(number))
+    if is_predicted and "class_confidence" in box.dtype.names:
+        words.append(f"{box['class_confidence']:.2f}")
+    return " ".join(words)
 
 
 def draw_map(axes: Any, title: str, values: np.ndarray, scaled_like: np.ndarray) -> None:
-    """What is not valid is black. `scaled_like` lets a prediction share the truth's colours."""
-    sizes = np.hypot(*scaled_like) if values.ndim == 3 else scaled_like
+    """Draw flow (2, H, W), or depth or disparity (H, W). What is not valid is black.
+
+    The colours span the values of `scaled_like`, which lets a prediction share the truth's.
+    """
+    is_flow = values.ndim == 3
+    sizes = np.hypot(*scaled_like) if is_flow else scaled_like
     low, high = np.nanquantile(sizes, (0.01, 0.99)) if np.isfinite(sizes).any() else (0, 1)
-    if values.ndim == 2:
-        label(axes, title)
-        colours = optional("matplotlib", "plot", "Drawing").colormaps["viridis"].with_extremes(bad="black")
-        picture = axes.imshow(values, cmap=colours, vmin=low, vmax=high, interpolation="nearest")
-        axes.figure.colorbar(picture, axes.inset_axes((1.03, 0, 0.04, 1))).ax.tick_params(labelsize=7)
-        return
-    label(axes, f"{title}, full at {high:.3g} px")
-    axes.imshow(_on_the_wheel(values / (high or 1)))
-    directions = np.mgrid[-1:1:41j, -1:1:41j][::-1]
-    wheel = axes.inset_axes((0.81, 0.02, 0.18, 0.22))
-    wheel.imshow(np.dstack([_on_the_wheel(directions), np.hypot(*directions) <= 1]))
-    wheel.set_axis_off()
+    if is_flow:
+        title_panel(axes, f"{title}, full at {high:.3g} px")
+        axes.imshow(_flow_colours(values / (high or 1)))
+        _draw_colour_wheel(axes.inset_axes((0.81, 0.02, 0.18, 0.22)))
+    else:
+        title_panel(axes, title)
+        colours = matplotlib_module("matplotlib").colormaps["viridis"].with_extremes(bad="black")
+        image = axes.imshow(values, cmap=colours, vmin=low, vmax=high, interpolation="nearest")
+        bar = axes.figure.colorbar(image, axes.inset_axes(COLOUR_BAR_BOUNDS))
+        bar.ax.tick_params(labelsize=7)
 
 
-def _on_the_wheel(flow: np.ndarray) -> np.ndarray:
-    """The hue is the direction, with red to the right, and the colour is full at a length of 1."""
-    is_valid, (x, y) = np.isfinite(flow).all(axis=0), np.nan_to_num(flow)
-    shades = np.dstack([np.arctan2(y, x) / (2 * np.pi) % 1, np.minimum(np.hypot(x, y), 1), is_valid])
-    return optional("matplotlib.colors", "plot", "Drawing").hsv_to_rgb(shades)
+def _draw_colour_wheel(axes: Any) -> None:
+    """Draw the legend of a map of flow."""
+    x, y = np.meshgrid(np.linspace(-1, 1, 41), np.linspace(-1, 1, 41))
+    opacity = np.hypot(x, y) <= 1
+    axes.imshow(np.dstack([_flow_colours(np.stack([x, y])), opacity]))
+    axes.set_axis_off()
+
+
+def _flow_colours(flow: np.ndarray) -> np.ndarray:
+    """Return flow as RGB. The hue is the direction, with red to the right, and the colour is full at a length of 1."""
+    is_valid = np.isfinite(flow).all(axis=0)
+    x, y = np.nan_to_num(flow)
+    hue = np.arctan2(y, x) / (2 * np.pi) % 1
+    saturation = np.minimum(np.hypot(x, y), 1)
+    return matplotlib_module("matplotlib.colors").hsv_to_rgb(np.dstack([hue, saturation, is_valid]))
