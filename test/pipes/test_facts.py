@@ -14,7 +14,7 @@ from fixtures.functions import Listed
 from tonicdp import graph
 from tonicdp import transforms as T
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
-from tonicdp.pipes.augmenting import augmentation_in
+from tonicdp.pipes.probing import augmentation_in
 
 SENSOR = (12, 10, 2)
 #: The other arguments of each transform that has a `sensor_size`.

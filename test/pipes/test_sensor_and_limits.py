@@ -109,7 +109,7 @@ class Kept(Recording):
     def __init__(self, times):
         self.events, self.n_events, self.time_range = make(times), len(times), (times[0], times[-1] + 1)
 
-    def _between(self, start, end):
+    def between(self, start, end):
         return self.events[slice(*self.events["t"].searchsorted([start, end]))]
 
 

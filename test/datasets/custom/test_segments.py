@@ -227,6 +227,6 @@ def test_a_ros_2_bags_folder_is_one_recording(tmp_path, kind):
     assert Recordings(lab, f"*.{kind}").metadata["file"].tolist() == [f"wave/a.{kind}"]
     segments = Segments(lab.parent, {"file": ["wave"], "start": [0.5], "end": [1.25], "label": ["a"]})
     assert_same(segments.cache(tmp_path / "cache")[0][0], expected("ann_wave.dat", 0.5, 1.25))
-    key = segments.shelf.cache_key()
+    key = repr(segments.cache_key())
     os.utime(lab / f"wave/a.{kind}", (0, 0))
-    assert segments.shelf.cache_key() != key
+    assert repr(segments.cache_key()) != key

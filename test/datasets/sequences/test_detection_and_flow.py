@@ -18,10 +18,10 @@ from fixtures.published import VALUES
 from tonicdp import datasets
 from tonicdp import transforms as T
 from tonicdp.datasets import BOX_DTYPE, DSEC, MVSEC, Gen1, Gen4, boxes_by_sequence, write_dsec_flow
-from tonicdp.datasets.local import LocalCopy
+from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.loading.loader import Loader
 
-PAGE = (Path(__file__).parents[2] / "docs/detection-and-flow.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/detection-and-flow.md").read_text("utf-8")
 IMPORTS, *RECIPES = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 LOCAL, SIZE = {"download": False, "verify": False}, (304, 240, 2)
 LABELS = {"a": [349_999, 599_999, 849_999], "b": [599_999, 1_599_999, 3_099_999], "c": [249_999], "d": [50_000]}

@@ -1,6 +1,7 @@
 """What windows, clips and segments know of themselves, and the ground truth that they refuse."""
 
 import functools
+import inspect
 
 import h5py
 import numpy as np
@@ -115,7 +116,7 @@ def test_takes_that_share_a_file_are_one_group(tmp_path):
 
 
 def test_a_span_covers_all_the_events_that_a_sample_holds(tmp_path):
-    windows = Windows([Take("a", recorded(tmp_path))], 20_000, 10_000, include_end=True, history=2)
+    windows = Windows([Take("a", recorded(tmp_path))], 20_000, 10_000, history=2, _include_end=True)
     assert (groups_of(windows).spans[[0, 3]] - START).tolist() == [[-40_000, 20_001], [-10_000, 50_001]]
     clips = recorded(tmp_path).windows(30_000).clips(3)
     assert (groups_of(clips).spans - START).tolist() == [[0, 90_000], [90_000, 120_000]]
@@ -198,15 +199,17 @@ def test_every_dataset_says_what_is_labelled_and_refuses_events_on_another_clock
         [target["labelled"] for _, target in windows] == windows.metadata["labelled"].tolist() == [True] * len(windows)
     )
 
+    open_take = dataset.func.take
+
     def an_hour_later(self, sequence, files):
-        take = dataset.func.take(self, sequence, files)
+        take = open_take(self, sequence, files)
         for recording in take.recordings:
             recording.time_range = tuple(time + 3_600_000_000 for time in recording.time_range)
         return take
 
-    monkeypatch.setattr(dataset.func, "_take", an_hour_later)
+    monkeypatch.setattr(dataset.func, "take", an_hour_later)
     variants = [{}, {"stride_us": 50_000}]
-    if hasattr(dataset.func, "align"):
+    if "align" in inspect.signature(dataset.func).parameters:
         variants += [{"align": "targets"}, {"align": "rvt"}]
     for variant in variants:
         with pytest.raises(EventError, match="wholly outside"):

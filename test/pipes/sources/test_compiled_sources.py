@@ -15,12 +15,12 @@ from tonicdp._base.edits import Kept
 from tonicdp.batch import Draws, Labels
 from tonicdp.batch.unread import Unread
 from tonicdp.datasets import NMNIST
-from tonicdp.datasets.shared import read_atis
+from tonicdp.datasets.decoding import read_atis
 from tonicdp.errors import CorruptFileError, EventError, TruncatedFileError
 from tonicdp.io.formats.atis import encode_atis
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, Index, TarArchiveLoader, ZipArchiveLoader
-from tonicdp.pipes.cache.key import describe_fully
+from tonicdp.pipes.cache.key import describe
 from tonicdp.pipes.plan import Request, read
 from tonicdp.transforms import CropTime, DropEvent
 
@@ -126,10 +126,10 @@ class OwnCrop(CropTime):
 
 def test_what_the_engine_keeps_on_a_chain_is_no_part_of_its_key():
     pipe = Listed(labelled()).map(OwnCrop(0, 500))
-    before = describe_fully(pipe)
+    before = describe(pipe)
     assert_same_samples(together(pipe), list(pipe))
     assert any(type(value) is Kept for value in vars(pipe).values())
-    assert describe_fully(pipe) == before
+    assert describe(pipe) == before
 
 
 def recordings():
