@@ -488,8 +488,11 @@ def _hash_of(content: bytes) -> str:
 
 
 def _comparable(chain: str) -> str:
-    """Return a chain's text without memory addresses, and with one spelling of the arrow."""
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", chain).replace("→", "->")
+    """Return a chain's text without memory addresses, and in one spelling of arrows, whole numbers and dtypes."""
+    chain = chain.replace("→", "->")
+    chain = re.sub(r" at 0x[0-9a-fA-F]+", "", chain)
+    chain = re.sub(r"(\d)\.0\b", r"\1", chain)
+    return re.sub(r"<class 'numpy\.(\w+)'>", r"dtype('\1')", chain)
 
 
 def _label_of(sample: Any) -> Any:
