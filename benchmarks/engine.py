@@ -19,7 +19,7 @@ from fixtures.events import random_events
 from tonicdp import compat, transforms
 from tonicdp.events import as_events
 from tonicdp.io import read_events
-from tonicdp.loading.collation import collate
+from tonicdp.loading.collation.collator import collate
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
 

@@ -3,6 +3,8 @@
 import inspect
 import re
 
+import pytest
+
 import tonicdp
 from tonicdp import transforms
 
@@ -14,16 +16,23 @@ PUBLIC = {name: getattr(module, name) for module in MODULES for name in module._
 TOOLS = {"FROM_PIPE", "Canvas", "Drawing", "Draws", "Events", "Slicer", "Step", "Transform", "functional", "uniform"}
 
 
-def unexplained(thing):
-    text = "\n".join(each.__doc__ or "" for each in getattr(thing, "__mro__", [thing]))
-    named = (each for each in inspect.signature(thing).parameters.values() if each.kind != each.VAR_KEYWORD)
-    return [each.name for each in named if not re.search(rf"^\s+{each.name}: \S", text, re.MULTILINE)]
+def is_ours(thing):
+    return callable(thing) and getattr(thing, "__module__", "").startswith("tonicdp")
 
 
-def test_nearly_every_public_name_explains_every_argument():
-    takers = {name: thing for name, thing in PUBLIC.items() if callable(thing)}
-    lacking = {name: unexplained(thing) for name, thing in takers.items() if unexplained(thing)}
-    assert len(lacking) <= 0.05 * len(takers), lacking
+def is_protocol(thing):
+    return getattr(thing, "_is_protocol", False)
+
+
+CALLABLES = {name: thing for name, thing in PUBLIC.items() if is_ours(thing) and not is_protocol(thing)}
+
+
+@pytest.mark.parametrize("name", CALLABLES)
+def test_a_public_callable_shows_and_explains_every_argument(name):
+    thing = CALLABLES[name]
+    parameters = inspect.signature(thing).parameters.values()
+    assert [each.name for each in parameters if each.kind == each.VAR_KEYWORD] == []
+    assert [each.name for each in parameters if not re.search(rf"^\s+\*?{each.name}: \S", thing.__doc__, re.M)] == []
 
 
 def test_every_transform_has_an_example():

@@ -149,10 +149,8 @@ def file_states(paths: Iterable[Any]) -> list[Any]:
     """
     paths = list(paths)
     n_remote = sum(not isinstance(path, str | os.PathLike) for path in paths)
-    if n_remote > 1:
-        states = in_threads(_file_state, paths, min(n_remote, REQUESTS_AT_ONCE))
-    else:
-        states = map(_file_state, paths)
+    threads = min(n_remote, REQUESTS_AT_ONCE) if n_remote > 1 else 0
+    states = in_threads(_file_state, paths, threads)
     return [value for state in states for value in state]
 
 

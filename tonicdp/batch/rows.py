@@ -124,7 +124,8 @@ class Rows(NamedTuple):
             return self.read().parts(places)
         rests = [None if self.rest is None else _rows_of(self.rest, rows) for rows in places]
         if isinstance(self.data, Events | Drawing):
-            return [Rows(part, rest) for part, rest in zip(self.data.parts(places), rests, strict=True)]
+            pieces: Iterator[Any] = self.data.parts(places)
+            return [Rows(piece, rest) for piece, rest in zip(pieces, rests, strict=True)]
         items = self.items()
         return [Rows([items[row] for row in rows.tolist()], rest) for rows, rest in zip(places, rests, strict=True)]
 

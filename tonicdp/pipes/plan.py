@@ -102,7 +102,7 @@ class Plan:
         self._read_together = _Stages.of(self.steps)
         by_index = Link(source, None, functools.partial(sample_of, source), _BY_INDEX)
         self._read_by_index = _Stages.of([by_index, *self.steps])
-        self._only_run = _only_run_of(self.steps) if has_hooks(source) else None
+        self._only_run: Any = _only_run_of(self.steps) if has_hooks(source) else None
 
         has_functions = bool(self._read_together.one_by_one)
         source_has_functions = not has_hooks(source) or source._calls_functions()

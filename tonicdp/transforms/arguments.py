@@ -72,9 +72,13 @@ class Checked(Transform):
         if vars(self).pop("_arguments", None):
             self._validate_arguments()
 
+    def _field_checks(self) -> dict[str, "Check"]:
+        kind: type = type(self)
+        return _checks_of(kind)
+
     def _validate_arguments(self) -> None:
         """Replace each argument with its checked value. `FROM_PIPE` stays until a pipe fills it in."""
-        check_of = _checks_of(type(self))
+        check_of = self._field_checks()
         # A missing argument is reported first: RandomShift(2) lacks max_shift, more than it has a wrong sensor_size.
         for name in check_of:
             if getattr(self, name) is REQUIRED:
@@ -89,7 +93,7 @@ class Checked(Transform):
             self._set(**{name: value})
 
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
-        if "sensor_size" in _checks_of(type(self)):
+        if "sensor_size" in self._field_checks():
             return getattr(self, "sensor_size", None) or before
         return before
 

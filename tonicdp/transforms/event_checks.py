@@ -4,6 +4,7 @@ A compiled step cannot raise. When it refuses a sample, its `refusal` is called 
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def _raise_event_error(message: str, events: np.ndarray) -> None:
     raise EventError(message)
 
 
-def refusing_overflow(factor: float | tuple[float, float]) -> Refusal:
+def refusing_overflow(factor: Any) -> Refusal:
     """Return the refusal of a step that multiplies the times by this factor, or by one from this range."""
     amount = f"up to {factor[1]:g}" if isinstance(factor, tuple) else f"{factor:g}"
     return raising(f"Multiplying the times by {amount} overflows int64. Apply TimeAlignment first.")

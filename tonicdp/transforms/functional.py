@@ -11,6 +11,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp.batch import Events
 from tonicdp.transforms.affine import RandomRotation, RandomShear, RandomShift, RandomZoom, Resize
 from tonicdp.transforms.conversion import NumpyAsType, Repeat, ToBinaRep, ToOneHotEncoding, ToPointCloud, ToTensor
+from tonicdp.transforms.downsampling import Downsample, EventDownsampling
 from tonicdp.transforms.dropping import (
     DropEvent,
     DropEventByArea,
@@ -21,15 +22,7 @@ from tonicdp.transforms.dropping import (
     RandomDropPixel,
 )
 from tonicdp.transforms.frames import ToFrame, ToImage, ToStackedHistogram, sparse_frames
-from tonicdp.transforms.geometry import (
-    CenterCrop,
-    Downsample,
-    EventDownsampling,
-    RandomCrop,
-    RandomFlipLR,
-    RandomFlipUD,
-    SpatialJitter,
-)
+from tonicdp.transforms.geometry import CenterCrop, RandomCrop, RandomFlipLR, RandomFlipUD, SpatialJitter
 from tonicdp.transforms.graphs import ToGraph
 from tonicdp.transforms.images import ToERGO12, ToMixedDensityStack, ToTimestampImage, ToTORE
 from tonicdp.transforms.masking import Cutout, DropEventRun, KeepFrames, RandomEventRun, RandomMask

@@ -11,9 +11,6 @@ from tonicdp._kernels.steps import geometry
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
 from tonicdp.transforms.arguments import NotNegative, Number, Probability, Sensor, Size
-
-# Migration: pickles of release 0.1.0 look for these two classes here.
-from tonicdp.transforms.downsampling import Downsample, EventDownsampling  # noqa: F401
 from tonicdp.transforms.event_checks import require_sensor, within
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
@@ -43,7 +40,7 @@ class _Crop(SpatialTransform):
         # An event that is off the sensor is an error. Tonic drops it.
         drops = self._follows_tonic
         return [
-            Step(geometry.drop_strays, *self._sensor_before, drops, refusal=self._refuse_out_of_bounds),
+            Step(geometry.drop_out_of_bounds, *self._sensor_before, drops, refusal=self._refuse_out_of_bounds),
             Step(geometry.warp, *self._warp_arguments),
         ]
 

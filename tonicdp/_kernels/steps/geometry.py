@@ -276,7 +276,7 @@ def _warp_subpixels(events: Columns, n: int, matrix: tuple[float, ...], width: i
 
 
 @step
-def drop_strays(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
+def drop_out_of_bounds(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
     """Before a crop, drop a few events that are off the sensor, and refuse many.
 
     The arguments are the sensor's size, and whether to drop any number of them.

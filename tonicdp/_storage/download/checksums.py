@@ -69,7 +69,7 @@ def hash_afresh(path: Location, algorithm: str) -> str:
     before = _state_of(path)
     hasher = hashlib.new(algorithm, usedforsecurity=False)
     with opened(path) as file:
-        hashlib.file_digest(file, lambda: hasher)  # type: ignore[arg-type]
+        hashlib.file_digest(file, lambda: hasher)  # type: ignore[call-overload]
     digest = hasher.hexdigest()
     if isinstance(path, Path) and _state_of(path) == before:
         remember(path, algorithm, digest)

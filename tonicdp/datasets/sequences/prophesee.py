@@ -506,7 +506,7 @@ class OffSensorFilter:
         kept = on_sensor(events, self.sensor_size)
         if kept is not events and not self.has_warned:
             self.has_warned = True
-            warn_of_strays(path, self.sensor_size)
+            warn_of_out_of_bounds(path, self.sensor_size)
         return kept
 
 
@@ -518,7 +518,7 @@ def on_sensor(events: np.ndarray, sensor_size: SensorSize) -> np.ndarray:
     return events if is_inside else DropOffSensor(sensor_size)(events)
 
 
-def warn_of_strays(where: object, sensor_size: SensorSize) -> None:
+def warn_of_out_of_bounds(where: object, sensor_size: SensorSize) -> None:
     """Warn that the file `where` has events off the sensor."""
     width, height, _ = sensor_size
     warnings.warn(

@@ -4,7 +4,7 @@ import numpy as np
 
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
-from tonicdp.datasets.sequences.prophesee import on_sensor, warn_of_strays
+from tonicdp.datasets.sequences.prophesee import on_sensor, warn_of_out_of_bounds
 from tonicdp.io import decode_dat
 from tonicdp.pipes import FileReader, Index, ManualResource, Pipe
 
@@ -61,5 +61,5 @@ def read_dat(data: bytes) -> np.ndarray:
     events = in_order(decode_dat(data))
     kept = on_sensor(events, _SENSOR_SIZE)
     if kept is not events:
-        warn_of_strays("N-CARS", _SENSOR_SIZE)  # The text never varies, so Python shows it once.
+        warn_of_out_of_bounds("N-CARS", _SENSOR_SIZE)  # The text never varies, so Python shows it once.
     return kept

@@ -275,7 +275,7 @@ def _pickler_class() -> Any:
     """Return the class that pickles one value. cloudpickle is only imported once a cache needs it."""
     import cloudpickle
 
-    class ShallowPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    class ShallowPickler(cloudpickle.Pickler):
         """Pickles one value, but only collects the objects that it holds, in `objects`."""
 
         def __init__(self) -> None:
