@@ -7,7 +7,7 @@ import tonic
 
 from benchmarks import tonic_peer
 from benchmarks.harness import SENSOR, nmnist, per_sample, report, require_equal_batches
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 from tonicdp.transforms import Compose, Denoise, ToFrame
 
 

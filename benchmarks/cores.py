@@ -3,7 +3,7 @@
 import tempfile
 
 from benchmarks.harness import CORES, augmented, nmnist, per_sample, report, require_equal_batches
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 
 
 def main():

@@ -14,8 +14,8 @@ from fixtures import datasets as copies
 from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import random_events
+from tonicdp import Loader
 from tonicdp.datasets import SHD, DVSGesture
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 
 

@@ -16,11 +16,8 @@ from torch.utils.data import DataLoader
 from benchmarks import tonic_peer
 from benchmarks.harness import SAMPLES, SENSOR, augmented, drain, nmnist, one_by_one
 from fixtures.events import random_events
-from tonicdp import compat, transforms
-from tonicdp.events import as_events
+from tonicdp import Loader, as_events, collate, compat, transforms
 from tonicdp.io import read_events
-from tonicdp.loading.collation.collator import collate
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
 
 DVS128, HD, COCHLEA = (128, 128, 2), (1280, 720, 2), (700, 1, 1)

@@ -7,8 +7,7 @@ import torch
 
 from benchmarks import tonic_peer
 from benchmarks.harness import drain, nmnist, race, report
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, stacked_batch_loader
 from tonicdp.transforms import ToFrame
 
 SENSOR, MEMBERS, BATCH_SIZE = (34, 34, 2), 8, 32

@@ -12,9 +12,7 @@ from pathlib import Path
 
 from benchmarks.harness import SENSOR, augmented, drain, nmnist
 from benchmarks.transforms import cases
-from tonicdp import transforms
-from tonicdp.loading.loader import Loader
-from tonicdp.pipes.ops.multi import MultiDataset
+from tonicdp import Loader, MultiDataset, transforms
 from tonicdp.transforms import Denoise, ToFrame, ToVoxelGrid
 
 TARGET = 0.2

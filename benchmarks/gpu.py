@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from benchmarks.harness import CORES, SENSOR, augmented, nmnist, race, report
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 from tonicdp.transforms import ToFrame, ToVoxelGrid
 
 

@@ -16,9 +16,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tonicdp import transforms
+from tonicdp import as_events, transforms
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
-from tonicdp.events import as_events
 from tonicdp.io import read_events
 
 SAMPLES = Path(os.environ["TONICDP_SAMPLES"]) if os.environ.get("TONICDP_SAMPLES") else None

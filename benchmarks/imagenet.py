@@ -12,8 +12,8 @@ import torch
 
 from benchmarks.harness import in_fresh_process, memory_mb, per_sample, report, require_equal_batches
 from fixtures.events import random_events
+from tonicdp import Loader
 from tonicdp.datasets import NImageNet
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 
 SENSOR = (640, 480, 2)

@@ -17,9 +17,9 @@ from fixtures import formats
 from fixtures.archives import write, zip_bytes
 from fixtures.datasets import CIFAR
 from fixtures.events import random_events
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp.datasets import CIFAR10DVS
-from tonicdp.loading.loader import Loader
 
 SIZE, SMALL, EVENTS, EACH_CLASS, BATCH = (128, 128, 2), (48, 48, 2), 205_000, 24, 16
 

@@ -15,9 +15,9 @@ from fixtures import formats
 from fixtures.archives import write, write_nmnist
 from fixtures.events import random_events
 from fixtures.stores import running_s3
+from tonicdp import Loader
 from tonicdp.datasets import NMNIST
 from tonicdp.io import open_recording
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToImage
 
 DELAY, SENSOR, WINDOW_US, EVENTS, BATCH = 0.02, (34, 34, 2), 50_000, 4_000, 64

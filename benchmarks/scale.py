@@ -5,8 +5,8 @@ import zipfile
 from pathlib import Path
 
 from benchmarks.harness import drain, in_fresh_process, peak_added_mb, race, report
+from tonicdp import Loader
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 
 

@@ -3,7 +3,7 @@
 import tonic
 import torch
 
-from tonicdp.events import EVENT_DTYPE
+from tonicdp import EVENT_DTYPE
 
 
 class Files(torch.utils.data.Dataset):

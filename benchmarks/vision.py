@@ -11,9 +11,9 @@ import torch
 from benchmarks.harness import drain, in_fresh_process, peak_added_mb, per_sample, race, report, require_equal_batches
 from fixtures import formats
 from fixtures.events import random_events
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp.datasets import BOX_DTYPE, Gen4
-from tonicdp.loading.loader import Loader
 
 SENSOR, RATE, LENGTH, BINS = (1280, 720, 2), 5_000_000, 5, 15
 HISTOGRAM = T.ToStackedHistogram(SENSOR, 10, clip=10, style="rvt", pixel_step=2)

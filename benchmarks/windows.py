@@ -15,9 +15,8 @@ from rosbags import rosbag1
 from benchmarks.harness import drain, in_fresh_process, peak_added_mb, race, report
 from fixtures import aedat4, bags, formats
 from fixtures.events import random_events
-from tonicdp.events import EVENT_DTYPE
+from tonicdp import EVENT_DTYPE, Loader
 from tonicdp.io import open_recording
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToImage
 
 SENSOR, WINDOW = (640, 480, 2), 50_000

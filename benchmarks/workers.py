@@ -3,7 +3,7 @@
 import tempfile
 
 from benchmarks.harness import SENSOR, augmented, nmnist, per_sample, report, require_equal_batches
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 from tonicdp.transforms import ToFrame
 
 #: An epoch is this many passes over the recordings. In a short one, the workers' start and end are what is measured.

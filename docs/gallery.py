@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.image import imsave
 from mkdocs.structure.files import File
 
-from tonicdp import plot, transforms
+from tonicdp import Loader, plot, transforms
 from tonicdp.datasets import SyntheticNMNIST
-from tonicdp.loading.loader import Loader
 
 SENSOR, PANELS, ZOOM = (34, 34, 2), 4, 3
 #: A call that starts with "frames: " takes frames, and one with "batch: " a batch of them.

@@ -7,10 +7,10 @@ from fixtures import formats
 from fixtures.archives import write, zip_bytes
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp.datasets import CIFAR10DVS, EventFolder, Recordings
 from tonicdp.errors import CorruptFileError, EventError, MissingFileError
-from tonicdp.loading.loader import Loader
 
 SENSOR = (8, 4, 2)
 EVENTS = make([0, 1, 2], x=[7, 0, 3], y=[3, 0, 1], p=[1, 0, 1])

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from fixtures.events import XYTP, assert_same, make, random_events
-from tonicdp.batch.tensors import EventBatch, _narrowest
+from tonicdp import EVENT_DTYPE, EventBatch, as_events
+from tonicdp.batch.tensors import _narrowest
 from tonicdp.errors import EventError
-from tonicdp.events import EVENT_DTYPE, as_events
 
 
 def test_native_events_pass_through():

@@ -4,9 +4,9 @@ from torch.utils.data.datapipes.map import SequenceWrapper
 
 from fixtures.events import assert_same
 from fixtures.functions import Listed
+from tonicdp import MultiDataset
 from tonicdp.graph import find_dp, find_dps, insert_dp, list_dps, remove_dp, replace_dp
 from tonicdp.pipes import FileReader, Index, Mapper, ZipArchiveLoader
-from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.transforms import CenterCrop, Denoise, ToFrame
 
 

@@ -20,9 +20,9 @@ from fixtures.dataset_contract import Case, DatasetContract
 from fixtures.datasets import Copy
 from fixtures.events import assert_same, random_events
 from fixtures.long_datasets import window
-from tonicdp.datasets.targets.boxes import BOX_DTYPE
+from tonicdp import Loader
+from tonicdp.datasets import BOX_DTYPE
 from tonicdp.io import decode_events
-from tonicdp.loading.loader import Loader
 
 SOURCE = Path(lab.__file__)
 SENSOR = lab.LabWalks.sensor_size

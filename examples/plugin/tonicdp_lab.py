@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tonicdp import as_events
 from tonicdp.datasets import BoxTruth, Take, WindowedDataset
 from tonicdp.errors import CorruptFileError
-from tonicdp.events import as_events
 from tonicdp.io import Format, Recording, open_recording
 from tonicdp.transforms import Drawing, Representation, SpatialTransform
 

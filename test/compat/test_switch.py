@@ -10,9 +10,8 @@ import torch
 from fixtures.archives import write
 from fixtures.datasets import COPIES
 from fixtures.events import make, random_events
-from tonicdp import compat
+from tonicdp import EVENT_DTYPE, compat
 from tonicdp.compat.transforms import Compose, Denoise, DropEvent, NumpyAsType, ToFrame
-from tonicdp.events import EVENT_DTYPE
 
 SENSOR = (34, 34, 2)
 LABELLED = sorted(

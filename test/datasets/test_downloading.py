@@ -5,12 +5,10 @@ import fsspec
 import pytest
 
 from fixtures.archives import write, zip_bytes
-from tonicdp import datasets
+from tonicdp import DataModule, Loader, datasets
 from tonicdp.datasets import NCALTECH101, NMNIST, EventFolder, SyntheticNMNIST
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import read_events
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 
 

@@ -10,13 +10,11 @@ from fixtures import formats, more_datasets
 from fixtures.archives import write, zip_bytes
 from fixtures.dataset_contract import Case
 from fixtures.events import assert_same, make
-from tonicdp import compat, datasets
+from tonicdp import DataModule, Loader, compat, datasets
 from tonicdp.compat import spikingjelly
 from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.datasets.neural.randman import on_manifold
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.integrations.data_module import DataModule
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import RandomFlipLR, ToFrame
 
 LOCAL = {"download": False, "verify": False}

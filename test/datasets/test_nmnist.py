@@ -4,9 +4,9 @@ import pytest
 from fixtures import formats
 from fixtures.archives import write, write_nmnist
 from fixtures.events import assert_same, make, sha256
+from tonicdp import Loader
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import ToFrame
 
 

@@ -11,12 +11,10 @@ from fixtures import formats, torchrun
 from fixtures.archives import nmnist_recordings, write, write_nmnist
 from fixtures.events import assert_same, random_events
 from fixtures.remote_job import assert_equal, batches, pipes
-from tonicdp import compat
+from tonicdp import DataModule, Loader, compat
 from tonicdp.datasets import NMNIST
 from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.errors import CorruptFileError, MissingFileError, StoreError
-from tonicdp.integrations.data_module import DataModule
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import HttpResource
 
 

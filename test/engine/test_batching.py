@@ -13,16 +13,13 @@ from fixtures.every_transform import ARGUMENTS, DROP, FLIP, FRAMES, ON_FRAMES, m
 from fixtures.formats import atis
 from fixtures.functions import NO_TRANSFORMS, ON_BATCHES
 from fixtures.inputs import Listed, recording, samples
-from tonicdp import compat, io
+from tonicdp import EVENT_DTYPE, Loader, compat, io, rng
 from tonicdp import transforms as T
 from tonicdp._base.memory import Pool
-from tonicdp._base.random import rng
-from tonicdp.batch import Draws
 from tonicdp.batch.program import Program
-from tonicdp.events import EVENT_DTYPE
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.pipes.plan import Request, read
+from tonicdp.transforms import Draws
 
 
 def timings_of(pipe):

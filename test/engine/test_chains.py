@@ -6,9 +6,8 @@ import pytest
 from fixtures.events import assert_same, random_events
 from fixtures.inputs import Listed, laid_out
 from fixtures.reference import REPRESENTATIONS, TO_EVENTS, chain_of
+from tonicdp import EVENT_DTYPE, Loader
 from tonicdp import transforms as T
-from tonicdp.events import EVENT_DTYPE
-from tonicdp.loading.loader import Loader
 
 SENSOR = (13, 9, 2)
 WITH_ID = np.dtype([*EVENT_DTYPE.descr, ("id", "i4")])

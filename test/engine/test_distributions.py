@@ -10,10 +10,10 @@ import pytest
 
 from fixtures.events import make
 from fixtures.inputs import Listed
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp._base.random import Keys
-from tonicdp.batch import Draws
-from tonicdp.loading.loader import Loader
+from tonicdp.transforms import Draws
 
 SENSOR = (20, 10, 2)
 LARGE = (2001, 2001, 2)

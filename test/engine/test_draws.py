@@ -7,11 +7,11 @@ import torch
 from fixtures.archives import write
 from fixtures.events import SENSOR, assert_same, random_events
 from fixtures.inputs import Listed, boxes, recording, with_extras
+from tonicdp import Loader, rng
 from tonicdp import transforms as T
-from tonicdp._base.random import Keys, rng
-from tonicdp.batch import Draws
-from tonicdp.loading.loader import Loader
+from tonicdp._base.random import Keys
 from tonicdp.pipes import FileReader, FolderLister, Index
+from tonicdp.transforms import Draws
 
 WIDE = (20, 16, 2)
 RANDOM_STEPS = [

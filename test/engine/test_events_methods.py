@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tonicdp.events import as_events
+from tonicdp import as_events
 from tonicdp.transforms import Events
 
 

@@ -13,13 +13,13 @@ import pytest
 
 from fixtures.events import assert_same, make, random_events
 from fixtures.inputs import Listed
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp._base import jit, linking
 from tonicdp._kernels.rows import gather
 from tonicdp._kernels.steps import columns, control
-from tonicdp.batch.program import Step
 from tonicdp.errors import SampleError
-from tonicdp.loading.loader import Loader
+from tonicdp.transforms import Step
 
 
 def in_one_batch(recordings, step):

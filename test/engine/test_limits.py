@@ -12,12 +12,12 @@ import pytest
 from fixtures.events import assert_same, make
 from fixtures.every_transform import ARGUMENTS, FLIP, FRAMES, made
 from fixtures.inputs import SENSOR, Listed, laid_out, recording, samples
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp._base.linking import StepKernel
 from tonicdp._kernels import steps
 from tonicdp.batch import program
 from tonicdp.errors import EventError, LimitError
-from tonicdp.loading.loader import Loader
 
 LAST_TIME, LAST_PIXEL = 2**62 - 1, 2**31 - 1
 EXTREMES = [

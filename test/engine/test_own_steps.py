@@ -7,12 +7,11 @@ import pytest
 
 from fixtures.events import SENSOR, assert_same, make, random_events
 from fixtures.inputs import Listed
+from tonicdp import Loader
 from tonicdp import transforms as T
-from tonicdp.batch import Draws
 from tonicdp.errors import EventError, SampleError
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes.plan import Request, read
-from tonicdp.transforms import Step, uniform
+from tonicdp.transforms import Draws, Step, uniform
 
 
 def thin(events, n, ints, floats):

@@ -10,11 +10,9 @@ from torch.utils.data import DataLoader, Subset
 
 from fixtures.events import assert_same, random_events
 from fixtures.inputs import SENSOR, Listed, recording, samples
+from tonicdp import Loader, MultiDataset, rng
 from tonicdp import transforms as T
-from tonicdp._base.random import rng
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
-from tonicdp.pipes.ops.multi import MultiDataset
 
 FLIP, FRAMES = T.RandomFlipLR(SENSOR, 1), T.ToFrame(SENSOR, n_time_bins=3)
 SOURCES = {

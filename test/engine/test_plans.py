@@ -7,9 +7,7 @@ import weakref
 import numpy as np
 import pytest
 
-from tonicdp import compat
-from tonicdp.events import as_events
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, as_events, compat
 from tonicdp.pipes import Pipe
 from tonicdp.transforms import DropEvent, EventTransform, RandomFlipLR, Step, ToImage
 

@@ -6,12 +6,11 @@ import torch
 
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader, MultiDataset
 from tonicdp import transforms as T
-from tonicdp.batch import Draws
 from tonicdp.batch.unread import Unread
-from tonicdp.loading.loader import Loader
-from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.pipes.plan import Request, read
+from tonicdp.transforms import Draws
 
 SENSOR = (34, 34, 2)
 RECORDINGS = [(random_events(seed, 50 + 40 * seed, SENSOR), seed % 3) for seed in range(12)]

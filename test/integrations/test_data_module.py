@@ -6,10 +6,10 @@ import tonicdp
 from fixtures.archives import nmnist_recordings, write, write_nmnist, zip_bytes
 from fixtures.datasets import COPIES
 from fixtures.events import make
+from tonicdp import DataModule
 from tonicdp.datasets import NMNIST, SSC, DVSGesture, EventDataset, SyntheticNMNIST
 from tonicdp.datasets import local_copy as local
 from tonicdp.errors import LimitError
-from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import open_recording, write_events
 from tonicdp.pipes import Take, Windows
 from tonicdp.transforms import Compose, DropEvent, RandomFlipLR, ToFrame, ToPointCloud

@@ -8,9 +8,8 @@ import torch
 
 import tonicdp
 from fixtures import torchrun
-from tonicdp.batch.tensors import EventBatch
+from tonicdp import EventBatch, Loader
 from tonicdp.datasets import SyntheticNMNIST
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import MixUp, ToFrame
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -12,6 +12,7 @@ from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import assert_same, make, random_events
 from fixtures.own_format import LabRecording, decode, encode, sniff
+from tonicdp import Loader, MultiDataset
 from tonicdp._base.plugins import Plugins
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError
@@ -25,9 +26,7 @@ from tonicdp.io import (
     register_format,
     registry,
 )
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes.cache.key import describe
-from tonicdp.pipes.ops.multi import MultiDataset
 
 EVENTS = random_events(0)
 LAB = Format("lab", decode, (".LAB",), sniff, ("tick",))

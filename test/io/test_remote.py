@@ -12,12 +12,12 @@ from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import assert_same, make, random_events
 from fixtures.long_datasets import UNIX_US, between, dsec_file, mvsec_file
+from tonicdp import Loader
 from tonicdp._storage.files import user_cache
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import CorruptFileError, StoreError
 from tonicdp.io import open_recording, read_events
 from tonicdp.io.recordings import indexed
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes.cache.key import describe
 
 pytestmark = pytest.mark.usefixtures("no_pauses")

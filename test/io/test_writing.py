@@ -6,8 +6,8 @@ import pytest
 
 from fixtures import formats
 from fixtures.events import make
+from tonicdp import as_events
 from tonicdp.errors import EventError, LimitError
-from tonicdp.events import as_events
 from tonicdp.io import Recording, open_recording, read_events, write_events
 from tonicdp.io.recordings import indexed
 from tonicdp.io.recordings import recording as recording_module

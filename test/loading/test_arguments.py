@@ -8,8 +8,7 @@ import torch
 
 import tonicdp
 from fixtures.functions import Listed
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, stacked_batch_loader
 from tonicdp.transforms import ToFrame
 
 FRAMES = [(np.ones((5, 3), np.float32), 0)] * 2

@@ -7,10 +7,8 @@ import torch
 import tonicdp
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader, collate, stacked_batch_loader
 from tonicdp import transforms as T
-from tonicdp.loading.collation.collator import collate
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
 
 SENSOR = (8, 6, 2)
 MIXERS = [T.MixUp(8, p=1), T.CutMix(8), T.CutMix(8, along="time"), T.EventMix(8, p=1)]

@@ -8,8 +8,7 @@ from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from fixtures.functions import Numbers, listed, position_of
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, stacked_batch_loader
 from tonicdp.transforms import DropEvent, SliceByEventCount
 
 LOADERS = {

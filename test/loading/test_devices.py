@@ -9,10 +9,9 @@ import pytest
 import torch
 
 from fixtures.events import make
+from tonicdp import EventBatch, Loader
 from tonicdp.batch import tensors
-from tonicdp.batch.tensors import EventBatch
 from tonicdp.loading import devices
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import CutMix, EventMix, MixUp, ToFrame, ToVoxelGrid
 
 TO, ZEROS, EMPTY_LIKE = torch.Tensor.to, torch.zeros, torch.empty_like

@@ -7,9 +7,8 @@ from torchdata import nodes
 
 import tonicdp
 from fixtures.functions import Listed, Numbers
+from tonicdp import collate, stacked_batch_loader
 from tonicdp.errors import LimitError
-from tonicdp.loading.collation.collator import collate
-from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.order.epochs import Shard
 from tonicdp.nodes import Stack
 from tonicdp.transforms import DropEvent, ToFrame

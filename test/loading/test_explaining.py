@@ -4,8 +4,8 @@ import time
 import numpy as np
 import pytest
 
+from tonicdp import Loader
 from tonicdp._base.random import global_states
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import RandomFlipLR, ToFrame
 
 

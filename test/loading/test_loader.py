@@ -9,8 +9,8 @@ from torch.utils.data import BatchSampler
 
 from fixtures import functions
 from fixtures.events import SENSOR, make
+from tonicdp import Loader
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.transforms import Compose, Denoise, ToFrame
 

@@ -7,8 +7,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from fixtures import torchrun
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, stacked_batch_loader
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 
 
 class Calling:

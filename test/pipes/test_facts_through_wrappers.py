@@ -5,12 +5,11 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 from fixtures.events import random_events
+from tonicdp import DataModule, MultiDataset
 from tonicdp import transforms as T
 from tonicdp.datasets import EventDataset
-from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import open_recording, write_events
 from tonicdp.pipes import Take, Windows
-from tonicdp.pipes.ops.multi import MultiDataset
 
 SENSOR = (12, 10, 2)
 DENOISE = T.Denoise(500)

@@ -5,9 +5,8 @@ import pytest
 
 import tonicdp
 from fixtures.events import assert_same, random_events
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, MultiDataset
 from tonicdp.pipes import Pipe, TablePipe
-from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.transforms import ToImage
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp.datasets import SyntheticNMNIST
 from tonicdp.errors import EventError, LimitError
 from tonicdp.io import Recording
-from tonicdp.loading.loader import Loader
 
 SIZE = (34, 34, 2)
 

@@ -13,9 +13,7 @@ import torch
 from fixtures.inputs import KINDS, SENSOR, samples
 from release.disk import ROOT, place
 from release.pinning import digest
-from tonicdp import datasets, io, pipes, transforms
-from tonicdp.integrations.data_module import DataModule
-from tonicdp.loading.loader import Loader
+from tonicdp import DataModule, Loader, datasets, io, pipes, transforms
 
 FRAMES = transforms.ToFrame((34, 34, 2), n_time_bins=2)
 #: So many reads meet each of three copies, whatever is drawn.

@@ -9,11 +9,8 @@ from torch.utils import data
 
 from fixtures.inputs import Listed, samples
 from release.pinning import plain
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
-from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
+from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, stacked_batch_loader
 from tonicdp.nodes import Header, Stack
-from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.transforms import SliceByTime
 
 

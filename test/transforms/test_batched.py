@@ -3,11 +3,9 @@ import pytest
 import torch
 
 from fixtures.events import SENSOR, make, random_events
-from tonicdp.batch.tensors import EventBatch
+from tonicdp import EventBatch, Loader, collate
 from tonicdp.errors import EventError
 from tonicdp.loading import loader
-from tonicdp.loading.collation.collator import collate
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.transforms import (
     Compose,

@@ -11,10 +11,10 @@ import torch
 import tonicdp_lab
 from fixtures.events import make, random_events
 from fixtures.functions import NO_TRANSFORMS, ON_BATCHES, Listed
-from tonicdp import transforms
+from tonicdp import as_events, transforms
 from tonicdp._base.random import drawing_from, fresh_key
 from tonicdp.errors import EventError
-from tonicdp.events import as_events, is_events
+from tonicdp.events import is_events
 
 SENSOR = (8, 6, 2)
 EXAMPLES = {

@@ -10,11 +10,9 @@ import torch
 
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
-from tonicdp import io
+from tonicdp import EventBatch, Loader, io
 from tonicdp import transforms as T
-from tonicdp.batch.tensors import EventBatch
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import devices
 from tonicdp.transforms.facts import REQUIRED
 

@@ -6,11 +6,10 @@ import torch
 
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
-from tonicdp import compat, io
+from tonicdp import Loader, compat, io
 from tonicdp import transforms as T
 from tonicdp.batch.layout import Clip
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms.targets import parts_of
 
 SENSOR = (10, 10, 2)

@@ -10,10 +10,9 @@ import torch
 
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader, rng
 from tonicdp import transforms as T
-from tonicdp._base.random import rng
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
 
 SENSOR = (12, 8, 2)
 BOX = [(name, "f4") for name in "xywh"]

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader
 from tonicdp import transforms as T
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
 
 SENSOR = (22, 16, 2)
 FRAMES = np.random.default_rng(0).integers(1, 9, (3, 2, 16, 22), np.int16)

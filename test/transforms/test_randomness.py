@@ -4,7 +4,7 @@ import torch
 
 import tonicdp
 from fixtures.events import make, random_events
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 from tonicdp.transforms import (
     Compose,
     DropEvent,

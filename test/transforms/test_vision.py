@@ -11,10 +11,9 @@ import torch
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
 from fixtures.published import TINY, TINY_SENSOR, VALUES, dense
+from tonicdp import EventBatch, Loader
 from tonicdp import transforms as T
-from tonicdp.batch.tensors import EventBatch
 from tonicdp.io import open_recording, read_events
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import Draws
 
 S, SENSOR, BOX = TINY_SENSOR, (22, 16, 2), [(name, "f4") for name in "xywh"]

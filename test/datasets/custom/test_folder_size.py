@@ -10,10 +10,9 @@ import pytest
 from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import make, random_events
-from tonicdp import io
+from tonicdp import Loader, io
 from tonicdp.datasets import EventFolder, Recordings
 from tonicdp.errors import CorruptFileError, EventError
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes.pipe import facts_of
 from tonicdp.transforms import Denoise, ToImage
 

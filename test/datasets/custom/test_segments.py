@@ -11,9 +11,9 @@ from fixtures import bags, formats
 from fixtures.archives import write
 from fixtures.events import assert_same, random_events
 from fixtures.functions import Listed
+from tonicdp import Loader
 from tonicdp.datasets import Recordings, Segments
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.loading.loader import Loader
 
 SENSOR = (32, 24, 2)
 ORIGINS = {"ann_wave.dat": 1_300_000, "day 2/Bö_clap.raw": 7_100_000, "cy_wave.npy": 1_605_537_493_718_788}

@@ -15,11 +15,10 @@ from fixtures.archives import write
 from fixtures.events import assert_same, random_events
 from fixtures.functions import Listed
 from fixtures.published import VALUES
-from tonicdp import datasets
+from tonicdp import Loader, datasets
 from tonicdp import transforms as T
 from tonicdp.datasets import BOX_DTYPE, DSEC, MVSEC, Gen1, Gen4, boxes_by_sequence, write_dsec_flow
 from tonicdp.datasets.local_copy import LocalCopy
-from tonicdp.loading.loader import Loader
 
 PAGE = (Path(__file__).parents[3] / "docs/detection-and-flow.md").read_text("utf-8")
 IMPORTS, *RECIPES = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)

@@ -9,12 +9,11 @@ from fixtures import formats
 from fixtures import long_datasets as copies
 from fixtures.archives import write
 from fixtures.events import assert_same, random_events
+from tonicdp import DataModule, Loader
 from tonicdp.datasets import DAVISDATA, DSEC, MVSEC, ArrayTruth, Gen1, Gen4, Gen4Mini, Take, Windows
 from tonicdp.datasets.sequences import mvsec
 from tonicdp.errors import CorruptFileError, DownloadError, MissingFileError
-from tonicdp.integrations.data_module import DataModule
 from tonicdp.io import open_recording
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import RandomFlipLR, ToVoxelGrid
 
 pytestmark = pytest.mark.filterwarnings("ignore:No checksum is published")

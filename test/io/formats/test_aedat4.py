@@ -9,11 +9,11 @@ import pytest
 
 from fixtures import aedat4, fuzz
 from fixtures.events import assert_same, make, random_events
+from tonicdp import Loader
 from tonicdp.errors import CorruptFileError, LimitError, MissingExtraError, TruncatedFileError
 from tonicdp.io import decode_events, open_recording, read_events
 from tonicdp.io.formats.aedat4.container import Aedat4File
 from tonicdp.io.recordings import indexed
-from tonicdp.loading.loader import Loader
 
 EVENTS = random_events(0, 6_400, (128, 128, 2), 200_000, 10**15)
 TIMES = EVENTS["t"][::64]

@@ -14,12 +14,9 @@ from fixtures.events import make
 from fixtures.functions import Listed
 from fixtures.long_datasets import LONG_COPIES, UNIX_US
 from fixtures.more_datasets import MORE_COPIES
-from tonicdp import compat
+from tonicdp import Loader, collate, compat, stacked_batch_loader
 from tonicdp import transforms as T
 from tonicdp.datasets.registry import find
-from tonicdp.loading.collation.collator import collate
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
 from tonicdp.nodes import Stack
 
 SIZE = (4, 4, 2)

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from fixtures.events import make
-from tonicdp.batch import Drawing, Labels, Rows
-from tonicdp.batch.tensors import EventBatch
-from tonicdp.loading.collation.collator import Collator, checked_layout, collate
+from tonicdp import EventBatch, collate
+from tonicdp.batch import Labels, Rows
+from tonicdp.loading.collation.collator import Collator, checked_layout
+from tonicdp.transforms import Drawing
 
 RAGGED = [(np.int16([[1, 2]]), 3), (np.int16([[3, 4], [5, 6]]), 4)]
 

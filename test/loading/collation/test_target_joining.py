@@ -7,9 +7,7 @@ import pytest
 
 from fixtures.events import make
 from fixtures.functions import Listed
-from tonicdp.loading.collation.collator import collate
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, collate, stacked_batch_loader
 from tonicdp.transforms import SliceByTime
 
 FRAMES = np.ones((2, 3))

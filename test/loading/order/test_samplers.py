@@ -3,11 +3,8 @@
 import pytest
 from torchdata import nodes
 
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, stacked_batch_loader
 from tonicdp.loading.order import mixing
-from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
-from tonicdp.pipes.ops.multi import MultiDataset
 
 
 @pytest.mark.parametrize(

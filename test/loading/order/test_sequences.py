@@ -5,7 +5,7 @@ import pytest
 
 from fixtures.events import make
 from fixtures.functions import Listed
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 from tonicdp.transforms import (
     Compose,
     DropEvent,

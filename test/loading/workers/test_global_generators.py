@@ -9,7 +9,7 @@ import torch
 
 import tonicdp
 from fixtures.functions import Numbers
-from tonicdp.loading.loader import Loader
+from tonicdp import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.transforms import ToFrame
 

@@ -17,10 +17,9 @@ import pytest
 import torch
 
 from fixtures.events import SENSOR, make
+from tonicdp import Loader, stacked_batch_loader
 from tonicdp._base import jit
 from tonicdp._base.random import random_words
-from tonicdp.loading.ensemble import stacked_batch_loader
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Mapper
 from tonicdp.transforms import ToFrame
 

@@ -19,11 +19,9 @@ from fixtures import formats
 from fixtures.archives import write, write_nmnist
 from fixtures.events import make, random_events
 from fixtures.functions import Listed, Logged
-from tonicdp._base.random import rng
+from tonicdp import Loader, MultiDataset, rng
 from tonicdp.datasets import NMNIST, EventFolder
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes.cache import store
-from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.transforms import Denoise, DropEvent, RandomFlipLR, ToFrame, ToTensor
 
 SENSOR = (34, 34, 2)

@@ -16,10 +16,9 @@ from fixtures import formats
 from fixtures.archives import write
 from fixtures.events import make
 from fixtures.functions import Listed
-from tonicdp import transforms
+from tonicdp import MultiDataset, transforms
 from tonicdp.compat import transforms as compat
 from tonicdp.datasets import EventFolder
-from tonicdp.pipes.ops.multi import MultiDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 

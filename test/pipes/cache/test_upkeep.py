@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from fixtures.functions import Listed
-from tonicdp._base.random import rng
+from tonicdp import rng
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.cache import cache as cached
 from tonicdp.pipes.cache import store

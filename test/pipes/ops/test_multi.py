@@ -8,10 +8,7 @@ import torch
 
 from fixtures.events import make, random_events
 from fixtures.functions import Listed, Numbers, listed
-from tonicdp import io
-from tonicdp.loading.loader import Loader
-from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
-from tonicdp.pipes.ops.multi import MultiDataset
+from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, io
 from tonicdp.transforms import CenterCrop, Denoise, Downsample, RandomFlipLR, ToFrame
 
 

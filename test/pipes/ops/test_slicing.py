@@ -6,9 +6,8 @@ import pytest
 from fixtures.events import make as make_events
 from fixtures.events import random_events
 from fixtures.functions import Listed
-from tonicdp import transforms
+from tonicdp import Loader, transforms
 from tonicdp.errors import EventError
-from tonicdp.loading.loader import Loader
 from tonicdp.transforms import Denoise, SliceByEventCount, SliceByTime, ToFrame
 
 

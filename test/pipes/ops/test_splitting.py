@@ -13,15 +13,13 @@ from fixtures.events import make
 from fixtures.functions import Listed
 from fixtures.long_datasets import LONG_COPIES
 from fixtures.more_datasets import MORE_COPIES
-from tonicdp import io
-from tonicdp._base.random import rng
+from tonicdp import MultiDataset, io, rng
 from tonicdp._base.tree import map_leaves
 from tonicdp.datasets import EventFolder, Recordings, Segments
 from tonicdp.datasets.registry import find
 from tonicdp.errors import EventError
 from tonicdp.pipes import Split
 from tonicdp.pipes.groups import kept_together
-from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.pipes.ops.splitting import is_grouped_split
 from tonicdp.pipes.pipe import as_pipe, groups_of
 from tonicdp.transforms import (

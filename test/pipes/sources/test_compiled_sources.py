@@ -10,19 +10,18 @@ import pytest
 from fixtures.archives import tar_bytes, write, zip_bytes
 from fixtures.events import assert_same, make, random_events
 from fixtures.functions import Listed
-from tonicdp import io
+from tonicdp import Loader, io
 from tonicdp._base.edits import Kept
-from tonicdp.batch import Draws, Labels
+from tonicdp.batch import Labels
 from tonicdp.batch.unread import Unread
 from tonicdp.datasets import NMNIST
 from tonicdp.datasets.decoding import read_atis
 from tonicdp.errors import CorruptFileError, EventError, TruncatedFileError
 from tonicdp.io.formats.atis import encode_atis
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, Index, TarArchiveLoader, ZipArchiveLoader
 from tonicdp.pipes.cache.key import describe
 from tonicdp.pipes.plan import Request, read
-from tonicdp.transforms import CropTime, DropEvent
+from tonicdp.transforms import CropTime, Draws, DropEvent
 
 #: A compiled step that drops nothing.
 KEEP_ALL = CropTime(None, None)

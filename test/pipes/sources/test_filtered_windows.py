@@ -11,12 +11,11 @@ from fixtures import arguments, formats
 from fixtures.archives import write
 from fixtures.events import assert_same, random_events
 from fixtures.inputs import SENSOR
+from tonicdp import Loader, MultiDataset
 from tonicdp import transforms as T
 from tonicdp.datasets import BOX_DTYPE, Gen1, Recordings, Segments, Take, Windows
 from tonicdp.io import open_recording, read_events
 from tonicdp.io.recordings.recording import FilteredRecording
-from tonicdp.loading.loader import Loader
-from tonicdp.pipes.ops.multi import MultiDataset
 
 FILTERS = {
     "Denoise": T.Denoise(300),

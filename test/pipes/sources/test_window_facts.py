@@ -14,7 +14,7 @@ from fixtures.archives import write
 from fixtures.events import assert_same, random_events
 from fixtures.functions import Listed
 from fixtures.more_datasets import MORE_COPIES
-from tonicdp import datasets
+from tonicdp import Loader, datasets
 from tonicdp import transforms as T
 from tonicdp.datasets import (
     BOX_DTYPE,
@@ -32,7 +32,6 @@ from tonicdp.datasets import (
 )
 from tonicdp.errors import CorruptFileError, EventError
 from tonicdp.io import open_recording
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes.pipe import facts_of, groups_of
 
 SENSOR = (32, 24, 2)

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from fixtures.archives import Unflagged, tar_bytes, write, zip_bytes
+from tonicdp import Loader
 from tonicdp._storage.archives import inflating
 from tonicdp._storage.archives import members as reading
 from tonicdp.errors import CorruptFileError, LimitError, MissingFileError
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, TarArchiveLoader, ZipArchiveLoader
 
 MEMBERS = {f"set/{label}/{label}.txt": b"payload %d " % label * 20 for label in (1, 2, 3, 10, 20)}

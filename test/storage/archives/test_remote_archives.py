@@ -12,11 +12,10 @@ import pytest
 import torch
 from fsspec.implementations.memory import MemoryFileSystem
 
+from tonicdp import Loader, MultiDataset
 from tonicdp._storage.archives.members import heads_of
 from tonicdp.errors import CorruptFileError, MissingFileError, StoreError
-from tonicdp.loading.loader import Loader
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, TarArchiveLoader, ZipArchiveLoader
-from tonicdp.pipes.ops.multi import MultiDataset
 
 KINDS = ["zip", "stored.zip", "tar", "folder"]
 
