@@ -92,6 +92,11 @@ class Drawing:
         fill: Called as `fill(out)` with zeros of shape `(samples, greatest length, *shape)`, to write into.
         paint: The quicker way, with no copy: called with a `Canvas`, which is the batch itself. It returns whether it
             could draw in the canvas's type, and must be able to in its own and in float64.
+        scatters: For drawing on a GPU: given where each sample starts in a batch, and the batch's type, it returns
+            the operations that draw them there.
+        is_tensor: Whether the samples are handed out as tensors.
+        whole: The arrays end to end, if they exist already. `Drawing.of` gives it.
+        n_writes: The number of scattered cells that `paint` adds to, if known. It decides how a batch is cleared.
     """
 
     lengths: Any
@@ -99,13 +104,9 @@ class Drawing:
     dtype: Any
     fill: Callable[[np.ndarray], Any] | None = None
     paint: Callable[[Canvas], bool] | None = None
-    #: From where each sample starts in a batch, and the batch's type, to what draws them there on a device.
     scatters: Callable[[np.ndarray, torch.dtype], list[DeviceScatter]] | None = None
-    #: Whether the samples are tensors.
     is_tensor: bool = False
-    #: The arrays end to end, if they exist already.
     whole: np.ndarray | None = None
-    #: The number of scattered cells that `paint` adds to, if it is known.
     n_writes: int = 0
 
     def __post_init__(self) -> None:
