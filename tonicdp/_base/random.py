@@ -51,9 +51,12 @@ def permutation(length: int, *key: int | str) -> np.ndarray:
 
 #: The step of SplitMix64 (Steele, Lea and Flood, 2014), the generator that compiled steps draw from.
 GOLDEN = 0x9E3779B97F4A7C15
-#: The columns of `Keys.table`: the key of the sample's next random step; the state of the present step's generator,
-#: and whether that step has drawn yet; and the key of the sample's stretch of a sequence, or 0.
-KEY, STATE, HAS_DRAWN, SEQUENCE = range(4)
+
+# The columns of `Keys.table`.
+KEY = 0  # The key of the sample's next random step.
+STATE = 1  # The state of the present step's generator.
+HAS_DRAWN = 2  # Whether that step has drawn yet.
+SEQUENCE = 3  # The key of the sample's stretch of a sequence, or 0 if it is in none.
 
 
 def word_of(*key: int | str) -> int:
@@ -87,27 +90,31 @@ class Keys:
         self.count = count
         self.has_sequences = has_sequences
         self._fill = fill
+        #: The table, or `None` until it is first asked for.
         self.made: np.ndarray | None = None
 
     @classmethod
     def of(cls, words: Any, sequences: np.ndarray | None = None) -> "Keys":
+        """Keys that start from `words`, one for each sample. `sequences` has the keys of the samples' sequences."""
+
         def fill(table: np.ndarray) -> None:
             table[:, KEY] = words
             if sequences is not None:
-                table[:, SEQUENCE] = sequences | np.uint64(1)
+                table[:, SEQUENCE] = sequences | np.uint64(1)  # Never 0, which stands for none.
 
         return cls(len(words), fill, sequences is not None)
 
     @classmethod
     def fresh(cls, count: int) -> "Keys":
         """Keys that follow from those of the sample being loaded, or else from NumPy's global generator."""
-        outer = current.keys, current.row
+        outer_keys = current.keys
+        outer_row = current.row
 
         def fill(table: np.ndarray) -> None:
-            if outer[0] is None:
+            if outer_keys is None:
                 table[:, KEY] = np.random.random(count) * 2**53  # As `global_word` for each in turn.
             else:
-                table[:, KEY] = words_at(np.arange(count), outer[0].take(outer[1]))
+                table[:, KEY] = words_at(np.arange(count), outer_keys.take(outer_row))
 
         return cls(count, fill)
 
@@ -128,7 +135,7 @@ class Keys:
         return Keys(self.count, lambda table: np.copyto(table, self._first), self.has_sequences)
 
     def take(self, row: int) -> int:
-        """A sample's next key."""
+        """Return a sample's next key, and move on to the one after it."""
         key = self.table.item(row, KEY)
         self.table[row, KEY] = (key + GOLDEN) % 2**64
         return key
@@ -140,8 +147,9 @@ class _Current(threading.local):
     row = 0
     #: What `rng()` has given the function that is running, or `REFUSED`.
     generator: Any = None
+    #: Whether anything was drawn from a sample's own generator. `watched` resets and reads this.
     was_asked = False
-    #: Whether it was asked for anything but a model's input.
+    #: As `was_asked`, but without what was drawn within `drawing_input`.
     has_augmented = False
 
 
@@ -168,10 +176,10 @@ class drawing_with:
 
 def as_one_sample() -> contextlib.AbstractContextManager[None]:
     """A context whose draws follow from one key, as a compiled chain's do. In a loader they do so already."""
-    return drawing_with(Keys.fresh(1)) if current.keys is None else _AS_IT_IS
+    return drawing_with(Keys.fresh(1)) if current.keys is None else _NO_CONTEXT
 
 
-_AS_IT_IS = contextlib.nullcontext()
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 def drawing_from(*key: int | str) -> drawing_with:
@@ -200,7 +208,10 @@ class Drawn:
 
 @contextlib.contextmanager
 def watched(*key: int | str, globals_too: bool) -> Iterator[Drawn]:
-    """As `drawing_from`, and says afterwards what was drawn. The global generators are seeded, then put back."""
+    """As `drawing_from`, but it yields a `Drawn`, which is filled in when the context ends.
+
+    With `globals_too`, the global generators are watched as well. They are seeded, and put back afterwards.
+    """
     draws = Drawn()
     outer = current.was_asked, current.has_augmented
     current.was_asked = current.has_augmented = False
@@ -278,5 +289,5 @@ def note_draw() -> None:
 
 
 def fresh_key() -> int:
-    """A key for `drawing_from`. It makes nothing random until something is drawn from it."""
+    """Return a new key for `drawing_from`. Unlike `rng`, this does not call `note_draw`."""
     return global_word() if current.keys is None else current.keys.take(current.row)

@@ -27,7 +27,7 @@ def is_nested(value: Any) -> bool:
 
 
 def is_plain_nest(value: Any) -> bool:
-    """Whether it is exactly a dict, list or tuple. `like` might not be able to make a subclass again."""
+    """Return whether it is a dict, list or tuple, and not a subclass, which `like` might fail to construct."""
     return type(value) in (dict, list, tuple)
 
 
@@ -50,7 +50,11 @@ def zip_leaves(
     is_branch: Callable[[Sequence[Any], tuple[Any, ...]], bool] = lambda values, path: is_nested(values[0]),
     path: tuple[Any, ...] = (),
 ) -> Any:
-    """Return the structure of `values`, with `function(leaves, path)` in place of the leaves at each path."""
+    """Walk several values of one structure side by side, and return one value of that structure.
+
+    Each leaf of the result is `function(leaves, path)`. `path` is the keys that lead there, and `leaves` has what each
+    of `values` holds there. `is_branch` takes the same arguments, and says whether to go deeper.
+    """
     if not is_branch(values, path):
         return function(values, path)
     results = []

@@ -29,7 +29,7 @@ __all__ = [
     "iterable_to_str",
     "list_files",
 ]
-__getattr__ = explaining(__name__)
+__getattr__ = explaining(__name__)  # Says what to use in place of a name of Tonic's that is left out.
 
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2")
@@ -61,7 +61,7 @@ def check_md5(fpath: PathLike, md5: str, **kwargs: Any) -> bool:
 
 
 def check_integrity(fpath: PathLike, md5: str | None = None) -> bool:
-    """Whether a file is there and, if `md5` is given, has it.
+    """Whether a file exists and, if `md5` is given, has that MD5.
 
     Args:
         fpath: The file's path.
@@ -73,7 +73,7 @@ def check_integrity(fpath: PathLike, md5: str | None = None) -> bool:
 def download_url(
     url: str, root: PathLike, filename: str | None = None, md5: str | None = None, max_redirect_hops: int = 3
 ) -> None:
-    """Fetch `url` to `<root>/<filename>`, unless that is there. A file that lacks the `md5` is an error.
+    """Fetch `url` to `<root>/<filename>`, unless that is there. A file with another MD5 than `md5` is an error.
 
     Args:
         url: The address, which may be a link to Google Drive.

@@ -14,7 +14,7 @@ from tonicdp.pipes.probing import augmentation_in
 from tonicdp.transforms import Slicer
 
 __all__ = ["SlicedDataset"]
-__getattr__ = explaining(__name__)
+__getattr__ = explaining(__name__)  # Says what to use in place of a name of Tonic's that is left out.
 
 _RECORDINGS_KEPT = 4  # One for each of a few threads.
 
@@ -33,7 +33,7 @@ class _Slices:
         self._places: list[tuple[int, int]] = []
         for recording, entries in enumerate(self._metadata):
             self._places += [(recording, number) for number in range(len(entries))]
-        # As in Tonic, each read of a random dataset is a new draw. The recordings of any other can be kept.
+        # As in Tonic, a dataset that augments draws anew at each read, so none of its recordings are kept.
         kept = 0 if augmentation_in(dataset) else _RECORDINGS_KEPT
         self._recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=kept)
 
@@ -77,8 +77,8 @@ def _only_item(value: Any) -> Any:
 class SlicedDataset(Adapter):
     """A dataset in which each slice of a recording is a sample.
 
-    As in Tonic, a random transform in `dataset` draws anew at each read, but the slices keep the places that they were
-    given on the first.
+    As in Tonic, a random transform in `dataset` draws anew at each read, but where the slices lie is decided
+    once, when this dataset is made.
 
     Args:
         dataset: The recordings, as `(data, target)` samples.

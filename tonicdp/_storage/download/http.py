@@ -34,7 +34,7 @@ MAX_RETRY_AFTER = 120
 
 _FIRST_PAUSE = 0.5
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
-_WITH_THE_FILE = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT)
+_CODES_WITH_THE_FILE = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT)
 _CONTENT_RANGE = re.compile(r"bytes (?:(?P<start>\d+)-\d+|\*)/(?:(?P<size>\d+)|\*)")
 _GZIP_WBITS = 16 + zlib.MAX_WBITS
 _SNIFFED_BYTES = 512
@@ -77,7 +77,7 @@ class HttpStream(ByteStream):
             self._mask.add(proxy)
         transfer = _Transfer(self, after, hashed)
         failures = 0
-        unrelated = sys.exception()
+        unrelated = sys.exception()  # What the caller is already handling, which is no cause of a failure here.
         with requests.Session() as session, transfer.progress:
             while True:
                 position_before = transfer.position
@@ -127,6 +127,7 @@ class _Transfer:
     def __init__(self, stream: HttpStream, partial: PartialFile | None, hashed: bool) -> None:
         self.stream = stream
         self.partial = partial
+        #: Whether the caller checks the whole file's hash, which would reveal bytes from two different files.
         self.hashed = hashed
         #: How many of the file's bytes the caller has.
         self.position = partial.size if partial else 0
@@ -201,7 +202,7 @@ class _Transfer:
             raise self._start_over()
 
     def _request(self, session: "requests.Session", headers: dict[str, str]) -> "requests.Response":
-        """Send a request. After a refusal, it and the rest of the transfer go through urllib."""
+        """Send a request. After HTTP 403 it is sent again through urllib, which the rest of the transfer uses too."""
         response = self.stream.request(session, headers)
         if response.status_code != HTTPStatus.FORBIDDEN or self.uses_urllib:
             return response
@@ -226,7 +227,7 @@ class _Transfer:
         if code == HTTPStatus.ACCEPTED:
             raise self.stream.failure(f"{status} in place of the file, which is how hosts turn programs away")
         lacks_the_start = self.position == 0 and start > 0
-        if code not in _WITH_THE_FILE or lacks_the_start:
+        if code not in _CODES_WITH_THE_FILE or lacks_the_start:
             raise self.stream.failure(status)
 
     def _decoded(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -252,7 +253,7 @@ class _Transfer:
         return blocks
 
     def _require_same_file(self, response: "requests.Response", size: int | None) -> None:
-        """Start over unless the response is of the same file as the bytes so far, or a hash will have the last word."""
+        """Start over if the response may be of another file than the bytes so far, unless a hash will be checked."""
         version = response.headers.get("ETag") or response.headers.get("Last-Modified")
         origin = {"format": 1, "url": self.stream.url_for_note(), "size": size, "version": version}
         if self.position and not self.hashed and not self._is_from(origin):
@@ -273,6 +274,7 @@ class _Transfer:
         return True
 
     def _start_over(self) -> Exception:
+        """Return the error to raise. Only a reading into a partial file can begin again."""
         if self.partial:
             return StartOver()
         return self.stream.failure("the file changed while it was being read")
@@ -394,7 +396,7 @@ class _DriveStream(HttpStream):
             response = super().request(session, headers, url)
             is_html = "html" in response.headers.get("Content-Type", "")
             is_page = is_html and "Content-Disposition" not in response.headers
-            if not is_page or response.status_code not in (*_WITH_THE_FILE, HTTPStatus.FORBIDDEN):
+            if not is_page or response.status_code not in (*_CODES_WITH_THE_FILE, HTTPStatus.FORBIDDEN):
                 return response
             with response:
                 page = response.raw.read(_MAX_DRIVE_PAGE_BYTES, decode_content=True).decode(errors="replace")

@@ -43,8 +43,11 @@ def numbers_as_text(count: int) -> list[str]:
 def by_class(pipe: Pipe, classes: Sequence[str], names: Sequence[str] | None = None) -> Pipe:
     """Return the samples in SpikingJelly's order: by label, and then by the name of the file.
 
-    Without `names`, the samples of a label keep their order. With them, label k is first replaced by the place of
-    `str(k)` in `classes`.
+    Args:
+        pipe: The samples.
+        classes: The names of the class folders, in the order of SpikingJelly's labels.
+        names: The name of each sample's file. If they are given, label k first becomes `classes.index(str(k))`.
+            If not, the labels stay, and the samples of a label keep their order.
     """
     if names is None:
         order = np.argsort(pipe.targets, kind="stable")
@@ -72,7 +75,7 @@ def stem_of(pipe: Pipe, index: int) -> str:
 class _InItsOwnFolder(EventDataset):
     """Base class of the datasets whose root is the dataset's own folder.
 
-    A subclass names the published dataset as its last base. That gives it its name on a mirror.
+    A subclass has the published dataset, such as `NMNIST`, as its last base. A mirror holds its files under that name.
     """
 
     group_by: Any = None  # SpikingJelly's programs split by sample.
@@ -230,7 +233,7 @@ class SpokenCommands(_Audio, SSC):
 
 
 class StoredSpikes(HeidelbergReader):
-    """A reader of the spikes as they are stored. Whole microseconds would lose some of the float16 seconds."""
+    """A reader of the spikes as they are stored. Rounding their float16 seconds to microseconds would change some."""
 
     def read_rows(self, rows: Sequence[int]) -> list[dict[str, np.ndarray]]:
         spikes = [{"t": seconds.copy(), "x": channels.copy()} for channels, seconds in self._spikes(rows)]

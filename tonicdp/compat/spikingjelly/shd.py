@@ -34,7 +34,7 @@ def integrate_events_by_fixed_frames_number_shd(
     Args:
         events: A mapping with the times `t`, in seconds, and the channels `x`.
         split_by: `"number"` for equal numbers of events, or `"time"` for equal durations. Durations are worked out in
-            the times' own type.
+            the dtype of `t`.
         frames_num: The number of frames.
         W: The number of channels.
     """
@@ -47,7 +47,7 @@ def integrate_events_by_fixed_duration_shd(events: Mapping[str, Any], duration: 
 
     Args:
         events: A mapping with the times `t`, in seconds, and the channels `x`.
-        duration: That of a frame, in milliseconds. It is worked out in the times' own type.
+        duration: The length of a frame, in milliseconds. Times are converted in the dtype of `t`.
         W: The number of channels.
     """
     seconds = np.asarray(events["t"])
@@ -88,7 +88,8 @@ class _Heidelberg(WithSplits):
     def _arranged(self, pipe: Pipe) -> Pipe:
         """Return the samples with SpikingJelly's order and labels.
 
-        There, frames are files named by their row, in a folder for each class. Events stay as in the file.
+        SpikingJelly saves frames as files named by their row, in a folder for each class, and lists both as text.
+        It reads events in the order of the HDF5 file, with that file's labels.
         """
         if self.data_type == "frame":
             return by_class(pipe, numbers_as_text(self._n_classes), [str(row) for row in range(len(pipe))])
@@ -96,6 +97,7 @@ class _Heidelberg(WithSplits):
         return pipe
 
     def _samples_of(self, events: Pipe) -> Pipe:
+        # `events` has times in whole microseconds, so the file is read again for the seconds as stored.
         spikes = self._arranged(StoredSpikes(self._path))
         if self.data_type == "event":
             return spikes
@@ -108,7 +110,9 @@ class _Heidelberg(WithSplits):
 
 
 class SpikingHeidelbergDigits(_Heidelberg):
-    """Spiking Heidelberg Digits (SHD). The labels of frames sort as text.
+    """Spiking Heidelberg Digits (SHD).
+
+    With `data_type="frame"`, the classes are numbered in the order "0", "1", "10", "11", ..., as in SpikingJelly.
 
     Args:
         root: The dataset's own folder, with any of `download/`, `extract/` and `events_h5/`.
@@ -117,7 +121,7 @@ class SpikingHeidelbergDigits(_Heidelberg):
             and needs exactly one of `frames_number` and `duration`.
         frames_number: The number of frames.
         split_by: With `frames_number`: `"number"` for equal numbers of events, or `"time"` for equal durations.
-        duration: That of a frame, in milliseconds.
+        duration: The length of a frame, in milliseconds.
         custom_integrate_function: Refused. Pass `data_type="event"` and a `transform` that returns the frames.
         custom_integrated_frames_dir_name: Has no effect, since no frames are written.
         transform: Applied to the events or frames.
@@ -131,7 +135,9 @@ class SpikingHeidelbergDigits(_Heidelberg):
 
 
 class SpikingSpeechCommands(_Heidelberg):
-    """Spiking Speech Commands (SSC). The labels of frames sort as text.
+    """Spiking Speech Commands (SSC).
+
+    With `data_type="frame"`, the classes are numbered in the order "0", "1", "10", "11", ..., as in SpikingJelly.
 
     Args:
         root: The dataset's own folder, with any of `download/`, `extract/` and `events_h5/`.
@@ -140,7 +146,7 @@ class SpikingSpeechCommands(_Heidelberg):
             and needs exactly one of `frames_number` and `duration`.
         frames_number: The number of frames.
         split_by: With `frames_number`: `"number"` for equal numbers of events, or `"time"` for equal durations.
-        duration: That of a frame, in milliseconds.
+        duration: The length of a frame, in milliseconds.
         custom_integrate_function: Refused. Pass `data_type="event"` and a `transform` that returns the frames.
         custom_integrated_frames_dir_name: Has no effect, since no frames are written.
         transform: Applied to the events or frames.

@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from tonicdp._base.random import KEY, Keys, drawing_from, word_of
 from tonicdp._base.tree import like, with_item
 from tonicdp.batch import Draws, Events, Labels, Rows, offsets_of
-from tonicdp.batch.unread import Unread, sliced
+from tonicdp.batch.unread import Unread, can_be_sliced, sliced
 from tonicdp.errors import EventError, LimitError, in_sample
 from tonicdp.events import copied, validate_events
 from tonicdp.pipes.columns import as_targets, assignable, own_copy, plain, read_only
@@ -28,7 +28,8 @@ from tonicdp.transforms.timing import shift_times
 
 _RECORDINGS_KEPT = 4  # One for each of a few threads.
 _MOST_SLICES = 100_000_000
-# A batch with so many slices from each recording is read in order. Its recordings are kept, and only have to be cut.
+# A batch with about this many slices for each recording is taken to be in order. Its slices are cut one by one, as
+# their recordings are then among those that are kept.
 _SLICES_OF_A_RUN = 32
 
 
@@ -41,8 +42,8 @@ class _SliceTable:
     def __init__(self) -> None:
         #: For each slice, the index of its recording in the source.
         self.recordings = np.zeros(0, np.int64)
-        #: For each slice, what the slicer's `get_slice_metadata` gave. That of a `WindowSlicer` is the first event, the
-        #: one past the last and perhaps a time to subtract or, for several streams, such a tuple for each.
+        #: For each slice, what the slicer's `get_slice_metadata` gave. A `WindowSlicer` gives `(first, stop)`, which
+        #: are positions of events, or `(first, stop, time to subtract)`. With several streams, it gives one for each.
         self.entries: list[Any] = []
         #: The entries as `unread.sliced` takes them, if compiled steps can cut the slices.
         self.ranges: np.ndarray | None = None
@@ -183,7 +184,7 @@ class Sliced(Pipe):
             for column, item in enumerate(self.slicer.slice_with_metadata(sample[0], sample[1], [entry])):
                 sample = with_item(sample, column, _only_item(item))
             return sample
-        if isinstance(entry[0], tuple):  # It has several streams.
+        if _has_streams(entry):
             return with_item(sample, 0, cut_streams(sample[0], entry))
         return with_item(sample, 0, copied(cut(sample[0], *entry)))
 
@@ -239,13 +240,14 @@ class Sliced(Pipe):
         indices = request.indices.tolist()
         owners = table.recordings[request.indices]
         wanted = sorted(set(owners.tolist()))
-        if not self._cuts_plainly or len(wanted) <= len(indices) // _SLICES_OF_A_RUN + 1:
+        seems_in_order = len(wanted) <= len(indices) // _SLICES_OF_A_RUN + 1
+        if not self._cuts_plainly or seems_in_order:
             return None
         listed_entries = [table.entries[index] for index in indices]
-        if any(isinstance(entry[0], tuple) for entry in listed_entries):
-            return None  # They have several streams.
+        if any(_has_streams(entry) for entry in listed_entries):
+            return None
 
-        # Each batch is some recordings' indices and their samples. Those that are read now come last.
+        # `batches` has pairs of recordings' indices and their samples: one for each that was kept, then the rest.
         recent = dict(table.recent.copy())
         batches = [([recording], Rows([recent[recording]]).split()) for recording in wanted if recording in recent]
         missing = [recording for recording in wanted if recording not in recent]
@@ -263,7 +265,8 @@ class Sliced(Pipe):
             if rows.rest is None or not isinstance(events, Events):
                 return None
             own = np.flatnonzero(np.isin(owners, recordings))
-            starts = events.sorted().offsets[np.searchsorted(recordings, owners[own])] + firsts[own]
+            places_in_batch = np.searchsorted(recordings, owners[own])
+            starts = events.sorted().offsets[places_in_batch] + firsts[own]
             runs.append((events, starts, lengths[own], destinations[own]))
             rest.update(zip(recordings, rows.rest, strict=True))
         if len({run_events.dtype for run_events, *_ in runs}) > 1:
@@ -365,7 +368,7 @@ def _request_for(recordings: np.ndarray, timings: list[Timing] | None = None) ->
 
 def _is_left_to_steps(rows: Rows) -> bool:
     """Return whether `rows` are labelled events that compiled steps have yet to read."""
-    return type(rows.data) is Unread and rows.data.dtype is not None and type(rows.rest) is Labels
+    return type(rows.data) is Unread and can_be_sliced(rows.data) and type(rows.rest) is Labels
 
 
 def _only_item(value: Any) -> Any:
@@ -374,7 +377,10 @@ def _only_item(value: Any) -> Any:
 
 
 def _refuse_too_many(slices: int, recordings_done: int, all_recordings: int) -> None:
-    """Raise as soon as a hundredth of the limit is reached, if the recordings to come would exceed the limit."""
+    """Raise an error if, at the rate so far, all the recordings would give too many slices.
+
+    The rate is trusted only once a hundredth of the limit is reached.
+    """
     expected = slices * all_recordings // recordings_done
     if slices > _MOST_SLICES // 100 and expected > _MOST_SLICES:
         raise LimitError(

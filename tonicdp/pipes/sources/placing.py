@@ -21,7 +21,7 @@ _CHOICES = (
 )
 # A larger time could overflow when a window's length is added.
 _LARGEST_TIME = 2**62
-# So many events are read at once to look up their times.
+# The most events that are read at once to look up their times.
 _PIECE_EVENTS = 2**20
 
 
@@ -47,8 +47,8 @@ def time_windows(
         stride_us: From one start to the next on a grid; by default `window_us`.
         origin_us: A time that the grid passes through; by default the start of `time_range`.
         starts_us: Where the windows start, in place of a grid.
-        ends_us: Where they end, in place of a grid. Each reaches back by `window_us`, or to its `starts_us`, or else
-            to the end before.
+        ends_us: Where they end, in place of a grid. A window is then `window_us` long. Without that it starts at its
+            `starts_us`, and without those where the previous window ends.
     """
     first, last = time_range
     if ends_us is None:
@@ -81,7 +81,7 @@ def place_windows(
     include_incomplete: bool = False,
     include_end: bool = False,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the edges and any runs of the windows that `where`, the arguments of `Recording.windows`, describe."""
+    """Return the windows' edges, and their runs or `None`. `where` holds the arguments of `Recording.windows`."""
     recording = recording.unfiltered  # Filters change no window's place, and counting what they leave takes a pass.
     given = {name: _checked(recording, name, value) for name, value in where.items() if value is not None}
     names = set(given)
@@ -157,6 +157,7 @@ def _require_some_within(recording: Recording, edges: np.ndarray, include_end: b
 
 
 def _other_clock(what_runs: str, times: np.ndarray, recording: Recording) -> ValueError:
+    """Return the error for times that all miss the recording. `what_runs` begins it, as in "The windows run"."""
     first, last = recording.time_range
     return ValueError(
         f"{what_runs} from {times.min():,} to {times.max():,}, but the events of {recording.path} from {first:,} "
