@@ -57,6 +57,18 @@ def test_shuffled_slices_are_counted_like_the_recordings_own_ranges(cached, batc
     assert labels.tolist() == [expected[at][1] for at in order]
 
 
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_slices_of_slices_are_cut_from_their_own_slice(cached, is_joined):
+    outer = cached.slice(T.SliceAtIndices([0, 20], [20, 40]))
+    if is_joined:
+        outer = MultiDataset(outer.subset(range(12)), outer.subset(range(12, 24)))
+    inner = outer.slice(T.SliceByEventCount(10)).map(T.ToImage(SENSOR))
+    expected = [image_of(events[start : start + 10]) for events, _ in RECORDINGS for start in (0, 10, 20, 30)]
+    order = np.random.default_rng(0).permutation(len(expected)).tolist()
+    images = torch.cat([batch for batch, _ in Loader(inner, 4, sampler=order)])
+    np.testing.assert_array_equal(images, [expected[at] for at in order])
+
+
 @pytest.mark.parametrize("order", [[23, 0, 12, 11, 11, 5], [14, 13, 20], [7, 2]])
 def test_joined_caches_keep_the_order_of_the_batch(cached, order):
     joined = MultiDataset(cached, cached.subset(range(11, -1, -1))).map(T.ToImage(SENSOR))

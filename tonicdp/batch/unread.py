@@ -16,6 +16,7 @@ from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 
 FROM_RECORDS = (Step(sources.from_records),)
 FROM_NOTHING = (Step(sources.from_nothing),)
+_KEEP_SLICE = Step(control.keep_slice)
 
 
 @dataclasses.dataclass(slots=True)
@@ -111,9 +112,14 @@ def sliced(recordings: Unread, slices: np.ndarray, read: Callable[[], Any]) -> U
     return Unread(steps, table, all_rows(len(table)), recordings.dtype, read, recordings, True, recordings.most_events)
 
 
+def can_be_sliced(recordings: Unread) -> bool:
+    """Whether `sliced` takes them. It cannot cut files, or slices again, as a row of the table holds one range."""
+    return recordings.dtype is not None and recordings.steps[-1] != _KEEP_SLICE
+
+
 @functools.cache
 def _slicing_steps(reading_steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    return *reading_steps, Step(control.sort), Step(control.keep_slice)
+    return *reading_steps, Step(control.sort), _KEEP_SLICE
 
 
 def is_plain(array: Any) -> bool:
