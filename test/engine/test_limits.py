@@ -170,7 +170,9 @@ def test_the_tests_here_reach_every_step(dataset, tmp_path, monkeypatch):
     cached.slice(T.SliceByEventBins(1)).__getitems__([0, 1])
 
     modules = [
-        importlib.import_module(f"{steps.__name__}.{each.name}") for each in pkgutil.iter_modules(steps.__path__)
+        importlib.import_module(f"{package.__name__}.{each.name}")
+        for package in (steps, T)
+        for each in pkgutil.iter_modules(package.__path__)
     ]
     ours = {value for module in modules for value in vars(module).values() if isinstance(value, StepKernel)}
     assert len(ours) > 40

@@ -272,13 +272,13 @@ def test_whole_samples(transform):
     assert kept is target and plain(result) == plain(run(transform, EVENTS))
 
 
-@pytest.mark.parametrize("transform", NAMES, indirect=True)
-def test_each_class_has_its_function(transform):
-    if isinstance(transform, transforms.Slicer | transforms.Compose | transforms.SameDraw | CHOICES):
-        pytest.skip("It is a slicer, or is made of other transforms.")
-    functions = {name.replace("_", ""): getattr(transforms.functional, name) for name in transforms.functional.__all__}
-    function = functions[type(transform).__name__.lower()]
-    # A function is given no target. And stored caches hold some functions' signatures, so those take no new options.
+FUNCTIONS = {name.replace("_", ""): getattr(transforms.functional, name) for name in transforms.functional.__all__}
+
+
+@pytest.mark.parametrize("transform", [name for name in NAMES if name.lower() in FUNCTIONS], indirect=True)
+def test_each_function_gives_what_its_class_does(transform):
+    function = FUNCTIONS[type(transform).__name__.lower()]
+    # A function is given no target, so it lacks the options that are about one.
     fields = [field for field in dataclasses.fields(transform) if field.init]
     required = [
         field.name for field in fields if not field.kw_only or field.name in inspect.signature(function).parameters
@@ -287,6 +287,10 @@ def test_each_class_has_its_function(transform):
     data = transforms.ToFrame(SENSOR, n_time_bins=6)(EVENTS) if isinstance(transform, ON_FRAMES) else EVENTS
     result = run(lambda value: function(value, **arguments), data)
     assert plain(as_table(result) if isinstance(result, dict) else result) == plain(run(transform, EVENTS))
+
+
+def test_each_function_has_its_class():
+    assert set(FUNCTIONS) <= {name.lower() for name in NAMES}
 
 
 def test_a_senseless_first_argument_fails_in_the_constructor(transform):

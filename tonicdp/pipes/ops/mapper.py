@@ -109,9 +109,9 @@ class Mapper(Pipe):
         return facts_after_map(self.fitted.whole, facts_of(self.source), self.input_col)
 
     def cache_key(self) -> Any:
-        """Return what the pipe's facts add to `fn`: the kinds of the targets that it moves, and where it filters."""
+        """Return what the pipe's facts add to `fn`: its sensor, the kinds of targets it moves, and where it filters."""
         kinds = facts_of(self.source).target_kinds if moves_targets(self.fitted.whole) else {}
-        return [repr(kinds), self.fitted.filtered_source is not None]
+        return [self.fitted.whole, repr(kinds), self.fitted.filtered_source is not None]
 
     def _through(self) -> Through:
         step = self.fitted.on_samples

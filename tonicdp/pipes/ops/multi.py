@@ -254,6 +254,10 @@ class MultiDataset(Pipe):
         number, local = self.to_local_index(index)
         return name_of(self.datasets[number], local)
 
+    def cache_key(self) -> Any:
+        """Return what `offset_labels` adds to each pipe's labels, which depends on the pipes' classes."""
+        return self._label_offsets
+
     def _describe(self) -> str:
         chains = " | ".join(chain_text(pipe) for pipe in self.datasets)
         return f"MultiDataset({chains})"

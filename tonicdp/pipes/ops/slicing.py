@@ -247,13 +247,7 @@ class Sliced(Pipe):
         if any(_has_streams(entry) for entry in listed_entries):
             return None
 
-        # `batches` has pairs of recordings' indices and their samples: one for each that was kept, then the rest.
-        recent = dict(table.recent.copy())
-        batches = [([recording], Rows([recent[recording]]).split()) for recording in wanted if recording in recent]
-        missing = [recording for recording in wanted if recording not in recent]
-        if missing:
-            batches.append((missing, read(self.source, _request_for(np.array(missing), request.timings))))
-
+        batches, missing = self._read_recordings(wanted, request)
         entries = np.array(listed_entries)
         firsts = entries[:, 0]
         lengths = np.maximum(entries[:, 1] - firsts, 0)
@@ -283,6 +277,18 @@ class Sliced(Pipe):
             slices = shift_times(slices, -entries[:, 2])
         pairs = zip(indices, owners.tolist(), strict=True)
         return Rows(slices, [table.with_own_labels(index, rest[owner]) for index, owner in pairs])
+
+    def _read_recordings(self, wanted: list[int], request: Request) -> tuple[list[tuple[list[int], Rows]], list[int]]:
+        """Return batches of recordings, each with their indices, and the indices of those that had to be read.
+
+        Each recording that was kept is a batch of its own. All the others are read together, as the last batch.
+        """
+        recent = dict(self._slices.recent.copy())
+        batches = [([recording], Rows([recent[recording]]).split()) for recording in wanted if recording in recent]
+        missing = [recording for recording in wanted if recording not in recent]
+        if missing:
+            batches.append((missing, read(self.source, _request_for(np.array(missing), request.timings))))
+        return batches, missing
 
     # What is known of the slices.
 
