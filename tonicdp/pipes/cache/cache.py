@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import re
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from tonicdp.errors import CorruptFileError, in_sample
 from tonicdp.pipes.cache import memory as shared_memory
 from tonicdp.pipes.cache.codec import Codec, reading_steps, unpack_events
 from tonicdp.pipes.cache.key import DECODERS_VERSION, Snapshot
+from tonicdp.pipes.cache.migration import is_same_chain
 from tonicdp.pipes.cache.store import FORMAT_VERSION, Locations, RecordStore
 from tonicdp.pipes.columns import as_targets, assignable
 from tonicdp.pipes.ops.mapper import Mapper
@@ -195,7 +195,7 @@ class Cache(Pipe):
         owner = store.adopted_by()
         if owner is not None:
             return owner == self._key
-        if _comparable(str(store.manifest().get("chain"))) != _comparable(chain_text(self.source)):
+        if not is_same_chain(str(store.manifest().get("chain")), chain_text(self.source)):
             return False
         data, places = store.find(self._probed_slots)
         for slot, place in zip(self._probed_slots, places, strict=True):
@@ -485,14 +485,6 @@ def _digest(*parts: Any) -> str:
 
 def _hash_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _comparable(chain: str) -> str:
-    """Return a chain's text without memory addresses, and in one spelling of arrows, whole numbers and dtypes."""
-    chain = chain.replace("→", "->")
-    chain = re.sub(r" at 0x[0-9a-fA-F]+", "", chain)
-    chain = re.sub(r"(\d)\.0\b", r"\1", chain)
-    return re.sub(r"<class 'numpy\.(\w+)'>", r"dtype('\1')", chain)
 
 
 def _label_of(sample: Any) -> Any:

@@ -611,12 +611,14 @@ def _declares_its_key(value: Any) -> bool:
 def _arguments_of(value: Any) -> _Parts:
     """Return the attributes that count of an object of one of this package's classes.
 
-    These are the public ones. The private ones hold open files, credentials and what was worked out from the rest.
+    These are the public ones, with any `targets`, `classes` or `metadata` that were assigned. The private ones hold
+    open files, credentials and what was worked out from the rest.
     A class names further exceptions in `_outside_the_key`. A dataset's root is one, as its files count instead.
     """
     excluded = getattr(value, "_outside_the_key", ("root",))
     arguments = {}
-    for name, attribute in sorted(vars(value).items()):
+    for stored_name, attribute in sorted(vars(value).items()):
+        name = stored_name.removeprefix("_assigned_")  # An `assignable` property keeps its value under such a name.
         is_derived = isinstance(getattr(type(value), name, None), functools.cached_property)
         is_listing = isinstance(attribute, IterDataPipe)  # `Index` speaks for its listing in its `cache_key`.
         if not (name.startswith("_") or name in excluded or is_derived or is_listing):
