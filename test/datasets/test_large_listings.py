@@ -26,14 +26,14 @@ def facts(index):
 
 def test_the_index_of_an_archive_is_kept_until_the_archive_changes(tmp_path):
     path = write(tmp_path / "a.zip", zip_bytes(MEMBERS))
-    first = Index(ZipArchiveLoader(FileOpener(path)), PATTERN, listed_from=[path])
+    first = Index(ZipArchiveLoader(FileOpener(path)), PATTERN, _listed_from=[path])
     expected = [(b"ten" * 99, 0), (b"one", 1), (b"two" * 99, 1)], ["a", "b"], [10, 1, 2]
-    assert facts(first) == facts(Index([], PATTERN, listed_from=[path])) == expected
+    assert facts(first) == facts(Index([], PATTERN, _listed_from=[path])) == expected
     (saved,) = (tmp_path / "cache").rglob("*.npz")
     saved.write_bytes(saved.read_bytes()[:-30])
-    assert facts(Index(ZipArchiveLoader(FileOpener(path)), PATTERN, listed_from=[path])) == expected
+    assert facts(Index(ZipArchiveLoader(FileOpener(path)), PATTERN, _listed_from=[path])) == expected
     write(path, zip_bytes({"c/5.bin": b"five"}))
-    assert facts(Index(ZipArchiveLoader(FileOpener(path)), PATTERN, listed_from=[path])) == (
+    assert facts(Index(ZipArchiveLoader(FileOpener(path)), PATTERN, _listed_from=[path])) == (
         [(b"five", 0)],
         ["c"],
         [5],
@@ -42,7 +42,7 @@ def test_the_index_of_an_archive_is_kept_until_the_archive_changes(tmp_path):
 
 def test_the_index_of_a_folder_is_kept_until_a_file_comes_or_goes(tmp_path):
     def index(source=None):
-        return Index(FolderLister(tmp_path, "top") if source is None else source, PATTERN, listed_from=[top])
+        return Index(FolderLister(tmp_path, "top") if source is None else source, PATTERN, _listed_from=[top])
 
     write((top := tmp_path / "top") / "a/1.bin", b"one")
     (top / "b").mkdir()

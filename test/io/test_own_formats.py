@@ -136,8 +136,7 @@ def test_a_key_holds_a_formats_version_code_and_options(pipe, opener, path):
         return str(describe(pipe(path, **dict(options))))
 
     keys = [key(), key(version=2), key(decode=lambda data, tick=2: decode(data, tick)), key({"tick": 2})]
-    keys.append(key(facts=lambda head: {"origin": head[0]}))
-    assert (len(set(keys)), key()) == (5, keys[0])
+    assert (len(set(keys)), key()) == (4, keys[0])
     write(path, encode(EVENTS[1:]))
     assert key() != keys[0]
 

@@ -84,7 +84,7 @@ def saved_listing():
     def use():
         with mock.patch("tonicdp.pipes.sources.saved_listings.MANY", 1):  # Only large listings are saved.
             listing = pipes.ZipArchiveLoader(pipes.FileOpener(path))
-            index = pipes.Index(listing, r"\d/(?P<number>\d+)\.bin", listed_from=[path])
+            index = pipes.Index(listing, r"\d/(?P<number>\d+)\.bin", _listed_from=[path])
         files = [(bytes(data), label) for data, label in pipes.FileReader(index)]
         return files, list(index.classes), index.metadata["number"]
 

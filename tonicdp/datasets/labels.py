@@ -72,4 +72,4 @@ def with_published_labels(
     labels = [folder_by_name.get(name.casefold(), name) for name in published]
     if not set(found) <= set(labels):
         return index
-    return Index(index.source, index.pattern, labels, listed_from=listed_files)
+    return Index(index.source, index.pattern, labels, _listed_from=listed_files)

@@ -170,13 +170,8 @@ class WindowedDataset(EventDataset):
                 raise ValueError(f"{cls.__name__} has no target {target!r}. It has {list(cls.known_targets)}.")
 
     @classmethod
-    def is_in_all(cls, sequence: str, target: str) -> bool:
-        """Return whether the sequence is taken with that target when no sequence is named.
-
-        Args:
-            sequence: One of `known_sequences`.
-            target: One of `known_targets`.
-        """
+    def _is_in_all(cls, sequence: str, target: str) -> bool:
+        """Return whether the sequence is taken with that target when no sequence is named."""
         return cls.has_target(sequence, target)
 
     @classmethod
@@ -204,7 +199,7 @@ class WindowedDataset(EventDataset):
         """Return the sequences that are named, or else all that have the targets. Unknown names are refused."""
         cls.check_names(cameras, targets)
         known = cls._sequences_with(targets).get(split, ())
-        complete = [name for name in known if all(cls.is_in_all(name, target) for target in targets)]
+        complete = [name for name in known if all(cls._is_in_all(name, target) for target in targets)]
         named = ["all"] if sequences is None else listed(sequences)
         if named == ["all"]:
             return complete

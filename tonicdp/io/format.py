@@ -40,8 +40,6 @@ class Format:
         version: Raise it when some file is read differently, so that caches are made again.
         yields_to: The names of the formats whose suffixes win over `sniff`, as their files may start alike.
         read: `read(source, **options)` stands in for `decode` where there is a file, for a library that wants one.
-        facts: Given a file's start, the numbers in it that make it read differently than it once did. The
-            function enters a cache's key and is not called, so adding or changing it has caches made again.
         encoding: Given a file's start, the format of its records, if a header chooses among several.
         stream: For the built-in formats alone: a decoder of pieces, through which a recording is indexed.
 
@@ -61,7 +59,6 @@ class Format:
     _: dataclasses.KW_ONLY
     yields_to: tuple[str, ...] = ()
     read: Callable[..., Any] | None = None
-    facts: Callable[[Bytes], dict[str, int]] | None = None
     encoding: "Callable[[Bytes], Format] | None" = None
     stream: Callable[..., Any] | None = None
 
@@ -69,7 +66,7 @@ class Format:
         if not isinstance(self.name, str) or not self.name:
             raise ValueError(f"A format's name must be text, not {self.name!r}.")
 
-        for field in "decode", "sniff", "open", "read", "facts", "encoding":
+        for field in "decode", "sniff", "open", "read", "encoding":
             value = getattr(self, field)
             is_left_out = value is None and field != "decode"
             if not callable(value) and not is_left_out:

@@ -120,7 +120,7 @@ def test_filters_in_a_row_and_at_the_head_of_a_compose_all_look_back(tmp_path):
 def test_stereo_windows_with_history_that_hold_their_end_and_count_from_zero(tmp_path, step):
     take = Take("a", {"left": recorded(tmp_path, 0), "right": recorded(tmp_path, 1)})
     wholes = {"left": step(events_of(0)), "right": step(events_of(1))}
-    windows = Windows([take], 1_000, from_zero=True, history=2, include_end=True)
+    windows = Windows([take], 1_000, from_zero=True, history=2, _include_end=True)
     for cameras, target in both_ways(windows.map(step)):
         for name, clip in cameras.items():
             for events, back in zip(clip, (2_000, 1_000, 0), strict=True):

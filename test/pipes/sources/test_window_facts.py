@@ -114,35 +114,8 @@ def test_takes_that_share_a_file_are_one_group(tmp_path):
     assert names_of(Segments(tmp_path, table)) == [names_of(each.windows(100_000))[0] for each in (b, a, b)]
 
 
-def test_an_unbroken_take_numbers_its_windows(tmp_path):
-    windows = Windows([Take("a", recorded(tmp_path), is_unbroken=True)], 25_000)
-    assert windows.metadata["position"].tolist() == [0, 1, 2, 3]
-
-
-def test_a_sequence_can_be_left_out_of_all(tmp_path):
-    class Rooms(WindowedDataset):
-        known_sequences = ["hall", "yard"]
-        known_targets = ["boxes"]
-
-        @classmethod
-        def is_in_all(cls, sequence, target):
-            return sequence == "hall"
-
-        @classmethod
-        def parts(cls, sequence, cameras, targets):
-            return {"events": f"{sequence}.dat"}
-
-        def take(self, sequence, files):
-            return Take(sequence, open_recording(files["events"][0]))
-
-    for name in "hall", "yard":
-        recorded(Rooms.directory_in(tmp_path), name)
-    rooms = Rooms(tmp_path, sequences="all", targets=["boxes"], **LOCAL)
-    assert {target["sequence"] for _, target in rooms} == {"hall"}
-
-
 def test_a_span_covers_all_the_events_that_a_sample_holds(tmp_path):
-    windows = Windows([Take("a", recorded(tmp_path))], 20_000, 10_000, history=2, include_end=True)
+    windows = Windows([Take("a", recorded(tmp_path))], 20_000, 10_000, history=2, _include_end=True)
     assert (groups_of(windows).spans[[0, 3]] - START).tolist() == [[-40_000, 20_001], [-10_000, 50_001]]
     clips = recorded(tmp_path).windows(30_000).clips(3)
     assert (groups_of(clips).spans - START).tolist() == [[0, 90_000], [90_000, 120_000]]

@@ -79,7 +79,7 @@ class HARDVS(EventDataset):
 
     def _listed(self, read: Callable[[bytes], np.ndarray]) -> Pipe:
         """Return the clips that the split's list names, each decoded by `read`."""
-        index = Index(self.members(), r"[^/]+\.(?:npz|txt)", listed_from=self.files())
+        index = Index(self.members(), r"[^/]+\.(?:npz|txt)", _listed_from=self.files())
         files = FilesByKey(index, _name_in_lists)
         listing = files.member(f"{self.split_name}_label", "txt")
         rows = lines_like(listing, _LIST_LINE, "action_001/a_clip 4 0")

@@ -94,7 +94,7 @@ class DAVISDATA(WindowedDataset):
     licence = "Believed to be CC BY-NC-SA 3.0"
 
     @classmethod
-    def is_in_all(cls, sequence: str, target: str) -> bool:
+    def _is_in_all(cls, sequence: str, target: str) -> bool:
         return target != "pose" or sequence not in _WITHOUT_POSES
 
     @classmethod

@@ -202,7 +202,7 @@ class DetectionDataset(WindowedDataset):
             classes=self._class_names(),
             clean=self._off_sensor_filter,
             history=self.history,
-            include_end=self.align == "rvt",
+            _include_end=self.align == "rvt",
         )
 
     def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
@@ -275,7 +275,7 @@ class DetectionDataset(WindowedDataset):
         else:
             edges = time_windows(recording.time_range, window_us, ends_us=ends)
             runs = None
-        return dataclasses.replace(take, edges=edges, runs=runs, is_unbroken=True)
+        return dataclasses.replace(take, edges=edges, runs=runs, _is_unbroken=True)
 
 
 class Gen1(DetectionDataset):

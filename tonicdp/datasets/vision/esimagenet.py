@@ -61,7 +61,7 @@ class ESImageNet(EventDataset):
 
     def _listed(self, read: Callable[..., np.ndarray]) -> Pipe:
         """Return the pictures that the split's list names, each decoded by `read(data, height, width)`."""
-        index = Index(self.members(), r"[^/]+\.(?:npz|txt)", listed_from=self.files())
+        index = Index(self.members(), r"[^/]+\.(?:npz|txt)", _listed_from=self.files())
         files = FilesByKey(index)
         listing = files.member(f"{self.split_name}label", "txt")
         rows = lines_like(listing, _LIST_LINE, "a.npz 349 194 254")

@@ -168,7 +168,7 @@ class NImageNet(EventDataset):
         return ["val"] if variant.get("variant") else list(cls.splits)
 
     def build(self) -> Pipe:
-        index = Index(WithInnerTars(self.members()), r"n\d{8}/[^/]+\.npz", listed_from=self.files())
+        index = Index(WithInnerTars(self.members()), r"n\d{8}/[^/]+\.npz", _listed_from=self.files())
         if len(self._wanted_ids(index)) < self._published_class_count():
             index = with_published_labels(index, self._published_ids(), listed_files=self.files())
         wanted = self._wanted_ids(index)

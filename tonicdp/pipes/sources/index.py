@@ -216,8 +216,6 @@ class Index(Pipe):
             groups become columns of `metadata`. A lower-case suffix in it matches the file's in any case.
         labels: The classes as the files spell them, in label order, or a mapping from those spellings to
             the names to show. By default those found, sorted, with numbers in numeric order.
-        listed_from: The archives and folders that `source` lists. If they are local and hold 50,000 samples or more,
-            the index is kept in `~/.cache/tonicdp/listings`, and used again until one of them changes.
     """
 
     def __init__(
@@ -226,14 +224,16 @@ class Index(Pipe):
         pattern: str = r"[^/]+/[^/]+",
         labels: Sequence[str] | Mapping[str, str] = (),
         *,
-        listed_from: Sequence[Any] = (),
+        # The archives and folders that `source` lists. If they are local and hold very many samples, the index is
+        # saved, and used again until one of them changes.
+        _listed_from: Sequence[Any] = (),
     ) -> None:
         self.source = source
         self.pattern = pattern
         self.labels = dict(labels) if isinstance(labels, Mapping) else {label: label for label in labels}
         saved = None
-        if len(listed_from) > 0 and all(isinstance(place, str | Path) and not is_url(place) for place in listed_from):
-            saved = SavedListing([Path(place).absolute() for place in listed_from], pattern)
+        if len(_listed_from) > 0 and all(isinstance(place, str | Path) and not is_url(place) for place in _listed_from):
+            saved = SavedListing([Path(place).absolute() for place in _listed_from], pattern)
         self._set_table(_MemberTable(source, pattern, saved))
 
     def _rebuild(self) -> None:

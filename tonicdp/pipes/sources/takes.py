@@ -154,7 +154,6 @@ class Take:
         edges: A row for each window with its start and end in microseconds, if `Windows` is not to place them.
         runs: With `edges`: a row for each with its first event and the one past its last, if it goes by count.
         labels: One for each window, which is its whole target or, beside any truths, its `"target"`.
-        is_unbroken: Whether each window follows the one before, however long the gap between them.
     """
 
     name: str | None
@@ -164,7 +163,8 @@ class Take:
     edges: np.ndarray | None = None
     runs: np.ndarray | None = None
     labels: Sequence[Any] | None = None
-    is_unbroken: bool = False
+    #: Whether each window follows the one before, however long the gap between them.
+    _is_unbroken: bool = dataclasses.field(default=False, kw_only=True, repr=False)
 
     @property
     def recordings(self) -> list[Recording]:

@@ -67,7 +67,6 @@ class Windows(Pipe):
         classes: The names of the classes that the ground truth numbers.
         clean: `clean(events, path)` drops events from each window as it is read, ahead of any filter that is mapped
             over the windows. It does not enter a cache's key.
-        include_end: Let a window hold the events at its end time too.
         history: Make each sample's events a clip, with so many windows of the same length before its own.
     """
 
@@ -82,8 +81,8 @@ class Windows(Pipe):
         classes: Sequence[str] = (),
         clean: Callable[[np.ndarray, Path], np.ndarray] | None = None,
         *,
-        include_end: bool = False,
         history: int = 0,
+        _include_end: bool = False,  # Whether a window holds the events at its end time too.
     ) -> None:
         self.history = checks.whole("history", history, minimum=0)
         self.window_us = None if window_us is None else duration("window_us", window_us)
@@ -92,7 +91,7 @@ class Windows(Pipe):
         self.takes = _TakeList(takes)
         self._classes = list(classes)
         self._clean = clean
-        self.include_end = bool(include_end)
+        self._include_end = bool(_include_end)
         #: Whether any take has ground truth, so that the targets say which windows are `labelled`.
         self._has_ground_truth = any(_has_ground_truth(take) for take in takes)
         is_remote = any(recording._waits_for_a_store() for take in takes for recording in take.recordings)
@@ -183,7 +182,7 @@ class Windows(Pipe):
 
     def _events(self, recording: Recording, start: int, end: int, run: list[int] | None) -> np.ndarray:
         """Read one window of one camera: by its `run` of events if it has one, and otherwise by time."""
-        events = recording.read(*run) if run else recording.between(start, end + self.include_end)
+        events = recording.read(*run) if run else recording.between(start, end + self._include_end)
         if self._clean:
             events = self._clean(events, recording.path)
         if self.from_zero:
@@ -256,7 +255,7 @@ class Windows(Pipe):
 
     def _columns_of(self, take: Take, edges: np.ndarray) -> dict[str, np.ndarray]:
         columns = {}
-        if take.is_unbroken:
+        if take._is_unbroken:
             columns["position"] = np.arange(len(edges))
         for name, truth in take.truths.items():
             columns.update(truth.columns(name, edges, self._ends_at_truth(take)))
@@ -268,7 +267,7 @@ class Windows(Pipe):
 
     def cache_key(self) -> Any:
         """Return what decides the samples besides the public attributes."""
-        return [self.include_end, [take.is_unbroken for take in self.takes.items]]
+        return [self._include_end, [take._is_unbroken for take in self.takes.items]]
 
     def _stage_facts(self) -> Facts:
         return Facts(
@@ -280,7 +279,7 @@ class Windows(Pipe):
 
     def _groups(self) -> Groups:
         starts, ends = self._edges.T
-        spans = np.stack([starts - self.history * (ends - starts), ends + self.include_end], axis=1)
+        spans = np.stack([starts - self.history * (ends - starts), ends + self._include_end], axis=1)
         origins = [[_origin_of(recording) for recording in take.recordings] for take in self.takes.items]
         return groups_by_origin(origins, self._owners, spans)
 
@@ -339,9 +338,9 @@ def windows_of(
     given = {name for name, value in where.items() if value is not None}
     if not truths and given <= {"window_us", "stride_us"}:  # `Windows` places this grid itself, and shows it in `repr`.
         take = Take(None, recording, labels=targets)
-        return Windows([take], where["window_us"], where["stride_us"], from_zero, include_end=include_end)
+        return Windows([take], where["window_us"], where["stride_us"], from_zero, _include_end=include_end)
     take = Take(None, recording, truths, edges=edges, runs=runs, labels=targets)
-    return Windows([take], from_zero=from_zero, include_end=include_end)
+    return Windows([take], from_zero=from_zero, _include_end=include_end)
 
 
 def _has_ground_truth(take: Take) -> bool:
