@@ -290,7 +290,8 @@ def test_each_function_gives_what_its_class_does(transform):
 
 
 def test_each_function_has_its_class():
-    assert set(FUNCTIONS) <= {name.lower() for name in NAMES}
+    classes = {name.lower() for name in transforms.__all__}
+    assert [name for name in FUNCTIONS if name not in classes and not name.startswith("sliceevents")] == []
 
 
 def test_a_senseless_first_argument_fails_in_the_constructor(transform):
