@@ -51,6 +51,13 @@ class Evt2Stream(HeadedStream):
         count = _decode_triggers(words, triggers, state)
         return triggers[:count].copy()
 
+    def metavision_shift(self, records: np.ndarray) -> int | None:
+        """Return what Metavision subtracts from the times of a file that starts so, or `None` if there is no time."""
+        highs = records[(records >> 28) == _TIME_HIGH]
+        if len(highs) == 0:
+            return None
+        return (highs.item(0) & 0x0FFFFFFF) << 6
+
 
 class Evt21Stream(Evt2Stream):
     """The decoder of EVT2.1. A record is a mask and then a word of EVT2, or in "legacy" files the other way round."""
@@ -77,6 +84,10 @@ class Evt21Stream(Evt2Stream):
     def triggers(self, records: np.ndarray, state: np.ndarray) -> np.ndarray:
         words, _ = self._words_and_masks(records)
         return super().triggers(words, state)
+
+    def metavision_shift(self, records: np.ndarray) -> int | None:
+        words, _ = self._words_and_masks(records)
+        return super().metavision_shift(words)
 
 
 def _write(path: Path, contents: Contents) -> None:

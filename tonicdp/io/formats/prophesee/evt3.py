@@ -62,6 +62,14 @@ class Evt3Stream(HeadedStream):
         _decode_triggers(records, triggers, state)
         return triggers
 
+    def metavision_shift(self, records: np.ndarray) -> int | None:
+        """Return what Metavision subtracts from the times of a file that starts so, or `None` if there is no time."""
+        highs = records[(records >> 12) == _TIME_HIGH]
+        if len(highs) == 0:
+            return None
+        one_step_before = (highs.item(0) & 0xFFF) - 1
+        return max(one_step_before, 0) << 12
+
 
 def _write(path: Path, contents: Contents) -> None:
     write_raw(path, contents, version=3, encode=_encode, word=np.uint16, clock_bits=24, words_an_event=4)
