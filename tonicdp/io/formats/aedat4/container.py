@@ -96,6 +96,8 @@ class Aedat4File:
 
     Attributes:
         streams: The streams that the header lists, by their numbers.
+        packets_start: The byte at which the packets start.
+        packets_end: The byte at which they end, by the header. A file that is cut short ends before it.
         cut: The sign that the file ends in mid-packet, once `packets` has come to it.
     """
 
@@ -106,8 +108,8 @@ class Aedat4File:
         if not head.startswith(MAGIC):
             raise not_a("AEDAT 4", "it does not start with #!AER-DAT4.0")
         length = int.from_bytes(head[len(MAGIC) :], "little")
-        self._packets_start = _HEADER_START + length
-        if self._packets_start > source.size or length > _LONGEST_HEADER:
+        self.packets_start = _HEADER_START + length
+        if self.packets_start > source.size or length > _LONGEST_HEADER:
             raise not_a("AEDAT 4", f"its header does not end within the file, or within {_LONGEST_HEADER >> 20} MiB")
 
         with _parsing("its header"):
@@ -118,7 +120,12 @@ class Aedat4File:
                 raise ValueError(f"there is no compression {self._compression}")
             description = header.array(_DESCRIPTION, "u1").tobytes()
             self.streams = sorted(_streams_in(description), key=lambda stream: stream.number)
-        self._packets_end = source.size if table_start < 0 else table_start
+        self.packets_end = source.size if table_start < 0 else table_start
+
+    @property
+    def is_lz4(self) -> bool:
+        """Whether the packets are compressed with LZ4."""
+        return self._compression in (LZ4, _LZ4_HIGH)
 
     def camera(self, camera: int | str | None = None, stream: int | None = None) -> dict[str, Stream]:
         """Return one camera's streams, by kind. See `decode_aedat4` for the arguments."""
@@ -146,11 +153,11 @@ class Aedat4File:
     def packets(self, wanted: set[int]) -> Iterator[tuple[int, int, bytes]]:
         """Yield the stream, first byte and content of each whole packet of the wanted streams."""
         file = as_file(self.source, read_ahead(self.source))
-        end = min(self._packets_end, self.source.size)
+        end = min(self.packets_end, self.source.size)
         listed = {stream.number for stream in self.streams}
-        position = self._packets_start
+        position = self.packets_start
         count = 0
-        while position != self._packets_end:
+        while position != self.packets_end:
             count += 1
             start = position + PACKET_HEADER.size
             number = 0
@@ -172,8 +179,8 @@ class Aedat4File:
 
         A packet's row holds its start, stop, count, first time, last time and stream.
         """
-        table_start = self._packets_end
-        if not self._packets_start < table_start < self.source.size <= table_start + ALWAYS_ALLOWED_BYTES:
+        table_start = self.packets_end
+        if not self.packets_start < table_start < self.source.size <= table_start + ALWAYS_ALLOWED_BYTES:
             return None
         packed = self.source.read(table_start, self.source.size)
         try:
@@ -188,7 +195,7 @@ class Aedat4File:
 
         # Each packet has to begin where the one before it ends, from the header to the table.
         beginnings = np.append(starts - PACKET_HEADER.size, table_start)
-        endings = np.append(self._packets_start, stops)
+        endings = np.append(self.packets_start, stops)
         if not np.array_equal(beginnings, endings):
             return None
         if (counts < 0).any() or (counts > _MOST_ITEMS_A_PACKET).any():
@@ -226,7 +233,7 @@ class Aedat4File:
         """Return the FlatBuffer in a packet, without its length. `most` limits how many bytes are decompressed."""
         if self._compression == _NONE:
             return memoryview(packet)[_LENGTH_BYTES:]
-        if self._compression in (LZ4, _LZ4_HIGH):
+        if self.is_lz4:
             decompressor = optional("lz4.frame", "formats", "AEDAT 4").LZ4FrameDecompressor()
             failure = RuntimeError
         else:

@@ -5,14 +5,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from tonicdp._storage.byte_sources import ByteSource, HeldSource
+from tonicdp._storage.byte_sources import ByteSource, HeldSource, LocalSource
 from tonicdp._storage.placeholders import refuse_placeholder
 from tonicdp.io.format import BuiltInFormat, starts_with
+from tonicdp.io.formats.aedat4 import lz4_packets
 from tonicdp.io.formats.aedat4.container import Aedat4File
 from tonicdp.io.formats.aedat4.seeking import Aedat4Recording
 from tonicdp.io.formats.aedat4.writing import WRITER
 from tonicdp.io.recordings.indexed import gathered
-from tonicdp.io.records import Bytes, check_expansion, cut_short
+from tonicdp.io.records import Bytes, check_expansion, cut_short, mapped
 
 
 def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str | None = None) -> np.ndarray:
@@ -31,8 +32,13 @@ def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str |
 
 def _read(source: ByteSource, camera: int | str | None = None, stream: int | None = None) -> np.ndarray:
     file = Aedat4File(source)
-    streams = file.camera(camera, stream)
-    events = gathered(_events_by_packet(file, streams["events"].number))
+    number = file.camera(camera, stream)["events"].number
+    if file.is_lz4 and isinstance(source, LocalSource | HeldSource):  # A remote file is never held whole.
+        listed = [each.number for each in file.streams]
+        whole = lz4_packets.events_in(mapped(source), file.packets_start, file.packets_end, number, listed)
+        if whole is not None:
+            return whole
+    events = gathered(_events_by_packet(file, number))
     if file.cut:
         raise cut_short(events, file.cut)
     return events
