@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.field_names import MICROSECONDS, fields_of
 from tonicdp._base.memory import scratch
 from tonicdp._kernels import rows
 from tonicdp.errors import EventError
@@ -50,15 +51,16 @@ def has_rows(events: np.ndarray) -> bool:
     return "y" in (events.dtype.names or ())
 
 
-def as_events(array: np.ndarray | Mapping[str, Any]) -> np.ndarray:
-    """Convert a structured array, or a mapping of columns, to the package's event type.
+def as_events(array: np.ndarray | Mapping[str, Any] | Any) -> np.ndarray:
+    """Convert a structured array, a mapping of columns or a data frame to the package's event type.
 
     The fields may come in any order and numeric type, and polarity as −1/1. The result has int64 fields
     `x, y, t, p` (no `y` if there was none), then any extra fields as they were. The order of the events
     is kept. An array that needs no change is returned itself.
 
     Args:
-        array: The events, with times in whole microseconds.
+        array: The events. Their columns may have any name that the file readers know, such as `timestamp` and
+            `polarity`. Times are whole microseconds, unless their name states another unit, as `t_ms` does.
 
     >>> as_events({"t": [5, 9], "x": [1, 2], "y": [0, 3], "p": [-1, 1]}).tolist()
     [(1, 0, 5, 0), (2, 3, 9, 1)]
@@ -167,13 +169,15 @@ def with_native_fields(array: Any) -> np.ndarray:
 
 
 def _columns(array: Any) -> dict[str, np.ndarray]:
-    """Return the columns of a structured array or a mapping by name, and refuse anything else."""
+    """Return the columns of a structured array, a mapping or a data frame by name, and refuse anything else."""
     if isinstance(array, Mapping):
         columns = {name: np.atleast_1d(column) for name, column in array.items()}
     elif isinstance(array, np.ndarray) and array.dtype.fields and array.squeeze().ndim <= 1:
         # A field can have a title as a second name, as `on` has `p` in the `aedat` package.
         titles = {name: title[0] for name, (_, _, *title) in array.dtype.fields.items() if title}
         columns = {titles.get(name, name): array.reshape(-1)[name] for name in array.dtype.names or ()}
+    elif hasattr(array, "columns") and hasattr(array, "to_numpy"):  # A data frame of pandas or polars.
+        columns = {str(name): np.asarray(array[name]) for name in array.columns}
     else:
         found = f"an array of shape {array.shape}" if isinstance(array, np.ndarray) else type(array).__name__
         remedy = "Name plain columns with as_events({'x': ..., 'y': ..., 't': ..., 'p': ...})."
@@ -184,6 +188,8 @@ def _columns(array: Any) -> dict[str, np.ndarray]:
         raise EventError(
             f"Expected events, a one-dimensional structured array with fields x, y, t and p, but got {found}. {remedy}"
         )
+    if not columns.keys() >= set("xytp"):
+        columns = _with_short_names(columns)
     missing = [name for name in "xtp" if name not in columns]
     if missing:
         raise EventError(f"Events need the fields x, t and p; these lack {missing} and have {list(columns)}.")
@@ -191,6 +197,39 @@ def _columns(array: Any) -> dict[str, np.ndarray]:
         lengths = {name: len(column) for name, column in columns.items()}
         raise EventError(f"The columns of events must have one length, not {lengths}.")
     return columns
+
+
+def _with_short_names(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the columns with each missing field taken from the column that has another of its names."""
+    renamed = dict(columns)
+    named = dict(zip(columns, fields_of(tuple(map(str, columns))), strict=True))
+    for field in "xytp":
+        candidates = [name for name, (found, _) in named.items() if found == field]
+        if field in columns or not candidates:
+            continue
+        if len(candidates) > 1:
+            raise EventError(f"The columns {candidates} could each be {field}. Rename one of them to {field}.")
+        [name] = candidates
+        _, unit = named[name]
+        column = renamed.pop(name)
+        renamed[field] = column if unit in (None, "us") else _in_microseconds(name, column, unit)
+    return renamed
+
+
+def _in_microseconds(name: str, times: np.ndarray, unit: str | None) -> np.ndarray:
+    """Return times whose name states their unit, to the nearest microsecond."""
+    if unit not in MICROSECONDS:
+        raise EventError(f"The unit of the column {name!r} is unknown. Convert it to microseconds, and call it t.")
+    scale = MICROSECONDS[unit]
+    fits = times.dtype.kind in "iuf" and bool((np.abs(times.astype(np.float64)) * max(scale, 1) < 9e18).all())
+    if not fits:
+        raise EventError(f"Field {name!r} must hold finite numbers that fit int64 as microseconds. Correct it.")
+    # The whole part and the fraction are scaled apart, so that a Unix time loses nothing.
+    whole = times.astype(np.int64)
+    fraction = times - whole if times.dtype.kind == "f" else 0.0
+    if unit == "ns":
+        return whole // 1000 + np.rint((whole % 1000 + fraction) / 1000).astype(np.int64)
+    return whole * scale + np.rint(fraction * scale).astype(np.int64)
 
 
 def _whole_numbers(name: str, column: np.ndarray) -> np.ndarray:

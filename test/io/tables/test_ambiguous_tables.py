@@ -146,8 +146,10 @@ def test_three_decimals_are_read_if_the_file_or_the_caller_shows_what_they_are(r
     with pytest.raises(CorruptFileError, match="thousands.*time_unit='ms'"):
         read(text(later, "t (ms);x;y;p\n"))
     assert read(text(later, "t (ms);x;y;p\n"), time_unit="ms")["t"].tolist() == list(later)
-    for times in [999, *later], [*later, 1_000_000]:
-        assert read(text(times))["t"].tolist() == [t * 1000 for t in times]
+    assert read(text([999, *later]))["t"].tolist() == [t * 1000 for t in [999, *later]]
+    with pytest.raises(CorruptFileError, match="no step below 0.001"):
+        read(text([*later, 1_000_000]))
+    assert read(text([*later, 1_000_000]), time_unit="s")["t"][-1] == 10**9
 
 
 def test_thousands_in_one_column_beside_decimals_in_another():

@@ -19,7 +19,6 @@ from tonicdp.io.records import Bytes, check_expansion, not_a
 from tonicdp.io.tables.column_names import are_event_names, check_extra, names_of_extra
 from tonicdp.io.tables.columns import (
     TABLE_OPTIONS,
-    counts_from_one,
     from_columns,
     from_named,
     no_such_group,
@@ -140,10 +139,7 @@ def _arrays_of_events(structs: _Structs, group: str | None) -> dict[str, np.ndar
         if not inside:
             raise no_such_group(group, with_events + tables_among(by_path))
         group = only_group(inside)
-    fields = structs[group]
-    if counts_from_one(group.replace(".", "/")) and np.unique(fields.get("p", ())).tolist() in ([1, 2], [2]):
-        return fields | {"p": fields["p"] - 1}
-    return fields
+    return structs[group]
 
 
 def _from_spiketrain(table: np.ndarray) -> np.ndarray:

@@ -5,13 +5,14 @@ would have. A time is the column that is large, or that rises.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base.jit import kernel
 from tonicdp.errors import CorruptFileError
+from tonicdp.io.tables.column_names import PASSED_OVER
 
 #: A trend's rows.
 T, X, Y, P = range(4)
@@ -20,6 +21,8 @@ LOW, HIGH, LAG, COUNT = range(4)
 
 MAX_COORDINATE = 2**16 - 1
 USUAL = "txyp"
+#: An array with more columns is no table of events.
+MOST_COLUMNS = 32
 
 _ALL_ORDERS = ["".join(fields) for fields in itertools.permutations(USUAL)]
 #: Nothing in the numbers tells x from y, so x is taken to come first.
@@ -62,24 +65,54 @@ def choose(trend_as: Callable[[str], np.ndarray | None]) -> tuple[str, str]:
 
     `trend_as(order)` gives the trend, or `None` if the columns are no events in that order.
     """
-    usual = trend_as(USUAL)
-    if usual is not None and _better_time(usual) is None:
-        return USUAL, ""
-    fitting = {}
-    for order in _OTHER_ORDERS:
-        trend = trend_as(order)
-        if trend is not None and _better_time(trend) is None:
-            fitting[order] = trend
-    if not fitting:
+    fitting = _fitting(trend_as)
+    if not fitting or USUAL in fitting:
         return USUAL, ""
     if len(fitting) == 1:
         [(order, trend)] = fitting.items()
         # A column that is always 0 or always 1 may as well be a row of pixels, beside a polarity that is wrong.
         is_surely_a_polarity = order.endswith("p") or trend[P, LOW] < trend[P, HIGH]
-        if is_surely_a_polarity and (usual is None or _is_surely_a_time(trend[T])):
+        usual = trend_as(USUAL)
+        is_usual_valid = usual is not None and _has_polarities(usual)
+        if is_surely_a_polarity and (not is_usual_valid or _is_surely_a_time(trend[T])):
             return order, ""
-    suggestions = ", ".join(f"columns={order!r}" for order in fitting)
-    return USUAL, f" The orders that fit are {suggestions}."
+    return USUAL, f" The orders that fit are {_as_arguments(fitting)}."
+
+
+def advice(n_columns: int, trend_as: Callable[[str], np.ndarray | None]) -> str:
+    """Return a sentence that asks for `columns=`, with the orders that fit the first four adjacent columns that do.
+
+    `trend_as` is as for `choose`, but its orders may start with columns that are passed over.
+    """
+    for first in range(min(n_columns, MOST_COLUMNS) - len(USUAL) + 1):
+        fitting = _fitting(trend_as, PASSED_OVER * first)
+        if fitting:
+            return f"Name the columns, or pass their order, as in {_as_arguments(fitting)}."
+    return "Name the columns, or pass columns= with the letters t, x, y and p in their order, and _ for any other."
+
+
+def _fitting(trend_as: Callable[[str], np.ndarray | None], prefix: str = "") -> dict[str, np.ndarray]:
+    """Return the trend of the usual order if that fits, and else those of the others that fit."""
+    fitting = {}
+    for order in USUAL, *_OTHER_ORDERS:
+        trend = trend_as(prefix + order)
+        if trend is None or not _has_polarities(trend) or _better_time(trend) is not None:
+            continue
+        fitting[prefix + order] = trend
+        if order == USUAL:
+            break
+    return fitting
+
+
+def _has_polarities(trend: np.ndarray) -> bool:
+    """Return whether p is within -1 and 1, or within 1 and 2."""
+    low = trend[P, LOW]
+    high = trend[P, HIGH]
+    return bool((low >= -1 and high <= 1) or (low >= 1 and high <= 2))
+
+
+def _as_arguments(orders: Iterable[str]) -> str:
+    return ", ".join(f"columns={order!r}" for order in orders)
 
 
 def _is_surely_a_time(row: np.ndarray) -> bool:

@@ -1,7 +1,7 @@
 """From a file's arrays to events: choosing among them, and joining their columns."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -18,18 +18,21 @@ from tonicdp.io.tables.column_names import (
     check_nothing_is_missed,
     fields_among,
     listed,
+    positions_in,
     unit_of,
 )
-from tonicdp.io.tables.column_order import HIGH, LOW, MAX_COORDINATE, USUAL
+from tonicdp.io.tables.column_order import HIGH, LOW, MAX_COORDINATE, MOST_COLUMNS, USUAL
+from tonicdp.io.tables.time_unit import are_whole as are_whole
+from tonicdp.io.tables.time_unit import in_pieces, unit_by_values
 
 #: The options that every format with columns has.
 TABLE_OPTIONS = ("time_unit", "columns", "extra")
 
 VALID_VALUES = (
-    f"x and y are whole numbers from 0 to {MAX_COORDINATE:,}, p is 0/1 or -1/1, and t fits 64 bits. "
-    "If the columns are in another order, name them, or pass it, as in columns='xypt'."
+    f"x and y are whole numbers from 0 to {MAX_COORDINATE:,}, p is 0/1, -1/1 or 1/2, and t fits 64 bits. "
+    "Correct it or, if the columns are in another order, name them in that order."
 )
-MIXED_POLARITIES = "Polarity is 0/1 or -1/1, and with both it is unclear which events are OFF. Save it as one of those."
+MIXED_POLARITIES = "Polarity is 0/1, -1/1 or 1/2, and in a mix it is unclear which events are OFF. Save it as one."
 
 _STORED_AS: dict[str, np.dtype] = {"x": np.dtype("<u2"), "y": np.dtype("<u2"), "p": np.dtype("u1")}
 
@@ -64,18 +67,20 @@ def counts_from_one(group: str) -> bool:
     return PurePosixPath(group).name == "TD"
 
 
-def is_table(array: Any) -> bool:
-    """Return whether an array has four columns of numbers, or four rows."""
-    return array.dtype.kind in "iuf" and array.ndim == 2 and 4 in array.shape
+def is_table(array: Any, wide: bool = False) -> bool:
+    """Return whether an array has four columns of numbers, or four rows. If `wide`, it may have further ones."""
+    if array.dtype.kind not in "iuf" or array.ndim != 2:
+        return False
+    return len(USUAL) in array.shape or (wide and len(USUAL) < min(array.shape) <= MOST_COLUMNS)
 
 
-def tables_among(arrays: Mapping[str, np.ndarray]) -> list[str]:
-    """Return the names of the arrays that may each hold whole events."""
+def tables_among(arrays: Mapping[str, np.ndarray], wide: bool = False) -> list[str]:
+    """Return the names of the arrays that may each hold whole events. `wide` is as for `is_table`."""
     tables = []
     for name in arrays:
         with contextlib.suppress(CorruptFileError):  # The others may hold anything.
             array = arrays[name]
-            if is_table(array) or are_event_names(array.dtype.names or ()):
+            if is_table(array, wide) or are_event_names(array.dtype.names or ()):
                 tables.append(name)
     return likeliest_tables(tables)
 
@@ -88,15 +93,19 @@ def from_named(
 ) -> np.ndarray:
     """Return the events in a file's variables: one for each field, or one that holds them all."""
     names = list(arrays)
-    positions, stated_unit = fields_among(names)
-    if positions:
-        check_nothing_is_missed(names, positions)
+    positions, stated_unit = fields_among(names, columns)
+    table_name = None if positions else _name_of_table(arrays)
+    if table_name is None:
+        if columns is not None and len(columns) <= len(names) and not set(positions) >= set(positions_in(columns)):
+            positions = positions_in(columns)
+        if not positions:
+            raise _no_events_among(arrays)
+        check_nothing_is_missed(names, positions, columns)
         check_extra(extra, names)
         fields = {field: arrays[names[position]] for field, position in positions.items()}
-        events = from_columns(fields, unit_of(time_unit, stated_unit))
+        events = from_columns(fields, unit_of(time_unit, stated_unit), is_whole_table=True)
         return with_extra(events, {name: arrays[name] for name in extra})
 
-    table_name = _name_of_table(arrays)
     table = arrays[table_name]
     if table.dtype.names or not extra:
         return from_array(table, time_unit, columns, extra)
@@ -105,18 +114,25 @@ def from_named(
     return with_extra(from_array(table, time_unit, columns), {name: arrays[name] for name in extra})
 
 
-def _name_of_table(arrays: Mapping[str, np.ndarray]) -> str:
-    """Return the name of the one variable that holds all the fields."""
+def _name_of_table(arrays: Mapping[str, np.ndarray]) -> str | None:
+    """Return the name of the one variable that holds all the fields, if there is one."""
     names = list(arrays)
     for name in names:
         if name.lower() in ("events", "data") or len(names) == 1:
             return name
-    tables = tables_among(arrays)
-    if not tables:
-        raise CorruptFileError(
-            f"The file holds {names}, and no events. Name its arrays t, x, y and p, or save one table named 'events'."
-        )
-    return only_group(tables)
+    tables = tables_among(arrays) or tables_among(arrays, wide=True)
+    return only_group(tables) if tables else None
+
+
+def _no_events_among(arrays: Mapping[str, np.ndarray]) -> CorruptFileError:
+    """Return the error for arrays whose names say nothing, such as NumPy's arr_0 to arr_3."""
+    names = list(arrays)
+    remedy = "Name its arrays t, x, y and p, or save one table named 'events'."
+    with contextlib.suppress(CorruptFileError):  # They may not be columns at all.
+        flat = [_flat_numbers(name, arrays[name]) for name in names[:MOST_COLUMNS]]
+        if len(flat) >= len(USUAL) and len({len(column) for column in flat}) == 1:
+            remedy = column_order.advice(len(flat), _trends_of(flat))
+    return CorruptFileError(f"The file holds {listed(names)}, and no events by name. {remedy}")
 
 
 def from_array(array: np.ndarray, time_unit: str | None, columns: str | None, extra: Sequence[str] = ()) -> np.ndarray:
@@ -128,24 +144,46 @@ def from_array(array: np.ndarray, time_unit: str | None, columns: str | None, ex
     return events
 
 
+def has_a_row_for_each_event(shape: tuple[int, ...], columns: str | None) -> bool:
+    """Return whether a table without names has a row for each event, and not a column."""
+    n_fields = len(columns or USUAL)
+    if len(shape) == 2:
+        n_rows, n_columns = shape
+        if n_fields in shape:
+            return n_columns == n_fields
+        if n_fields < n_columns <= MOST_COLUMNS:
+            return True
+        if n_fields < n_rows <= MOST_COLUMNS < n_columns:
+            return False
+    raise CorruptFileError(
+        f"The array has the shape {shape}, but needs one row for each event, with the columns "
+        f"{' '.join(columns or USUAL)}. Save it in that shape, or as a structured array."
+    )
+
+
+def order_of_columns(sample: np.ndarray, columns: str | None) -> str:
+    """Return the order of a table without names, given some of its events."""
+    _, order = from_unnamed(sample, "ns", columns)  # Any unit will do, and in this one no time is too large.
+    return order
+
+
 def from_unnamed(table: np.ndarray, time_unit: str | None, columns: str | None) -> tuple[np.ndarray, str]:
     """Return the events in a table without names, and the order of its columns."""
-    order = columns or USUAL
     if table.size == 0:
-        table = np.empty((0, len(order)))
-    if table.ndim != 2 or len(order) not in table.shape:
-        raise CorruptFileError(
-            f"The array has the shape {table.shape}, but needs one row for each event, with the columns "
-            f"{' '.join(order)}. Save it in that shape, or as a structured array."
-        )
-    by_column = table.T if table.shape[1] == len(order) else table
-    flat = [_flat_numbers(field, column) for field, column in zip(order, by_column, strict=True)]
+        table = np.empty((0, len(columns or USUAL)))
+    by_column = table.T if has_a_row_for_each_event(table.shape, columns) else table
+    flat = [_flat_numbers(f"Column {number}", column) for number, column in enumerate(by_column, 1)]
 
     def events_in(order: str) -> np.ndarray:
-        return from_columns(dict(zip(order, flat, strict=True)), time_unit)
+        fields = {field: flat[position] for field, position in positions_in(order).items()}
+        return from_columns(fields, time_unit, is_whole_table=True)
 
     if columns is not None:
-        return events_in(order), order
+        return events_in(columns), columns
+    if len(flat) > len(USUAL):
+        advice = column_order.advice(len(flat), _trends_of(flat))
+        raise CorruptFileError(f"The table has {len(flat)} columns without names, and events have four. {advice}")
+    order = USUAL
     try:
         events = events_in(USUAL)
         times = flat[USUAL.index("t")]
@@ -153,7 +191,7 @@ def from_unnamed(table: np.ndarray, time_unit: str | None, columns: str | None) 
         if could_be_pixels:
             column_order.check_time(_trend_of(flat), USUAL)
     except CorruptFileError as error:
-        order, hint = _order_of(flat)
+        order, hint = column_order.choose(_trends_of(flat))
         if order == USUAL:
             raise CorruptFileError(f"{error}{hint}") from None
         events = events_in(order)
@@ -167,35 +205,35 @@ def _trend_of(columns: list[np.ndarray]) -> np.ndarray:
     return trend
 
 
-def _order_of(columns: list[np.ndarray]) -> tuple[str, str]:
-    """Return what `column_order.choose` gives for four columns."""
-    trend_by_column = _trend_of(columns)
+def _trends_of(columns: list[np.ndarray]) -> Callable[[str], np.ndarray | None]:
+    """Return the function that `column_order.choose` and `column_order.advice` take."""
+    trend_by_column = np.array([_trend_of([column])[0] for column in columns])
     is_whole = [are_whole(column) for column in columns]
 
     def trend_as(order: str) -> np.ndarray | None:
         t, x, y, p = (order.index(field) for field in "txyp")
-        lows = trend_by_column[[x, y, p], LOW]
-        highs = trend_by_column[[x, y, p], HIGH]
-        are_in_range = (lows >= (0, 0, -1)).all() and (highs <= (MAX_COORDINATE, MAX_COORDINATE, 1)).all()
-        if not (is_whole[x] and is_whole[y] and is_whole[p] and are_in_range and np.isfinite(trend_by_column).all()):
-            return None
         trend = trend_by_column[[t, x, y, p]]
+        are_pixels = trend_by_column[[x, y], LOW].min() >= 0 and trend_by_column[[x, y], HIGH].max() <= MAX_COORDINATE
+        if not (is_whole[x] and is_whole[y] and is_whole[p] and are_pixels and np.isfinite(trend).all()):
+            return None
         if not is_whole[t]:
             column_order.rule_out_a_pixel(trend)
         return trend
 
-    return column_order.choose(trend_as)
+    return trend_as
 
 
-def are_whole(column: np.ndarray) -> bool:
-    return column.dtype.kind != "f" or bool((column == np.floor(column)).all())
-
-
-def from_columns(columns: Mapping[str, np.ndarray], time_unit: str | None, first: int = 0) -> np.ndarray:
+def from_columns(
+    columns: Mapping[str, np.ndarray],
+    time_unit: str | None,
+    first: int = 0,
+    *,
+    is_whole_table: bool = False,
+) -> np.ndarray:
     """Return events from an array for each of t, x, p and, if there is one, y.
 
-    With no `time_unit`, times are seconds if any has a fraction, and else microseconds. Error messages count the
-    events from `first`.
+    With no `time_unit`, the times show it. Error messages count the events from `first`. Only a whole table may have
+    the polarities 1 and 2, as a part cannot show what a 1 means.
     """
     flat = {field: _flat_numbers(field, column) for field, column in columns.items()}
     if len({len(column) for column in flat.values()}) > 1:
@@ -206,9 +244,11 @@ def from_columns(columns: Mapping[str, np.ndarray], time_unit: str | None, first
     t = flat["t"]
     p = flat["p"]
     if time_unit is None:
-        time_unit = "us" if are_whole(t) else "s"
+        time_unit = unit_by_values(in_pieces(t))
     events = np.empty(len(t), EVENT_DTYPE)
     bad, is_signed = _gather(events, x, y, t, p, MICROSECONDS[time_unit])
+    if is_whole_table and bad >= 0 and p[bad] == 2 and p.min() >= 1:
+        bad, is_signed = _gather(events, x, y, t, np.where(p <= 2, p - 1, p), MICROSECONDS[time_unit])
     if bad >= 0:
         values = ", ".join(f"{field} = {column[bad]}" for field, column in flat.items())
         raise CorruptFileError(f"Event {first + bad:,} has {values}, but {VALID_VALUES}")

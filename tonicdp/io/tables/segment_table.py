@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tonicdp._base.field_names import CAMEL_CASE, MICROSECONDS, field_named, words_in
 from tonicdp.errors import CorruptFileError
-from tonicdp.io.tables.column_names import CAMEL_CASE, MICROSECONDS, field_named, unit_of, words_in
+from tonicdp.io.tables.column_names import unit_of
 from tonicdp.io.tables.text import THOUSANDS, read_cells
+from tonicdp.io.tables.thousands import AMBIGUOUS_NUMBER, LOST_DIGITS, check_marks_decimals
 
 #: Hours, minutes and seconds; or minutes, and seconds with a fraction. "1:30" could be either.
 _LONG_CLOCK = re.compile(r"(?P<hours>\d+):(?P<minutes>[0-5]?\d):(?P<seconds>[0-5]?\d(?:[.,]\d+)?)")
@@ -57,6 +59,9 @@ def segment_table(table: bytes | Mapping[str, Any], wanted: Sequence[str], time_
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         if name and position not in positions:
             others[name] = _as_numbers_or_text(column) if isinstance(table, bytes) else np.array(column)
+    # A column of floats has no separators of thousands, whatever its digits.
+    if all(isinstance(cell, str) for cell in columns[positions[1]] + columns[positions[2]]):
+        _check_marks(starts, ends, start_unit or end_unit, time_unit, rows)
     edges, is_unit_assumed = _edges(starts, ends, start_unit, end_unit, rows)
     return SegmentTable(rows, files, edges, labels, others, is_unit_assumed)
 
@@ -155,6 +160,21 @@ def _texts(column: Sequence[Any], name: str, rows: list[str]) -> list[str]:
     return texts
 
 
+def _check_marks(starts: list[str], ends: list[str], unit: str | None, given_unit: str | None, rows: list[str]) -> None:
+    """Raise if a time such as 1.250 may be in thousands, by the rule for tables of events."""
+    cells = [cell for pair in zip(starts, ends, strict=True) for cell in pair]
+    decimal_marks = {mark for mark in ".," for cell in cells if mark in cell and not THOUSANDS.fullmatch(cell)}
+    for position, cell in enumerate(cells):
+        if not AMBIGUOUS_NUMBER.fullmatch(cell) or decimal_marks.intersection(cell):
+            continue
+        values = [_number(each, rows[place // 2]) for place, each in enumerate(cells)]
+        falls_back = any(each.isdigit() for each in cells) and values != sorted(values)
+        mark = "point" if "." in cell else "comma"
+        cause = f"{rows[position // 2]}: the {mark} in {cell} may mark decimals or thousands."
+        check_marks_decimals(cause, unit, given_unit, falls_back or bool(decimal_marks))
+        return
+
+
 def _edges(
     starts: list[str],
     ends: list[str],
@@ -164,8 +184,7 @@ def _edges(
 ) -> tuple[np.ndarray, bool]:
     """Return each row's start and end in microseconds, and whether that unit was only assumed."""
     cells = starts + ends
-    has_decimal_comma = any("," in cell and not THOUSANDS.fullmatch(cell) for cell in cells)
-    values = {cell: _number(cell, has_decimal_comma, row) for cell, row in zip(cells, rows + rows, strict=True)}
+    values = {cell: _number(cell, row) for cell, row in zip(cells, rows + rows, strict=True)}
     # As in a table of events, any fraction shows the times to be seconds.
     look_like_seconds = any(value % 1 or ":" in cell for cell, value in values.items())
     stated_unit = start_unit or end_unit
@@ -195,14 +214,14 @@ def _edges(
     return edges, is_unit_assumed
 
 
-def _number(cell: str, has_decimal_comma: bool, row: str) -> Decimal:
+def _number(cell: str, row: str) -> Decimal:
     """Return a time as an exact number. One that is written as on a clock gives seconds."""
     clock = _LONG_CLOCK.fullmatch(cell) or _SHORT_CLOCK.fullmatch(cell)
     if clock:
         hours = int(clock.groupdict().get("hours", 0))
         return 3600 * hours + 60 * int(clock["minutes"]) + Decimal(clock["seconds"].replace(",", "."))
     try:
-        number = Decimal(cell.replace(",", ".") if has_decimal_comma else cell)
+        number = Decimal(cell.replace(",", "."))
     except ArithmeticError:
         number = Decimal("nan")
     if not number.is_finite() or abs(number) >= 2**63:
@@ -211,9 +230,7 @@ def _number(cell: str, has_decimal_comma: bool, row: str) -> Decimal:
             "point and no separators of thousands, or hours:minutes:seconds."
         )
     if "E+" in cell and int(number.as_tuple().exponent) > 0:
-        raise CorruptFileError(
-            f"{row}: {cell} has lost its last digits, as a spreadsheet shows long numbers. Correct it."
-        )
+        raise CorruptFileError(f"{row}: {cell} {LOST_DIGITS}. Correct it.")
     return number
 
 

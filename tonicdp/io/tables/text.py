@@ -8,10 +8,11 @@ import contextlib
 import csv
 import decimal
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tonicdp.errors import CorruptFileError
+from tonicdp.io.tables.thousands import LOST_DIGITS
 
 #: In order of preference. A space stands for any run of blanks.
 SEPARATORS = ";,\t| "
@@ -20,11 +21,15 @@ MAX_TITLE_LINES = 100
 # A spreadsheet's "#DIV/0!" is a lost value, and no comment.
 _HASH_COMMENT = re.compile(r"#(?![A-Z]+[/!?])")
 COMMENT = re.compile(rf"{_HASH_COMMENT.pattern}|%|//")
+ROW_OR_COMMENT_ADVICE = (
+    "may be a row or a comment. For a row, put quotes round its first cell. For a comment, start it with # and a space."
+)
 #: A number that may have separators of thousands.
 THOUSANDS = re.compile(r"(?<![0-9.])[-+]?[1-9][0-9]{0,2}(?:[.,'’_ \xa0\u202f][0-9]{3})+(?![0-9])")
 
 #: A cell between blanks: a quoted text, or a word with any unit in brackets after it, as in "t (us)".
 _WORD = re.compile(r'"[^"]*"|[^\s(\[]+(?:\s*[(\[][^)\]]*[)\]])?')
+_NUMBER_OR_CLOCK = re.compile(r"[-+]?[0-9.][0-9.,:eE+-]*")
 _STARTS_WITH_THOUSANDS = re.compile(r" *[1-9][0-9]{0,2},[0-9]{3}(?![0-9])")
 
 _Columns = Mapping[str, Callable[[str], Any]]
@@ -119,7 +124,8 @@ def read_cells(
     lines = text_lines(data)
     header_number, (separator, names) = _find_header(lines, wanted, is_header)
     rows = []
-    for number, cells in _rows(lines, header_number, separator):
+    like_comments = _rows_like_comments(lines, header_number, separator, len(names))
+    for number, cells in _rows(lines, header_number, separator, like_comments):
         line = lines[number - 1]
         if cells == names or line == lines[header_number - 1]:  # Tables that were joined repeat their header.
             continue
@@ -150,7 +156,7 @@ def whole_number(cell: str) -> int:
     except ArithmeticError:
         raise ValueError("is not a number") from None
     if int(number.as_tuple().exponent) > 0:
-        raise ValueError("has lost its last digits, as a spreadsheet shows long numbers")
+        raise ValueError(LOST_DIGITS)
     return int(number)
 
 
@@ -209,10 +215,38 @@ def _is_row(line: str) -> bool:
     return bool(bare) and not COMMENT.match(bare) and not bare.startswith("sep=")
 
 
-def _rows(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows_like_comments(lines: list[str], start: int, separator: str, n_columns: int) -> set[str]:
+    """Return the rows of labels, from `lines[start]` on, that only start like comments.
+
+    Such a line is complete if it has a start, an end and two more cells, and no more than the header. It is then a row
+    if its first cell is quoted or is only the mark, and a row that was commented out if a space follows the mark.
+    """
+    rows = set()
+    for number, line in enumerate(lines[start:], start + 1):
+        if _is_row(line):
+            continue
+        cells = split_line(line, separator)
+        n_times = sum(1 for cell in cells if _NUMBER_OR_CLOCK.fullmatch(cell))
+        if n_times < 2 or not 4 <= len(cells) <= n_columns:
+            continue
+        mark = COMMENT.match(cells[0])
+        is_only_the_mark = mark is not None and mark[0] == cells[0] and separator != " "
+        if mark is None or is_only_the_mark or line.lstrip().startswith('"'):
+            rows.add(line)
+        elif not line.lstrip().startswith(f"{mark[0]} "):
+            raise CorruptFileError(f"Line {number:,}, {line[:80]!r}, {ROW_OR_COMMENT_ADVICE}")
+    return rows
+
+
+def _rows(
+    lines: list[str],
+    start: int,
+    separator: str,
+    like_comments: Container[str] = (),
+) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's line number and cells, from `lines[start]` on. A quoted cell may run over several lines."""
     # Other lines are emptied and not dropped, so that the reader still counts them.
-    rows = (line.rstrip() + "\n" if _is_row(line) else "" for line in lines[start:])
+    rows = (line.rstrip() + "\n" if _is_row(line) or line in like_comments else "" for line in lines[start:])
     if separator == " ":
         rows = (line.replace("\t", " ") for line in rows)
     reader = csv.reader(rows, delimiter=separator, skipinitialspace=True, strict=True)

@@ -1,9 +1,10 @@
 """Refusing a text that can be read in two ways, which no single line shows.
 
-Its points or commas may mark decimals or thousands, it may write OFF both as 0 and as -1, or its columns may be in
-another order than was assumed.
+Its points or commas may mark decimals or thousands, it may mix the ways to write polarity, or its columns and its
+unit of time may be others than were assumed.
 """
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from tonicdp.io.formats.text.parser import (
     FRACTION,
     MINUS_ONE,
     PLAIN,
+    SHORTENED,
+    TWO,
     ZERO,
     count_lines,
 )
@@ -25,11 +28,13 @@ from tonicdp.io.records import Bytes
 from tonicdp.io.tables import column_order
 from tonicdp.io.tables.column_order import HIGH, LAG, MAX_COORDINATE, USUAL, P, T, X, Y
 from tonicdp.io.tables.columns import MIXED_POLARITIES
-
-NO_THOUSANDS = "save the file without separators of thousands"
+from tonicdp.io.tables.thousands import LOST_DIGITS, check_marks_decimals
+from tonicdp.io.tables.time_unit import TimeSurvey
 
 _AMBIGUOUS_NUMBER = re.compile(rb"[-+]?[0-9]+[.,][0-9]{3}")
 _LONGEST_AMBIGUOUS_NUMBER = len("-999.999")
+#: A file may have only one of these beside 1.
+_POLARITIES = {TWO: 2, ZERO: 0, MINUS_ONE: -1}
 
 
 class _Mark(NamedTuple):
@@ -63,6 +68,7 @@ class AmbiguityCheck:
         self.unit = unit
         self.assumed_order = assumed_order
         self.trend = column_order.new_trend()
+        self.times = TimeSurvey()
         #: The first example of each field in each spelling.
         self._examples: dict[tuple[int, int], _Example] = {}
 
@@ -82,14 +88,18 @@ class AmbiguityCheck:
         for mark in _MARKS:
             self._check_time(mark)
             self._check_coordinates(mark)
-        if self._has(P, ZERO) and self._has(P, MINUS_ONE):
-            zero = self._examples[P, ZERO]
-            minus_one = self._examples[P, MINUS_ONE]
-            raise CorruptFileError(
-                f"Line {zero.line:,} has p = 0 and line {minus_one.line:,} has p = -1. {MIXED_POLARITIES}"
-            )
+        if self._has(T, SHORTENED):
+            raise CorruptFileError(f"Line {self._examples[T, SHORTENED].line:,}: t {LOST_DIGITS}. Save it in full.")
+        for one, other in itertools.combinations(_POLARITIES, 2):
+            if self._has(P, one) and self._has(P, other):
+                raise CorruptFileError(
+                    f"Line {self._examples[P, one].line:,} has p = {_POLARITIES[one]} and "
+                    f"line {self._examples[P, other].line:,} has p = {_POLARITIES[other]}. {MIXED_POLARITIES}"
+                )
         if self.assumed_order and not self._has(T, FRACTION):
             column_order.check_time(self.trend, self.assumed_order)
+        if self.unit is None:
+            self.times.unit()
 
     def _has(self, field: int, spelling: int) -> bool:
         return (field, spelling) in self._examples
@@ -108,15 +118,7 @@ class AmbiguityCheck:
         cause = self._describe(T, mark)
         falls_back = self._has(T, PLAIN) and self.trend[T, LAG] > 0  # As 950 before 1.250 does.
         has_other_mark = self._has(T, DECIMAL_POINT) or self._has(T, DECIMAL_COMMA)
-        if falls_back or self.unit in ("us", "ns") or has_other_mark:
-            raise CorruptFileError(
-                f"{cause} If it marks thousands, {NO_THOUSANDS}. If it marks decimals, save the times with four or "
-                "more decimal places."
-            )
-        if self.unit is None:
-            raise CorruptFileError(f"{cause} For decimals, pass time_unit='s' or 'ms'; for thousands, {NO_THOUSANDS}.")
-        if self.unit == "ms" and self.given_unit is None:
-            raise CorruptFileError(f"{cause} For decimals, pass time_unit='ms'; for thousands, {NO_THOUSANDS}.")
+        check_marks_decimals(cause, self.unit, self.given_unit, falls_back or has_other_mark)
 
     def _check_coordinates(self, mark: _Mark) -> None:
         """Raise if "1.000" stands beside plain pixels: a program that writes pixel 1 so writes every pixel so."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,17 +10,19 @@ from tonicdp._storage.placeholders import refuse_placeholder
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.format import BuiltInFormat
-from tonicdp.io.formats.text.ambiguity import NO_THOUSANDS, AmbiguityCheck
-from tonicdp.io.formats.text.layout import read_layout
+from tonicdp.io.formats.text.ambiguity import AmbiguityCheck
+from tonicdp.io.formats.text.layout import TextLayout, read_layout
 from tonicdp.io.formats.text.parser import (
     FINE,
     FRACTION,
     NOT_A_NUMBER,
     NOT_AN_EVENT,
+    ROW_OR_COMMENT,
     SKIPPED,
     TIME_HAS_FRACTION,
     TOO_FEW_VALUES,
     TOO_MANY_VALUES,
+    TWO,
     count_lines,
     most_events,
     new_spellings,
@@ -30,10 +32,12 @@ from tonicdp.io.formats.text.seeking import IndexedText
 from tonicdp.io.formats.text.writing import CSV_WRITER
 from tonicdp.io.records import Bytes, cut_short, decode_whole
 from tonicdp.io.tables import column_order
-from tonicdp.io.tables.column_names import MICROSECONDS, check_extra, names_of_extra, unit_of
-from tonicdp.io.tables.column_order import COUNT, LAG, USUAL, T
+from tonicdp.io.tables.column_names import MICROSECONDS, check_extra, names_of_extra, positions_in, unit_of
+from tonicdp.io.tables.column_order import COUNT, LAG, USUAL, P, T
 from tonicdp.io.tables.columns import TABLE_OPTIONS, VALID_VALUES, with_extra, without_y
-from tonicdp.io.tables.text import THOUSANDS
+from tonicdp.io.tables.text import ROW_OR_COMMENT_ADVICE, THOUSANDS
+from tonicdp.io.tables.thousands import NO_THOUSANDS
+from tonicdp.io.tables.time_unit import beyond_any_date, in_pieces
 
 # The order of unnamed columns is chosen from this many samples, spread over the text.
 _SAMPLES = 16
@@ -67,7 +71,7 @@ def decode_text(
 class TextStream:
     """A decoder of any run of a text file's whole lines. It takes the arguments of `decode_text`.
 
-    With no `time_unit`, the first time with a fraction makes it seconds.
+    With no `time_unit`, the first time with a fraction makes it seconds. Likewise, the first polarity of 2 makes 1 OFF.
     """
 
     def __init__(
@@ -82,19 +86,20 @@ class TextStream:
         check_extra(self._extra, layout.names)
         assumed_order = None
         self._order_hint = ""
-        if layout.is_order_assumed:
-            assumed_order, self._order_hint = _order_in(memoryview(data)[layout.start :], layout.separator)
-            positions = {field: position for position, field in enumerate(assumed_order)}
-            layout = dataclasses.replace(layout, positions=positions)
+        if layout.is_order_assumed or layout.unknown_title is not None:
+            trend_as = _trends_in(memoryview(data)[layout.start :], layout)
+            _check_needs_no_order(layout, trend_as)
+            assumed_order, self._order_hint = column_order.choose(trend_as)
+            layout = dataclasses.replace(layout, positions=positions_in(assumed_order))
 
         self.layout = layout
         self.start = layout.start
         self.sensor_size = layout.sensor_size
         self.time_unit = unit_of(time_unit, layout.time_unit)
         self._separator = ord(layout.separator)
-        self._fields = np.full(layout.n_columns, SKIPPED)
-        for field, position in layout.positions.items():
-            self._fields[position] = USUAL.index(field)
+        self._fields = _fields_at(layout.positions, layout.n_columns)
+        #: Whether polarity is 1 for OFF and 2 for ON.
+        self.counts_from_one = False
 
         self._header_lines = count_lines(data[: self.start])
         self._ambiguity = AmbiguityCheck(time_unit, self.time_unit, assumed_order)
@@ -125,7 +130,12 @@ class TextStream:
             if fault != TIME_HAS_FRACTION:
                 break
             self.time_unit = "s"
+        if fault == NOT_AN_EVENT and self._ambiguity.unit is None:
+            self._refuse_time_beyond_seconds(text[at:])
         events = events[:count]
+        self.counts_from_one |= bool(spellings[P, TWO] >= 0)
+        if self.counts_from_one:
+            events["p"] -= 1
         if "y" not in self.layout.positions:
             events = without_y(events)
 
@@ -144,12 +154,35 @@ class TextStream:
         if lines_before == lines_checked and bytes_left > 0:
             self._check_progress = (int(state[0]), bytes_left - len(data))
             self._ambiguity.add(data, lines_before, spellings, trend)
+            self._survey_times(events["t"])
             if bytes_left == len(data):
                 self._refuse_ambiguity()
         if truncation is not None:
             truncation.events = events
             raise truncation
         return events
+
+    def _survey_times(self, times: np.ndarray) -> None:
+        """Hand the times, as they are stored, to the check of a unit that was only assumed."""
+        survey = self._ambiguity.times
+        if self._ambiguity.unit is not None:
+            return
+        if self.time_unit != "s":
+            survey.add(times)
+            return
+        for piece in in_pieces(times):
+            survey.add(piece / MICROSECONDS["s"])
+            if survey.is_settled:
+                break
+
+    def _refuse_time_beyond_seconds(self, text: np.ndarray) -> None:
+        """Raise if the first line is no event only because its time, taken for seconds, does not fit 64 bits."""
+        event = np.empty(1, EVENT_DTYPE)
+        count, _, _ = parse(
+            text, event, self._fields, self._separator, 1, False, new_spellings(), column_order.new_trend()
+        )
+        if count > 0:
+            raise beyond_any_date(abs(event["t"].item()), "s")
 
     def _refuse_ambiguity(self) -> None:
         try:
@@ -186,6 +219,7 @@ class TextStream:
             TOO_FEW_VALUES: f"has fewer than {wanted}. Complete it, or start the line with #.",
             TOO_MANY_VALUES: f"has more than {wanted}. Name all the columns in a header, or correct the line.",
             NOT_AN_EVENT: f"is no event: {VALID_VALUES}{self._order_hint}",
+            ROW_OR_COMMENT: ROW_OR_COMMENT_ADVICE,
         }
         shown = line[:_SHOWN_LINE_BYTES].decode(errors="replace")
         message = f"Line {number:,}, {shown!r}, {causes[fault]}"
@@ -209,16 +243,35 @@ class TextStream:
         return None
 
 
-def _order_in(lines: memoryview, separator: str) -> tuple[str, str]:
-    """Return what `column_order.choose` gives for a sample of the lines. `AmbiguityCheck` later checks them all."""
+def _fields_at(positions: dict[str, int], n_columns: int) -> np.ndarray:
+    """Return the field of each column, for `parse`."""
+    fields = np.full(n_columns, SKIPPED)
+    for field, position in positions.items():
+        fields[position] = USUAL.index(field)
+    return fields
+
+
+def _check_needs_no_order(layout: TextLayout, trend_as: Callable[[str], np.ndarray | None]) -> None:
+    """Raise if a text without known names has a header with other names, or further columns."""
+    if layout.unknown_title is not None:
+        cause = f"The line {layout.unknown_title[:80]!r} is neither an event nor a header that names t, x, y and p."
+    elif layout.n_columns > len(USUAL):
+        cause = f"The first event has more than 4 values. If some are one number in thousands, {NO_THOUSANDS}."
+    else:
+        return
+    raise CorruptFileError(f"{cause} {column_order.advice(layout.n_columns, trend_as)}")
+
+
+def _trends_in(lines: memoryview, layout: TextLayout) -> Callable[[str], np.ndarray | None]:
+    """Return the function that `column_order.choose` takes, for a sample. `AmbiguityCheck` sees all the lines."""
     text = np.frombuffer(_sample_of(lines), np.uint8)
     events = np.empty(most_events(text), EVENT_DTYPE)
 
     def trend_as(order: str) -> np.ndarray | None:
-        fields = np.array([USUAL.index(field) for field in order])
+        fields = _fields_at(positions_in(order), layout.n_columns)
         spellings = new_spellings()
         trend = column_order.new_trend()
-        _, fault, _ = parse(text, events, fields, ord(separator), 1, False, spellings, trend)
+        _, fault, _ = parse(text, events, fields, ord(layout.separator), 1, False, spellings, trend)
         trend[:, [LAG, COUNT]] *= len(lines) / max(len(text), 1)  # As if all the lines had been parsed.
         if spellings[T, FRACTION] >= 0:
             column_order.rule_out_a_pixel(trend)
@@ -227,7 +280,7 @@ def _order_in(lines: memoryview, separator: str) -> tuple[str, str]:
             return None
         return trend
 
-    return column_order.choose(trend_as)
+    return trend_as
 
 
 def _sample_of(lines: memoryview) -> bytes | memoryview:
@@ -247,7 +300,7 @@ TEXT = BuiltInFormat(
     decode_text,
     suffixes=("txt", "csv", "tsv"),
     options=TABLE_OPTIONS,
-    version=2,
+    version=3,
     stream=TextStream,
     indexed_by=IndexedText,
     writer=CSV_WRITER,

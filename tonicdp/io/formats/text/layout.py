@@ -6,22 +6,19 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.field_names import field_named, field_with_longer_name, fields_of
 from tonicdp.errors import CorruptFileError
+from tonicdp.io.formats.text.stated_size import is_size_line, stated_size
 from tonicdp.io.records import Bytes
-from tonicdp.io.tables.column_names import (
-    are_event_names,
-    check_nothing_is_missed,
-    field_named,
-    field_with_longer_name,
-    fields_among,
-)
+from tonicdp.io.tables.column_names import are_event_names, check_nothing_is_missed, fields_among, positions_in
 from tonicdp.io.tables.column_order import USUAL
 from tonicdp.io.tables.text import COMMENT, MAX_TITLE_LINES, SEPARATORS, SplitLine, best_split, split_line
 
 _LINE = re.compile(rb"[^\r\n]+")
 _TRAILING_COMMENT = re.compile(r"\s#")
 _VALUE = re.compile(r"(?i)true|false|[-+]?(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-_SIZE_LINE = re.compile(r"(?P<width>[1-9][0-9]{0,3}) (?P<height>[1-9][0-9]{0,3})")
+_PRINTABLE = re.compile(rb"[\t\r\n -~]+")
+_ROW_OF_NUMBERS = re.compile(rb"(?m)^[ \t]*(?:[-+.0-9eE]+[ \t,;]+){3}[-+.0-9]")
 _BOM = b"\xef\xbb\xbf"
 _LONGEST_LINE = 10_000
 
@@ -42,6 +39,8 @@ class TextLayout:
     is_order_assumed: bool
     #: The header's cells, if there is one.
     names: tuple[str, ...]
+    #: A title that may be a header with other names, unless the caller gave the order.
+    unknown_title: str | None
 
 
 class _Preamble(NamedTuple):
@@ -55,27 +54,34 @@ class _Preamble(NamedTuple):
     start: int
 
 
+def is_text_table(head: bytes) -> bool:
+    """Return whether a file starts with plain text that has a row of numbers."""
+    return bool(_PRINTABLE.fullmatch(head) and _ROW_OF_NUMBERS.search(head))
+
+
 def read_layout(data: Bytes, columns: str | None) -> TextLayout:
     """Return a text file's layout. `columns` is the order that the caller gave, if any."""
     preamble = _read_preamble(data)
     likely_separator, names = _find_header(preamble)
-    positions, time_unit = fields_among(names)
-    if columns and "y" not in positions:
+    positions, time_unit = fields_among(names, columns)
+    if columns and "y" in columns and "y" not in positions:
         names = []
-    check_nothing_is_missed(names, positions)
-    sensor_size = _stated_size(preamble.titles)
+    check_nothing_is_missed(names, positions, columns)
     if not names:
-        _check_titles(preamble, sensor_size is not None, columns)
-        positions = {field: position for position, field in enumerate(columns or USUAL)}
+        positions = positions_in(columns or USUAL)
+    separator = _separator_of(preamble.first_row, positions, likely_separator)
+    n_cells = len(split_line(preamble.first_row, separator))
+    titles = [title for title in preamble.titles if not are_event_names(_split(title).cells)]
     return TextLayout(
         start=preamble.start,
-        separator=_separator_of(preamble.first_row, positions, likely_separator),
+        separator=separator,
         positions=positions,
-        n_columns=len(names or positions),
+        n_columns=len(names) or max(n_cells, max(positions.values()) + 1),
         time_unit=time_unit,
-        sensor_size=sensor_size,
+        sensor_size=stated_size(preamble.comments + titles, titles[-1] if titles else "", names),
         is_order_assumed=not columns and not names,
         names=tuple(names),
+        unknown_title=None if names else _unknown_title(preamble, columns),
     )
 
 
@@ -83,6 +89,8 @@ def _read_preamble(data: Bytes) -> _Preamble:
     comments: list[str] = []
     titles: list[str] = []
     has_header = False
+    starts_with_other_column = False
+    has_numbered_header = False
     # A line with several numbers is a title if a header follows, and otherwise a damaged first event.
     if_no_header_follows = None
     offset = len(_BOM) if data[: len(_BOM)] == _BOM else 0
@@ -93,7 +101,9 @@ def _read_preamble(data: Bytes) -> _Preamble:
         if "\0" in line or len(titles) > MAX_TITLE_LINES:
             raise CorruptFileError("This is not a table of events in UTF-8 text. Save it as that, or name its format=.")
         bare = line.strip(' \t,;"')
-        if COMMENT.match(bare):
+        # Below such a header, the parser tells comments from rows.
+        may_be_a_row = starts_with_other_column and _count_values(_split(line).cells) >= 3
+        if COMMENT.match(bare) and not may_be_a_row:
             comments = [*comments[-MAX_TITLE_LINES:], bare]
             continue
         if _is_decoration(bare):
@@ -104,7 +114,10 @@ def _read_preamble(data: Bytes) -> _Preamble:
         if has_header:
             return up_to_here
         cells = _split(row).cells
-        n_values = sum(1 for cell in cells if _VALUE.fullmatch(cell))
+        if not has_numbered_header and _are_column_numbers(cells):
+            has_numbered_header = True
+            continue
+        n_values = _count_values(cells)
         starts_with_value = n_values > 0 and _VALUE.fullmatch(cells[0]) is not None
         if starts_with_value and n_values >= 3:
             return if_no_header_follows or up_to_here
@@ -112,10 +125,22 @@ def _read_preamble(data: Bytes) -> _Preamble:
         has_several_values = n_values >= 3 or (n_values == 2 and starts_with_value and len(cells) >= 3)
         if has_header:
             if_no_header_follows = None
+            first_field, _ = fields_of(tuple(cells))[0]
+            starts_with_other_column = first_field is None
         elif has_several_values and if_no_header_follows is None:
             if_no_header_follows = up_to_here
         titles = [*titles, line.rstrip()]  # A new list, as `up_to_here` holds the old one.
     return if_no_header_follows or _Preamble(comments, titles, "", len(data))
+
+
+def _count_values(cells: list[str]) -> int:
+    return sum(1 for cell in cells if _VALUE.fullmatch(cell))
+
+
+def _are_column_numbers(cells: list[str]) -> bool:
+    """Return whether the cells are 0, 1, 2, 3 and so on, which pandas writes above columns without names."""
+    numbers = [cell for cell in cells if cell]
+    return len(numbers) >= len(USUAL) and numbers == [str(number) for number in range(len(numbers))]
 
 
 def _is_decoration(line: str) -> bool:
@@ -142,33 +167,18 @@ def _find_header(preamble: _Preamble) -> SplitLine:
 
 def _can_head(header: SplitLine, row: str) -> bool:
     """Return whether the words of a comment can be the header of a row, whose last cells may be empty."""
-    positions, _ = fields_among(header.cells)
-    if not positions:
+    if not are_event_names(header.cells):
         return False
+    positions = {field: position for position, (field, _) in enumerate(fields_of(tuple(header.cells))) if field}
     cells = split_line(row, _separator_of(row, positions, header.separator))
     return max(positions.values()) < len(cells) <= len(header.cells)
 
 
-def _stated_size(titles: list[str]) -> SensorSize | None:
-    """Return the sensor's size, if the line before the events is a width and a height."""
-    match = _SIZE_LINE.fullmatch(titles[-1]) if titles else None
-    if match is None:
-        return None
-    return int(match["width"]), int(match["height"]), 2
-
-
-def _check_titles(preamble: _Preamble, has_size_line: bool, columns: str | None) -> None:
-    """Raise if a file without a header has a title that may be one with other names, unless `columns` settles it."""
-    titles = preamble.titles
-    n_explained = 1 if has_size_line else 0
-    if len(titles) <= n_explained:
-        return
-    if columns and (preamble.first_row or len(titles) == 1):
-        return
-    raise CorruptFileError(
-        f"The line {titles[-1][:80]!r} is neither an event nor a header that names t, x, y and p. "
-        "Rename the columns, or pass their order, as in columns='xypt'."
-    )
+def _unknown_title(preamble: _Preamble, columns: str | None) -> str | None:
+    """Return the title that may be a header with other names, in a file that has no header with known ones."""
+    titles = [title for title in preamble.titles if not is_size_line(title)]
+    is_settled = columns is not None and (preamble.first_row or len(titles) == 1)
+    return titles[-1] if titles and not is_settled else None
 
 
 def _separator_of(row: str, positions: Mapping[str, int], likely: str) -> str:

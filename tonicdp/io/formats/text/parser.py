@@ -10,12 +10,14 @@ from tonicdp.io.tables.column_order import P, T, X, Y, follow
 from tonicdp.io.tables.columns import are_valid, to_microseconds
 
 #: Why `parse` stopped.
-FINE, NOT_A_NUMBER, TOO_FEW_VALUES, TOO_MANY_VALUES, NOT_AN_EVENT, TIME_HAS_FRACTION = range(6)
+FINE, NOT_A_NUMBER, TOO_FEW_VALUES, TOO_MANY_VALUES, NOT_AN_EVENT, TIME_HAS_FRACTION, ROW_OR_COMMENT = range(7)
 
 #: The spellings of a number. "1.250" and "1,250" are ambiguous, as they may be in thousands; "0.250" and "1,25" not.
 PLAIN, DECIMAL_POINT, DECIMAL_COMMA, AMBIGUOUS_POINT, AMBIGUOUS_COMMA = range(5)
-#: What else `parse` notes like a spelling: a time with a fraction, and the two ways to write OFF.
-FRACTION, ZERO, MINUS_ONE = range(5, 8)
+#: The spelling of "1.6E+15", as a spreadsheet shortens a long number.
+SHORTENED = 5
+#: What else `parse` notes like a spelling: a time with a fraction, and the polarities other than 1.
+FRACTION, ZERO, MINUS_ONE, TWO = range(6, 10)
 #: In place of a field, for a column that is passed over.
 SKIPPED = -1
 
@@ -37,6 +39,7 @@ _DIGIT_0 = ord("0")
 _DIGIT_9 = ord("9")
 _E = ord("e")
 _CAPITAL_A = ord("A")
+_CAPITAL_E = ord("E")
 _CAPITAL_Z = ord("Z")
 _LOWER_CASE_BIT = 0x20
 _TRUE = int.from_bytes(b"true", "big")
@@ -47,7 +50,7 @@ _SHORTEST_LINE = len("0 0 0")
 
 def new_spellings() -> np.ndarray:
     """Return a table for `parse` to fill: where each field first has each spelling, or −1."""
-    return np.full((P + 1, MINUS_ONE + 1), -1)
+    return np.full((P + 1, TWO + 1), -1)
 
 
 def count_lines(data: Bytes) -> int:
@@ -108,6 +111,7 @@ def _number(text: np.ndarray, at: int, decimal_mark: int) -> tuple[Any, Any, int
     if exponent == -3 and 4 <= digits <= 6 and _byte(text, start) != _DIGIT_0 and not has_power:
         spelling += AMBIGUOUS_POINT - DECIMAL_POINT  # For a comma, this gives AMBIGUOUS_COMMA.
     if digits and has_power:
+        is_as_in_a_spreadsheet = byte == _CAPITAL_E and _byte(text, at + 1) == _PLUS
         is_negative = _byte(text, at + 1) == _MINUS
         at += 1 + (is_negative or _byte(text, at + 1) == _PLUS)
         digits = 0
@@ -117,6 +121,8 @@ def _number(text: np.ndarray, at: int, decimal_mark: int) -> tuple[Any, Any, int
             digits += 1
             at += 1
         exponent += -power if is_negative else power
+        if is_as_in_a_spreadsheet and exponent > 0:
+            spelling = SHORTENED
 
     if exponent == 0 or mantissa == 0:
         end = at if digits else -1
@@ -176,6 +182,19 @@ def _is_spreadsheet_error(text: np.ndarray, start: int) -> bool:
 
 
 @kernel
+def _has_numbers(text: np.ndarray, at: int, separator: int) -> bool:
+    """Return whether the rest of a line has at least three cells that start with a digit, as an event has."""
+    count = 0
+    while _byte(text, at) != _LF and _byte(text, at) != _CR:
+        if _byte(text, at) == separator:
+            at = _past_padding(text, at + 1, separator, False)
+            count += _DIGIT_0 <= _byte(text, at) <= _DIGIT_9
+        else:
+            at += 1
+    return count >= 3
+
+
+@kernel
 def parse(
     text: np.ndarray,
     events: np.ndarray,
@@ -187,6 +206,8 @@ def parse(
     trend: np.ndarray,
 ) -> tuple[int, int, int]:
     """Fill `events`. Return their number, `FINE` or the fault that stopped it, and where the faulty line starts.
+
+    A polarity of 2 stays 2, as only the whole file shows what a 1 means.
 
     Args:
         text: Whole lines, as bytes.
@@ -206,8 +227,16 @@ def parse(
         byte = _byte(text, first)
         if byte == _HASH and _is_spreadsheet_error(text, first + 1):
             return count, NOT_A_NUMBER, line_start
-        # A line that is blank, or starts with #, % or //, holds no event.
-        if not (_ends_values(byte) or byte == _PERCENT or (byte == _SLASH and _byte(text, first + 1) == _SLASH)):
+        is_comment = byte == _HASH or byte == _PERCENT or (byte == _SLASH and _byte(text, first + 1) == _SLASH)
+        # A first column of text may start like a comment. The rule is that of `tables.text`.
+        if is_comment and fields[0] < 0 and _has_numbers(text, first, separator):
+            before = _byte(text, first - 1) if first > line_start else _SPACE
+            after = _byte(text, first + 1 + (byte == _SLASH))
+            if before == _QUOTE or (separator != _SPACE and separator in (before, after)):
+                is_comment = False
+            elif after != _SPACE:
+                return count, ROW_OR_COMMENT, line_start
+        if not (is_comment or byte == _LF or byte == _CR):
             t = x = y = p = 0
             t_fraction = 0.0
             others_whole = True
@@ -247,7 +276,7 @@ def parse(
             at = _past_padding(text, at, separator, True)
             if not _ends_values(_byte(text, at)):
                 return count, TOO_MANY_VALUES, line_start
-            if not (others_whole and are_valid(x, y, t, p, scale)) or count == len(events):
+            if not (others_whole and are_valid(x, y, t, 1 if p == 2 else p, scale)) or count == len(events):
                 return count, NOT_AN_EVENT, line_start
             if stop_at_fraction and t_fraction:
                 return count, TIME_HAS_FRACTION, line_start
@@ -257,10 +286,12 @@ def parse(
             off = MINUS_ONE if p else ZERO
             if spellings[P, off] < 0 and p < 1:
                 spellings[P, off] = line_start
+            if p == 2 and spellings[P, TWO] < 0:
+                spellings[P, TWO] = line_start
             for field, value in enumerate((t + t_fraction, float(x), float(y), float(p))):
                 follow(trend, field, value)
             event = events[count]
-            event.x, event.y, event.t, event.p = x, y, to_microseconds(t, t_fraction, scale), p > 0
+            event.x, event.y, event.t, event.p = x, y, to_microseconds(t, t_fraction, scale), max(p, 0)
             count += 1
         while _byte(text, at) != _LF and _byte(text, at) != _CR:
             at += 1
