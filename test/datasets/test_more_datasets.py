@@ -102,16 +102,16 @@ def test_mini_is_the_first_hundred_classes_of_a_variant(tmp_path):
     file = formats.saved(np.savez, event_data=events[::-1].astype([("x", "u2"), ("y", "u2"), ("t", "u2"), ("p", "?")]))
     members = {f"any/{synset}/a.npz": file for synset in ("n01440764", "n01855672", "n01860187")}
     members["any/n01440764/a.npz"] = formats.saved(np.savez, event_data=events)
-    write(tmp_path / "NImageNet/extracted_val_mode_1.zip", zip_bytes(members))
-    assert len(datasets.NImageNet(tmp_path, variant="mode_1", **LOCAL)) == 3
-    mini = datasets.NImageNet(tmp_path, variant="mode_1", mini=True, **LOCAL)
+    write(tmp_path / "NImageNet/extracted_val_brightness_4.zip", zip_bytes(members))
+    assert len(datasets.NImageNet(tmp_path, variant="brightness_4", **LOCAL)) == 3
+    mini = datasets.NImageNet(tmp_path, variant="brightness_4", mini=True, **LOCAL)
     assert (mini.classes, mini.targets.tolist()) == (["n01440764", "n01855672"], [0, 1])
     with pytest.raises(CorruptFileError, match="3 classes.*not the published 1,000"):
-        datasets.NImageNet(tmp_path, variant="mode_1", download=False)
+        datasets.NImageNet(tmp_path, variant="brightness_4", download=False)
     for read, _ in mini:
         assert_same(read, events)
     with pytest.raises(ValueError, match="'train', variant"):
-        datasets.NImageNet(tmp_path, "train", variant="mode_1", **LOCAL)
+        datasets.NImageNet(tmp_path, "train", variant="brightness_4", **LOCAL)
 
 
 def test_etrams_three_classes_are_never_taken_for_eight(tmp_path):

@@ -16,6 +16,7 @@ from tonicdp._storage.download.resources import Resource, extracted_in, is_prese
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp.datasets.files import members_of
+from tonicdp.datasets.misplaced import refuse_misplaced
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import Mapper, Pipe
 from tonicdp.pipes.ops.mapper import map_data
@@ -329,6 +330,7 @@ class EventDataset(Pipe):
         """Return what `locate` finds for each resource, after announcing those that it will fetch."""
         if download and isinstance(directory, Path):
             missing = [resource for resource in resources if not resource.is_available(directory)]
+            cls._refuse_files_in_root(missing, directory, verify)
             to_fetch = [resource for resource in missing if readers_of(resource, cls._published_name)]
             if to_fetch:
                 cls._announce(to_fetch)
@@ -336,6 +338,15 @@ class EventDataset(Pipe):
         for resource in resources:
             paths.extend(locate(cls, resource, directory, download, verify))
         return paths
+
+    @classmethod
+    def _refuse_files_in_root(cls, resources: Sequence[Resource], directory: Location, verify: bool) -> None:
+        """Raise if one of these resources is missing from the dataset's local folder, but lies in the root."""
+        if not isinstance(directory, Path) or cls.directory_in(directory.parent) != directory:
+            return
+        for resource in resources:
+            if not resource.is_available(directory):
+                refuse_misplaced(resource, directory, verify)
 
     @classmethod
     def _announce(cls, missing: Sequence[Resource]) -> None:
@@ -457,6 +468,7 @@ def locate(
         extracted = extracted_in(resource, directory)
         if extracted:
             return extracted
+    dataset._refuse_files_in_root([resource], directory, verify)
     return [resource.fetch(directory, download=download, verify=verify, name=dataset._published_name)]
 
 

@@ -45,6 +45,8 @@ class WindowedDataset(EventDataset):
             target or, on a grid, is `stride_us` or else 50 ms.
         stride_us: From one window's start to the next, on a grid. With `targets` and no `stride_us`, a window ends at
             each time of the first target.
+        event_count: Make a window the last so many events before its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         from_zero: Count the times of each window's events and targets from its own start.
         history: Make each sample's events a clip, with so many windows of the same length before its own. The target
             stays that of the last. With 1, these are E-RAFT's pairs.
@@ -83,6 +85,7 @@ class WindowedDataset(EventDataset):
         targets: Names = (),
         window_us: int | None = None,
         stride_us: int | None = None,
+        event_count: int | None = None,
         from_zero: bool = False,
         history: int = 0,
         train: bool | None = None,
@@ -95,6 +98,9 @@ class WindowedDataset(EventDataset):
     ) -> None:
         self.window_us = None if window_us is None else duration("window_us", window_us)
         self.stride_us = None if stride_us is None else duration("stride_us", stride_us)
+        self.event_count = None if event_count is None else checks.whole("event_count", event_count)
+        if self.event_count and self.window_us:
+            raise ValueError("event_count and window_us both set a window's length. Give only one of them.")
         self.from_zero = from_zero
         self.history = history
         self._is_one_camera = cameras is None or isinstance(cameras, str)
@@ -340,6 +346,8 @@ class WindowedDataset(EventDataset):
                 f"No sequence of {cls.__name__}'s split {split!r} has the targets {listed(variant['targets'])}. "
                 "Choose another split, or leave out a target."
             )
+        every_file = cls.resources_for(split, **{**variant, "sequences": possible})
+        cls._refuse_files_in_root(every_file, directory, verify=False)
         raise MissingFileError(
             f"{directory} holds no sequence with these cameras and targets. Name those to fetch, as in "
             f"sequences={possible[0]!r}, or pass sequences='all'."
@@ -368,7 +376,15 @@ class WindowedDataset(EventDataset):
                 for key, resource in resources.items()
             }
             takes.append(self._take_of(name, files))
-        return Windows(takes, self.window_us, self.stride_us, self.from_zero, self._class_names(), history=self.history)
+        return Windows(
+            takes,
+            self.window_us,
+            self.stride_us,
+            self.from_zero,
+            self._class_names(),
+            history=self.history,
+            event_count=self.event_count,
+        )
 
     def streams(self, values: Mapping[str, Any]) -> Any:
         """Return something of each chosen camera in the form that `cameras` was given in: one value, or a dict.

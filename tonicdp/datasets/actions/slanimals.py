@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
-from tonicdp.datasets.decoding import from_first, in_order, transposed
+from tonicdp.datasets.decoding import from_first, in_order
 from tonicdp.datasets.sample_lists import FilesByKey, ListedSamples
 from tonicdp.errors import CorruptFileError, naming
 from tonicdp.io import decode_aedat2
@@ -23,8 +23,8 @@ class SLAnimalsDVS(EventDataset):
     """19 signs for animals by 59 people, recorded by a DVS128.
 
     There is no official split. `metadata` has each sample's `user` and `place`; papers also report results without the
-    place "indoor", which they call S3. Times count from a sign's first event. x and y are exchanged, as the published
-    loaders have them. Which way is up, and which polarity is ON, are unconfirmed.
+    place "indoor", which they call S3. Times count from a sign's first event. y is the stored row, with which a
+    published picture of these files is upright. Left and right, and which polarity is ON, are unconfirmed.
 
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
@@ -103,4 +103,4 @@ def read_records(data: bytes, first: int, stop: int) -> np.ndarray:
     if stop > first and not records:
         raise CorruptFileError(f"It ends before record {first:,}, where a sign starts. Get a fresh copy.")
     events = in_order(decode_aedat2(header + records, camera="dvs128"))
-    return transposed(from_first(events))
+    return from_first(events)

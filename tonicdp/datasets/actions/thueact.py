@@ -1,5 +1,7 @@
 """THU-E-ACT-50-CHL."""
 
+import re
+
 import numpy as np
 
 from tonicdp.datasets.base import EventDataset
@@ -25,13 +27,18 @@ _FOLDER = ManualResource(
 )
 #: A line of a list. Its groups are the clip's stem and its label, from 0 to 49.
 _LIST_LINE = r"(?:.*[/\\])?(.+)\.npy[\s,]+([0-4]?\d)"
+_LIST_EXAMPLE = "folder/clip.npy 49"
+#: How a clip's name begins. The numbers run to 66, with gaps.
+_ACTION_NUMBER = re.compile(r"A(\d+)")
 
 
 class THUEACT50CHL(EventDataset):
     """50 actions by 18 people in hard light, recorded by a DAVIS346.
 
-    The two splits have 2,330 clips together. That the authors' lists number the classes in the order of `classes` is
-    unconfirmed. So is how a file's name tells its person, and `split` therefore goes by sample.
+    The labels are those of the authors' lists. The test split lacks four of the classes. The files' action numbers seem
+    to rise in the order of the authors' table of names, so `classes` names each label by the rank of its files' number.
+    If the lists do not cover all 50 actions, a label is taken as a place in that table. Neither rule was tried on the
+    real lists. How a file's name tells its person is unconfirmed too, and `split` therefore goes by sample.
 
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
@@ -47,6 +54,7 @@ class THUEACT50CHL(EventDataset):
 
     task = "actions"
     splits = {"train": None, "test": None}
+    reported_counts = {"train": 1_786, "test": 544}
     resources = {split: [_FOLDER] for split in splits}
     known_classes = tuple(name.strip() for name in _ACTIONS.split(","))
     sensor_size = (346, 260, 2)
@@ -57,11 +65,26 @@ class THUEACT50CHL(EventDataset):
         index = Index(self.members(), r"[^/]+\.(?:npy|txt)")
         files = FilesByKey(index)
         listing = files.member(self.split_name, "txt")
-        rows = lines_like(listing, _LIST_LINE, "folder/clip.npy 49")
+        rows = lines_like(listing, _LIST_LINE, _LIST_EXAMPLE)
         positions, rows = files.match_rows(rows, "npy", listing, self._refuse_incomplete)
         labels = [int(label) for _, label in rows]
         clips = FileReader(index).map(read_table, input_col=0)
-        return ListedSamples(clips, positions, labels, classes=self.known_classes)
+        return ListedSamples(clips, positions, labels, classes=self._names_of_labels(files))
+
+    def _names_of_labels(self, files: FilesByKey) -> list[str]:
+        """Return the name of each label. It goes by both splits' lists, as one may lack some classes."""
+        pairs = set()
+        for split in set(self.splits).intersection(files.keys("txt")):
+            for stem, label in lines_like(files.member(split, "txt"), _LIST_LINE, _LIST_EXAMPLE):
+                action = _ACTION_NUMBER.match(stem)
+                if action:
+                    pairs.add((int(action[1]), int(label)))
+        actions = {action for action, _ in pairs}
+        labels = {label for _, label in pairs}
+        if not len(pairs) == len(actions) == len(labels) == len(self.known_classes):
+            return list(self.known_classes)
+        names = {label: name for (_, label), name in zip(sorted(pairs), self.known_classes, strict=True)}
+        return [names[label] for label in sorted(names)]
 
 
 def read_table(data: bytes) -> np.ndarray:

@@ -13,7 +13,11 @@ from tonicdp.datasets.vision.asldvs import read_upright
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes import FileReader, Index, ManualResource, Member, Pipe
 
-_PAGE = "https://www.dropbox.com/sh/ie75dn246cacf6n/AACoU-_zkGOAwj51lSCM0JhGa?dl=0"
+_HOW = (
+    "extract the archives or their class folders from the Google Drive file with the id "
+    "1icJFUNJZEofOke-9bizfD-m4643G1ycg; the older link is reported dead: "
+    "https://www.dropbox.com/sh/ie75dn246cacf6n/AACoU-_zkGOAwj51lSCM0JhGa?dl=0"
+)
 #: Only files below this size are decoded to see whether they are empty.
 _LARGEST_EMPTY_BYTES = 1_024
 _ACTIONS = """
@@ -59,9 +63,7 @@ class UCF101DVS(EventDataset):
     published_classes = {"all": 101}
     resources = {
         "all": [
-            ManualResource(
-                f"from {_PAGE}", f"Yin Bi - UCF101-DVS-Part{part}.zip", extracted=near_the_top("[A-Z]*/*.mat")
-            )
+            ManualResource(_HOW, f"Yin Bi - UCF101-DVS-Part{part}.zip", extracted=near_the_top("[A-Z]*/*.mat"))
             for part in range(1, 6)
         ]
     }

@@ -54,7 +54,9 @@ class SHD(_Heidelberg):
         storage_options: For fsspec, if `root` is a URL.
     """
 
-    splits = {"train": None, "test": None}  # The authors have given both 8,156 / 2,264 and 8,332 / 2,088.
+    splits = {"train": None, "test": None}
+    # The authors have given both 8,156 / 2,264 and 8,332 / 2,088. These are the lesser of each.
+    reported_counts = {"train": 8_156, "test": 2_088}
     resources = {
         "train": _zipped("shd_train.h5", "f3252aeb598ac776c1b526422d90eecb"),
         "test": _zipped("shd_test.h5", "1503a5064faa34311c398fb0a1ed0a6f"),

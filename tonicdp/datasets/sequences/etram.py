@@ -11,7 +11,10 @@ from tonicdp.datasets.files import beside, name_in
 from tonicdp.datasets.sequences.prophesee import DetectionDataset, SizeLimits
 from tonicdp.datasets.windowed import Names
 from tonicdp.errors import MissingFileError
+from tonicdp.io import Recording
+from tonicdp.io.formats.prophesee.shift import metavision_shift
 from tonicdp.pipes import ManualResource
+from tonicdp.transforms.slicers import cut
 
 _FORM = "https://docs.google.com/forms/d/e/1FAIpQLSfH2LI5oqWWfose-pBC3dsbaAMvRQuv0BI93njV_5wQjYx83w/viewform"
 _EIGHT_CLASSES = ("pedestrian", "car", "bicycle", "bus", "motorbike", "truck", "tram", "wheelchair")
@@ -22,6 +25,9 @@ class ETraM(DetectionDataset):
 
     It takes the HDF5 or RAW files in any folders. The authors train with what is `filter_boxes="rvt"` here. There are
     about 112, 23 and 30 recordings in the three splits.
+
+    The boxes and the HDF5 files count from 0. A RAW file has the camera's clock, so its times are shifted as Metavision
+    shifts them. Of a sequence that is there in both forms, the HDF5 file is read.
 
     The target `boxes` has those at the window's end or, on a grid, those after its start and up to its end. Events off
     the sensor are dropped, with one warning.
@@ -39,8 +45,10 @@ class ETraM(DetectionDataset):
         align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
             boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
             sequence that has no box is left out.
-        event_count: With `align`: a window is the last so many events up to its end.
-        index: Read each file through once, so that no event is missed however far its times step back.
+        event_count: Make a window the last so many events up to its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
+        index: Read each file through once, so that no event is missed however far its times step back. The
+            times of some published HDF5 files do step back. `False` opens the others sooner.
         sequences: A name or several, each that of a recording's file without an ending such as `_td.h5`. By default,
             all of the split that are on disk.
         cameras: Only "left", the one camera. In a list, it makes each sample's events a dict.
@@ -76,7 +84,7 @@ class ETraM(DetectionDataset):
     sensor_size = (1280, 720, 2)
     citation = "Verma, Chakravarthi, Vaghela, Wei and Yang (2024), eTraM: Event-based Traffic Monitoring Dataset"
     licence = "CC BY-SA 4.0 by the README, and CC BY-NC-SA by the documentation"
-    _endings = ("_td.raw", "_td.h5")
+    _endings = (".raw", "_td.raw", "_td.h5")
     _evaluation_limits = SizeLimits(diagonal=60, side=20)
     _rvt_limits = SizeLimits(diagonal=0, side=5)
     _rvt_classes = len(_EIGHT_CLASSES)
@@ -93,7 +101,7 @@ class ETraM(DetectionDataset):
         classes: Iterable[str | int] | None = None,
         align: str | None = None,
         event_count: int | None = None,
-        index: bool = False,
+        index: bool = True,
         sequences: Names | None = None,
         cameras: Names | None = None,
         targets: Names = "boxes",
@@ -140,6 +148,12 @@ class ETraM(DetectionDataset):
     def _files_of_split(self, place: Location) -> Iterable[Location]:
         return [place]  # The resource's glob finds the files themselves.
 
+    def _open(self, path: Location) -> Recording:
+        recording = super()._open(path)
+        if path.suffix.lower() == ".raw":
+            return ShiftedRecording(recording, metavision_shift(path))
+        return recording
+
     def _boxes_of(self, sequence: str, events: Location, files: list[Location]) -> Location:
         if not self.eight_classes:
             return super()._boxes_of(sequence, events, files)
@@ -153,3 +167,20 @@ class ETraM(DetectionDataset):
             f"{self.directory} lacks the eight-class {sequence}_bbox.npy. Extract Eight_class_annotations into it, "
             'and keep "eight" in that folder\'s name.'
         )
+
+
+class ShiftedRecording(Recording):
+    """A recording whose times are those of another, less `shift_us`."""
+
+    def __init__(self, recording: Recording, shift_us: int) -> None:
+        first, last = recording.time_range
+        self.recording = recording
+        self.shift_us = shift_us
+        self.path = recording.path
+        self.sensor_size = recording.sensor_size
+        self.n_events = recording.n_events
+        self.time_range = (first - shift_us, last - shift_us)
+
+    def between(self, start_us: int, end_us: int) -> np.ndarray:
+        events = self.recording.between(start_us + self.shift_us, end_us + self.shift_us)
+        return cut(events, 0, len(events), self.shift_us)

@@ -72,6 +72,8 @@ class MVSEC(WindowedDataset):
             target or, on a grid, is `stride_us` or else 50 ms.
         stride_us: From one window's start to the next, on a grid. With `targets` and no `stride_us`, a window ends at
             each time of the first target.
+        event_count: Make a window the last so many events before its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         from_zero: Count the times of each window's events and targets from its own start.
         history: Make each sample's events a clip, with so many windows of the same length before its own. The target
             stays that of the last. With 1, these are E-RAFT's pairs.
@@ -115,6 +117,7 @@ class MVSEC(WindowedDataset):
         targets: Names = (),
         window_us: int | None = None,
         stride_us: int | None = None,
+        event_count: int | None = None,
         from_zero: bool = False,
         history: int = 0,
         train: bool | None = None,
@@ -125,8 +128,10 @@ class MVSEC(WindowedDataset):
         transforms: Callable[[Any, Any], Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if between_frames is not None and (window_us or stride_us):
-            raise ValueError("between_frames places the windows itself, so it takes neither window_us nor stride_us.")
+        if between_frames is not None and (window_us or stride_us or event_count):
+            raise ValueError(
+                "between_frames places the windows itself, so it takes neither window_us nor stride_us nor event_count."
+            )
         self.between_frames = None if between_frames is None else checks.whole("between_frames", between_frames)
         super().__init__(
             root,
@@ -136,6 +141,7 @@ class MVSEC(WindowedDataset):
             targets=targets,
             window_us=window_us,
             stride_us=stride_us,
+            event_count=event_count,
             from_zero=from_zero,
             history=history,
             train=train,

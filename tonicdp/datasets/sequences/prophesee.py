@@ -19,9 +19,9 @@ from tonicdp.datasets.targets import aligning
 from tonicdp.datasets.targets.boxes import END_OF_TIME, BoxTruth
 from tonicdp.datasets.windowed import Names, WindowedDataset, listed
 from tonicdp.errors import MissingFileError
-from tonicdp.io import open_recording
+from tonicdp.io import Recording, open_recording
 from tonicdp.pipes import HttpResource, ManualResource, Pipe, Resource
-from tonicdp.pipes.sources.placing import place_windows, time_windows
+from tonicdp.pipes.sources.placing import time_windows
 from tonicdp.pipes.sources.takes import require_same_clock
 from tonicdp.pipes.sources.windows import USUAL_WINDOW_US, Take, Windows
 from tonicdp.transforms import DropOffSensor
@@ -115,14 +115,15 @@ class DetectionDataset(WindowedDataset):
         checks.one_of("align", align, (None, "targets", "rvt"))
         if align and not targets:
             raise ValueError('align places the windows at the boxes, so it needs targets="boxes".')
-        if event_count and not align:
-            raise ValueError('event_count needs align. Pass align="targets" or "rvt" too.')
         if align == "rvt" and stride_us:
             raise ValueError('align="rvt" has its own stride. Leave out stride_us.')
+        if align and event_count:  # The count sets the length, so window_us is only the stride's default.
+            if align == "targets":
+                stride_us = stride_us or window_us
+            window_us = None
         self.filter_boxes = filter_boxes
         self._kept_classes = None if classes is None else self._class_numbers(classes)
         self.align = align
-        self.event_count = None if event_count is None else checks.whole("event_count", event_count)
         self.index = index
         self._off_sensor_filter = OffSensorFilter(self.sensor_size)
         super().__init__(
@@ -133,6 +134,7 @@ class DetectionDataset(WindowedDataset):
             targets=targets,
             window_us=window_us,
             stride_us=stride_us,
+            event_count=event_count,
             from_zero=from_zero,
             history=history,
             train=train,
@@ -202,6 +204,7 @@ class DetectionDataset(WindowedDataset):
             classes=self._class_names(),
             clean=self._off_sensor_filter,
             history=self.history,
+            event_count=self.event_count,
             _include_end=self.align == "rvt",
         )
 
@@ -213,8 +216,11 @@ class DetectionDataset(WindowedDataset):
             limits = self._evaluation_limits if self.filter_boxes and choose is None else None
             boxes_path = self._boxes_of(sequence, path, files.get("others", []))
             truths["boxes"] = FilteredBoxes(boxes_path, self._kept_classes, choose, limits)
-        recording = open_recording(path, sensor_size=self.sensor_size, index=self.index, allow_truncated=False)
-        return Take(sequence, recording, truths)
+        return Take(sequence, self._open(path), truths)
+
+    def _open(self, path: Location) -> Recording:
+        """Open a sequence's recording, on the clock of its boxes."""
+        return open_recording(path, sensor_size=self.sensor_size, index=self.index, allow_truncated=False)
 
     def boxes(self, sequence: str) -> np.ndarray:
         """Return all of a sequence's boxes that pass the filters, as `BOX_DTYPE` on its own clock, for an evaluator.
@@ -236,7 +242,10 @@ class DetectionDataset(WindowedDataset):
         for ending in self._endings:
             for name, path in files.items():
                 if name.endswith(ending):
-                    recordings[name.removesuffix(ending)] = path
+                    sequence = name.removesuffix(ending)
+                    if not ending.startswith("_td"):  # Such an ending matches the longer ones too.
+                        sequence = sequence.removesuffix("_td")
+                    recordings[sequence] = path
         return recordings
 
     def _files_of_split(self, place: Location) -> Iterable[Location]:
@@ -263,19 +272,13 @@ class DetectionDataset(WindowedDataset):
         require_same_clock(take, window_us)  # Windows up to boxes on another clock might not fit in the memory.
         boxes: Any = take.truths["boxes"]
         (recording,) = take.recordings
-        is_rvt = self.align == "rvt"
-        if is_rvt:
+        if self.align == "rvt":
             ends, boxes.kept = aligning.as_rvt(boxes.times, self._rvt_period_us)
         else:
             first_event, _ = recording.time_range
             ends, boxes.kept = aligning.through_labels(boxes.times, self.stride_us or window_us, first_event + 1)
-        if self.event_count and len(ends) > 0:
-            where = {"ends_us": ends, "event_count": self.event_count}
-            edges, runs = place_windows(recording, where, include_end=is_rvt)
-        else:
-            edges = time_windows(recording.time_range, window_us, ends_us=ends)
-            runs = None
-        return dataclasses.replace(take, edges=edges, runs=runs, _is_unbroken=True)
+        edges = time_windows(recording.time_range, window_us, ends_us=ends)
+        return dataclasses.replace(take, edges=edges, _is_unbroken=True)
 
 
 class Gen1(DetectionDataset):
@@ -295,7 +298,8 @@ class Gen1(DetectionDataset):
         align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
             boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
             sequence that has no box is left out.
-        event_count: With `align`: a window is the last so many events up to its end.
+        event_count: Make a window the last so many events up to its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         index: Read each file through once, so that no event is missed however far its times step back.
         sequences: A name or several, each that of a recording's file without an ending such as `_td.dat`. By default,
             all of the split that are on disk.
@@ -348,7 +352,8 @@ class Gen4(DetectionDataset):
         align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
             boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
             sequence that has no box is left out.
-        event_count: With `align`: a window is the last so many events up to its end.
+        event_count: Make a window the last so many events up to its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         index: Read each file through once, so that no event is missed however far its times step back.
         sequences: A name or several, each that of a recording's file without an ending such as `_td.dat`. By default,
             all of the split that are on disk.
@@ -401,7 +406,8 @@ class Gen4Mini(Gen4):
         align: `"targets"` puts windows about `stride_us` apart so that they end at the boxes' times, and leaves out the
             boxes in between. `"rvt"` gives RVT's windows, which hold the events at their end too. With either, a
             sequence that has no box is left out.
-        event_count: With `align`: a window is the last so many events up to its end.
+        event_count: Make a window the last so many events up to its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         index: Read each file through once, so that no event is missed however far its times step back.
         sequences: A name or several, each that of a recording's file without an ending such as `_td.dat`. By default,
             all of the split that are on disk.
@@ -497,6 +503,8 @@ class RvtTrainingFilter:
 
 class OffSensorFilter:
     """The `clean` of a dataset's windows. It drops the events off the sensor, and warns the first time."""
+
+    _outside_the_key = ("has_warned",)
 
     def __init__(self, sensor_size: SensorSize) -> None:
         self.sensor_size = sensor_size

@@ -51,6 +51,8 @@ class TUMVIE(WindowedDataset):
         targets: Leave it out, as there are none.
         window_us: A window's length in microseconds. By default it is `stride_us`, or else 50 ms.
         stride_us: From one window's start to the next; by default its length.
+        event_count: Make a window the last so many events before its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         from_zero: Count the times of each window's events and targets from its own start.
         history: Make each sample's events a clip, with so many windows of the same length before its own. The target
             stays that of the last. With 1, these are E-RAFT's pairs.

@@ -36,9 +36,9 @@ def _kaggle_folder(name: str) -> list[ManualResource]:
 class ThreeET(EventDataset):
     """Eyes in videos that were turned into events by a simulator, with the pupil's centre.
 
-    A sample is a whole recording, and an (M, 2) array of x and y as the authors store them. The labels have no times,
-    and they seem to be on 640 x 480 pixels, as the authors' code takes them to be, which are not the events' pixels.
-    So a geometric transform refuses them. Scale them to the events' pixels, and then pass `kinds={1: "track"}`.
+    A sample is a whole recording, and an (M, 2) array of x and y as the authors store them. The labels have no times.
+    They are on the videos' 640 x 480 pixels, and not on the events' 240 x 180, so a geometric transform refuses them.
+    Multiply them by 0.375, and then pass `kinds={1: "track"}`.
 
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.

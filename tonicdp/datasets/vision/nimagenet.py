@@ -30,10 +30,12 @@ VARIANTS = (
     "brightness_6",
     "brightness_7",
 )
-_FULL_URL = "https://huggingface.co/datasets/82magnolia/N-ImageNet/resolve/main"
+_HUB_URL = "https://huggingface.co/datasets/82magnolia/N-ImageNet/resolve/main"
+# The authors link to this folder for Mini's variants. That the archives lie directly in it is inferred.
+_MINI_VARIANTS_URL = f"{_HUB_URL}/mini_validation_variations"
 _MINI_URL = "https://zenodo.org/records/6388221/files"
-#: The size in bytes and the SHA-256 of each of Mini's archives.
-_MINI_FILES = {
+#: The size in bytes and the SHA-256 of the archives for which they are known.
+_KNOWN_FILES = {
     "train_Part_1": (3_980_913_126, "889f4579f7e00feb0443d0d3a6790e3d95544448e219e9e3df0deb0e4a9dbc85"),
     "train_Part_2": (4_542_923_050, "fbb788eccce90dccb83533583bc7bcdd461891f212214182b88e46359b48d54d"),
     "train_Part_3": (4_569_810_447, "f4c784771d6d7b24a9e233dba705e61904b0e7cc223af2cc121e9a6af307fd5d"),
@@ -45,6 +47,15 @@ _MINI_FILES = {
     "train_Part_9": (4_351_519_665, "0645dc8db7419dab37c41874ae7d1d83ff753328ce427765762c28fa0974d7e7"),
     "train_Part_10": (4_094_854_553, "c1fee50fd39339ebefc781580b0ab53f6f3da0cde6ad4006ee25176acbfe4717"),
     "mini_validation_split": (1_645_254_938, "167c3676146ff1456299c42bd2878ec5e8316696223978e30bfe682b4cc703fd"),
+    # These are from data/input_releases.csv of github.com/pz1004/n-imagenet-capture-selection, a third party.
+    "mini_extracted_val_mode_6": (1_817_102_529, "91999db0d337e3aec6c63fa6a635fe7970e78d640e1ad16069fb3a568ec483a6"),
+    "mini_extracted_val_mode_7": (1_838_005_846, "4b7ce58379a2bc3ac13e01a49b31d391aab3203efade37bf3685169b62660e33"),
+    "extracted_val": (17_708_135_817, "d4c1534c75572a7fec0c56e34463d20b787fb747152fb99982ba9778ead45e50"),
+    "extracted_val_mode_1": (17_694_012_309, "84e5683d1b39ae2ef05045461f1e495e4b6ae768c9207e763ecb211608c1061f"),
+    "extracted_val_mode_3": (17_430_582_438, "fb10f2db81f4a9ae0147997bb51e6625786d437363173744607c7cca7fdf3615"),
+    "extracted_val_mode_5": (17_904_278_142, "fdfb98be5c8265e013fa8356df213fb8bfc7b8e57279ca3864894207ce453365"),
+    "extracted_val_mode_6": (19_363_326_293, "329e56d14bc43667705b6a36177ef0bb1c0a9c4d4af18d81b1f075c858947f11"),
+    "extracted_val_mode_7": (18_174_636_440, "14ec6980bcc9f5592389448fd10e63690e93fa04a52b8ac59107f1737b3053ff"),
 }
 _MINI_COUNTS = {"train": 129_395, "val": 5_000}
 _CLASS_COUNT = 1_000
@@ -57,24 +68,27 @@ _ID_AND_NAME = r"\t(n\d{8})\t([^\t]+)"
 _PACKED = np.dtype([("x", "<u2"), ("y", "<u2"), ("t", "<u2"), ("p", "?")])
 
 
-def _archive(url: str, stem: str, extracted: str, size: int | None = None, sha256: str | None = None) -> HttpResource:
-    return HttpResource(f"{url}/{stem}.zip", f"{stem}.zip", sha256, size=size, extracted=[extracted, f"*/{extracted}"])
+def _archive(url: str, stem: str, extracted: str, other_urls: Sequence[str] = ()) -> HttpResource:
+    size, sha256 = _KNOWN_FILES.get(stem, (None, None))
+    urls = [f"{url}/{stem}.zip", *other_urls]
+    return HttpResource(urls, f"{stem}.zip", sha256, size=size, extracted=[extracted, f"*/{extracted}"])
 
 
-def _mini_archive(stem: str, split: str) -> HttpResource:
-    size, sha256 = _MINI_FILES[stem]
-    return _archive(_MINI_URL, stem, f"extracted_{split}", size, sha256)
-
-
-def _validation_archive(stem: str) -> HttpResource:
-    return _archive(f"{_FULL_URL}/validation", stem, extracted=stem)
+def _validation_archive(stem: str, url: str = f"{_HUB_URL}/validation") -> HttpResource:
+    return _archive(url, stem, extracted=stem)
 
 
 _MINI_ARCHIVES = {
-    "train": [_mini_archive(f"train_Part_{part}", "train") for part in range(1, 11)],
-    "val": [_mini_archive("mini_validation_split", "val")],
+    "train": [_archive(_MINI_URL, f"train_Part_{part}", "extracted_train") for part in range(1, 11)],
+    # The hub has a file with the same hash under another name. Its folder there is inferred.
+    "val": [
+        _archive(_MINI_URL, "mini_validation_split", "extracted_val", [f"{_MINI_VARIANTS_URL}/mini_extracted_val.zip"])
+    ],
 }
 _VARIANT_ARCHIVES = {name: _validation_archive(f"extracted_val_{name}") for name in VARIANTS}
+_MINI_VARIANT_ARCHIVES = {
+    name: _validation_archive(f"mini_extracted_val_{name}", _MINI_VARIANTS_URL) for name in VARIANTS
+}
 
 
 class NImageNet(EventDataset):
@@ -82,9 +96,11 @@ class NImageNet(EventDataset):
 
     The whole set is 440 GB, and Mini is 46 GB. Mini's training archives hold compressed ones, which are unpacked once
     and then take twice as much again. Its addresses follow Zenodo's usual form, and are unconfirmed, as is the layout
-    within the other training and variant archives. A label is the place of a WordNet ID among those found. With the
-    ES-ImageNet authors' `ENlabel.txt` in the folder, `classes` has English names in place of those IDs, and a copy that
-    lacks classes keeps the published labels.
+    within the other training and variant archives. Mini's variants have archives of their own, of about 2 GB, whose
+    addresses are inferred. A whole variant that is already there is used in their place.
+
+    A label is the place of a WordNet ID among those found. With the ES-ImageNet authors' `ENlabel.txt` in the folder,
+    `classes` has English names in place of those IDs, and a copy that lacks classes keeps the published labels.
 
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
@@ -104,7 +120,7 @@ class NImageNet(EventDataset):
     task = "objects"
     splits = {"train": 1_281_167, "val": 50_000}
     resources = {
-        "train": [_archive(f"{_FULL_URL}/training", f"Part_{part}", "extracted_train") for part in range(1, 11)],
+        "train": [_archive(f"{_HUB_URL}/training", f"Part_{part}", "extracted_train") for part in range(1, 11)],
         "val": [_validation_archive("extracted_val")],
     }
     needs_unpacking = True
@@ -152,16 +168,26 @@ class NImageNet(EventDataset):
 
         Args:
             split: "train" or "val".
-            mini: Choose those with the first 100 classes. A variant has no such archive.
+            mini: Choose those with the first 100 classes.
             variant: For the split "val", the name of another recording.
         """
         allowed = (None, *VARIANTS) if split == "val" else (None,)
         checks.one_of(f"For the split {split!r}, variant", variant, allowed)
+        if variant and mini:
+            return [_MINI_VARIANT_ARCHIVES[variant]]
         if variant:
             return [_VARIANT_ARCHIVES[variant]]
         if mini:
             return _MINI_ARCHIVES[split]
         return cls.resources[split]
+
+    @classmethod
+    def _needs(cls, directory: Location, split: str | None, variant: Mapping[str, Any]) -> list[Resource]:
+        needs = super()._needs(directory, split, variant)
+        name = variant.get("variant")
+        if name and not needs[0].is_available(directory) and _VARIANT_ARCHIVES[name].is_available(directory):
+            return [_VARIANT_ARCHIVES[name]]  # It holds Mini's classes too.
+        return needs
 
     @classmethod
     def _splits_for(cls, directory: Location, variant: Mapping[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ A window's edges are its start and its end in microseconds. A window that goes b
 event and the one past its last. Both come as arrays with a row for each window.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,12 +102,40 @@ def place_windows(
         _require_some_within(recording, edges, include_end)
         return edges, None
     if names in ({"event_count"}, {"event_count", "stride_events"}) and not include_end:
-        return _by_count(recording, given["event_count"], given.get("stride_events"), include_incomplete)
+        count = given["event_count"]
+        return _by_count(recording, recording.n_events, count, given.get("stride_events"), include_incomplete)
     if names == {"ends_us", "event_count"}:
         return _by_count_up_to(recording, given["ends_us"], given["event_count"], include_end)
 
     passed = [*given, "include_end"] if include_end else list(given)
     raise ValueError(f"{_CHOICES} That is not {', '.join(passed) or 'nothing'}.")
+
+
+def count_windows(
+    recordings: Sequence[Recording],
+    count: int,
+    ends: np.ndarray | None,
+    include_end: bool,
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the edges of windows of `count` events, and the runs of each of a sequence's cameras.
+
+    A window holds each camera's last events before one of `ends`, and starts with the earliest of them. With no
+    `ends`, the windows follow each other, which only one camera's can.
+    """
+    recordings = [recording.unfiltered for recording in recordings]
+    if ends is not None:
+        placed = [_by_count_up_to(recording, ends, count, include_end) for recording in recordings]
+        return np.min([edges for edges, _ in placed], axis=0), [runs for _, runs in placed]
+    recording, *others = recordings
+    if others:
+        raise ValueError(
+            "Several cameras reach event_count at different times. Choose one camera, or say where the windows end, "
+            "with stride_us or a target."
+        )
+    _, end = recording.time_range
+    total = recording.position(end)  # `n_events` also counts those that a rectified recording drops.
+    edges, runs = _by_count(recording, total, count, stride=None, include_incomplete=False)
+    return edges, [runs]
 
 
 def _checked(recording: Recording, name: str, value: Any) -> Any:
@@ -167,12 +195,12 @@ def _other_clock(what_runs: str, times: np.ndarray, recording: Recording) -> Val
 
 def _by_count(
     recording: Recording,
+    total: int,
     count: int,
     stride: int | None,
     include_incomplete: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the edges and runs of windows of `count` events, from the recording's start on."""
-    total = recording.n_events
+    """Return the edges and runs of windows of `count` events, from the first of the recording's `total` on."""
     stride = stride or count
     n_windows = checks.window_count(max((total - count) // stride + 1, 0))
     if n_windows == 0:  # A recording that is shorter than one window would otherwise vanish.

@@ -153,6 +153,7 @@ class Take:
         constants: Items that every window's target gets, such as a calibration. Its arrays are read-only.
         edges: A row for each window with its start and end in microseconds, if `Windows` is not to place them.
         runs: With `edges`: a row for each with its first event and the one past its last, if it goes by count.
+            For cameras by name, it may be a dict with those of each.
         labels: One for each window, which is its whole target or, beside any truths, its `"target"`.
     """
 
@@ -161,7 +162,7 @@ class Take:
     truths: Mapping[str, Truth] = dataclasses.field(default_factory=dict)
     constants: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     edges: np.ndarray | None = None
-    runs: np.ndarray | None = None
+    runs: np.ndarray | Mapping[str, np.ndarray] | None = None
     labels: Sequence[Any] | None = None
     #: Whether each window follows the one before, however long the gap between them.
     _is_unbroken: bool = dataclasses.field(default=False, kw_only=True, repr=False)
@@ -170,6 +171,11 @@ class Take:
     def recordings(self) -> list[Recording]:
         """The cameras, as a list."""
         return list(self.cameras.values()) if isinstance(self.cameras, Mapping) else [self.cameras]
+
+    def _run(self, number: int, camera: str = "") -> list[int] | None:
+        """Return a window's first event and the one past its last, or `None` if it goes by time."""
+        runs = self.runs[camera] if isinstance(self.runs, Mapping) else self.runs
+        return None if runs is None else runs[number].tolist()
 
     @property
     def time_range(self) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from tonicdp.io.recordings.recording import FilteredRecording, Recording
 from tonicdp.pipes.columns import as_targets, assignable, own_copy, read_only
 from tonicdp.pipes.groups import groups_by_origin, origin_of_file
 from tonicdp.pipes.pipe import Pipe
-from tonicdp.pipes.sources.placing import duration, place_windows, time_windows
+from tonicdp.pipes.sources.placing import count_windows, duration, place_windows, time_windows
 from tonicdp.pipes.sources.takes import (
     StreamTruth,
     Take,
@@ -66,8 +66,10 @@ class Windows(Pipe):
         from_zero: Count each window's times from its own start.
         classes: The names of the classes that the ground truth numbers.
         clean: `clean(events, path)` drops events from each window as it is read, ahead of any filter that is mapped
-            over the windows. It does not enter a cache's key.
+            over the windows.
         history: Make each sample's events a clip, with so many windows of the same length before its own.
+        event_count: Keep where each window ends, and make it each camera's last so many events before that. With no
+            ground truth and no stride, the windows follow each other instead. Events count before any filter.
     """
 
     _gives_fresh_arrays = True
@@ -82,16 +84,19 @@ class Windows(Pipe):
         clean: Callable[[np.ndarray, Path], np.ndarray] | None = None,
         *,
         history: int = 0,
+        event_count: int | None = None,
         _include_end: bool = False,  # Whether a window holds the events at its end time too.
     ) -> None:
         self.history = checks.whole("history", history, minimum=0)
         self.window_us = None if window_us is None else duration("window_us", window_us)
         self.stride_us = None if stride_us is None else duration("stride_us", stride_us)
         self.from_zero = from_zero
-        self.takes = _TakeList(takes)
         self._classes = list(classes)
         self._clean = clean
         self._include_end = bool(_include_end)
+        if event_count is not None:
+            takes = [self._by_count(take, checks.whole("event_count", event_count)) for take in takes]
+        self.takes = _TakeList(takes)
         #: Whether any take has ground truth, so that the targets say which windows are `labelled`.
         self._has_ground_truth = any(_has_ground_truth(take) for take in takes)
         is_remote = any(recording._waits_for_a_store() for take in takes for recording in take.recordings)
@@ -129,6 +134,21 @@ class Windows(Pipe):
         starts, ends = edges.T
         may_hold_events = (starts < ends) & (first < ends) & (starts < last)
         return covered_windows(take, edges[may_hold_events])
+
+    def _by_count(self, take: Take, count: int) -> Take:
+        """Return `take` with windows of `count` events, which end where its windows in time would."""
+        for name, truth in take.truths.items():
+            if truth.is_span and not truth.holds_throughout:
+                raise ValueError(
+                    f"The target {name!r} belongs to an interval of its own, which windows by count would not match. "
+                    "Leave out event_count, or that target."
+                )
+        has_ends = bool(take.truths) or take.edges is not None or self.stride_us is not None
+        ends = self._edges_of(take)[:, 1] if has_ends else None
+        edges, runs = count_windows(take.recordings, count, ends, self._include_end)
+        if isinstance(take.cameras, Mapping):
+            return dataclasses.replace(take, edges=edges, runs=dict(zip(take.cameras, runs, strict=True)))
+        return dataclasses.replace(take, edges=edges, runs=runs[0])
 
     def _ends_at_truth(self, take: Take) -> bool:
         return bool(take.truths) and self.stride_us is None
@@ -172,12 +192,12 @@ class Windows(Pipe):
     def _window(self, position: int) -> tuple[Any, Any]:
         take = self._take_at(position)
         start, end = self._edges[position].tolist()
-        run = None if take.runs is None else take.runs[self._number_in_take(position)].tolist()
+        number = self._number_in_take(position)
         read = self._clip if self.history else self._events
         if isinstance(take.cameras, Mapping):
-            data: Any = {name: read(recording, start, end, run) for name, recording in take.cameras.items()}
+            data: Any = {name: read(each, start, end, take._run(number, name)) for name, each in take.cameras.items()}
         else:
-            data = read(take.cameras, start, end, run)
+            data = read(take.cameras, start, end, take._run(number))
         return data, self._target(position)
 
     def _events(self, recording: Recording, start: int, end: int, run: list[int] | None) -> np.ndarray:
@@ -267,7 +287,8 @@ class Windows(Pipe):
 
     def cache_key(self) -> Any:
         """Return what decides the samples besides the public attributes."""
-        return [self._include_end, [take._is_unbroken for take in self.takes.items]]
+        key = [self._include_end, [take._is_unbroken for take in self.takes.items]]
+        return key if self._clean is None else [*key, self._clean]
 
     def _stage_facts(self) -> Facts:
         return Facts(
@@ -318,6 +339,10 @@ class _CleaningFilter:
 
     def __call__(self, events: np.ndarray) -> np.ndarray:
         return self._clean(events, self._path)
+
+    def cache_key(self) -> Any:
+        """Return the function. The file counts as its recording's."""
+        return self._clean
 
 
 def windows_of(

@@ -9,6 +9,7 @@ from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath
 from tonicdp.datasets.files import members_of
 from tonicdp.datasets.sequences.dsec.files import (
+    FRAME_TARGETS,
     HEIGHT,
     ONLY_WITH_BOXES,
     PICTURE_TARGETS,
@@ -17,10 +18,12 @@ from tonicdp.datasets.sequences.dsec.files import (
     WITH_FLOW,
     WITH_SEMANTIC,
     events_in,
+    frame_parts,
     is_only_with_boxes,
     published_part,
     shared_archive,
 )
+from tonicdp.datasets.sequences.dsec.frames import BoxesOfFrames, frames_in
 from tonicdp.datasets.sequences.dsec.rectifying import Rectified, RectifiedExactly, rectify_map_beside
 from tonicdp.datasets.sequences.dsec.truths import (
     BOX_CLASSES,
@@ -40,6 +43,7 @@ from tonicdp.pipes import Resource, Take, Truth
 _BENCHMARK_LISTS = ("{}/*.csv", "*/{}/*.csv", "*/{}.csv")
 # The targets that lie on rectified pixels. So does the flow that is submitted for `flow_times`.
 _RECTIFIED_TARGETS = frozenset({*PICTURE_TARGETS, "semantic", "flow_times"})
+_DISTORTED_TARGETS = frozenset({"boxes", "image_distorted"})
 
 
 class DSEC(WindowedDataset):
@@ -55,6 +59,11 @@ class DSEC(WindowedDataset):
     unconfirmed. The target `semantic` is DSEC-Semantic's map of classes, on rectified pixels. It is 255 where there is
     none, as in the bottom 40 rows. Cite Gehrig and Scaramuzza (2024) or Sun et al. (2022) for these as well.
 
+    The target `image_distorted` is the left frame camera's picture on the events' distorted pixels, (480, 640, 3) in
+    red, green and blue. `image_rectified` is that camera's own, (1080, 1440, 3), which lies on no event's pixels. As
+    the first target, either makes a window run from one frame to the next. The frame at its end comes under the
+    target's name, and that at its start as `<name>_before`. Beside `boxes`, that frame's boxes are `boxes_before`.
+
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
         split: "train", "test" or, with the target "boxes", "val". By default, the first that has the `sequences`.
@@ -66,11 +75,14 @@ class DSEC(WindowedDataset):
         sequences: A name, several, or "all". By default, those that are on disk. Unless they are named, sequences that
             lack one of the `targets` are left out.
         cameras: "left", which is the default, or "right". One name gives bare events, and a list a dict of them.
-        targets: Any of "disparity", "flow", "flow_backward", "flow_times", "rectify_map", "boxes" and "semantic".
+        targets: Any of "disparity", "flow", "flow_backward", "flow_times", "rectify_map", "boxes", "semantic",
+            "image_distorted" and "image_rectified".
         window_us: A window's length in microseconds. By default it reaches back to the previous time of the first
             target or, on a grid, is `stride_us` or else 50 ms.
         stride_us: From one window's start to the next, on a grid. With `targets` and no `stride_us`, a window ends at
             each time of the first target.
+        event_count: Make a window the last so many events before its end, in place of `window_us`. With no `targets`
+            and no `stride_us`, such windows follow each other.
         from_zero: Count the times of each window's events and targets from its own start.
         history: Make each sample's events a clip, with so many windows of the same length before its own. The target
             stays that of the last. With 1, these are E-RAFT's pairs.
@@ -89,7 +101,7 @@ class DSEC(WindowedDataset):
         for split, names in SEQUENCES.items()
     }
     known_sequences = SEQUENCES
-    known_targets = [*PICTURE_TARGETS, "rectify_map", "flow_times", "boxes", "semantic"]
+    known_targets = [*PICTURE_TARGETS, "rectify_map", "flow_times", "boxes", "semantic", *FRAME_TARGETS]
     target_kinds = {
         "disparity": "disparity",
         "flow": "flow",
@@ -99,6 +111,10 @@ class DSEC(WindowedDataset):
         "rectify_map": "rectify_map",
         "boxes": "boxes",
         "semantic": ("map", NO_CLASS),
+        "image_distorted": "image_hwc",
+        "image_distorted_before": "image_hwc",
+        "image_rectified": "image_hwc",
+        "image_rectified_before": "image_hwc",
         "file_index": None,
         "submit": None,
     }
@@ -123,6 +139,7 @@ class DSEC(WindowedDataset):
         targets: Names = (),
         window_us: int | None = None,
         stride_us: int | None = None,
+        event_count: int | None = None,
         from_zero: bool = False,
         history: int = 0,
         train: bool | None = None,
@@ -139,10 +156,11 @@ class DSEC(WindowedDataset):
         if split in ("val", "valid") and "boxes" not in targets:
             raise ValueError('Only DSEC-Detection has the split "val". Pass targets="boxes".')
         self.rectify = _needs_rectifying(targets) if rectify is None else rectify
-        if self.rectify and "boxes" in targets:
+        distorted = sorted(_DISTORTED_TARGETS.intersection(targets))
+        if self.rectify and distorted:
             raise ValueError(
-                "DSEC's boxes are on distorted pixels, so they do not fit rectified events. Leave out rectify, or "
-                "the target 'boxes'."
+                f"DSEC's target {distorted[0]!r} is on distorted pixels, so it does not fit rectified events. Leave "
+                "out rectify, or that target."
             )
         self.mask_flow = mask_flow
         self.semantic_classes = semantic_classes
@@ -154,6 +172,7 @@ class DSEC(WindowedDataset):
             targets=targets,
             window_us=window_us,
             stride_us=stride_us,
+            event_count=event_count,
             from_zero=from_zero,
             history=history,
             train=train,
@@ -168,7 +187,7 @@ class DSEC(WindowedDataset):
     @classmethod
     def has_target(cls, sequence: str, target: str) -> bool:
         if is_only_with_boxes(sequence):
-            return target == "boxes"
+            return target in ("boxes", *FRAME_TARGETS)
         if target == "semantic":
             return sequence in WITH_SEMANTIC
         if target == "disparity":
@@ -218,6 +237,9 @@ class DSEC(WindowedDataset):
         if "semantic" in targets:
             parts["semantic"] = shared_archive(sequence, "semantic")
             parts["semantic times"] = shared_archive(sequence, "semantic times")
+        for target in targets:
+            if target in FRAME_TARGETS:
+                parts |= frame_parts(sequence, target)
         return parts
 
     def take(self, sequence: str, files: Mapping[str, list[Location]]) -> Take:
@@ -240,12 +262,17 @@ class DSEC(WindowedDataset):
         names = [name for name in targets if name not in ("rectify_map", "flow_times")]
         if "flow_times" in targets:
             names.append("flow_times")
-        truths = {name: self._truth(name, sequence, files) for name in names}
+        truths: dict[str, Any] = {name: self._truth(name, sequence, files) for name in names}
+        frames = [truths[name] for name in names if name in FRAME_TARGETS]
+        if frames and "boxes" in truths:
+            truths["boxes"] = BoxesOfFrames(truths["boxes"], frames[0])
         return Take(sequence, cameras, truths, constants)
 
     def _truth(self, name: str, sequence: str, files: Mapping[str, list[Location]]) -> Truth:
         if name == "boxes":
             return boxes_in(members_of(files["boxes"], self.directory), sequence, self.directory)
+        if name in FRAME_TARGETS:
+            return frames_in(name, sequence, files[name], files["image_timestamps"], self.directory)
         if name == "semantic":
             places = list(dict.fromkeys(files["semantic"] + files["semantic times"]))
             return SemanticTruth(members_of(places, self.directory), sequence, self.semantic_classes, self.directory)
@@ -263,9 +290,10 @@ class DSEC(WindowedDataset):
 def _needs_rectifying(targets: list[str]) -> bool:
     """Return whether the events have to be rectified to lie on the pixels of these targets."""
     rectified = sorted(_RECTIFIED_TARGETS.intersection(targets))
-    if rectified and "boxes" in targets:
+    distorted = sorted(_DISTORTED_TARGETS.intersection(targets))
+    if rectified and distorted:
         raise ValueError(
-            f"DSEC's boxes are on distorted pixels and its {rectified[0]!r} is on rectified ones, so no events fit "
-            "both. Make a dataset for each, or pass rectify=False and bring them together yourself."
+            f"DSEC's target {distorted[0]!r} is on distorted pixels and its {rectified[0]!r} is on rectified ones, so "
+            "no events fit both. Make a dataset for each, or pass rectify=False and bring them together yourself."
         )
     return bool(rectified) and "rectify_map" not in targets

@@ -54,7 +54,12 @@ _PARTS = {
     "optical_flow_backward_event": "flow/backward/*.png",
     "optical_flow_backward_timestamps": "flow/backward_timestamps.txt",
     "image_timestamps": "image_timestamps.txt",
+    "images_rectified_left": "images/left/rectified/*.png",
 }
+#: Where the authors' coarse archives have the times of the frames.
+FRAME_TIMES = "images/timestamps.txt"
+#: The targets that are the left frame camera's pictures, and the folder of each in the authors' layout.
+FRAME_TARGETS = {"image_distorted": "images/left/distorted", "image_rectified": "images/left/rectified"}
 #: The targets that are published as pictures, and how the names of their parts begin.
 PICTURE_TARGETS = {"disparity": "disparity", "flow": "optical_flow_forward", "flow_backward": "optical_flow_backward"}
 
@@ -65,17 +70,17 @@ def published_part(sequence: str, part: str) -> HttpResource:
     content = _PARTS[part]
     suffix = "txt" if content.endswith(".txt") else "zip"
     name = f"{sequence}_{part}.{suffix}"
-    return HttpResource(
-        f"{_BASE_URL}/{split}/{sequence}/{name}",
-        f"{sequence}/{part}/{name}",
-        extracted=[f"{sequence}/{part}/{Path(content).name}", f"{sequence}/{content}", f"*/{sequence}/{content}"],
-    )
+    extracted = [f"{sequence}/{part}/{Path(content).name}", f"{sequence}/{content}", f"*/{sequence}/{content}"]
+    if part == "image_timestamps":
+        extracted += [f"{sequence}/{FRAME_TIMES}", f"*/{sequence}/{FRAME_TIMES}"]
+    return HttpResource(f"{_BASE_URL}/{split}/{sequence}/{name}", f"{sequence}/{part}/{name}", extracted=extracted)
 
 
 def shared_archive(sequence: str, kind: str) -> HttpResource:
     """Return an archive of DSEC-Detection or DSEC-Semantic, each of which serves many sequences.
 
-    `kind` is what is wanted of it: "boxes", "semantic", "semantic times" or "events/<camera>".
+    `kind` is what is wanted of it: "boxes", "semantic", "semantic times", "events/<camera>", "image times", or one of
+    `FRAME_TARGETS`.
     """
     is_test = sequence in SEQUENCES["test"] or sequence in ONLY_WITH_BOXES["test"]
     split = "test" if is_test else "train"
@@ -85,11 +90,28 @@ def shared_archive(sequence: str, kind: str) -> HttpResource:
     elif kind.startswith("semantic"):
         name = f"semantic/{split}_semantic_segmentation.zip"
         contents = ["semantic", "1[19]classes" if kind == "semantic" else "*_semantic_timestamps.txt"]
+    elif kind == "image_distorted":
+        name = f"{split}_object_detection_coarse/{split}_left_images_distorted.zip"
+        contents = [FRAME_TARGETS[kind]]
+    elif kind.startswith("image"):
+        name = f"{split}_object_detection_coarse/{split}_images.zip"
+        contents = [FRAME_TIMES if kind == "image times" else FRAME_TARGETS[kind]]
     else:
         name = f"{split}_object_detection_coarse/{split}_events.zip"
         contents = [f"{kind}/events.h5"]
     extracted = [f"{folders}{sequence}/{content}" for content in contents for folders in ("", "*/", "*/*/")]
     return HttpResource(f"{_BASE_URL}/{name}", name, extracted=extracted)
+
+
+def frame_parts(sequence: str, target: str) -> dict[str, HttpResource]:
+    """Return the files with the pictures of one of `FRAME_TARGETS`, and with their times."""
+    if is_only_with_boxes(sequence):
+        return {target: shared_archive(sequence, target), "image_timestamps": shared_archive(sequence, "image times")}
+    if target == "image_rectified":
+        pictures = published_part(sequence, "images_rectified_left")
+    else:
+        pictures = shared_archive(sequence, target)
+    return {target: pictures, "image_timestamps": published_part(sequence, "image_timestamps")}
 
 
 def is_only_with_boxes(sequence: str) -> bool:

@@ -58,3 +58,11 @@ class RectifiedExactly(_MovedRecording):
 
     def between(self, start_us: int, end_us: int) -> np.ndarray:
         return self.rectify(self.recording.between(start_us, end_us))
+
+    # No event is dropped, so the file's own numbers hold, and nothing has to be read through to count them.
+
+    def position(self, t_us: int) -> int:
+        return self.recording.position(t_us)
+
+    def read(self, first: int, stop: int) -> np.ndarray:
+        return self.rectify(self.recording.read(first, stop))

@@ -142,7 +142,7 @@ class FlowTimes(FileTruth):
 
 def boxes_in(members: Iterable[Member], sequence: str, where: Location) -> BoxTruth:
     """Return a sequence's boxes, each of which belongs to the frame period before it. `where` is for errors."""
-    file = _matching(members, sequence, r"object_detections/left/tracks\.npy", where)[0]
+    file = matching(members, sequence, r"object_detections/left/tracks\.npy", where)[0]
     with naming(file.path):
         truth = BoxTruth(array_in(file.read()))
     truth.starts = truth.times - _FRAME_US
@@ -154,8 +154,8 @@ class SemanticTruth(PngTruth):
 
     def __init__(self, members: Iterable[Member], sequence: str, n_classes: int, where: Location) -> None:
         files = list(members)
-        pictures = _matching(files, sequence, rf"(?:.*/)?{n_classes}classes/(?:data/)?\d+\.png", where)
-        listing = _matching(files, sequence, r"(?:semantic/.*|[^/]*semantic_)timestamps\.txt", where)[0]
+        pictures = matching(files, sequence, rf"(?:.*/)?{n_classes}classes/(?:data/)?\d+\.png", where)
+        listing = matching(files, sequence, r"(?:semantic/.*|[^/]*semantic_)timestamps\.txt", where)[0]
         times = [int(time) for (time,) in lines_like(listing, r"(\d{1,18})", "49599300523")]
         if len(times) != len(pictures):
             raise CorruptFileError(
@@ -169,10 +169,10 @@ class SemanticTruth(PngTruth):
         return {"semantic": np.pad(picture, [(0, rows_below), (0, 0)], constant_values=NO_CLASS)}
 
 
-def _matching(members: Iterable[Member], sequence: str, pattern: str, where: Location) -> list[Member]:
+def matching(members: Iterable[Member], sequence: str, pattern: str, where: Location) -> list[Member]:
     """Return, sorted, the members whose names end in `<sequence>/<pattern>`. There has to be one."""
     expression = re.compile(rf"(?:^|/){sequence}/{pattern}$", re.IGNORECASE)
     found = sorted(member for member in members if expression.search(member.name))
     if not found:
-        raise CorruptFileError(f"The labels in {where} lack a file like {sequence}/{pattern}. Get a fresh copy.")
+        raise CorruptFileError(f"The files in {where} lack one like {sequence}/{pattern}. Get a fresh copy.")
     return found
