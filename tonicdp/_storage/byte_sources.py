@@ -164,7 +164,7 @@ def _file_state(path: Any) -> tuple[Any, ...]:
 
 def as_file(source: ByteSource, buffer_bytes: int = _BUFFER_BYTES) -> BinaryIO:
     """Return the source as a buffered file, for libraries that want one, such as `zipfile`."""
-    return io.BufferedReader(_File(source), buffer_bytes)
+    return _BoundedReader(source, buffer_bytes)
 
 
 def as_remembering_file(source: ByteSource) -> io.RawIOBase:
@@ -222,6 +222,19 @@ class _ReadAhead:
 
     def cache_key(self) -> Any:
         return self._source.cache_key()
+
+
+class _BoundedReader(io.BufferedReader):
+    """A buffered file that allocates no more than its own size for a read, whatever length a damaged header claims."""
+
+    def __init__(self, source: ByteSource, buffer_bytes: int) -> None:
+        super().__init__(_File(source), buffer_bytes)
+        self._size = source.size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None:
+            size = min(size, self._size)
+        return super().read(size)
 
 
 class _File(io.RawIOBase):

@@ -11,6 +11,7 @@ from tonicdp.io.formats.mat import decode_mat
 from tonicdp.io.formats.npy import decode_npy, decode_npz
 from tonicdp.io.formats.prophesee.dat import decode_dat
 from tonicdp.io.formats.prophesee.raw import decode_raw
+from tonicdp.io.formats.prophesee.shift import metavision_shift
 from tonicdp.io.formats.text.decoding import decode_text
 from tonicdp.io.opening import open_recording
 from tonicdp.io.read import decode_events, read_events
@@ -33,6 +34,7 @@ __all__ = [
     "decode_npz",
     "decode_raw",
     "decode_text",
+    "metavision_shift",
     "open_recording",
     "open_source",
     "read_events",

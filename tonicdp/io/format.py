@@ -143,6 +143,9 @@ class BuiltInFormat(Format):
         open_takes_index: Whether `open` is passed the `index` argument of `open_recording`.
         folder_listing: For recordings that are folders, the name of the file in them that lists the others.
         starts_anyhow: Whether a file may start with any bytes, and so with another kind of file's signature.
+        doubt: For a format with no header: given a file's start, the message that says why its suffix is not to be
+            believed, or `None`. It is not asked if `format=` names the format.
+        sensor_in: For a format that is decoded whole: given a file's start, the size that it states, or `None`.
     """
 
     writer: Writer | None = None
@@ -151,6 +154,8 @@ class BuiltInFormat(Format):
     open_takes_index: bool = False
     folder_listing: str | None = None
     starts_anyhow: bool = False
+    doubt: Callable[[bytes], str | None] | None = None
+    sensor_in: Callable[[Bytes], checks.SensorSize | None] | None = None
 
     def variant(self, name: str, *, writer: Writer | None = None, **arguments: Any) -> "BuiltInFormat":
         """Return this format under a name that gives its decoder these arguments. Only `format=` selects it."""

@@ -45,8 +45,8 @@ def open_recording(
 ) -> Recording:
     """Return a recording from which any stretch of time can be read without the rest.
 
-    HDF5 and DAT are searched in place. RAW, AEDAT 2, text and ROS bags are read through once, for an index, and so is
-    an AEDAT 4 file that has none of its own. The other formats are read whole.
+    HDF5, DAT and folders of NPY arrays are searched in place. RAW, AEDAT 2, text and ROS bags are read through once,
+    for an index, and so is an AEDAT 4 file that has none of its own. The other formats are read whole.
 
     Args:
         path: A path, any URL that fsspec knows, or a `ByteSource`.
@@ -79,6 +79,7 @@ def open_recording(
         else:
             read = functools.partial(_for_workers(found)._decode_source, **own_options)
             recording = LoadedRecording(source, read)
+            recording.sensor_size = size_in(source, head, found, options)
 
         # These go through `vars`, as a user's class may be frozen.
         format_in_key = found.name if is_built_in(found) else _for_workers(found)
@@ -188,12 +189,16 @@ def _check_stated_size(recording: Recording) -> None:
 
 
 def can_state_size(format: Format) -> bool:
-    """Return whether a format can give a sensor's size. One that is only ever decoded whole gives just events."""
+    """Return whether a format can give a sensor's size. Most that are only ever decoded whole give just events."""
+    if isinstance(format, BuiltInFormat) and format.sensor_in is not None:
+        return True
     return format.open is not None or format.stream is not None
 
 
 def size_in(source: ByteSource, head: Bytes, format: Format, options: Mapping[str, Any]) -> SensorSize | None:
     """Return the size that a file of this format states, or `None`. Options that the format lacks are passed over."""
+    if isinstance(format, BuiltInFormat) and format.sensor_in is not None:
+        return format.sensor_in(head)
     own_options = format._own_options(options)
     if format.open is not None:
         return format.open(source, **own_options).sensor_size

@@ -25,12 +25,14 @@ from tonicdp.io.formats.event_stream import EVENT_STREAM
 from tonicdp.io.formats.hdf5.decoding import HDF5
 from tonicdp.io.formats.mat import MAT
 from tonicdp.io.formats.npy import NPY, NPZ
+from tonicdp.io.formats.npy_folder import EVIMO2, EVREAL
 from tonicdp.io.formats.prophesee.dat import DAT, DAT1, DAT2
 from tonicdp.io.formats.prophesee.evt2 import EVT2, EVT21
 from tonicdp.io.formats.prophesee.evt3 import EVT3
 from tonicdp.io.formats.prophesee.raw import RAW
 from tonicdp.io.formats.rosbag.decoding import ROSBAG
 from tonicdp.io.formats.text.decoding import TEXT
+from tonicdp.io.formats.text.layout import is_text_table
 from tonicdp.io.records import Bytes, unsupported
 
 ENTRY_POINTS = "tonicdp.formats"
@@ -59,7 +61,11 @@ BUILT_IN: tuple[BuiltInFormat, ...] = (
     AEDAT3,
     AEDAT4,
     ROSBAG,
+    EVREAL,
+    EVIMO2,
 )
+#: The formats whose recordings are folders, by the name of the file through which such a folder is opened.
+FOLDER_FORMATS = {format.folder_listing: format for format in BUILT_IN if format.folder_listing}
 
 
 class Formats(NamedTuple):
@@ -98,6 +104,9 @@ class Formats(NamedTuple):
         return self._detect(bytes(data[:SNIFFED_BYTES]), name)
 
     def _detect(self, head: bytes, name: str) -> Format:
+        of_folder = FOLDER_FORMATS.get(name.rpartition("/")[2])
+        if of_folder is not None and of_folder.sniff is None:  # Its header is that of any other array.
+            return of_folder
         by_suffix = self.by_suffix(name)
         for format in by_suffix, *self.by_name.values():
             if format is None or format.sniff is None or not format.sniff(head):
@@ -109,10 +118,12 @@ class Formats(NamedTuple):
             _refuse_other_kinds_of_file(head)
             names = ", ".join(sorted(self.by_name))
             raise CorruptFileError(f"Neither its header nor its suffix tells its format. Pass format=, one of {names}.")
+        if by_suffix is DAT and is_text_table(head):  # Many programs give their text that suffix.
+            return TEXT
         if by_suffix is DAT and has_aedat1_records(head):  # jAER's first files had that suffix, and no header.
             return AEDAT1
-        if isinstance(by_suffix, BuiltInFormat) and not by_suffix.starts_anyhow:
-            _refuse_other_kinds_of_file(head)
+        if isinstance(by_suffix, BuiltInFormat):
+            _refuse_foreign_file(head, by_suffix)
         return by_suffix
 
 
@@ -216,6 +227,15 @@ _OTHER_KINDS_OF_FILE = [
     (8, b"AVI LIST", "an AVI video", _PICTURES),
     (0, b"\x89PNG\r\n", "a PNG picture", _PICTURES),
 ]
+
+
+def _refuse_foreign_file(head: bytes, format: BuiltInFormat) -> None:
+    """Raise an error if a file's start shows that it is not in the format of its suffix."""
+    doubt = format.doubt(head) if format.doubt else None
+    if doubt or not format.starts_anyhow:
+        _refuse_other_kinds_of_file(head)
+    if doubt:
+        raise CorruptFileError(doubt)
 
 
 def _refuse_other_kinds_of_file(head: bytes) -> None:

@@ -3,8 +3,10 @@
 It lies above the other formats and registers itself, as it reads its member through the general readers.
 """
 
+import contextlib
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -33,12 +35,25 @@ def _decode(data: Bytes, **options: Any) -> np.ndarray:
 
 def _read(source: ByteSource, member: str | None = None, **options: Any) -> np.ndarray:
     name, data = _unpack(source, member)
-    return decode_events(data, name, **options)
+    with _advising_to_unpack():
+        return decode_events(data, name, **options)
 
 
 def _open(source: ByteSource, member: str | None = None, **options: Any) -> Recording:
     name, data = _unpack(source, member)
-    return open_recording(HeldSource(f"{source.name}/{name}", data), **options)
+    with _advising_to_unpack():
+        return open_recording(HeldSource(f"{source.name}/{name}", data), **options)
+
+
+@contextlib.contextmanager
+def _advising_to_unpack() -> Iterator[None]:
+    """Complete the advice to pass `format=`, which would be taken as the archive's format and not its member's."""
+    try:
+        yield
+    except CorruptFileError as error:
+        if "format=" not in str(error):
+            raise
+        raise CorruptFileError(f"{error} Unpack the ZIP archive first, as format= does not reach into it.") from None
 
 
 def _unpack(source: ByteSource, member: str | None) -> tuple[str, bytes]:

@@ -125,8 +125,9 @@ def has_records_of(size: int, data: Bytes) -> bool:
     record = [("address", f">u{size - _TIME_BYTES}"), ("t", ">u4")]
     times = np.frombuffer(data, record, count, start)["t"].astype(np.int64)
     steps = np.diff(times)
-    is_usual = (steps >= 0) & (steps < _LONGEST_USUAL_STEP_US)
-    return bool(steps.any() and np.mean(is_usual) > 0.9)
+    changes = steps[steps != 0]  # Otherwise any file that is mostly zeros would pass.
+    is_usual = (changes > 0) & (changes < _LONGEST_USUAL_STEP_US)
+    return bool(len(changes) > 0 and np.mean(is_usual) > 0.9)
 
 
 def read_header(data: Bytes, record_bytes: int = RECORD_BYTES) -> tuple[int, str]:

@@ -15,6 +15,22 @@ from tonicdp.io.records import Bytes, cut_short, has_prefix, not_a, unsupported
 
 _HEADER_END = re.compile(rb"#!END-HEADER\r?\n")
 _FORMAT = re.compile(rb"#Format: *([ -~]+)")
+#: A file that was recorded from another keeps the old one's sources, behind a minus sign.
+_SOURCE = re.compile(rb"^#-?Source \d+: *([!-~]+)", re.MULTILINE)
+#: The sources that only pass on the events of another.
+_RELAYS = {"file", "network"}
+_SENSORS = {
+    "dvs128": (128, 128, 2),
+    "davis128": (128, 128, 2),
+    "davis208": (208, 192, 2),
+    "davis240a": (240, 180, 2),
+    "davis240b": (240, 180, 2),
+    "davis240c": (240, 180, 2),
+    "davis346a": (346, 260, 2),
+    "davis346b": (346, 260, 2),
+    "davis346cbsi": (346, 260, 2),
+    "davis640": (640, 480, 2),
+}
 _PACKET_HEADER_BYTES = 28
 #: The type of the packets that are read.
 _POLARITY = 1
@@ -71,7 +87,23 @@ def _header_length(data: Bytes) -> int:
     return end.end()
 
 
-AEDAT3 = BuiltInFormat("aedat3", decode_aedat3, suffixes=("aedat3",), sniff=starts_with(b"#!AER-DAT3"))
+def _sensor_in(head: Bytes) -> checks.SensorSize | None:
+    """Return the size of the cameras that the header names as its sources, if they are known and have one size."""
+    end = _HEADER_END.search(head)
+    if end is None:
+        return None
+    names = {name.decode().lower() for name in _SOURCE.findall(bytes(head[: end.start()]))}
+    sizes = {_SENSORS.get(name) for name in names - _RELAYS}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+AEDAT3 = BuiltInFormat(
+    "aedat3",
+    decode_aedat3,
+    suffixes=("aedat3",),
+    sniff=starts_with(b"#!AER-DAT3"),
+    sensor_in=_sensor_in,
+)
 
 
 @kernel

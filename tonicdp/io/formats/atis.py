@@ -29,6 +29,11 @@ _OVERFLOW_ROW = 240
 _OVERFLOW_STEP = 1 << 13
 # The format has no header to tell it by. But no run of real records is all text, such as a server's "Not Found".
 _TEXT = re.compile(rb"[\t\n\r -~]{9,}+")
+# In a recording time hardly ever steps back. In other data that is read as one, it does about as often as it advances.
+_LARGEST_SHARE_OF_STEPS_BACK = 0.01
+_STEPS_BACK_ALWAYS_ALLOWED = 2
+#: No camera gives the very same event this often in a row, but padding and unwritten space do.
+_MOST_REPEATS = 128
 
 
 def decode_many(files: Any, sort: bool = False) -> Events | Unread | None:
@@ -92,10 +97,7 @@ def decode_atis(data: Bytes, *, sort: bool = False) -> np.ndarray:
     """
     refuse_placeholder(data)
     if _TEXT.fullmatch(data):
-        raise CorruptFileError(
-            f"This is text, starting {bytes(data[:40]).decode()!r}, and not an ATIS recording. "
-            "Get a fresh copy or, if it lists events, pass format='text'."
-        )
+        raise CorruptFileError(_about_text(data))
     events = np.empty(len(data) // _RECORD_BYTES, EVENT_DTYPE)
     offsets = np.array([0, len(data)])
     ends, _, steps_back, *_ = _decode(np.frombuffer(data, np.uint8), offsets, events)
@@ -105,7 +107,43 @@ def decode_atis(data: Bytes, *, sort: bool = False) -> np.ndarray:
     return sorted_by_time(events) if sort and steps_back else events
 
 
-ATIS = BuiltInFormat("atis", decode_atis, suffixes=("bin", "bs2"), starts_anyhow=True)
+def _about_text(data: Bytes) -> str:
+    return (
+        f"This is text, starting {bytes(data[:40]).decode()!r}, and not an ATIS recording. "
+        "Get a fresh copy or, if it lists events, pass format='text'."
+    )
+
+
+def _doubt(head: bytes) -> str | None:
+    """Return the message for a file that has only the suffix of an ATIS recording, or `None` if it starts like one."""
+    if _TEXT.fullmatch(head):
+        return _about_text(head)
+    misfit = _misfit(head)
+    if misfit is None:
+        return None
+    return (
+        f"Its suffix suggests N-MNIST's 40-bit ATIS events, but read as those, {misfit}. If it has another layout, "
+        "load it with np.fromfile and pass its columns to as_events. If it does hold such events, pass format='atis'."
+    )
+
+
+def _misfit(head: bytes) -> str | None:
+    """Return a clause that says how the records at a file's start are not a camera's, or `None`."""
+    if head and head.endswith(head[-_RECORD_BYTES:] * _MOST_REPEATS):
+        return f"one event is repeated {_MOST_REPEATS} times or more"
+    events = np.empty(len(head) // _RECORD_BYTES, EVENT_DTYPE)
+    ends, _, steps_back, *_ = _decode(np.frombuffer(head, np.uint8), np.array([0, len(head)]), events)
+    if not steps_back:
+        return None
+    steps = np.diff(events["t"][: ends[1]])
+    n_back = np.count_nonzero(steps < 0)
+    n_changes = np.count_nonzero(steps)
+    if n_back <= max(_STEPS_BACK_ALWAYS_ALLOWED, _LARGEST_SHARE_OF_STEPS_BACK * n_changes):
+        return None
+    return f"{n_back:,} of its first {n_changes:,} steps in time go back"
+
+
+ATIS = BuiltInFormat("atis", decode_atis, suffixes=("bin", "bs2"), starts_anyhow=True, doubt=_doubt)
 
 
 def encode_atis(events: np.ndarray) -> bytes:

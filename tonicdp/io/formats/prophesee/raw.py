@@ -10,7 +10,7 @@ from tonicdp.io.format import BuiltInFormat, Format
 from tonicdp.io.formats.prophesee.evt2 import EVT2, EVT21
 from tonicdp.io.formats.prophesee.evt3 import EVT3
 from tonicdp.io.formats.prophesee.header import camera_of, header_has, read_header, sensor_of_camera
-from tonicdp.io.records import Bytes
+from tonicdp.io.records import Bytes, unsupported
 
 _ENCODINGS = {format.name: format for format in (EVT2, EVT21, EVT3)}
 
@@ -42,11 +42,14 @@ def encoding_of(head: Bytes) -> Format:
     encoding = named.removesuffix(".0").replace(".", "")
     if encoding in _ENCODINGS:
         return _ENCODINGS[encoding]
+    if named:  # No format= is suggested, as any of ours would make up events.
+        raise unsupported(f"a RAW file in the encoding {named.upper()!r}", "Export its events as DAT with Metavision.")
     camera = camera_of(fields)
-    if not named and sensor_of_camera(camera) is not None:
+    if sensor_of_camera(camera) is not None:
         return EVT3 if camera in _EVT3_CAMERAS else EVT2
-    found = f"is in the encoding {named.upper()!r}, which is not supported" if named else "does not name its encoding"
-    raise CorruptFileError(f"This RAW file {found}. If it is one of them, pass format='evt2', 'evt21' or 'evt3'.")
+    raise CorruptFileError(
+        "This RAW file does not name its encoding. If it holds events, pass format='evt2', 'evt21' or 'evt3'."
+    )
 
 
 def _stream(data: Bytes) -> Any:

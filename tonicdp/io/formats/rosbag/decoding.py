@@ -10,13 +10,16 @@ from tonicdp.io.formats.rosbag.seeking import BagRecording
 from tonicdp.io.formats.rosbag.storage import FOLDER, MCAP, METADATA, ROS1, SQLITE
 from tonicdp.io.formats.rosbag.topics import Camera
 from tonicdp.io.recordings.indexed import gathered
-from tonicdp.io.records import Bytes
+from tonicdp.io.records import Bytes, cut_short
 
 
 def _read(source: ByteSource, topic: str | None = None) -> np.ndarray:
     camera = Camera(source, topic)
     state = camera.first_state()
-    return gathered(camera.events(block, state) for block in camera.blocks(camera.topic.name))
+    events = gathered(camera.events(block, state) for block in camera.blocks(camera.topic.name))
+    if camera.cut:
+        raise cut_short(events, camera.cut)
+    return events
 
 
 def _decode(data: Bytes, topic: str | None = None) -> np.ndarray:

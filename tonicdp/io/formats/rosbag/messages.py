@@ -17,6 +17,9 @@ from tonicdp.io.records import unsupported
 
 #: The types of message that hold events as bytes, in an encoding that they name.
 PACKET_TYPES = ("event_camera_msgs/EventPacket", "event_array_msgs/EventArray")
+#: The types that list events, and are known by name, as a bag from ROS 2 Humble or earlier holds no definitions.
+#: prophesee_event_msgs is not among them, as one ROS 2 driver uses that name for other fields.
+_LISTING_TYPES = ("dvs_msgs/EventArray", "dv_ros2_msgs/EventArray")
 IMAGE = "sensor_msgs/Image"
 IMU = "sensor_msgs/Imu"
 #: The encoding of a message that lists its events one by one.
@@ -126,7 +129,7 @@ class _Fields:
 
 def holds_events(topic: Topic) -> bool:
     """Return whether a topic's messages are events. Drivers have copied dvs_msgs under their own names."""
-    if topic.type in (*PACKET_TYPES, "dvs_msgs/EventArray"):
+    if topic.type in (*PACKET_TYPES, *_LISTING_TYPES):
         return True
     names = _FIELD.findall(topic.definition)
     own_names = [name for name in names if name not in _FIELDS_OF_HEADERS_AND_TIMES]

@@ -27,6 +27,7 @@ from tonicdp.io.recordings.indexed import (
 from tonicdp.io.recordings.recording import Recording, checked
 from tonicdp.io.recordings.seeking import within
 from tonicdp.io.recordings.side_streams import RAW_TRIGGER_DTYPE, during, joined
+from tonicdp.io.records import cut_short
 
 # After the decoder's state, a row has the number of its file, and whether it counts triggers rather than events.
 _FILE = -2
@@ -46,6 +47,8 @@ class BagRecording(Recording):
         self._camera = Camera(source, topic)
         self.topic = self._camera.topic.name
         self.sensor_size = self._camera.sensor_size
+        if self._camera.cut:
+            self._cut = str(cut_short(np.empty(0), self._camera.cut))
 
         rows = self._rows_of("events", self.topic)
         events = Blocks(rows[rows[:, _OF_TRIGGERS] == 0])

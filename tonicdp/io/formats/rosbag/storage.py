@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, NamedTuple
 from tonicdp._base.extras import optional
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, RemoteSource, as_file, open_source
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError
+from tonicdp.io.formats.rosbag.cut_database import copy_whole_messages, sign_of_cut
 from tonicdp.io.recordings.indexed import read_ahead
 from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion, unsupported, zstd
 
@@ -78,6 +79,10 @@ class BagFile:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"source": self.source}
+
+    def sign_of_cut(self) -> str:
+        """Return a clause that says how the file is cut short, or "". Only SQLite can be read if it is."""
+        return ""
 
     def _open(self) -> Any:
         """Return an open reader of `rosbags`."""
@@ -187,16 +192,19 @@ class _Sqlite(BagFile):
     kind = "SQLite file (a ROS 2 bag's .db3)"
     repair = "try `sqlite3 old.db3 .recover | sqlite3 new.db3`"
 
+    def sign_of_cut(self) -> str:
+        return sign_of_cut(self.source)
+
     def _open(self) -> Any:
         if isinstance(self.source, LocalSource):
+            _refuse_unmerged_log(self.source.path)
+        if self.sign_of_cut():
+            folder = tempfile.TemporaryDirectory()
+            path = Path(folder.name, "bag.db3")
+            copy_whole_messages(self.source, path)
+        elif isinstance(self.source, LocalSource):
             folder = None
             path = self.source.path
-            log = Path(f"{path}-wal")
-            if log.is_file() and log.stat().st_size > 0:
-                raise CorruptFileError(
-                    f"The last messages of {path.name} are still in {log.name}. Once its recorder has stopped, run "
-                    f"`sqlite3 {path.name} 'PRAGMA wal_checkpoint(TRUNCATE)'` to move them in."
-                )
         else:  # SQLite reads only from a path.
             folder = tempfile.TemporaryDirectory()
             path = Path(folder.name, "bag.db3")
@@ -224,6 +232,15 @@ class _Sqlite(BagFile):
             yield reader
 
 
+def _refuse_unmerged_log(path: Path) -> None:
+    log = Path(f"{path}-wal")
+    if log.is_file() and log.stat().st_size > 0:
+        raise CorruptFileError(
+            f"The last messages of {path.name} are still in {log.name}. Once its recorder has stopped, run "
+            f"`sqlite3 {path.name} 'PRAGMA wal_checkpoint(TRUNCATE)'` to move them in."
+        )
+
+
 def _unpacked(message: bytes) -> bytes:
     content = zstd("A ROS bag").ZstdDecompressor().decompress(message, ALWAYS_ALLOWED_BYTES + 1)
     check_expansion(0, len(content))
@@ -233,8 +250,21 @@ def _unpacked(message: bytes) -> bytes:
 def bag_files(source: ByteSource) -> list[BagFile]:
     """Return the file itself or, for the metadata.yaml of a ROS 2 bag, those that it lists."""
     if bytes(source.read(0, len(FOLDER))) == FOLDER:
-        return [_bag_file(listed) for listed in _listed_in(source)]
+        files = [_bag_file(listed) for listed in _listed_in(source)]
+        _refuse_gaps(files)
+        return files
     return [_bag_file(source)]
+
+
+def _refuse_gaps(files: list[BagFile]) -> None:
+    """Raise an error if any file but the last is cut short, as the events after it would follow a gap."""
+    for file in files[:-1]:
+        sign = file.sign_of_cut()
+        if sign:
+            raise CorruptFileError(
+                f"This ROS 2 bag's file {file.source.name} is cut short: {sign}. Get a fresh copy, or open the files "
+                "one by one."
+            )
 
 
 def _bag_file(source: ByteSource) -> BagFile:

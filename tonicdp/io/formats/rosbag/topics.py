@@ -39,6 +39,8 @@ class Camera:
         self.files = bag_files(source)
         topics = {each.name: each for file in self.files for each in file.topics()}
         self.topic = self._choose_topic(list(topics.values()), topic)
+        #: The sign that the bag is cut short, or "".
+        self.cut = self.files[-1].sign_of_cut()
         first = self._first_packet(self.topic)
         self.encoding = first.encoding
         self.sensor_size = first.sensor_size
