@@ -19,6 +19,7 @@ from tonicdp._storage.remote import Location, located
 from tonicdp.datasets import EventFolder
 from tonicdp.errors import MissingFileError
 from tonicdp.io import Recording, open_recording
+from tonicdp.io.registry import FOLDER_FORMATS
 from tonicdp.pipes import FileOpener, ZipArchiveLoader
 
 _MICROSECONDS_IN = {"s": 10**6, "ms": 10**3, "us": 1}
@@ -50,10 +51,10 @@ class Reading:
     def holds_classes(self, path: Location) -> bool:
         """Return whether `path` is a folder or an archive of classes, and not one recording.
 
-        A ROS 2 bag's folder is one recording, and so is a ZIP with one file, or with a chosen one.
+        A ROS 2 bag or a folder of NPY arrays is one recording, and so is a ZIP with one file, or with a chosen one.
         """
         if path.is_dir():
-            return not (path / "metadata.yaml").is_file()
+            return not any((path / name).is_file() for name in FOLDER_FORMATS)
         if path.suffix != ".zip" or "member" in self.options:
             return False
         first_members = list(itertools.islice(ZipArchiveLoader(FileOpener(path)), 2))

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from tonicdp._storage.byte_sources import file_name
 from tonicdp._storage.files import is_url
 from tonicdp._storage.remote import Location
 from tonicdp.cli.datasets import describe_dataset
 from tonicdp.cli.flags import Format, Reading, with_reading_flags
 from tonicdp.datasets.registry import find
-from tonicdp.io import Recording, open_source
-from tonicdp.io.registry import known
+from tonicdp.io import Recording
+from tonicdp.io.registry import known, open_file_or_folder
 
 Subject = Annotated[
     str, typer.Argument(metavar="NAME_OR_FILE", help="A dataset, as `tonicdp list` shows it, a file or a URL.")
@@ -83,8 +84,9 @@ def _describe_recording(recording: Recording, path: Location, format: str | None
 
 
 def _format_of(path: Location, format: str | None) -> str:
-    if path.is_dir():
+    source = open_file_or_folder(path, None)
+    head = source.read(0, _HEAD_BYTES)
+    found = known().of(head, file_name(source), format)
+    if path.is_dir() and found.name == "rosbag":
         return "ROS 2 bag"
-    head = open_source(path).read(0, _HEAD_BYTES)
-    found = known().of(head, path.name, format)
     return (found.encoding(head) if found.encoding else found).name

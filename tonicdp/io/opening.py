@@ -53,9 +53,9 @@ def open_recording(
         format: The format or its name; by default it is told from the file.
         time_unit: The unit of the stored times: "s", "ms", "us" or "ns". See `read_events` for the default.
         columns: The order of the columns, such as "xytp", if they have no names.
-        camera: Of an MVSEC file, "left" (the default) or "right". Of an AEDAT 4 file, a number from 0 or a name.
+        camera: Of an MVSEC file, "left" or "right". Of an AEDAT 4 file, a number from 0 or a name.
         sensor_size: For a file that does not tell its own, or tells a wrong one.
-        index: Index a DAT or AEDAT 4 file by reading it through, which is exact however far its times step back.
+        index: Index a DAT, HDF5 or AEDAT 4 file by reading it through, which is exact however far its times step back.
         allow_truncated: For a file that ends in mid-record, give a warning rather than an error.
         storage_options: For fsspec, if it is a URL.
         **options: Those that the file's format declares, such as `group` or `topic`. `read_events` lists ours.

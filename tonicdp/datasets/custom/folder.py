@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import zipfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,15 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.datapipes import Stage, items_of
 from tonicdp._storage.archives.members import heads_of
 from tonicdp._storage.archives.names import composed, is_junk, zip_names
-from tonicdp._storage.byte_sources import HeldSource, opened
+from tonicdp._storage.byte_sources import ByteSource, HeldSource, file_name, file_states, open_source, opened
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp.batch import Blobs, Rows
+from tonicdp.datasets.custom.contents import TABLE_SUFFIXES, Contents, contents_of, refuse_packed, warn_of_unknown
+from tonicdp.datasets.custom.recording_files import files_of_recording
 from tonicdp.datasets.custom.stated_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.datasets.files import is_zip
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
@@ -26,7 +29,8 @@ from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in
 from tonicdp.io.opening import can_state_size, size_in
 from tonicdp.io.read import all_options
 from tonicdp.io.records import reading, warn_of_cut
-from tonicdp.io.registry import known, suffix_of
+from tonicdp.io.registry import FOLDER_FORMATS, known, suffix_of
+from tonicdp.io.tables.column_names import listed
 from tonicdp.pipes import FileOpener, FileReader, FolderLister, Index, Member, Pipe, ZipArchiveLoader
 from tonicdp.pipes.plan import Request, ahead, plan_of, read
 
@@ -37,9 +41,9 @@ _NOT_NOTES = r"(?!(?:readme|licen[cs]e|notes?|labels?)(?:\.\w+)?$)"
 class EventFolder(Pipe):
     """Recordings in any supported format, filed as `<class>/<recording>` in a folder or a ZIP archive.
 
-    Classes are in sorted order, and samples in order of name. Files with an unknown suffix are passed over,
-    and so are those called README, LICENSE, notes or labels. A class's folder with no recording is an error, unless
-    `classes` is given.
+    Classes are in sorted order, and samples in order of name. A recording may be a folder, as a ROS 2 bag is.
+    Notes, labels and the side files of a camera's software are passed over. A recording that cannot be a sample is an
+    error, and so is a class's folder with no recording, unless `classes` is given.
 
     Args:
         path: A local path, or any URL that fsspec knows.
@@ -48,7 +52,7 @@ class EventFolder(Pipe):
         classes: The names of the classes' folders, in label order. A class may then have no recording or no folder,
             so a training and a test folder get the same labels. A recording in any other folder is an error.
         allow_truncated: Take the whole events of a recording that ends in mid-record, with a warning.
-        format: The format of every file, whatever its suffix. See `io.read_events`.
+        format: The format of every recording, whatever its suffix. See `io.read_events`.
         time_unit: The unit of the times in files that are text or arrays, such as "us" or "s".
         columns: The order of the columns in such files, such as "txyp".
         storage_options: For a URL: what fsspec needs to reach the store, such as credentials.
@@ -59,6 +63,8 @@ class EventFolder(Pipe):
     sensor_size: Any = GivenOrStated()
     #: What the files state, unless a size was given.
     _stated_size: FolderSize | None = None
+    #: For each sample that is a folder, by the sample's name, the file through which it is opened.
+    _folders: Mapping[str, Location] = {}
 
     def __init__(
         self,
@@ -85,17 +91,18 @@ class EventFolder(Pipe):
         named_format = self._formats.named(format)
 
         listing = self._list_files()
-        index = self._index_recordings(listing, any_suffix=named_format is not None)
+        index = self._index_recordings(listing, named_format)
         names = [member.name for member, _ in index]
         self._check_depth(names)
         if named_format is None:
-            self._check_options(options, (self._formats.by_suffix(name) for name in names))
+            of_folders = [FOLDER_FORMATS[file.name] for file in self._folders.values()]
+            self._check_options(options, itertools.chain(of_folders, map(self._formats.by_suffix, names)))
         else:
             self._check_options(options, [named_format])
         if classes is None:
             self._check_no_empty_class(_class_folders(self.path, listing, names[0]), index.classes)
         else:
-            index = Index(listing, index.pattern, self._checked_classes(classes, index.classes))
+            index = Index(index.source, index.pattern, self._checked_classes(classes, index.classes))
         self.source = FileReader(index)
         if sensor_size is None:
             self._stated_size = size_of_folder(names, lambda position: self._size_of_member(index[position][0]))
@@ -109,21 +116,48 @@ class EventFolder(Pipe):
             return ZipArchiveLoader(FileOpener(self.path))
         raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. Check the path, or extract it.")
 
-    def _index_recordings(self, listing: Iterable[Member], any_suffix: bool) -> Index:
+    def _index_recordings(self, listing: Iterable[Member], format: Format | None) -> Index:
         """Return the index of the recordings that lie in subfolders. There has to be at least one."""
-        # A ZIP archive among the recordings is rarely one itself.
-        suffixes = [suffix for suffix in self._formats.suffixes if suffix != "zip"]
-        index = Index(listing, _recording_pattern([] if any_suffix else suffixes))
-        if len(index) == 0:
+        contents = contents_of(items_of(listing), self._formats, format)
+        refuse_packed(self.path, contents.packed)
+        names = [name for name in (*contents.files, *contents.folders) if "/" in name]
+        if not names:
             raise CorruptFileError(
                 f"{self.path} holds no recording in a subfolder. Pass the folder that holds the classes' folders, and "
-                f"file the recordings as <class>/<recording>, with a suffix such as {', '.join(suffixes)}."
+                f"file the recordings as <class>/<recording>, with a suffix such as "
+                f"{', '.join(self._formats.suffixes)}. For any other suffix, pass format=."
             )
-        if any_suffix:
-            return index
+        self._check_all_are_filed(contents)
+        warn_of_unknown(self.path, [name for name in contents.unknown if "/" in name], "pass format=")
+
         # The pattern is part of a cache's key, which registering an unrelated format must not change.
-        present = sorted({suffix_of(member.name) for member, _ in index})
-        return Index(listing, _recording_pattern(present))
+        present = {suffix_of(name) for name in names}
+        if not contents.folders and (format is not None or present <= self._formats.suffixes.keys()):
+            index = Index(listing, _recording_pattern([] if format is not None else sorted(present)))
+            if {member.name for member, _ in index} == set(names):
+                return index
+        index = Index(_Chosen(listing, contents))
+        self._folders = {
+            member.path: self.path / contents.folders[member.name]
+            for member, _ in index
+            if member.name in contents.folders
+        }
+        return index
+
+    def _check_all_are_filed(self, contents: Contents) -> None:
+        """Refuse the recordings that cannot be samples. A table beside the classes is taken to describe them."""
+        suffixes = self._formats.suffixes.keys() - TABLE_SUFFIXES
+        loose = [name for name in contents.files if "/" not in name and suffix_of(name) in suffixes]
+        loose += [name for name in contents.folders if "/" not in name]
+        if loose:
+            raise CorruptFileError(
+                f"In {self.path}, {listed(sorted(loose))} lie in no class's folder. Move them into one, or out."
+            )
+        if contents.folders and not self.path.is_dir():
+            raise CorruptFileError(
+                f"In {self.path}, the recordings {listed(sorted(contents.folders))} are folders, which cannot be read "
+                "within an archive. Extract it, and pass the folder."
+            )
 
     def _check_options(self, options: Mapping[str, Any], formats: Iterable[Format | None]) -> None:
         """Refuse an option that none of the files' formats has."""
@@ -162,10 +196,10 @@ class EventFolder(Pipe):
         names = list(classes)
         if isinstance(classes, str | set | frozenset) or not all(isinstance(name, str) for name in names):
             raise TypeError(f"classes must be a list of the folders' names, in label order, not {classes!r}.")
-        listed = {composed(name) for name in names}
-        if len(listed) < len(names):
+        given = {composed(name) for name in names}
+        if len(given) < len(names):
             raise ValueError(f"classes must name each class once, and is {names}.")
-        unlisted = [name for name in found if name not in listed]
+        unlisted = [name for name in found if name not in given]
         if unlisted:
             raise ValueError(
                 f"In {self.path}, the folders {unlisted} hold recordings, and are not among the classes. Add them to "
@@ -175,6 +209,9 @@ class EventFolder(Pipe):
 
     def _size_of_member(self, member: Member) -> SensorSize | None:
         """Return the size that a file states. It is only read beyond its first bytes if its format can state one."""
+        if member.path in self._folders:
+            source, format = self._open_folder(member.path)
+            return size_in(source, b"", format, self._options)
         head = dict(heads_of([member], SNIFFED_BYTES)).get(member.name)
         if head is None:  # The file cannot be read, which is reported when its sample is.
             return None
@@ -190,15 +227,44 @@ class EventFolder(Pipe):
     # Reading samples
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        return self._decoded(self.source[index], self.sample_name(index))
+        name = self.sample_name(index)
+        if name in self._folders:
+            return self._read_folder(name), self.source.targets.item(index)
+        return self._decoded(self.source[index], name)
+
+    def _open_folder(self, name: str) -> tuple[ByteSource, Format]:
+        """Return the file through which a sample's folder is opened, and its format."""
+        source = open_source(self._folders[name])
+        return source, self._formats.of(source.read(0, SNIFFED_BYTES), file_name(source), self.format)
+
+    def _read_folder(self, name: str) -> np.ndarray:
+        with reading(name):
+            source, format = self._open_folder(name)
+        return self._checked_events(
+            name,
+            lambda: format._decode_source(source, **format._own_options(self._options)),
+            lambda: size_in(source, b"", format, self._options),
+        )
 
     def _decoded(self, file: tuple[Any, int], name: str) -> tuple[np.ndarray, int]:
-        """Turn a file's `(bytes, label)` into a sample, whose events are sorted and checked against the sensor."""
+        """Turn a file's `(bytes, label)` into a sample."""
         data, label = file
         with reading(name):
+            format = self._formats.of(data, name, self.format)
+        events = self._checked_events(
+            name,
+            lambda: decode_as(format, data, self._options),
+            lambda: self._size_in(data, name, format) if can_state_size(format) else None,
+        )
+        return events, label
+
+    def _checked_events(
+        self, name: str, decode: Callable[[], np.ndarray], find_size: Callable[[], SensorSize | None]
+    ) -> np.ndarray:
+        """Return a recording's events, sorted and checked against the sensor. `find_size` gives the size it states."""
+        with reading(name):
             try:
-                format = self._formats.of(data, name, self.format)
-                events = decode_as(format, data, self._options)
+                events = decode()
             except TruncatedFileError as error:
                 if error.events is None:
                     raise
@@ -208,16 +274,16 @@ class EventFolder(Pipe):
                 events = error.events
             stated = held_to(self)
             if stated is None:
-                return validate_events(events, self.sensor_size)[0], label
-            own_size = self._size_in(data, name, format) if can_state_size(format) else None
+                return validate_events(events, self.sensor_size)[0]
+            own_size = find_size()
         stated.check_stated(own_size, name)
-        return stated.validate_events(events, name), label
+        return stated.validate_events(events, name)
 
     def _calls_functions(self) -> bool:
         return plan_of(self.source).calls_functions
 
     def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
-        return ahead(self.source, indices)
+        return None if self._folders else ahead(self.source, indices)
 
     def _read(self, request: Request) -> Rows | None:
         """Read a batch at once, if its files are remote or their format has a decoder for many.
@@ -228,7 +294,7 @@ class EventFolder(Pipe):
         expected = self._formats.named(self.format) or self._formats.by_suffix(names[0])
         decode_many = self._batch_decoder(expected)
         is_remote = isinstance(self.path, RemotePath)
-        if not (decode_many or is_remote) or self._calls_functions():
+        if not (decode_many or is_remote) or self._folders or self._calls_functions():
             return None
         with contextlib.suppress(TonicDPError, ValueError):
             rows = read(self.source, request).read().split()
@@ -261,9 +327,11 @@ class EventFolder(Pipe):
 
     # A cache's key
 
-    def cache_key(self) -> list[Format]:
-        """Return the formats from `register_format` that decode the files, so that a change to one renews a cache."""
-        return [self._formats.by_name[name] for name in self._users_formats]
+    def cache_key(self) -> list[Any]:
+        """Return the users' formats that decode the files, and the state of the files in recordings' folders."""
+        formats = [self._formats.by_name[name] for name in self._users_formats]
+        files = [file for name in sorted(self._folders) for file in files_of_recording(self._folders[name])]
+        return [*formats, *file_states(files)]
 
     @functools.cached_property
     def _users_formats(self) -> list[str]:
@@ -275,10 +343,27 @@ class EventFolder(Pipe):
         while not isinstance(index, Index):
             index = index.source
         found = set()
-        for name, head in heads_of((member for member, _ in index), SNIFFED_BYTES):
+        files = (member for member, _ in index if member.path not in self._folders)
+        for name, head in heads_of(files, SNIFFED_BYTES):
             with contextlib.suppress(CorruptFileError):  # It is reported when its sample is read.
                 found.add(self._formats.of(head, name, self.format).name)
         return sorted(found & registered)
+
+
+class _Chosen(Stage):
+    """The recordings of a listing. One that is a folder is given as a member with that folder's name."""
+
+    def __init__(self, source: Iterable[Member], contents: Contents) -> None:
+        self.source = source
+        self._files = frozenset(contents.files)
+        self._folder_by_file = {file: folder for folder, file in contents.folders.items()}
+
+    def _items(self) -> Iterator[Member]:
+        for member in items_of(self.source):
+            if member.name in self._files:
+                yield member
+            elif member.name in self._folder_by_file:
+                yield member._replace(name=self._folder_by_file[member.name])
 
 
 def _recording_pattern(suffixes: Sequence[str]) -> str:

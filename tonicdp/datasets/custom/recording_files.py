@@ -5,51 +5,71 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
-from tonicdp._storage.archives.names import composed
+from tonicdp._storage.archives.names import composed, with_lower_suffix
 from tonicdp._storage.remote import Location, RemotePath
+from tonicdp.datasets.custom.contents import contents_of, refuse_packed, warn_of_unknown, without_packing
 from tonicdp.errors import CorruptFileError, MissingFileError
-from tonicdp.io.formats.rosbag.storage import METADATA
-from tonicdp.io.registry import known
+from tonicdp.io.format import Format
+from tonicdp.io.registry import FOLDER_FORMATS, known
 from tonicdp.pipes import FolderLister
 
-_STEMS_OF_NOTES = ("readme", "license", "licence", "notes", "labels")
 
-
-def matching(folder: Location, pattern: str | None) -> dict[str, dict[str, Any]]:
-    """Return the names in `folder` that match `pattern`, each with the values of the pattern's named groups.
+def matching(folder: Location, pattern: str | None, format: Format | None) -> dict[str, dict[str, Any]]:
+    """Return the recordings in `folder` that match `pattern`, each with the values of the pattern's named groups.
 
     A pattern with named groups is a regular expression, and any other a glob. With `None`, every recording matches.
-    A ROS 2 bag that matches stands for the files in it.
+    A recording's folder that matches stands for the files in it.
     """
-    names, bags = _files_and_bags(folder)
-    found: dict[str, dict[str, Any]] = {}
+    members = FolderLister(folder)
     if pattern is None:
-        found = {name: {} for name in names if name in bags or _is_recording(name)}
-    elif "(?P<" in pattern:
-        expression = re.compile(rf"(?:^|/)(?:{composed(pattern)})$")
-        for name in names:
-            match = expression.search(composed(name))
-            if match:
-                found[name] = match.groupdict()
-    else:
+        contents = contents_of(members, known(), format)
+        refuse_packed(folder, contents.packed)
+        names = sorted([*contents.files, *contents.folders], key=composed)
+        if names:
+            warn_of_unknown(folder, contents.unknown, "pass pattern= and reader_options={'format': ...}")
+        return {name: {} for name in names}
+
+    suffix = re.search(r"\.(\w+)$", pattern.lower())
+    contents = contents_of(members, known(), format, any_suffix=True, wanted_suffix=suffix[1] if suffix else "")
+    refuse_packed(folder, list(_matches(contents.packed, pattern)))
+    found = _matches(sorted([*contents.files, *contents.folders, *contents.parts], key=composed), pattern)
+    parts = set(contents.parts)
+    return {
+        name: groups
+        for name, groups in found.items()
+        if name not in parts or str(PurePosixPath(name).parent) not in found
+    }
+
+
+def _matches(names: list[str], pattern: str) -> dict[str, dict[str, Any]]:
+    if "(?P<" not in pattern:
         glob = pattern.lower().removeprefix("**/")
-        found = {name: {} for name in names if PurePosixPath(name.lower()).match(glob)}
-    return {name: groups for name, groups in found.items() if str(PurePosixPath(name).parent) not in found}
+        return {name: {} for name in names if PurePosixPath(name.lower()).match(glob)}
+    expression = re.compile(rf"(?:^|/)(?:{composed(pattern)})$")
+    found = {}
+    for name in names:
+        match = expression.search(composed(name)) or expression.search(composed(with_lower_suffix(name)))
+        if match:
+            found[name] = match.groupdict()
+    return found
 
 
 def files_of_recording(recording: Location) -> list[Location]:
-    """Return the files that a recording consists of: itself, or those in the folder of a ROS 2 bag."""
+    """Return the files that a recording consists of: itself, or those in its folder."""
+    if recording.name in FOLDER_FORMATS:
+        recording = recording.parent
     if not recording.is_dir():
         return [recording]
-    names, _ = _files_and_bags(recording)
+    names = sorted((member.name for member in FolderLister(recording)), key=composed)
     return [recording / name for name in names]
 
 
 class FileFinder:
     """Finds the file that a table's cell means, as people write it: on Windows, in another case, or with no suffix."""
 
-    def __init__(self, folder: Location) -> None:
+    def __init__(self, folder: Location, format: Format | None) -> None:
         self._folder = folder
+        self._format = format
         #: The files that each spelling may mean. The folder is only listed once a cell is no exact local name.
         self._by_spelling: dict[str, list[str]] = collections.defaultdict(list)
 
@@ -71,29 +91,15 @@ class FileFinder:
         return candidates[0]
 
     def _list_spellings(self) -> None:
-        names, _ = _files_and_bags(self._folder)
-        for name in names:
+        members = list(FolderLister(self._folder))
+        contents = contents_of(members, known(), self._format)
+        # A packed file is found as a recording is, so that reading it says what to do.
+        recordings = {*contents.files, *contents.parts, *contents.packed}
+        for name in sorted([*(member.name for member in members), *contents.folders], key=composed):
             path = PurePosixPath(composed(name).casefold())
             spellings = {str(path), path.name}
-            if _is_recording(name):
-                spellings.update([str(path.with_suffix("")), path.stem])
+            if name in recordings:
+                stem = PurePosixPath(without_packing(str(path))).with_suffix("")
+                spellings.update([str(path.with_suffix("")), path.stem, str(stem), stem.name])
             for spelling in spellings:
                 self._by_spelling[spelling].append(name)
-
-
-def _files_and_bags(folder: Location) -> tuple[list[str], set[str]]:
-    """Return the sorted names of the files and the ROS 2 bags in `folder`, and then those of the bags alone.
-
-    A ROS 2 bag is a folder with a file of metadata and one or more of messages.
-    """
-    paths = [PurePosixPath(member.name) for member in FolderLister(folder)]
-    with_messages = {path.parent for path in paths if path.suffix in (".db3", ".mcap")}
-    bags = {str(path.parent) for path in paths if path.name == METADATA and path.parent in with_messages}
-    bags.discard(".")
-    files = {str(path) for path in paths}
-    return sorted(files | bags, key=composed), bags
-
-
-def _is_recording(name: str) -> bool:
-    path = PurePosixPath(name.lower())
-    return path.suffix.removeprefix(".") in known().suffixes and path.stem not in _STEMS_OF_NOTES

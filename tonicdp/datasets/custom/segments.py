@@ -1,6 +1,7 @@
 """A lab's own long recordings as a dataset, with or without a table of labelled segments."""
 
 import collections
+import contextlib
 import copy
 import os
 import unicodedata
@@ -63,7 +64,9 @@ class _LazyRecordings:
         self._options = dict(options)
         self._open: dict[int, Recording] = {}
         self._outlines: dict[int, _Outline] = {}
-        #: The number and the event count of each open file that was read whole, oldest first.
+        #: How many events have been read whole so far.
+        self._n_loaded = 0
+        #: For each open file that was read whole, oldest first, its number and what `_n_loaded` was before it.
         self._loaded: collections.deque[tuple[int, int]] = collections.deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,15 +81,17 @@ class _LazyRecordings:
             recording = open_recording(self._paths[number], **self._options)
             self._open[number] = recording
             if isinstance(recording, LoadedRecording):
-                self._loaded.append((number, recording.n_events))
-                while self._holds_too_much():
-                    oldest, _ = self._loaded.popleft()
-                    self._open.pop(oldest, None)
+                self._loaded.append((number, self._n_loaded))
+                self._n_loaded += recording.n_events
+                self._drop_oldest()
         return recording
 
-    def _holds_too_much(self) -> bool:
-        loaded = self._loaded.copy()  # Other threads may change it.
-        return len(loaded) > 1 and sum(count for _, count in loaded) > _MOST_EVENTS_HELD
+    def _drop_oldest(self) -> None:
+        """Close files that were read whole until the rest fit in memory. The newest always stays."""
+        with contextlib.suppress(IndexError):  # Other threads may drop them too.
+            while len(self._loaded) > 1 and self._n_loaded - self._loaded[0][1] > _MOST_EVENTS_HELD:
+                oldest, _ = self._loaded.popleft()
+                self._open.pop(oldest, None)
 
     def outline(self, number: int) -> _Outline:
         if number not in self._outlines:
@@ -352,14 +357,14 @@ class Segments(_Stretches):
             found = segment_table(contents, (file, start, end, label), time_unit)
         row_names = [f"{table_name}: {row}" for row in found.rows]
 
-        finder = FileFinder(root)
+        options = self._reader_options(reader_options)
+        finder = FileFinder(root, known().named(options.get("format")))
         real_names: dict[str, str] = {}  # A table may leave out a file's suffix.
         for name, row_name in zip(found.files, row_names, strict=True):
             if name not in real_names:
                 real_names[name] = finder.named(name, row_name)
         names, numbers = np.unique([real_names[name] for name in found.files], return_inverse=True)
 
-        options = self._reader_options(reader_options)
         recordings = _LazyRecordings([root / name for name in names.tolist()], options)
         super().__init__(recordings, numbers, found.edges, row_names, clock, from_zero)
         self._set_labels(found.labels, classes)
@@ -380,7 +385,8 @@ class Recordings(_Stretches):
     Args:
         folder: Where the recordings are: a path or a URL.
         pattern: Which files to take, at any depth: a pattern such as `"*.raw"`, or a regular expression with named
-            groups, such as `r"(?P<person>\\w+)_(?P<label>\\w+)\\.raw"`. By default, all with a known suffix.
+            groups, such as `r"(?P<person>\\w+)_(?P<label>\\w+)\\.raw"`. By default, every recording. The side
+            files of a camera's software never match, unless the pattern ends in their suffix.
         sensor_size: (width, height, polarities). By default it is the size that the files state, and a file that
             states another is refused.
         classes: The labels in order. By default those found, sorted.
@@ -403,7 +409,8 @@ class Recordings(_Stretches):
         if sensor_size is not None:
             self.sensor_size = checks.sensor_size(sensor_size)
         root = located(folder, storage_options)
-        found = matching(root, pattern)
+        options = self._reader_options(reader_options)
+        found = matching(root, pattern, known().named(options.get("format")))
         if not found and pattern:
             raise MissingFileError(
                 f"{root} holds no recording that matches {pattern!r}. Check the path and the pattern."
@@ -411,7 +418,6 @@ class Recordings(_Stretches):
         if not found:
             raise MissingFileError(f"{root} holds no recording. Check the path, or name the files with pattern=.")
         names = list(found)
-        options = self._reader_options(reader_options)
         recordings = _LazyRecordings([root / name for name in names], options)
         edges = np.array([_WHOLE_FILE] * len(names))
         super().__init__(recordings, np.arange(len(names)), edges, names, "first_event", from_zero)
