@@ -75,7 +75,9 @@ def test_disorder_gives_every_event_or_an_error(save):
     assert 0 < refused < 40
 
 
-@pytest.mark.parametrize(("off", "on", "kind"), [(-1, 1, "i1"), (False, True, "?"), (0, 255, "u1"), (-1, 1, ">i2")])
+@pytest.mark.parametrize(
+    ("off", "on", "kind"), [(-1, 1, "i1"), (False, True, "?"), (0, 255, "u1"), (1, 2, "u1"), (-1, 1, ">i2")]
+)
 def test_the_usual_polarities(save, off, on, kind):
     assert_same(read_events(save(events__p=np.where(EVENTS["p"], on, off).astype(kind))), EVENTS)
 
@@ -83,7 +85,7 @@ def test_the_usual_polarities(save, off, on, kind):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"events__p": EVENTS["p"] + 1}, "p = 2.*polarity is"),
+        ({"events__p": EVENTS["p"] * 2}, "p = 2.*polarity is"),
         ({"events__p": (2 * EVENTS["p"] - 1).astype("u1")}, "p = 255.*polarity is"),
         ({"events__x": EVENTS["x"] - 64}, "never negative"),
         ({"events__t": (EVENTS["t"] - 11_025_000).astype("u4")}, "overflowed their 32 bits"),

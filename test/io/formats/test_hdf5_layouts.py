@@ -75,7 +75,7 @@ def test_one_of_several_cameras(save):
 
 def test_the_unit_is_the_whole_file_s(save, monkeypatch):
     monkeypatch.setattr("tonicdp.io.formats.hdf5.recordings.POLARITIES_TO_TELL", 8)
-    path = save(under("", t=[*range(1_999), 1_999.5]))
+    path = save(under("", t=[*range(1_998), 1_999.4999, 1_999.5]))
     assert open_recording(path).between(0, 2_000_001)["t"].tolist() == [0, 1_000_000, 2_000_000]
     assert read_events(path, time_unit="ms")["t"][-1] == 1_999_500
     with h5py.File(path := save(under("", t=np.arange(2_000)), "b.h5"), "a") as file:
@@ -123,12 +123,11 @@ def test_event_folder_in_a_folder_an_archive_and_a_store(save, tmp_path, in_memo
     assert_same(open_recording(urls[0]).between(0, 2**40), EVENTS)
 
 
-@pytest.mark.parametrize(("number", "cause"), [(0x8ECF, "Prophesee's ECF filter.*RAW"), (400, "filter 400")])
-def test_a_filter_that_is_not_installed_is_named(tmp_path, number, cause):
+def test_a_filter_that_is_not_installed_is_named(tmp_path):
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
-        table = file.create_dataset("CD/events", (9,), EVENTS.dtype, compression=number, allow_unknown_filter=True)
+        table = file.create_dataset("CD/events", (9,), EVENTS.dtype, compression=400, allow_unknown_filter=True)
         table.id.write_direct_chunk((0,), b"packed")
-    with pytest.raises(CorruptFileError, match=cause) as error:
+    with pytest.raises(CorruptFileError, match="filter 400") as error:
         read_events(tmp_path / "a.hdf5")
     assert "fresh copy" not in str(error.value)
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import errno
+import math
 import os
 import re
 import threading
@@ -17,12 +18,13 @@ from tonicdp._storage.byte_sources import ByteSource, as_remembering_file, file_
 from tonicdp._storage.placeholders import PLACEHOLDER_BYTES, refuse_placeholder
 from tonicdp._storage.remote import RemotePath
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, naming
+from tonicdp.io.formats.hdf5.ecf import ECF_FILTER
+from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, check_expansion
 
 #: For the whole process.
 MAX_OPEN_FILES = 64
 
 _FIRST_PLUGIN_FILTER = 32_001  # h5py brings those below, LZF included.
-_ECF_FILTER = 0x8ECF
 _CHUNK_CACHE_BYTES = 2**20
 _NO_GUARD = contextlib.nullcontext()
 _NO_FAULT_OF_THE_FILE = {errno.EACCES, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EPERM}
@@ -74,11 +76,18 @@ class Hdf5File:
         _, file, arrays = self._open()
         if name not in arrays:
             array = file[name]
-            properties = array.id.get_create_plist()
-            for position in range(properties.get_nfilters()):
-                filter_number, *_ = properties.get_filter(position)
+            for filter_number in filters_of(array):
                 self._load_filter(filter_number)
+            if array.chunks is not None:  # HDF5 makes room for a whole chunk to read any of it.
+                self._check_claim(math.prod(array.chunks) * array.dtype.itemsize)
             arrays[name] = array
+        return arrays[name]
+
+    def packed(self, name: str) -> Any:
+        """Return an array whose chunks the caller decompresses. It stays open too. Use it within `reading`."""
+        _, file, arrays = self._open()
+        if name not in arrays:
+            arrays[name] = file[name]
         return arrays[name]
 
     def item(self, name: str) -> Any:
@@ -88,12 +97,23 @@ class Hdf5File:
     def read(self, name: str, where: Any = ()) -> Any:
         """Return the part `where` of an array; by default all of it."""
         with self.reading():
-            return self[name][where]
+            array = self[name]
+            if isinstance(where, tuple) and not where:
+                self._check_claim(array.nbytes)
+            return array[where]
 
     def read_once(self, name: str) -> Any:
         """Return a whole array, without keeping it open."""
         with self.reading():
-            return self.item(name)[()]
+            array = self.item(name)
+            self._check_claim(array.nbytes)
+            return array[()]
+
+    def _check_claim(self, n_bytes: int) -> None:
+        """Refuse far more bytes than the file can hold. An array may claim any shape, with nothing behind it."""
+        if n_bytes > ALWAYS_ALLOWED_BYTES:  # Below that, the file's size is not worth asking for.
+            with naming(self.path):
+                check_expansion(self.size, n_bytes)
 
     def names_in(self, group: str) -> list[str]:
         with self.reading():
@@ -156,20 +176,20 @@ class Hdf5File:
         """Make a compression filter available to h5py, or say how to get it."""
         import h5py
 
-        if number >= _FIRST_PLUGIN_FILTER and number != _ECF_FILTER:
+        if number >= _FIRST_PLUGIN_FILTER and number != ECF_FILTER:
             optional("hdf5plugin", "codecs", f"The compression of {self.path}")
         if h5py.h5z.filter_avail(number):
             return
-        if number == _ECF_FILTER:
-            raise CorruptFileError(
-                f"{self.path} is Metavision's HDF5, compressed with Prophesee's ECF filter, which is not installed. "
-                "Set HDF5_PLUGIN_PATH to the folder of Metavision's HDF5 plugin before Python starts. Or read the "
-                "camera's RAW file, or export DAT or CSV with Metavision."
-            )
         raise CorruptFileError(
             f"{self.path} is compressed with the HDF5 filter {number}, which is not installed. Set HDF5_PLUGIN_PATH "
             "to the folder of its plugin before Python starts, or save the file again with gzip."
         )
+
+
+def filters_of(array: Any) -> list[int]:
+    """Return the numbers of the filters that an array is stored through."""
+    properties = array.id.get_create_plist()
+    return [properties.get_filter(position)[0] for position in range(properties.get_nfilters())]
 
 
 @contextlib.contextmanager

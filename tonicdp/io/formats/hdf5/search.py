@@ -4,13 +4,14 @@ import collections
 import contextlib
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.field_names import fields_of, words_in
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.io.tables.column_names import are_event_names
@@ -30,21 +31,32 @@ def is_h5py_array(item: Any) -> bool:
     return hasattr(item, "dtype")
 
 
-def groups_with_events(file: Hdf5File, top: str = "/") -> list[str]:
-    """Return the groups and tables whose columns have the usual names or, failing that, the tables of four columns."""
+def groups_with_events(file: Hdf5File, top: str = "/", beside: str | None = None) -> list[str]:
+    """Return the groups and tables whose columns have the usual names or, failing that, the tables without names.
+
+    Beside named columns, such a table counts only if it is called events. `beside` is the path of events that are
+    known already, and are left out.
+    """
     named = []
     unnamed = []
+    wide = []
     with file.reading():
         for path, item in _walk(file, top):
+            if path == beside:
+                continue
             if are_event_names(column_names_of(item)):
                 named.append(path)
             elif is_h5py_array(item) and is_table(item):
                 unnamed.append(path)
-    return named or likeliest_tables(unnamed)
+            elif is_h5py_array(item) and is_table(item, wide=True):
+                wide.append(path)
+    if named or beside:
+        return named + [path for path in unnamed + wide if "events" in words_in(posixpath.basename(path))]
+    return likeliest_tables(unnamed or wide)
 
 
 def column_names_of(item: Any) -> list[str]:
-    """Return the fields of a compound table, or the arrays in a group.
+    """Return the fields of a compound table, or the arrays in a group that may be columns of its events.
 
     A group's members are opened only if their names are those of events. Otherwise it counts as having none.
     """
@@ -53,7 +65,20 @@ def column_names_of(item: Any) -> list[str]:
     names = [name for name in item if isinstance(name, str)]
     if not are_event_names(names):
         return []
-    return [name for name in names if is_h5py_array(_member(item, name))]
+    members = {name: _member(item, name) for name in names}
+    sizes = {name: member.size for name, member in members.items() if is_h5py_array(member)}
+
+    # An array of another size is no column, unless it is the only one with a field's name.
+    n_fields = _count_fields(sizes)
+    by_size = [[name for name in sizes if sizes[name] == size] for size in dict.fromkeys(sizes.values())]
+    complete = [alike for alike in by_size if _count_fields(alike) == n_fields]
+    return complete[0] if len(complete) == 1 else list(sizes)
+
+
+def _count_fields(names: Iterable[str]) -> int:
+    """Return how many of t, x, y and p the names stand for."""
+    fields = {field for field, _ in fields_of(tuple(names))}
+    return len(fields - {None})
 
 
 def _walk(file: Hdf5File, top: str) -> Iterator[tuple[str, Any]]:
