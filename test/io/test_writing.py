@@ -189,28 +189,29 @@ def test_what_a_format_does_not_hold_is_said(written):
             written(format, events, sensor_size=size)
 
 
-def test_aedat4_needs_the_sensors_size(written, tmp_path):
-    with pytest.raises(ValueError, match="aedat4.aedat4 cannot be written.*sensor_size="):
-        written("aedat4", make([1], [4], [6]), sensor_size=None)
+@pytest.mark.parametrize("format", ["evt2", "evt3", "aedat4"])
+def test_raw_and_aedat4_need_the_sensors_size(written, tmp_path, format):
+    with pytest.raises(ValueError, match=f"{format}.{SUFFIXES[format]} cannot be written.*sensor_size="):
+        written(format, make([1], [4], [6]), sensor_size=None)
     assert list(tmp_path.iterdir()) == []
-    assert open_recording(written("aedat4", make([1], [4], [6]))).sensor_size == SENSOR
+    assert open_recording(written(format, make([1], [4], [6]))).sensor_size == SENSOR
 
 
 @pytest.mark.parametrize(
     ("format", "events", "size", "cause"),
     [
-        ("evt2", make([1], [2048]), None, "x = 2048.*write HDF5"),
-        ("evt3", make([1], [0], [2048]), None, "y = 2048"),
+        ("evt2", make([1], [2048]), (2048, 8, 2), "x = 2048.*off the sensor"),
+        ("evt3", make([1], [0], [2048]), (8, 2048, 2), "y = 2048"),
         ("evt3", make([1]), (4096, 8, 2), "sides of up to 2,048"),
-        ("dat", make([1], [2**14]), None, "up to 16,383"),
+        ("dat", make([1], [2**14]), None, "up to 16,383.*write HDF5"),
         ("aedat4", make([1], [2**15]), (2**15 + 1, 8, 2), "up to 32,768"),
         ("npz", make([1], [2**16]), None, "up to 65,535"),
         ("csv", make([1], [-1]), None, "x = -1"),
         ("hdf5", make([1], [0], [0], [2]), None, "p = 2"),
         ("hdf5", make([1], [8]), (8, 8, 2), "off the sensor"),
-        ("hdf5", make([2**62]), None, "Subtract an origin"),
+        ("hdf5", make([2**62]), None, "subtract an origin"),
         ("aedat4", make([-1]), None, "no negative times"),
-        ("evt3", make([0, UNIX]), None, "limit for RAW"),
+        ("evt3", make([0, UNIX]), SENSOR, "limit for RAW"),
         ("dat", make([0, 2**32]), None, "silence before t = 4,294,967,296"),
     ],
 )
@@ -221,13 +222,13 @@ def test_a_value_that_does_not_fit_is_an_error_and_leaves_no_file(written, tmp_p
 
 
 def test_nothing_is_overwritten_unless_asked_and_never_the_input(tmp_path):
-    before = (path := write_events(tmp_path / "new/a.raw", make([1]))).read_bytes()
+    before = (path := write_events(tmp_path / "new/a.dat", make([1]))).read_bytes()
     with pytest.raises(FileExistsError, match="overwrite=True"):
         write_events(path, make([2]))
     with pytest.raises(LimitError):
-        write_events(path, make([2], [5_000]), overwrite=True)
+        write_events(path, make([2], [50_000]), overwrite=True)
     with pytest.raises(ValueError, match="being read"):
-        write_events(tmp_path / "new/../new/a.raw", open_recording(path), overwrite=True)
+        write_events(tmp_path / "new/../new/a.dat", open_recording(path), overwrite=True)
     assert path.read_bytes() == before
     assert read_events(write_events(path, make([2]), overwrite=True))["t"].tolist() == [2]
     for name, format in ("a.mat", None), ("b.raw", "evt21"):
@@ -307,7 +308,7 @@ def test_an_iterators_extra_fields_wait_with_its_events(written):
     [
         ("hdf5", [make([5, 9]), make([7])], "starts at t = 7, after one that reached 9"),
         ("npz", [make([5]), make([7], [0], None)], "same fields"),
-        ("csv", [make([5]), make([-(2**62)])], "Subtract an origin"),
+        ("csv", [make([5]), make([-(2**62)])], "subtract an origin"),
         ("evt3", [make([0]), make([UNIX])], "limit for RAW"),
         ("hdf5", [make([5]), make([7], [2**16])], "off the sensor"),
         ("dat", [(make([5]), 0)], "these are samples"),

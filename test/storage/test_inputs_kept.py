@@ -25,7 +25,7 @@ TARGETS = [*LOCAL_NAMES, "new/../a.raw", "new/newer/../../here/soft.raw"]
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    path = write_events("a.raw", EVENTS, format="evt2")
+    path = write_events("a.raw", EVENTS, format="evt2", sensor_size=(16, 16, 2))
     Path("soft.raw").symlink_to(path)
     Path("hard.raw").hardlink_to(path)
     Path("here").symlink_to(tmp_path)
@@ -41,7 +41,7 @@ def folder(tmp_path, monkeypatch):
 
 def assert_refused(target, data):
     with pytest.raises(ValueError, match="being read"):
-        write_events(target, data, format="evt3", overwrite=True)
+        write_events(target, data, format="evt3", sensor_size=(16, 16, 2), overwrite=True)
 
 
 @pytest.mark.parametrize("source", LOCAL_NAMES + URLS + CHAINS)

@@ -1,6 +1,7 @@
 """Local paths, and writing files so that nobody ever sees half of one."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import filelock
 
+from tonicdp._storage.claims import claimed_name
 from tonicdp._storage.masking import without_secrets
 
 PathLike = str | os.PathLike[str]
@@ -20,6 +22,7 @@ PathLike = str | os.PathLike[str]
 # `Path` leaves one of a URL's two slashes. A Windows drive has a single letter, and so is no scheme.
 _URL = re.compile(r"[a-z][\w+.:-]+:[/\\]", re.IGNORECASE)
 _PAUSES_FOR_OPEN_FILES = (0.01, 0.1, 0.4, 1.5)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 #: By process, thread and path.
 _locks: weakref.WeakValueDictionary[tuple[int, int, Path], filelock.BaseFileLock] = weakref.WeakValueDictionary()
 
@@ -81,14 +84,22 @@ def move(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a temporary name beside `path`. That file replaces `path` if the block ends well, and is removed if not."""
+    """Yield a temporary name. That file replaces `path` if the block ends well, and is removed if not.
+
+    If the process is killed, the next write of `path` removes it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    staging = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        yield staging
-        move(staging, path)
-    finally:
-        staging.unlink(missing_ok=True)
+    with claimed_name(path) as staging:
+        try:
+            yield staging
+            move(staging, path)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            message = f"{path} was not written: {os.strerror(error.errno)}. Make room, or write to another disk."
+            raise OSError(error.errno, message) from error
+        finally:
+            staging.unlink(missing_ok=True)
 
 
 def readable_size(name: str, file_size: int, offset: int, size: int) -> int:

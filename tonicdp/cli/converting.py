@@ -10,7 +10,7 @@ from tonicdp._storage.files import absolute
 from tonicdp.cli.flags import Reading, parse_duration, parse_time, with_reading_flags
 from tonicdp.cli.messages import reported
 from tonicdp.io import Recording
-from tonicdp.io.write import WRITERS, check_target, save, writer_for
+from tonicdp.io.write import WRITERS, check_compression, check_target, save, writer_for
 from tonicdp.io.writing.contents import Cut
 from tonicdp.transforms import Denoise, DropPixel
 
@@ -39,6 +39,7 @@ def convert(
         str | None,
         typer.Option(metavar="TIME", help="Such as 10ms: drop each event if no neighbour fired that shortly before."),
     ] = None,
+    compress: Annotated[bool, typer.Option("--compress", help="For HDF5: compress the arrays with gzip.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,
 ) -> None:
     """Write a recording's events in another format, and cut or clean them on the way."""
@@ -49,6 +50,7 @@ def convert(
     output = absolute(target)
     with reported("--to"):  # Before the recording is opened, which may take long.
         writer = writer_for(output, target_format)
+        check_compression(output, writer, compress)
         check_target(output, overwrite, [path])
     if path.is_dir() and reading.holds_classes(path):
         raise ValueError(f"{path} is a folder, but not a ROS 2 bag. Convert its files one by one.")
@@ -61,7 +63,7 @@ def convert(
             recording = recording.map(DropPixel(hot.tolist()))
         if filter_time:
             recording = recording.map(Denoise(filter_time))
-        written = save(output, Cut(recording, first, end), writer, None, overwrite)
+        written = save(output, Cut(recording, first, end), writer, None, overwrite, compress)
     size = tqdm.format_sizeof(output.stat().st_size, "B")
     print(f"Wrote {written:,} events to {Path(target)} ({writer.title}, {size})")
 

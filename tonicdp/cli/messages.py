@@ -14,6 +14,7 @@ _PHRASES = {
     "rectify=False": "--option rectify=false",
     "sequences=": "--sequence=",
     "overwrite=True": "--overwrite",
+    "compress=True": "--compress",
     "index=True": "--full-index",
     "allow_truncated=True": "--allow-truncated",
     "time_unit and columns are": "--time-unit and --columns are",

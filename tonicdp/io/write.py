@@ -31,12 +31,13 @@ def write_events(
     *,
     format: str | None = None,
     sensor_size: SensorSize | None = None,
+    compress: bool = False,
     overwrite: bool = False,
 ) -> Path:
     """Write events to a file, piece by piece, and return its path. It gets its name only once it is whole.
 
     A value that the format cannot hold is an error. Whatever else is left out or changed, such as extra fields or a
-    recording's frames, is named in a warning.
+    recording's frames, is named in a warning. A full disk is an `OSError`, and leaves no file.
 
     Args:
         path: A local path. Missing folders are made.
@@ -44,7 +45,8 @@ def write_events(
             iterator of such arrays, which follow one another in time.
         format: "hdf5", "npz", "csv", "evt2", "evt3", "dat" or "aedat4". By default the suffix's, with EVT 3 for `.raw`.
         sensor_size: The size for the file to state, which the events have to fit. By default the recording's.
-            AEDAT 4 cannot do without one.
+            RAW and AEDAT 4 cannot do without one.
+        compress: Compress HDF5 with gzip, which h5py reads with no plugin. For another format it is an error.
         overwrite: Replace a file of that name, unless it is the one being read. Otherwise that is a `FileExistsError`.
 
     >>> import tempfile
@@ -55,11 +57,13 @@ def write_events(
     [(3, 4, 50, 1)]
     """
     path = absolute(path)
-    save(path, events_or_recording, writer_for(path, format), sensor_size, overwrite)
+    writer = writer_for(path, format)
+    check_compression(path, writer, compress)
+    save(path, events_or_recording, writer, sensor_size, overwrite, compress)
     return path
 
 
-def save(path: Path, data: Any, writer: Writer, sensor_size: SensorSize | None, overwrite: bool) -> int:
+def save(path: Path, data: Any, writer: Writer, sensor_size: SensorSize | None, overwrite: bool, compress: bool) -> int:
     """Write a file as `write_events` does, also from a `Cut`, and return the number of events that were written."""
     inputs = _files_behind(data)
     check_target(path, overwrite, inputs)
@@ -88,7 +92,7 @@ def save(path: Path, data: Any, writer: Writer, sensor_size: SensorSize | None, 
         )
         with bar, staged(path) as staging:
             pieces = checked_pieces(contents, writer, count)
-            writer.write(staging, contents._replace(pieces=pieces))
+            writer.write(staging, contents._replace(pieces=pieces, compress=compress))
             # Only now is it known what an iterator reads, and another program may have made the file meanwhile.
             if not is_one_array(data):
                 inputs.extend(read.copy())
@@ -113,6 +117,16 @@ def writer_for(path: Path, format: str | None) -> Writer:
     if writer is None:
         raise ValueError(f"The format {format!r} cannot be written. Pass format=, one of {', '.join(WRITERS)}.")
     return writer
+
+
+def check_compression(path: Path, writer: Writer, compress: bool) -> None:
+    """Raise an error if compression is asked of a format that offers no such choice."""
+    if not isinstance(compress, bool | np.bool_):
+        raise TypeError(f"compress must be True or False, not {compress!r}. The codec is always gzip.")
+    if compress and not writer.can_compress:
+        raise ValueError(
+            f"compress=True is for HDF5, and {path.name} would be {writer.title}. Leave it out, or write HDF5."
+        )
 
 
 def check_target(path: Path, overwrite: bool, inputs: Iterable[Input]) -> None:

@@ -1,17 +1,21 @@
 """Checking events against what a format can hold, on their way to its writer."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.field_names import field_named
 from tonicdp.errors import EventError, LimitError
 from tonicdp.events import Extent, has_rows, validate_events
-from tonicdp.io.tables.column_names import field_named
+from tonicdp.io.records import check_expansion
+from tonicdp.io.tables.time_unit import LATEST_DATE_US
 from tonicdp.io.writing.writer import Contents, Writer
 
-_LARGEST_TIME = 2**62 - 1
+#: The year 2286. It is far enough below the readers' limit that they also take the span between any two times.
+_LARGEST_TIME = LATEST_DATE_US // 10
 #: No format holds a larger x or y.
 _LARGEST_COORDINATE = 2**16 - 1
 
@@ -24,8 +28,19 @@ def check_times(earliest: int, latest: int, writer: Writer) -> None:
         )
     if max(latest, -earliest) >= _LARGEST_TIME:
         raise LimitError(
-            f"The times reach {max(latest, earliest, key=abs):,} us, past 2**62. Subtract an origin first."
+            f"The times reach {max(latest, earliest, key=abs):,} us, which is past the year 2286. If they are "
+            "nanoseconds, divide them by 1,000. Otherwise subtract an origin first."
         )
+
+
+def check_compressed_size(path: Path, unpacked: int, remedy: str) -> None:
+    """Raise an error if a file that was just written is so small that the readers would not unpack it."""
+    try:
+        check_expansion(path.stat().st_size, unpacked)
+    except LimitError:
+        raise LimitError(
+            f"The events are so alike that their file would expand further than the readers allow. {remedy}"
+        ) from None
 
 
 def checked_size(sensor_size: SensorSize, writer: Writer, tell: Callable[[str], None]) -> SensorSize:

@@ -24,6 +24,8 @@ class Contents(NamedTuple):
     fields: dict[str, np.dtype]
     #: Takes a sentence that the user should read once the file is whole.
     tell: Callable[[str], None]
+    #: Whether the user asked for compression. Only a writer with `can_compress` is ever asked.
+    compress: bool = False
 
 
 class Writer(NamedTuple):
@@ -43,6 +45,8 @@ class Writer(NamedTuple):
     holds_extra_fields: bool = False
     #: Whether every file of the format states a sensor's size.
     needs_size: bool = False
+    #: Whether it takes `compress=True`.
+    can_compress: bool = False
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from tonicdp._base.extras import optional
 from tonicdp._base.jit import kernel
 from tonicdp.events import core
 from tonicdp.io.formats.aedat4.container import LZ4, MAGIC, PACKET_HEADER, STORED_EVENT
+from tonicdp.io.writing.checking import check_compressed_size
 from tonicdp.io.writing.writer import Contents, Writer
 
 _EVENTS_A_PACKET = 2**13
@@ -55,6 +56,7 @@ def _write(path: Path, contents: Contents) -> None:
     width, height, _ = contents.sensor_size
     buffer = np.empty(_VECTOR_HEAD.size // 8 + 2 * _EVENTS_A_PACKET, np.int64)
     entries = []
+    unpacked = 0
     with path.open("wb") as file:
         # The header is written last, as it says where the index is.
         position = file.seek(len(_header(0, 0, 0)))
@@ -62,7 +64,9 @@ def _write(path: Path, contents: Contents) -> None:
             plain = core(piece)
             for first in range(0, len(plain), _EVENTS_A_PACKET):
                 events = plain[first : first + _EVENTS_A_PACKET]
-                packed = compress(_packet(events, buffer))
+                packet = _packet(events, buffer)
+                unpacked += len(packet)
+                packed = compress(packet)
                 position += file.write(PACKET_HEADER.pack(_STREAM, len(packed)))
                 times = events["t"]
                 entries.append((0, _STREAM, len(packed), 0, position, len(events), times[0], times[-1]))
@@ -70,6 +74,7 @@ def _write(path: Path, contents: Contents) -> None:
         file.write(compress(_index(np.array(entries, _ENTRY))))
         file.seek(0)
         file.write(_header(width, height, position))
+    check_compressed_size(path, unpacked, "Write HDF5.")
 
 
 def _vector_head(identifier: bytes, n_items: int, body_bytes: int) -> bytes:

@@ -94,7 +94,9 @@ def _write(path: Path, contents: Contents) -> None:
     write_raw(path, contents, version=2, encode=_encode, word=np.uint32, clock_bits=_CLOCK_BITS, words_an_event=2)
 
 
-EVT2 = format_of_stream("evt2", Evt2Stream, writer=Writer("EVT 2", _write, suffixes=(), coordinate_bits=11))
+EVT2 = format_of_stream(
+    "evt2", Evt2Stream, writer=Writer("EVT 2", _write, suffixes=(), coordinate_bits=11, needs_size=True)
+)
 EVT21 = format_of_stream("evt21", Evt21Stream)
 
 

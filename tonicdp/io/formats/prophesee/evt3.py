@@ -79,7 +79,7 @@ EVT3 = format_of_stream(
     "evt3",
     Evt3Stream,
     version=2,
-    writer=Writer("EVT 3", _write, suffixes=("raw",), coordinate_bits=11),
+    writer=Writer("EVT 3", _write, suffixes=("raw",), coordinate_bits=11, needs_size=True),
 )
 
 

@@ -83,13 +83,9 @@ def write_raw(
 
 
 def _header(version: int, contents: Contents, origin: int) -> bytes:
-    lines = [f"evt {version}.0"]
-    if contents.sensor_size:
-        width, height, _ = contents.sensor_size
-        lines.append(f"format EVT{version};height={height};width={width}")
-        lines.append(f"geometry {width}x{height}")
-    else:
-        lines.append(f"format EVT{version}")
+    assert contents.sensor_size is not None  # See `needs_size`.
+    width, height, _ = contents.sensor_size
+    lines = [f"evt {version}.0", f"format EVT{version};height={height};width={width}", f"geometry {width}x{height}"]
     if origin:
         lines.append(f"t0 {origin}")
     lines.append("end")
