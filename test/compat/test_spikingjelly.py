@@ -251,7 +251,7 @@ def test_audio_frames_have_the_float16_rounding_recorded_from_spikingjelly(tmp_p
     trains = [(((k * 131 + i) % 700).astype("u2"), (t / 1e6).astype("f2")) for i, t in enumerate(times)]
     write(tmp_path / "events_h5/shd_train.h5", copies.heidelberg_file(trains, [0] * 20))
     frames = dict(
-        zip(sorted(range(20), key=str), sj.SpikingHeidelbergDigits(tmp_path, **framing(mode, n)), strict=True)
+        zip(sorted(range(20), key=str), sj.SpikingHeidelbergDigits(tmp_path, **framing(mode, n), **LOCAL), strict=True)
     )
     assert digest(frames[row][0] for row in range(20)) == recorded
 

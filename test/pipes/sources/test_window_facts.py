@@ -281,7 +281,7 @@ def test_dsec_rectifies_its_events_when_a_target_is_rectified(tmp_path):
         ]
     for targets in (), ["flow", "rectify_map"]:
         assert_same(dsec(targets=targets)[0][0], dsec(targets=targets, rectify=False)[0][0])
-    for rectified in sorted(set(DSEC.known_targets) - {"boxes", "rectify_map"}):
+    for rectified in sorted(set(DSEC.known_targets) - {"boxes", "rectify_map", "image_distorted", "image_rectified"}):
         with pytest.raises(ValueError, match="no events fit both.*rectify=False"):
             dsec(targets=["boxes", rectified])
 
