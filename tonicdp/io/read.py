@@ -44,8 +44,10 @@ def read_events(
         path: A path, any URL that fsspec knows, a `ByteSource`, or a binary file, which is read from where it stands.
         format: A name or a `Format`. Needed only if neither the file's header nor its suffix tells.
         time_unit: For text and arrays: "s", "ms", "us" or "ns". By default it is what the name of the column
-            says or else, if any time has a fraction, seconds, and otherwise microseconds.
-        columns: For text and arrays with no names: the order of the columns, if more than one fits.
+            says or else, if any time has a fraction, seconds, and otherwise microseconds. Where that is
+            unlikely, as for Unix nanoseconds, an error asks for it.
+        columns: For text and arrays with no names: the order of the columns, such as "xypt". Further columns are
+            passed over, and so is each that is marked with "_".
         storage_options: For a URL: what fsspec needs to reach the store, such as credentials.
         **options: Those that the file's format declares. Any other is a `ValueError`. `group` chooses among the
             groups, structs or arrays of an HDF5, MAT or NPZ file, `member` among the files in a ZIP archive, `camera`

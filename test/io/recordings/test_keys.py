@@ -43,7 +43,7 @@ def test_the_members_of_an_archive_have_different_keys(tmp_path):
         ("raw", formats.evt3(EVENTS), [{"evt3": 2}]),
         ("dat", b"% t0 70\n" + formats.dat(EVENTS), [{"t0": 70}]),
         ("raw", b"% t0 70\n" + formats.evt3(EVENTS), [{"evt3": 2, "t0": 70}]),
-        ("text", formats.text(EVENTS), [{"text": 2}]),
+        ("text", formats.text(EVENTS), [{"text": 3}]),
     ],
     ids=["evt2", "dat", "dat with a t0 of zero", "evt3", "dat with t0", "evt3 with t0", "text"],
 )

@@ -80,14 +80,15 @@ def choose(trend_as: Callable[[str], np.ndarray | None]) -> tuple[str, str]:
 
 
 def advice(n_columns: int, trend_as: Callable[[str], np.ndarray | None]) -> str:
-    """Return a sentence that asks for `columns=`, with the orders that fit the first four adjacent columns that do.
+    """Return a sentence that asks for `columns=`, with the orders that fit any four adjacent columns.
 
     `trend_as` is as for `choose`, but its orders may start with columns that are passed over.
     """
+    fitting: list[str] = []
     for first in range(min(n_columns, MOST_COLUMNS) - len(USUAL) + 1):
-        fitting = _fitting(trend_as, PASSED_OVER * first)
-        if fitting:
-            return f"Name the columns, or pass their order, as in {_as_arguments(fitting)}."
+        fitting += _fitting(trend_as, PASSED_OVER * first)
+    if fitting:
+        return f"Name the columns, or pass their order. The orders that fit are {_as_arguments(fitting)}."
     return "Name the columns, or pass columns= with the letters t, x, y and p in their order, and _ for any other."
 
 

@@ -2,17 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from tonicdp._base.field_names import MICROSECONDS
 from tonicdp._base.jit import kernel
 from tonicdp.errors import CorruptFileError
 from tonicdp.events import EVENT_DTYPE, as_events
 from tonicdp.io.tables import column_order
 from tonicdp.io.tables.column_names import (
-    MICROSECONDS,
     are_event_names,
     check_extra,
     check_nothing_is_missed,
@@ -22,8 +21,7 @@ from tonicdp.io.tables.column_names import (
     unit_of,
 )
 from tonicdp.io.tables.column_order import HIGH, LOW, MAX_COORDINATE, MOST_COLUMNS, USUAL
-from tonicdp.io.tables.time_unit import are_whole as are_whole
-from tonicdp.io.tables.time_unit import in_pieces, unit_by_values
+from tonicdp.io.tables.time_unit import are_whole, in_pieces, unit_by_values
 
 #: The options that every format with columns has.
 TABLE_OPTIONS = ("time_unit", "columns", "extra")
@@ -60,11 +58,6 @@ def likeliest_tables(names: Sequence[str]) -> list[str]:
 def no_such_group(group: str, names: Sequence[str]) -> CorruptFileError:
     remedy = f"Pass one of {listed(names)}." if names else "Leave it out."
     return CorruptFileError(f"The file has no events under group={group!r}. {remedy}")
-
-
-def counts_from_one(group: str) -> bool:
-    """Return whether polarity may be 1 for OFF and 2 for ON, as some functions of the ATIS toolbox give it."""
-    return PurePosixPath(group).name == "TD"
 
 
 def is_table(array: Any, wide: bool = False) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tonicdp._base.field_names import MICROSECONDS
 from tonicdp._storage.placeholders import refuse_placeholder
 from tonicdp.errors import CorruptFileError, TruncatedFileError
 from tonicdp.events import EVENT_DTYPE
@@ -32,7 +33,7 @@ from tonicdp.io.formats.text.seeking import IndexedText
 from tonicdp.io.formats.text.writing import CSV_WRITER
 from tonicdp.io.records import Bytes, cut_short, decode_whole
 from tonicdp.io.tables import column_order
-from tonicdp.io.tables.column_names import MICROSECONDS, check_extra, names_of_extra, positions_in, unit_of
+from tonicdp.io.tables.column_names import check_extra, names_of_extra, positions_in, unit_of
 from tonicdp.io.tables.column_order import COUNT, LAG, USUAL, P, T
 from tonicdp.io.tables.columns import TABLE_OPTIONS, VALID_VALUES, with_extra, without_y
 from tonicdp.io.tables.text import ROW_OR_COMMENT_ADVICE, THOUSANDS
@@ -224,6 +225,11 @@ class TextStream:
         shown = line[:_SHOWN_LINE_BYTES].decode(errors="replace")
         message = f"Line {number:,}, {shown!r}, {causes[fault]}"
         in_thousands = self._number_in_thousands(shown, fault)
+        if in_thousands and fault == NOT_AN_EVENT:  # The likelier cause comes first.
+            return CorruptFileError(
+                f"Line {number:,}: if {in_thousands} is one number in thousands, {NO_THOUSANDS}. Otherwise {shown!r} "
+                f"{causes[fault]}"
+            )
         if in_thousands:
             message += f" If {in_thousands} is one number in thousands, {NO_THOUSANDS}."
         if line.count(b'"') % 2:
@@ -275,8 +281,8 @@ def _trends_in(lines: memoryview, layout: TextLayout) -> Callable[[str], np.ndar
         trend[:, [LAG, COUNT]] *= len(lines) / max(len(text), 1)  # As if all the lines had been parsed.
         if spellings[T, FRACTION] >= 0:
             column_order.rule_out_a_pixel(trend)
-        is_misplaced_word = fault == NOT_A_NUMBER and trend[T, COUNT] == 0  # As "true" for a time is.
-        if fault == NOT_AN_EVENT or is_misplaced_word:
+        fails_at_once = fault != FINE and trend[T, COUNT] == 0  # As with "true" for a time, or with too few columns.
+        if fault == NOT_AN_EVENT or fails_at_once:
             return None
         return trend
 
