@@ -41,7 +41,8 @@ def test_any_stretch_is_what_a_mask_gives(key, tmp_path, tiny_blocks):
         events = stepping_back(events) if key == "mvsec" or key not in WRAPS else events
         events["t"][[50, 51]] = events["t"][[51, 50]]
     name, writer = WRITERS[key]
-    recording = pickle.loads(pickle.dumps(open_recording(write(tmp_path / name, writer(events)))))
+    format = "atis" if key == "atis" else None  # With times like these, its suffix alone is not believed.
+    recording = pickle.loads(pickle.dumps(open_recording(write(tmp_path / name, writer(events)), format=format)))
     assert key != "aedat4" or recording.sensor_size == (128, 128, 2)
     first, last = int(events["t"].min()), int(events["t"].max())
     assert (len(recording), recording.time_range) == (600, (first, last + 1))
