@@ -66,13 +66,13 @@ def test_show_and_info(command, dataset, tmp_path, monkeypatch):
     write(tmp_path / "data/SHD/shd_train.h5", COPIES["SHD"]().extracted["shd_train.h5"])
     for arguments, output in [
         ("n-mnist --root . --no-verify --index 2", "170 events in n-mnist-2.png"),
-        ("SHD", "90 events in SHD-0.png"),
+        ("SHD --no-verify", "90 events in SHD-0.png"),
         ("mine", "4 events in mine-0.png"),
         ("mine/$^$/a.raw -o a.gif", "4 events in a.gif"),
     ]:
         assert command("show", *arguments.split()) == (None, f"Drew {output}\n")
         assert Image.open(output.split()[-1]).width > 300
-    assert "no sample 9: SHD has 3" in command("show", "SHD", "--index", 9)[0]
+    assert "no sample 9: SHD has 3" in command("show", "SHD", "--no-verify", "--index", 9)[0]
     assert "no file b.raw" in command("info", "b.raw")[0]
     assert "evt3\nSensor:   8 x 6 x 2\nEvents:   4\nTime:     0 to 3,999 us" in command("info", "mine/$^$/a.raw")[1]
     assert command("info", "mine")[1] == "$^$: 1 recordings\n"
