@@ -58,8 +58,8 @@ class DatStream(HeadedStream):
             self.start += len(kind)
         elif version is None and len(data) > 0:
             raise CorruptFileError(
-                "This DAT file has no header, so its version is unknown. Pass format='dat2' (N-CARS, Gen1, Gen4) "
-                "or format='dat1' (NAVGesture)."
+                "This file has no header, so nothing shows that it is Prophesee's DAT, or which version. If it is, "
+                "pass format='dat2' (N-CARS, Gen1, Gen4) or format='dat1' (NAVGesture)."
             )
         if version is None:
             version = 1 if self.fields.get("version") in ("0", "1") else 2
