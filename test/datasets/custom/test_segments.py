@@ -109,7 +109,7 @@ def test_labels_need_no_file_decoded_and_a_cache_sees_every_file(folder, tmp_pat
         ("3,9,", "30,90,", r"labels.csv: Line 4: the segment .* lies outside .*cy_wave.npy"),
         ("3,9,", "9,3,", "Line 4: a segment cannot run from 9 to 3"),
         ("3,9,", "3,soon,", "Line 4: 'soon' is no time"),
-        ("3,9,", '3,"9,000",', "Line 4: '9,000' is no time, or may be read in several ways"),
+        ("3,9,", '3,"9,000",', "Line 4: the comma in 9,000 may mark decimals or thousands"),
         ("0.5,1.25", "0,1", "time_unit="),
         ("clap,12", ",12", "Line 3 has no value for label"),
         ("cy_wave.npy", "dee.npy", "Line 4: .* has no file 'dee.npy'"),
