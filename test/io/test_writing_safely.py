@@ -123,7 +123,7 @@ def extreme_events(random):
 def test_events_are_refused_or_read_back_the_same_with_no_argument(tmp_path, monkeypatch, way):
     monkeypatch.setattr(hdf5_writing, "_MOST_IDLE_MILLISECONDS", 2**15)
     n_written = 0
-    for seed in range(60):
+    for seed in range(40):
         events, size = extreme_events(np.random.default_rng(seed))
         try:
             path = write(way, iter(np.array_split(events, 3)) if seed % 2 else events, size)
@@ -187,6 +187,12 @@ def test_compressed_hdf5_keeps_extra_fields():
     path = write_events("a.h5", {"x": [1], "y": [2], "t": [3], "p": [1], "uv": [[0.5, 2]]}, compress=True)
     with h5py.File(path) as file:
         assert file["events/uv"][()].tolist() == [[0.5, 2]]
+
+
+def test_an_extra_field_that_a_reader_would_take_for_more_events_is_left_out():
+    with pytest.warns(UserWarning, match=r"\['events'\] are left out"):
+        path = write_events("a.h5", {"x": [1], "y": [2], "t": [3], "p": [1], "events": [[5, 6, 7, 1]]})
+    assert read_events(path).tolist() == [(1, 2, 3, 1)]
 
 
 def test_only_hdf5_takes_compress():

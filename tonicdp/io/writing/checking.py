@@ -69,7 +69,8 @@ def kept_fields(events: np.ndarray, writer: Writer, tell: Callable[[str], None])
             return False
         taken_for, _ = field_named(name)  # A reader must not take an extra field for one of the four.
         is_numeric = events.dtype[name].base.kind in "biuf"
-        return name.isidentifier() and taken_for is None and is_numeric
+        is_like_a_table_of_events = "event" in name.lower() and events.dtype[name].ndim > 0
+        return name.isidentifier() and taken_for is None and is_numeric and not is_like_a_table_of_events
 
     names = events.dtype.names or ()
     lost = [name for name in names if not is_kept(name)]
