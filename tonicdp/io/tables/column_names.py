@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tonicdp._base import checks
-from tonicdp._base.field_names import UNKNOWN_UNIT, fields_of
+from tonicdp._base.field_names import MICROSECONDS, UNKNOWN_UNIT, fields_of
 from tonicdp.errors import CorruptFileError
 
 #: In `columns=`, a column that is passed over.
