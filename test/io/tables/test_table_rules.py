@@ -150,6 +150,15 @@ def test_events_and_labels_read_numbers_alike(times, is_decimal_in, unit):
         decode_text(events, time_unit=unit)
 
 
+@pytest.mark.parametrize(
+    ("line", "columns"), [("3,4,1,{t:,}\n", "xypt"), ("{t:,},3,4,1\n", "_txyp"), ("3 4 1 {t:_}\n", "xypt")]
+)
+def test_the_thousands_of_a_time_are_no_further_column(line, columns):
+    text = "".join(line.format(t=t) for t in range(2_000, 90_000, 125)).replace("_", " ")
+    with pytest.raises(CorruptFileError, match="2.000 may be two columns or one time in thousands"):
+        decode_text(text.encode(), columns=columns)
+
+
 def test_as_events_and_the_transforms_know_the_readers_names():
     layout = [("timestamp", "<i8"), ("x", "<i2"), ("y", "<i2"), ("polarity", "i1")]
     packet = np.array([(1000, 3, 4, 1), (1005, 5, 6, 0)], layout)

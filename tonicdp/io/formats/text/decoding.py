@@ -36,7 +36,7 @@ from tonicdp.io.tables import column_order
 from tonicdp.io.tables.column_names import check_extra, names_of_extra, positions_in, unit_of
 from tonicdp.io.tables.column_order import COUNT, LAG, USUAL, P, T
 from tonicdp.io.tables.columns import TABLE_OPTIONS, VALID_VALUES, with_extra, without_y
-from tonicdp.io.tables.text import ROW_OR_COMMENT_ADVICE, THOUSANDS
+from tonicdp.io.tables.text import ROW_OR_COMMENT_ADVICE, THOUSANDS, split_line
 from tonicdp.io.tables.thousands import NO_THOUSANDS
 from tonicdp.io.tables.time_unit import beyond_any_date, in_pieces
 
@@ -92,6 +92,9 @@ class TextStream:
             _check_needs_no_order(layout, trend_as)
             assumed_order, self._order_hint = column_order.choose(trend_as)
             layout = dataclasses.replace(layout, positions=positions_in(assumed_order))
+
+        if not layout.names:
+            _check_time_is_one_cell(memoryview(data)[layout.start :], layout)
 
         self.layout = layout
         self.start = layout.start
@@ -266,6 +269,26 @@ def _check_needs_no_order(layout: TextLayout, trend_as: Callable[[str], np.ndarr
     else:
         return
     raise CorruptFileError(f"{cause} {column_order.advice(layout.n_columns, trend_as)}")
+
+
+def _check_time_is_one_cell(lines: memoryview, layout: TextLayout) -> None:
+    """Raise if the time and a further column beside it may be one number in thousands, in all the first rows."""
+    time = layout.positions["t"]
+    further = set(range(layout.n_columns)) - set(layout.positions.values())
+    if layout.separator not in ", " or not further:
+        return
+    first_lines = bytes(lines[:_SAMPLE_BYTES]).decode(errors="replace").splitlines()
+    if len(lines) > _SAMPLE_BYTES:
+        first_lines.pop()  # It may be cut.
+    rows = [split_line(line, layout.separator) for line in first_lines if line.lstrip()[:1].isdigit()]
+    for neighbour in further & {time - 1, time + 1}:
+        left = min(time, neighbour)
+        numbers = [layout.separator.join(cells[left : left + 2]) for cells in rows]
+        if numbers and all(THOUSANDS.fullmatch(number) for number in numbers):
+            raise CorruptFileError(
+                f"In the first event, {numbers[0]} may be two columns or one time in thousands. "
+                f"Name all the columns in a header, or {NO_THOUSANDS}."
+            )
 
 
 def _trends_in(lines: memoryview, layout: TextLayout) -> Callable[[str], np.ndarray | None]:
