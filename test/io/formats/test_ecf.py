@@ -203,3 +203,19 @@ def test_damaged_files_give_events_or_one_of_our_errors(key):
     with warnings.catch_warnings(action="ignore"):
         outcomes = {fuzz.survives(*file) is None for file in itertools.islice(fuzz.damaged_files(key), 40)}
     assert outcomes == {True, False}
+
+
+def test_a_unit_or_further_columns_cannot_be_asked_for(save):
+    for options in {"time_unit": "ms"}, {"extra": "id"}:
+        with pytest.raises(ValueError, match="a.hdf5.*Leave out time_unit and extra"):
+            read_events(save(), **options)
+
+
+def test_of_two_compressed_cameras_one_has_to_be_chosen(save):
+    path = save()
+    with h5py.File(path, "a") as file:
+        ecf.add_table(file, "right/CD/events", EVENTS[:9])
+    with pytest.raises(CorruptFileError, match="group='CD/events'"):
+        read_events(path)
+    assert_same(read_events(path, group="CD/events"), EVENTS)
+    assert_same(read_events(path, camera="right"), EVENTS[:9])

@@ -156,8 +156,8 @@ class Hdf5Recording(SearchedRecording):
 
     def _report_disorder(self) -> NoReturn:
         raise CorruptFileError(
-            f"The events in {self.path} are not in order of time. Pass index=True to open_recording or to the "
-            "dataset, which then finds them in any order."
+            f"The events in {self.path} are not in order of time. Pass index=True to open_recording, or to a "
+            "dataset that takes it, to find them in any order. A published file may instead be damaged."
         )
 
     def check_order(self) -> None:
