@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,6 +137,26 @@ def test_a_stored_kernel_is_used_until_a_file_that_it_calls_changes(tmp_path, mo
             del sys.modules["caller"], sys.modules["callee"]
 
     assert [in_a_new_program(number) for number in (1, 1, 50)] == [(2, False), (2, True), (100, False)]
+
+
+def test_a_stored_kernel_keeps_its_types_if_two_processes_compile_at_once(tmp_path, monkeypatch):
+    (tmp_path / "racing.py").write_text("def first(values): return values[0]")
+    monkeypatch.syspath_prepend(tmp_path)
+    function = importlib.import_module("racing").first
+    one_process = jit.kernel(function)
+    assert one_process(np.array([7])) == 7
+    (index,) = Path(one_process.compiled().stats.cache_path).glob("racing.*.nbi")
+    saved = index.read_bytes()
+
+    # The other process finds no index yet, and then has its own replaced by that of the first.
+    index.unlink()
+    assert jit.kernel(function)(np.array([0.5])) == 0.5
+    index.write_bytes(saved)
+
+    later = jit.kernel(function)
+    assert later(np.array([7])) == 7
+    (signature,) = later.compiled().signatures
+    assert str(signature[0].dtype) == "int64" and later.compiled().stats.cache_hits
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="this is for `make bounds`")

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import pickle
+import secrets
 import sys
 import threading
 import time
@@ -111,6 +112,7 @@ class Kernel:
             compiled = compile_with(cache=True)(function)
         except RuntimeError:  # Nowhere to write the cache.
             return compile_with()(function)
+        _name_files_apart(compiled._cache._cache_file)
         if numba.version_info.short in _LOADS_WITHOUT_COMPILER:
             compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
         return compiled
@@ -299,6 +301,16 @@ def load_numba() -> Any:
 @functools.cache
 def _digest_of_file(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest() if Path(path).is_file() else ""
+
+
+def _name_files_apart(files: Any) -> None:
+    """Have numba give each stored signature of a kernel a file name that no other process takes.
+
+    It numbers them from 1. Two workers that compiled for other types at once would both take number 1, and from then
+    on one type would be run by the machine code of the other.
+    """
+    name_of = files._data_name
+    files._data_name = lambda number: name_of(secrets.randbits(48))
 
 
 def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
