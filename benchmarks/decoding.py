@@ -99,6 +99,8 @@ def main():
         path = Path(folder, "large.aedat4")
         write_events(path, events, sensor_size=sensor_size)
         compare("AEDAT 4", path, "aedat4")
+        # evlib refuses the same events if their times start near 0.
+        events["t"] += 10_000_000
         for mode in range(3):
             path = Path(folder, f"ecf{mode}.hdf5")
             path.write_bytes(metavision_hdf5(events, mode=mode, geometry="1280x720"))

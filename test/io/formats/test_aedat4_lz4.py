@@ -33,6 +33,13 @@ def test_no_packet_of_an_intact_file_goes_through_python(monkeypatch):
     assert events.flags.writeable
 
 
+@pytest.mark.parametrize("n_threads", [2, 3, 40])
+def test_threads_share_out_the_packets(monkeypatch, n_threads):
+    monkeypatch.setattr(lz4_packets, "_n_threads", lambda n_events: n_threads)
+    monkeypatch.setattr(Aedat4File, "items", lambda *_: pytest.fail("A packet was read by itself."))
+    assert_same(decode_aedat4(aedat4.davis(EVENTS)), EVENTS)
+
+
 def test_a_damaged_file_gives_what_its_packets_give_one_by_one(monkeypatch):
     intact = aedat4.davis(EVENTS[:130])
     first_packet = intact.index(b"</dv>")

@@ -15,6 +15,9 @@ from tonicdp.io.formats.aedat4.writing import WRITER
 from tonicdp.io.recordings.indexed import gathered
 from tonicdp.io.records import Bytes, check_expansion, cut_short, mapped
 
+#: Up to this size, one read of the whole file is quicker than mapping it.
+_SMALL_FILE_BYTES = 2**22
+
 
 def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str | None = None) -> np.ndarray:
     """Return the events in the bytes of an AEDAT 4 file. A compressed one needs the `formats` extra.
@@ -31,6 +34,8 @@ def decode_aedat4(data: Bytes, *, stream: int | None = None, camera: int | str |
 
 
 def _read(source: ByteSource, camera: int | str | None = None, stream: int | None = None) -> np.ndarray:
+    if source.size <= _SMALL_FILE_BYTES:
+        source = HeldSource(source.name, source.read(0, source.size))
     file = Aedat4File(source)
     number = file.camera(camera, stream)["events"].number
     if file.is_lz4 and isinstance(source, LocalSource | HeldSource):  # A remote file is never held whole.

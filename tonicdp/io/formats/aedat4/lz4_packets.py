@@ -1,4 +1,4 @@
-"""Decoding all the events of an intact, LZ4-compressed AEDAT 4 file in two compiled calls.
+"""Decoding all the events of an intact, LZ4-compressed AEDAT 4 file in a few compiled calls.
 
 That is what DV writes by default. A packet holds only a few thousand events, so Python would take longer for each
 than decompressing does. The `lz4` package has no call for several, but on Linux and macOS its extension exports LZ4's
@@ -9,6 +9,10 @@ Nothing here raises for a damaged file. It gives up, and the packets are read on
 
 import ctypes
 import functools
+import itertools
+import multiprocessing
+import os
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,20 +27,32 @@ _PACKET_HEADER_BYTES = PACKET_HEADER.size
 _EVENT_BYTES = STORED_EVENT.itemsize
 _EVENTS_IDENTIFIER = int.from_bytes(b"EVTS", "little")
 _GIVE_UP = -1
+#: So much of a packet's content holds its length and its number of events, as writers put the events last.
+_HEAD_BYTES = 128
+#: The columns of the table of a stream's packets: its bytes in the file, the length that it claims to expand to, and
+#: where its events go in the result.
+_START, _STOP, _LENGTH, _FIRST_EVENT, _STOP_EVENT = range(5)
+
+#: A thread pays for its start if it has this many events to decode.
+_EVENTS_A_THREAD = 40_000
+_MOST_THREADS = 4
 
 # From the specification of LZ4's frames.
 _LZ4_VERSION = 100
 _HAS_CONTENT_SIZE = 0x08
 _HAS_DICTIONARY = 0x01
 _IS_UNCOMPRESSED_BLOCK = 0x80000000
+#: With less room than a block may need, LZ4 decompresses into a buffer of its own and then copies.
+_USUAL_BLOCK_BYTES = 2**16
 
 
 class _Lz4(NamedTuple):
-    """The functions of LZ4's frame interface."""
+    """The functions of LZ4 that are used. Kernels call the last two."""
 
     create_context: Any
     free_context: Any
-    decompress_address: int
+    decompress_frame: int
+    decompress_start_of_block: int
 
 
 def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int]) -> np.ndarray | None:
@@ -54,22 +70,52 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
         return None
     packets = np.frombuffer(data, np.uint8)[start:end]
     packets.flags.writeable = False  # Otherwise numba would compile for both kinds of buffer.
-    total, longest = _claimed_bytes(packets, stream, np.array(listed, np.int64))
-    if total == _GIVE_UP or longest > ALWAYS_ALLOWED_BYTES:
+    numbers = np.array(listed, np.int64)
+    n_packets = _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, np.empty((0, 5), np.int64))
+    if n_packets <= 0:
         return None
-    if total > max(MAX_EXPANSION * len(data), ALWAYS_ALLOWED_BYTES):
+    table = np.empty((n_packets, 5), np.int64)
+    if _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, table) != n_packets:
+        return None
+    count = table.item(-1, _STOP_EVENT)
+    longest = max(table[:, _LENGTH].tolist())
+    if longest > ALWAYS_ALLOWED_BYTES or count * _EVENT_BYTES > max(MAX_EXPANSION * len(data), ALWAYS_ALLOWED_BYTES):
         return None
 
-    events = np.empty(total // _EVENT_BYTES, EVENT_DTYPE)
-    content = np.empty(longest, np.uint8)
-    context = ctypes.c_void_p()
-    if lz4.create_context(ctypes.byref(context), _LZ4_VERSION) != 0:
-        return None
+    events = np.empty(count, EVENT_DTYPE)
+    decoded = []
+
+    def decode(rows: np.ndarray) -> None:
+        context = ctypes.c_void_p()
+        if lz4.create_context(ctypes.byref(context), _LZ4_VERSION) != 0:
+            return
+        try:
+            content = np.empty(longest + _USUAL_BLOCK_BYTES, np.uint8)
+            decoded.append(_decode(lz4.decompress_frame, context.value, packets, rows, content, events))
+        finally:
+            lz4.free_context(context)
+
+    n_parts = _n_threads(count)
+    # The parts get about equal numbers of events.
+    edges = table[:, _FIRST_EVENT].searchsorted([count * part // n_parts for part in range(1, n_parts)]).tolist()
+    own, *others = (table[first:stop] for first, stop in itertools.pairwise([0, *edges, n_packets]))
+    threads = [threading.Thread(target=decode, args=(rows,)) for rows in others]
+    for thread in threads:
+        thread.start()
     try:
-        count = _decode(lz4.decompress_address, context.value, packets, stream, content, events)
+        decode(own)
     finally:
-        lz4.free_context(context)
-    return None if count == _GIVE_UP else events[:count]
+        for thread in threads:
+            thread.join()
+    return events if decoded == [True] * n_parts else None
+
+
+def _n_threads(n_events: int) -> int:
+    """Return how many threads to decode on. A loader's worker stays on one, as the others use the other cores."""
+    if threading.current_thread() is not threading.main_thread() or multiprocessing.parent_process() is not None:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(min(n_events // _EVENTS_A_THREAD, cores, _MOST_THREADS), 1)
 
 
 @functools.cache
@@ -77,8 +123,12 @@ def _functions_of(frame_module: Any) -> _Lz4 | None:
     """Return LZ4's functions, or `None` where the extension does not export them."""
     try:
         library = ctypes.CDLL(frame_module._frame.__file__)
-        address = ctypes.cast(library.LZ4F_decompress, ctypes.c_void_p).value or 0
-        return _Lz4(library.LZ4F_createDecompressionContext, library.LZ4F_freeDecompressionContext, address)
+        return _Lz4(
+            library.LZ4F_createDecompressionContext,
+            library.LZ4F_freeDecompressionContext,
+            ctypes.cast(library.LZ4F_decompress, ctypes.c_void_p).value or 0,
+            ctypes.cast(library.LZ4_decompress_safe_partial, ctypes.c_void_p).value or 0,
+        )
     except (AttributeError, OSError):
         return None
 
@@ -95,60 +145,74 @@ def _number_at(data: np.ndarray, at: int, n_bytes: int) -> int:
 
 
 @helper
-def _claimed_length(frame: np.ndarray) -> int:
-    """Return the bytes that a packet claims to expand to, or `_GIVE_UP`.
-
-    Its content starts with its own length, and LZ4 nearly always stores the first bytes as they are.
-    """
+def _read_head(decompress_start: int, frame: np.ndarray, head: np.ndarray) -> int:
+    """Decompress the start of an LZ4 frame into `head`. Returns how many bytes that gave, or less than 0."""
     flags = _number_at(frame, 4, 1)
     at = 7
     if flags & _HAS_CONTENT_SIZE:
         at += 8
     if flags & _HAS_DICTIONARY:
         at += 4
-    block_size = _number_at(frame, at, 4)
-    at += 4
-    if not block_size & _IS_UNCOMPRESSED_BLOCK:
-        n_literals = _number_at(frame, at, 1) >> 4
-        at += 1
-        if n_literals < 4:
-            return _GIVE_UP
-        if n_literals == 15:  # Their number goes on, up to the first byte below 255.
-            while _number_at(frame, at, 1) == 255:
-                at += 1
-            at += 1
-    length = _number_at(frame, at, 4)
-    return _GIVE_UP if length == _GIVE_UP else 4 + length
+    size_and_flag = _number_at(frame, at, 4)
+    if size_and_flag == _GIVE_UP:
+        return _GIVE_UP
+    block = frame[at + 4 :][: size_and_flag & ~_IS_UNCOMPRESSED_BLOCK]
+    if size_and_flag & _IS_UNCOMPRESSED_BLOCK:
+        size = min(len(block), len(head))
+        for i in range(size):
+            head[i] = block[i]
+        return size
+    arguments = np.int64(block.ctypes.data), np.int64(head.ctypes.data), len(block), len(head), len(head)
+    return np.int64(np.int32(call_c(decompress_start, arguments)))
 
 
 @kernel
-def _claimed_bytes(packets: np.ndarray, stream: int, listed: np.ndarray) -> tuple[int, int]:
-    """Return what the stream's packets claim to expand to, all together and at most. It checks every packet's size."""
-    total = 0
-    longest = 0
-    at = 0
-    while at < len(packets):
-        number = _number_at(packets, at, 4)
-        size = _number_at(packets, at + 4, 4)
-        at += _PACKET_HEADER_BYTES
+def _list_packets(
+    decompress_start: int, packets: np.ndarray, stream: int, listed: np.ndarray, table: np.ndarray
+) -> int:
+    """Check every packet's size, and return the number of the stream's, or `_GIVE_UP`.
+
+    The stream's packets get a row of `table` each, as far as it has any.
+    """
+    head = np.empty(_HEAD_BYTES, np.uint8)
+    n_packets = 0
+    n_events = 0
+    stop = 0
+    while stop < len(packets):
+        number = _number_at(packets, stop, 4)
+        size = _number_at(packets, stop + 4, 4)
+        start = stop + _PACKET_HEADER_BYTES
+        stop = start + size
         is_listed = False
         for each in listed:
             is_listed |= each == number
-        if not is_listed or size <= 0 or at + size > len(packets):
-            return _GIVE_UP, 0
-        if number == stream:
-            length = _claimed_length(packets[at : at + size])
-            if length == _GIVE_UP:
-                return _GIVE_UP, 0
-            total += length
-            longest = max(longest, length)
-        at += size
-    return total, longest
+        if not is_listed or size <= 0 or stop > len(packets):
+            return _GIVE_UP
+        if number == stream and n_packets < len(table):
+            known = _read_head(decompress_start, packets[start:stop], head)
+            if known < 4:
+                return _GIVE_UP
+            length = _number_at(head, 0, 4)
+            _, count = _stored_events(head[4:known], length)
+            if count == _GIVE_UP:
+                return _GIVE_UP
+            row = table[n_packets]
+            row[_START] = start
+            row[_STOP] = stop
+            row[_LENGTH] = 4 + length
+            row[_FIRST_EVENT] = n_events
+            n_events += count
+            row[_STOP_EVENT] = n_events
+        n_packets += number == stream
+    return n_packets
 
 
 @helper
-def _stored_events(buffer: np.ndarray) -> tuple[int, int]:
-    """Return where the events start in a packet's FlatBuffer, and their number or `_GIVE_UP`. See `Table`."""
+def _stored_events(buffer: np.ndarray, length: int) -> tuple[int, int]:
+    """Return where the events start in a packet's FlatBuffer, and their number or `_GIVE_UP`. See `Table`.
+
+    `buffer` may be only its start, and `length` is that of the whole.
+    """
     table = _number_at(buffer, 0, 4)
     to_vtable = _number_at(buffer, table, 4)
     if _number_at(buffer, 4, 4) != _EVENTS_IDENTIFIER or to_vtable == _GIVE_UP:
@@ -163,7 +227,7 @@ def _stored_events(buffer: np.ndarray) -> tuple[int, int]:
     to_list = _number_at(buffer, table + field, 4)
     first = table + field + to_list + 4
     count = _number_at(buffer, first - 4, 4)
-    if to_list == _GIVE_UP or first + count * _EVENT_BYTES > len(buffer):
+    if to_list == _GIVE_UP or first + count * _EVENT_BYTES > length:
         return 0, _GIVE_UP
     return first, count
 
@@ -182,32 +246,25 @@ def _widen(words: np.ndarray, events: np.ndarray) -> None:
 
 @kernel
 def _decode(
-    decompress: int, context: int, packets: np.ndarray, stream: int, content: np.ndarray, events: np.ndarray
-) -> int:
-    """Fill `events` from packets whose sizes have been checked. Returns their number, or `_GIVE_UP`."""
+    decompress: int, context: int, packets: np.ndarray, table: np.ndarray, content: np.ndarray, events: np.ndarray
+) -> bool:
+    """Put the events of some rows of the table in their places. Returns whether the packets hold what they claimed."""
     # LZ4 takes the room for its output and the length of its input here, and replaces them by what it has used.
     lengths = np.empty(2, np.int64)
     lengths_at = np.int64(lengths.ctypes.data)
     content_at = np.int64(content.ctypes.data)
-    used = 0
-    at = 0
-    while at < len(packets):
-        number = _number_at(packets, at, 4)
-        size = _number_at(packets, at + 4, 4)
-        frame = packets[at + _PACKET_HEADER_BYTES :][:size]
-        at += _PACKET_HEADER_BYTES + max(size, 0)
-        if number != stream:
-            continue
+    for row in table:
+        frame = packets[row[_START] : row[_STOP]]
         lengths[0] = len(content)
         lengths[1] = len(frame)
         frame_at = np.int64(frame.ctypes.data)
         is_finished = call_c(decompress, (context, content_at, lengths_at, frame_at, lengths_at + 8, 0)) == 0
-        if not is_finished or lengths[0] != 4 + _number_at(content, 0, 4):
-            return _GIVE_UP
+        if not is_finished or lengths[0] != row[_LENGTH]:
+            return False
         buffer = content[4 : lengths[0]]
-        first, count = _stored_events(buffer)
-        if count == _GIVE_UP or used + count > len(events):
-            return _GIVE_UP
-        _widen(buffer[first : first + count * _EVENT_BYTES].view(np.int64), events[used : used + count])
-        used += count
-    return used
+        own = events[row[_FIRST_EVENT] : row[_STOP_EVENT]]
+        first, count = _stored_events(buffer, len(buffer))
+        if count != len(own):
+            return False
+        _widen(buffer[first : first + count * _EVENT_BYTES].view(np.int64), own)
+    return True
