@@ -20,6 +20,7 @@ from tonicdp.errors import MissingExtraError
 from tonicdp.loading.ensemble import stacked_batch_loader
 from tonicdp.loading.loader import Loader
 from tonicdp.pipes import Pipe
+from tonicdp.plot.saving import save_figure
 from tonicdp.transforms import ToFrame
 
 _TIME_BINS = 3
@@ -93,7 +94,7 @@ def _draw(title: str, test: Pipe, predictions: torch.Tensor, spread: torch.Tenso
     for axes, index in zip(figure.axes, chosen, strict=True):
         axes.title.set_text(f"{test.targets[index]} read as {predictions[index]}, spread {spread[index]:.2f}")
     figure.suptitle(f"{title}: where the ensemble agrees (top), and where it agrees least")
-    figure.savefig(output)
+    save_figure(figure, output)
     plot.pyplot().close(figure)
 
 

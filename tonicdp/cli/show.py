@@ -19,6 +19,7 @@ from tonicdp.datasets.registry import find
 from tonicdp.events import has_rows
 from tonicdp.io import Recording
 from tonicdp.plot.recordings import overview_of
+from tonicdp.plot.saving import save_figure
 from tonicdp.plot.survey import Stretch, Survey, stretch_of
 
 _EVENTS_PER_WINDOW = 5_000_000
@@ -115,7 +116,7 @@ def _draw_sample(samples: Any, index: int, name: str, output: Path) -> tuple[Any
     label = samples.classes[target] if isinstance(target, int) else target
     has_label = isinstance(label, str) and label != ""
     figure.suptitle(f"{name}: {label}" if has_label else name, parse_math=False)
-    figure.savefig(output)
+    save_figure(figure, output)
     return figure, len(events)
 
 
@@ -127,7 +128,7 @@ def _draw_stretch(stretch: Stretch, name: str, output: Path) -> tuple[Any, int]:
         return plot.animation(survey, output), count
     figure = overview_of(survey)
     figure.suptitle(f"{name}: {count:,} events in {(stretch.end - stretch.start) / 1e6:,.3f} s", parse_math=False)
-    figure.savefig(output)
+    save_figure(figure, output)
     return figure, count
 
 

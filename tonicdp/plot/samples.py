@@ -21,6 +21,7 @@ from tonicdp.plot.canvas import (
     title_panel,
 )
 from tonicdp.plot.panels import as_array, chosen_frames, data_and_target, data_of, frames_of_clip, panels_of
+from tonicdp.plot.saving import save_animation
 from tonicdp.plot.targets import (
     PREDICTED_COLOUR,
     TRUE_COLOUR,
@@ -130,7 +131,7 @@ def animation(
     animate = matplotlib_module("matplotlib.animation").FuncAnimation
     figure.animation = animate(figure, show, len(images), interval=1000 / checks.positive("fps", fps))
     if path is not None:
-        figure.animation.save(path, writer="pillow", fps=fps)
+        save_animation(figure.animation, path, fps)
     return figure
 
 

@@ -12,7 +12,7 @@ from torch.utils.data import Subset
 
 from tonicdp._base import checks
 from tonicdp._base.extras import optional
-from tonicdp._storage.files import PathLike
+from tonicdp._storage.files import PathLike, absolute, staged
 from tonicdp.compat._adapter import Adapter
 from tonicdp.compat.spikingjelly._frames import checked_column, counted_by_duration, counted_by_segment, segments
 from tonicdp.compat.spikingjelly.base import as_columns
@@ -243,7 +243,8 @@ def play_frame(x: torch.Tensor | np.ndarray, save_gif_to: PathLike | None = None
     if save_gif_to is not None:
         pillow = optional("PIL.Image", "plot", "Drawing")
         first, *others = [pillow.fromarray(image) for image in images]
-        first.save(save_gif_to, "GIF", save_all=True, append_images=others, duration=_FRAME_MS, loop=0)
+        with staged(absolute(save_gif_to)) as staging:
+            first.save(staging, "GIF", save_all=True, append_images=others, duration=_FRAME_MS, loop=0)
         return
     figure, axes = pyplot().subplots()
     picture = axes.imshow(images[0])
