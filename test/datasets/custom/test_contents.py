@@ -241,3 +241,24 @@ def test_opening_a_file_looks_at_no_more_than_a_few_earlier_ones(tmp_path, monke
     assert [len(events) for events, _ in dataset] == [2] * 100
     assert 0 < Counting.looks <= 2 * 100
     assert sorted(dataset._recordings._open) == list(range(40, 100))
+
+
+@pytest.mark.parametrize("kind", [EventFolder, Recordings])
+@pytest.mark.parametrize("labels", ["", "0 0.5 0.5 0.25 1\r\n", "12 0.512 5e-05 0.25 0.125\n" * 1000], ids=len)
+def test_yolo_labels_are_no_samples_but_events_of_the_same_name_are(tmp_path, kind, labels):
+    folder = tmp_path / "car"
+    folder.mkdir()
+    (folder / "a.raw").write_bytes(RAW)
+    (folder / "a.txt").write_text(labels)
+    (folder / "b.raw").write_bytes(RAW)
+    (folder / "b.txt").write_text("0.5 1 1 0\n")
+    dataset = kind(tmp_path, sensor_size=SIZE)
+    assert names_in(dataset, tmp_path) == ["car/a.raw", "car/b.raw", "car/b.txt"]
+
+
+def test_yolo_labels_in_a_folder_of_their_own_are_no_samples(tmp_path):
+    (tmp_path / "events").mkdir()
+    (tmp_path / "events/a.raw").write_bytes(RAW)
+    (tmp_path / "yolo").mkdir()
+    (tmp_path / "yolo/a.txt").write_text("0 0.5 0.5 0.25 0.25\n")
+    assert names_in(Recordings(tmp_path, sensor_size=SIZE), tmp_path) == ["events/a.raw"]

@@ -33,6 +33,8 @@ _SIDE_STEM = re.compile(
 #: The ending of a stem that marks another stream of a recording, if that recording lies beside it.
 _OTHER_STREAM = re.compile(r"[_.-](?:triggers?|imu|aps|em|bias(?:es)?|settings|timecode|timestamps|boxes|label)$")
 _EVENT_STREAM = re.compile(r"[_.-](?:cd|td|events)$")
+#: A line of YOLO's labels: a class, and then a box or an outline in fractions of the picture.
+_YOLO_LINE = re.compile(rb"\d+(?:[ \t]+(?:[01](?:\.\d*)?|\d(?:\.\d+)?e-\d+)){4,}")
 #: Our caches' folders, and our stored indexes and listings.
 _OURS = re.compile(r"(?:^|/)(?:tonicdp-cache-\w+|tonicdp/(?:indexes|listings))/")
 
@@ -109,6 +111,8 @@ def contents_of(
 
     claimed = _claimed_by_header([by_name[name] for name in contents.unknown], formats)
     files = _without_other_streams([*contents.files, *claimed])
+    labels = _yolo_labels([by_name[name] for name in files])
+    files = [name for name in files if name not in labels]
     unknown = [name for name in contents.unknown if name not in claimed]
     # A recording's folder that is the very folder being listed has no name, so its files stand for it.
     if folders.pop("", None):
@@ -203,6 +207,30 @@ def _claimed_by_header(members: list[Member], formats: Formats) -> set[str]:
     """Return the names of the files whose first bytes are those of a format."""
     sniffs = [format.sniff for format in formats.by_name.values() if format.sniff is not None]
     return {name for name, head in heads_of(members, SNIFFED_BYTES) if any(sniff(head) for sniff in sniffs)}
+
+
+def _yolo_labels(members: list[Member]) -> set[str]:
+    """Return the names of the files that hold YOLO's labels, as `a.txt` may if any folder has an `a.raw`."""
+    texts = []
+    other_stems = set()
+    for member in members:
+        stem, suffix = _split(member.name)
+        if suffix == "txt":
+            texts.append(member)
+        else:
+            other_stems.add(posixpath.basename(stem))
+    namesakes = [member for member in texts if posixpath.basename(_split(member.name)[0]) in other_stems]
+    return {name for name, head in heads_of(namesakes, SNIFFED_BYTES) if _is_yolo(head)}
+
+
+def _is_yolo(head: bytes) -> bool:
+    """Return whether a file starts as YOLO's labels do. Those of a picture with no object are empty."""
+    if len(head) >= SNIFFED_BYTES:
+        head = head.rpartition(b"\n")[0] or head  # The last line may be cut.
+    lines = [line.strip() for line in head.splitlines() if line.strip()]
+    if not lines:
+        return True
+    return b"." in head and all(_YOLO_LINE.fullmatch(line) for line in lines)
 
 
 def _without_other_streams(names: list[str]) -> list[str]:
