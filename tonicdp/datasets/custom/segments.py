@@ -307,7 +307,7 @@ class Segments(_Stretches):
 
     Args:
         folder: Where the recordings are: a path or a URL.
-        table: A CSV file, or a mapping from names to columns, such as a dict or a pandas `DataFrame`.
+        table: A CSV file, or a mapping from names to columns, such as a dict or a data frame.
         file: The column with each recording's name in `folder`. The suffix may be left out.
         start: The column with each segment's start. Letter case does not matter, and a unit may follow the name.
         end: The column with its end. An event at that very time is not included.

@@ -21,6 +21,8 @@ _SHORT_CLOCK = re.compile(r"(?P<minutes>\d+):(?P<seconds>[0-5]?\d[.,]\d+)")
 _FROM_A_BRACKET_ON = re.compile(r"[(\[].*")
 _PLAIN_INT = re.compile(r"-?(?:0|[1-9]\d{0,17})")
 _PLAIN_FLOAT = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?")
+#: How `np.savetxt` writes a number unless it is told otherwise.
+_SAVETXT_NUMBER = re.compile(r"-?\d\.\d{18}e\+[01]\d")
 _SHORTEST_US = 1000
 
 
@@ -63,7 +65,7 @@ def segment_table(table: bytes | Mapping[str, Any], wanted: Sequence[str], time_
     if all(isinstance(cell, str) for cell in columns[positions[1]] + columns[positions[2]]):
         _check_marks(starts, ends, start_unit or end_unit, time_unit, rows)
     edges, is_unit_assumed = _edges(starts, ends, start_unit, end_unit, rows)
-    return SegmentTable(rows, files, edges, labels, others, is_unit_assumed)
+    return SegmentTable(rows, files, edges, _plain_labels(labels), others, is_unit_assumed)
 
 
 def _columns_of_text(data: bytes, wanted: Sequence[str]) -> tuple[list[str], list[str], list[list[Any]]]:
@@ -86,9 +88,9 @@ def _columns_of_text(data: bytes, wanted: Sequence[str]) -> tuple[list[str], lis
     return names, rows, columns
 
 
-def _columns_of_mapping(table: Mapping[str, Any]) -> tuple[list[str], list[str], list[list[Any]]]:
+def _columns_of_mapping(table: Any) -> tuple[list[str], list[str], list[list[Any]]]:
     """Return the columns' names, what messages call each row, and the columns."""
-    keys = list(table.keys())
+    keys = list(table.keys() if hasattr(table, "keys") else table.columns)  # A data frame of polars has no keys.
     columns = [list(table[key]) for key in keys]
     lengths = {len(column) for column in columns}
     if len(lengths) > 1:
@@ -160,6 +162,16 @@ def _texts(column: Sequence[Any], name: str, rows: list[str]) -> list[str]:
     return texts
 
 
+def _plain_labels(labels: list[str]) -> list[str]:
+    """Return whole numbers from `np.savetxt` in plain digits. As they are written, 10 would be sorted before 2."""
+    if not all(_SAVETXT_NUMBER.fullmatch(label) for label in labels):
+        return labels
+    numbers = [Decimal(label) for label in labels]
+    if any(number != int(number) for number in numbers):
+        return labels
+    return [str(int(number)) for number in numbers]
+
+
 def _check_marks(starts: list[str], ends: list[str], unit: str | None, given_unit: str | None, rows: list[str]) -> None:
     """Raise if a time such as 1.250 may be in thousands, by the rule for tables of events."""
     cells = [cell for pair in zip(starts, ends, strict=True) for cell in pair]
@@ -229,7 +241,9 @@ def _number(cell: str, row: str) -> Decimal:
             f"{row}: {cell[:80]!r} is no time, or may be read in several ways. Write a plain number with a decimal "
             "point and no separators of thousands, or hours:minutes:seconds."
         )
-    if "E+" in cell and int(number.as_tuple().exponent) > 0:
+    exponent = int(number.as_tuple().exponent)
+    is_as_with_printf = 5 <= len(number.as_tuple().digits) <= 7 and exponent >= 3
+    if ("E+" in cell and exponent > 0) or is_as_with_printf:
         raise CorruptFileError(f"{row}: {cell} {LOST_DIGITS}. Correct it.")
     return number
 

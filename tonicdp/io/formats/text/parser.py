@@ -112,6 +112,7 @@ def _number(text: np.ndarray, at: int, decimal_mark: int) -> tuple[Any, Any, int
         spelling += AMBIGUOUS_POINT - DECIMAL_POINT  # For a comma, this gives AMBIGUOUS_COMMA.
     if digits and has_power:
         is_as_in_a_spreadsheet = byte == _CAPITAL_E and _byte(text, at + 1) == _PLUS
+        is_as_with_printf = 5 <= digits <= 7  # Of "%g" and "%e". R's "1e+05" and "1.5e+07" are exact.
         is_negative = _byte(text, at + 1) == _MINUS
         at += 1 + (is_negative or _byte(text, at + 1) == _PLUS)
         digits = 0
@@ -121,7 +122,7 @@ def _number(text: np.ndarray, at: int, decimal_mark: int) -> tuple[Any, Any, int
             digits += 1
             at += 1
         exponent += -power if is_negative else power
-        if is_as_in_a_spreadsheet and exponent > 0:
+        if (is_as_in_a_spreadsheet and exponent > 0) or (is_as_with_printf and exponent >= 3):
             spelling = SHORTENED
 
     if exponent == 0 or mantissa == 0:
