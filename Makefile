@@ -10,7 +10,7 @@ KERNEL_TESTS := test/engine test/transforms/test_spatial.py test/transforms/test
 	test/io/formats/test_lab_formats.py test/io/formats/test_ecf.py test/io/test_writing.py test/datasets/test_nmnist.py test/datasets/custom/test_folder_batches.py \
 	$(foreach name,SHD NImageNet,"test/datasets/test_contract.py::TestOurDatasets::test_what_was_written_is_read[$(name)]")
 
-.PHONY: demo test types bounds docs bench
+.PHONY: demo test suite types bounds docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/tonicdp demo
@@ -18,8 +18,10 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) -j 2 suite bounds types
+
+suite: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal
-	$(MAKE) -j 2 types bounds
 
 types: $(VENV)/.dev
 	$(BIN)/mypy
@@ -31,7 +33,7 @@ bounds: export NUMBA_BOUNDSCHECK = 1
 bounds: export NUMBA_OPT = 0
 bounds: export NUMBA_CACHE_DIR = $(abspath $(VENV))/bounds-cache
 bounds: $(VENV)/.dev
-	$(BIN)/pytest -W "ignore:Cannot cache compiled" -k "not compiler_off and not stored_kernel" $(KERNEL_TESTS)
+	$(BIN)/pytest -q -p no:cacheprovider -W "ignore:Cannot cache compiled" -k "not compiler_off and not stored_kernel" $(KERNEL_TESTS)
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/dataset_table.py

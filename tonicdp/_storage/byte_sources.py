@@ -62,7 +62,7 @@ def open_source(where: Where, **storage_options: Any) -> ByteSource:
         return RemoteSource(path) if isinstance(path, RemotePath) else LocalSource(path)
     if storage_options:
         raise ValueError("storage_options are for a URL, and this file is open already.")
-    if not isinstance(where, LocalSource | RemoteSource | ByteSource):
+    if not isinstance(where, LocalSource | RemoteSource | HeldSource | ByteSource):
         raise TypeError(f"Expected a path, a URL or a ByteSource, not {type(where).__name__}.")
     return where
 

@@ -1,5 +1,6 @@
 """Tables as NumPy and polars save them."""
 
+import h5py
 import numpy as np
 import pytest
 
@@ -47,3 +48,17 @@ def test_a_data_frame_of_polars_is_a_table_of_segments(folder):
     segments = Segments(folder, table, sensor_size=(2, 2, 2))
     assert segments[0][0]["p"].tolist() == [0]
     assert segments.metadata["person"].tolist() == ["ann"]
+
+
+@pytest.mark.parametrize("suffix", ["npy", "h5"])
+def test_unix_times_that_float32_has_flattened_are_refused(tmp_path, suffix):
+    table = np.array([[1.7e9, 3, 4, 1], [1.7e9 + 0.25, 5, 6, 0], [1.7e9 + 256, 7, 8, 1]], np.float32)
+    path = tmp_path / f"events.{suffix}"
+    if suffix == "npy":
+        np.save(path, table)
+    else:
+        with h5py.File(path, "w") as file:
+            file.update(dict(zip("txyp", table.T, strict=True)))
+    with pytest.raises(CorruptFileError, match="float32.*time_unit='us'"):
+        read_events(path)
+    assert read_events(path, time_unit="us")["t"].tolist() == [1_700_000_000, 1_700_000_000, 1_700_000_256]

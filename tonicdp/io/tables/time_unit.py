@@ -1,7 +1,8 @@
 """The unit of the times in a table of events, where neither the caller nor the file states one.
 
-Whole times are microseconds, and times with fractions are seconds. In two cases that is too unlikely, and the caller
-is asked: if the times would be beyond any date, and if fractional times are too coarse and too long for seconds.
+Whole times are microseconds, and times with fractions are seconds. Where that is too unlikely, the caller is asked:
+if the times would be beyond any date, if fractional times are too coarse and too long for seconds, and if float32
+times are as large as Unix times.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,8 @@ _FINE_STEP = 0.00097
 #: A smaller step is a float's rounding error.
 _LEAST_STEP = 5e-7
 _LONGEST_COARSE_SECONDS = 10
+#: September 2001.
+_EARLIEST_UNIX_SECONDS = 1e9
 _TIMES_A_PIECE = 2**16
 
 
@@ -39,6 +42,13 @@ class TimeSurvey:
 
     def add(self, times: np.ndarray) -> None:
         """Take in the next times."""
+        is_start = len(self._last) == 0
+        if is_start and times.dtype == np.float32 and len(times) > 0 and times[0] >= _EARLIEST_UNIX_SECONDS:
+            raise CorruptFileError(
+                f"The times start at {times[0]:.3g} and are float32, which keeps only seven digits. If they are Unix "
+                "times, their steps are lost: save them again as float64 or int64. If they are microseconds all the "
+                "same, pass time_unit='us'."
+            )
         if times.dtype.kind == "f":
             times = times[np.isfinite(times)].astype(np.float64, copy=False)
         if len(times) == 0:

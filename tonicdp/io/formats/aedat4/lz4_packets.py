@@ -7,11 +7,13 @@ own functions, which a kernel can call in a loop.
 Nothing here raises for a damaged file. It gives up, and the packets are read one by one, which says what is wrong.
 """
 
+import _thread
 import ctypes
 import functools
 import itertools
 import multiprocessing
 import os
+import queue
 import threading
 from typing import Any, NamedTuple
 
@@ -83,15 +85,14 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
         return None
 
     events = np.empty(count, EVENT_DTYPE)
-    decoded = []
 
-    def decode(rows: np.ndarray) -> None:
+    def decode(rows: np.ndarray) -> bool:
         context = ctypes.c_void_p()
         if lz4.create_context(ctypes.byref(context), _LZ4_VERSION) != 0:
-            return
+            return False
         try:
             content = np.empty(longest + _USUAL_BLOCK_BYTES, np.uint8)
-            decoded.append(_decode(lz4.decompress_frame, context.value, packets, rows, content, events))
+            return bool(_decode(lz4.decompress_frame, context.value, packets, rows, content, events))
         finally:
             lz4.free_context(context)
 
@@ -99,15 +100,21 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
     # The parts get about equal numbers of events.
     edges = table[:, _FIRST_EVENT].searchsorted([count * part // n_parts for part in range(1, n_parts)]).tolist()
     own, *others = (table[first:stop] for first, stop in itertools.pairwise([0, *edges, n_packets]))
-    threads = [threading.Thread(target=decode, args=(rows,)) for rows in others]
-    for thread in threads:
-        thread.start()
-    try:
-        decode(own)
-    finally:
-        for thread in threads:
-            thread.join()
-    return events if decoded == [True] * n_parts else None
+    are_decoded: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def decode_and_report(rows: np.ndarray) -> None:
+        is_decoded = False
+        try:
+            is_decoded = decode(rows)
+        finally:
+            are_decoded.put(is_decoded)
+
+    for rows in others:
+        # A `threading.Thread` would make this one wait until it runs, which takes a tenth of a small file's time.
+        _thread.start_new_thread(decode_and_report, (rows,))
+    results = [decode(own)]
+    results += [are_decoded.get() for _ in others]
+    return events if all(results) else None
 
 
 def _n_threads(n_events: int) -> int:
