@@ -13,8 +13,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 from tonicdp._base.prefetch import in_threads
+from tonicdp._storage import web_folders
+from tonicdp._storage.checksum import Checksum
+from tonicdp._storage.file_requests import byte_range, fresh_info, whole_file
 from tonicdp._storage.files import PathLike, absolute, is_url, readable_size
 from tonicdp._storage.masking import Mask, without_secrets
 from tonicdp.errors import CorruptFileError, MissingExtraError, MissingFileError, StoreError
@@ -34,6 +38,8 @@ _ETAG_KEYS = (
     "md5hash",
     "generation",
     "content-md5",
+    "blob_id",
+    "xet_hash",
     "lastmodified",
     "last_modified",
     "last-modified",
@@ -155,6 +161,9 @@ class RemotePath:
     It is no `os.PathLike`, so it is never taken for a local path. As text it is its URL, with no secrets.
     """
 
+    #: The published hash, if the file is to be checked against it whenever it is fetched whole.
+    _checksum: Checksum | None = None
+
     def __init__(self, connection: Connection, path: str, url: str) -> None:
         self._connection = connection
         #: As the file system spells it, which may include secrets.
@@ -180,7 +189,8 @@ class RemotePath:
         if str(name) in ("", "."):
             return self
         path, query = self._path_and_query()
-        child_path = f"{path.removesuffix('/')}/{name}{query}"
+        spelled = quote(str(name)) if self._is_on_the_web() else name
+        child_path = f"{path.removesuffix('/')}/{spelled}{query}"
         child_url = f"{self.url.removesuffix('/')}/{name}"
         return RemotePath(self._connection, child_path, child_url)
 
@@ -212,12 +222,7 @@ class RemotePath:
 
     def stat(self) -> Status:
         """Return the status as it is now: fsspec's memory of listings is not used."""
-
-        def request(file_system: Any) -> Any:
-            file_system.invalidate_cache(self._path)
-            return file_system.info(self._path)
-
-        info = self._connection.ask(self.url, request)
+        info = self._connection.ask(self.url, lambda file_system: fresh_info(file_system, self._path))
         if info.get("size") is None and info.get("type") != "directory":
             raise StoreError(f"The server does not tell the size of {self}. Download it, and pass the local path.")
         return Status.from_info(info)
@@ -235,6 +240,8 @@ class RemotePath:
 
     def files_below(self) -> dict[str, Status]:
         """Return every file in this folder or below, by its relative name. Object stores list a thousand a request."""
+        if self._is_on_the_web():
+            return dict.fromkeys(self._web_files(), Status(is_dir=False, st_size=0, etag=""))
 
         def request(file_system: Any) -> Any:
             file_system.invalidate_cache()
@@ -271,13 +278,20 @@ class RemotePath:
                 yield path
 
     def iterdir(self) -> Iterator["RemotePath"]:
+        if self._is_on_the_web():
+            return (self / name.rstrip("/") for name in self._web_names())
         listed = self._connection.ask(self.url, lambda file_system: file_system.ls(self._path, detail=False))
         paths = [path.rstrip("/") for path in sorted(listed)]
         own = self._path.rstrip("/")
         return (self / path.rpartition("/")[2] for path in paths if path != own)
 
     def read_bytes(self) -> bytes:
-        return self._connection.ask(self.url, lambda file_system: file_system.cat_file(self._path))
+        data = self._connection.ask(self.url, lambda file_system: whole_file(file_system, self._path))
+        if self._checksum is not None:
+            hasher = self._checksum.hasher()
+            hasher.update(data)
+            self._checksum.require(hasher.hexdigest(), self.url)
+        return data
 
     def read_range(self, start: int, stop: int) -> bytes:
         """Return those bytes, which must lie within the file as it was listed. Fewer come only if it has changed."""
@@ -285,10 +299,10 @@ class RemotePath:
             return b""
 
         def request(file_system: Any) -> bytes:
-            data = file_system.cat_file(self._path, start=start, end=stop)
+            data = byte_range(file_system, self._path, start, stop)
             if len(data) > stop - start:
                 raise NotImplementedError("the server sends whole files, where a range was asked for")
-            if len(data) < stop - start and file_system.info(self._path)["size"] >= stop:
+            if len(data) < stop - start and fresh_info(file_system, self._path)["size"] >= stop:
                 raise ConnectionError(f"{len(data):,} of {stop - start:,} bytes came")
             return data
 
@@ -298,9 +312,38 @@ class RemotePath:
         """Return the local file that this is, as with `file://`, or the local archive that it lies in, if any."""
         return self._connection.ask(self.url, lambda file_system: _on_disk(file_system, self._path))
 
+    def advice_on_folders(self) -> str:
+        """Return the remedy for an address that was meant as a folder, and is none."""
+        if self._is_on_the_web():
+            return f"Check the address. {web_folders.HOW_TO_SERVE}"
+        return "Check the address."
+
+    def _is_on_the_web(self) -> bool:
+        return self._path.startswith(("http://", "https://"))
+
+    def _web_names(self) -> list[str]:
+        """Return the names on this folder's index page. Those of folders end in a slash."""
+
+        def request(file_system: Any) -> list[str] | None:
+            return web_folders.names_in(file_system, self._path, file_system.info(self._path))
+
+        names = self._connection.ask(self.url, request)
+        if names is None:
+            raise StoreError(f"{self} cannot be listed. {web_folders.HOW_TO_SERVE}")
+        return names
+
+    def _web_files(self) -> Iterator[str]:
+        """Yield the relative names of the files in this web folder or below."""
+        for name in self._web_names():
+            if name.endswith("/"):
+                subfolder = self / name.rstrip("/")
+                yield from (name + below for below in subfolder._web_files())
+            else:
+                yield name
+
     def _path_and_query(self) -> tuple[str, str]:
         """Split off a web URL's query, with its question mark, as that has to stay at the end."""
-        if not self._path.startswith("http"):
+        if not self._is_on_the_web():
             return self._path, ""
         path, mark, query = self._path.partition("?")
         return path, mark + query

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from tonicdp._storage.archives.members import file_of
 from tonicdp._storage.archives.names import is_junk
 from tonicdp._storage.byte_sources import at_once, opened
-from tonicdp._storage.download.checksums import Checksum
+from tonicdp._storage.checksum import Checksum
 from tonicdp._storage.download.resources import Resource, path_in
 from tonicdp._storage.files import PathLike, absolute, lock_for, move, staged
 from tonicdp._storage.remote import Location, RemotePath

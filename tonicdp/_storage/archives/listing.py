@@ -254,7 +254,7 @@ class FolderLister(Stage):
         elif within and start.exists():
             statuses = {within: start.stat()}
         else:
-            raise MissingFileError(f"{start} is not a folder. Check the address.")
+            raise MissingFileError(f"{start} is not a folder. {start.advice_on_folders()}")
 
         # A web server's listing has names alone.
         unknown = [name for name, status in statuses.items() if not status.etag and not status.st_size]

@@ -19,6 +19,7 @@ from tqdm.auto import tqdm
 
 from tonicdp._storage.archives.names import is_junk
 from tonicdp._storage.byte_sources import opened
+from tonicdp._storage.checksum import Checksum
 from tonicdp._storage.files import PathLike, is_writable, lock_for, move, user_cache
 from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp.errors import CorruptFileError, LimitError, TonicDPError
@@ -31,6 +32,8 @@ ZIP_ENCRYPTED_FLAG = 1
 #: A file in the unpacked folder that holds the archive's fingerprint.
 _MARKER = ".tonicdp-unpacked"
 _MARKER_FORMAT = 1
+#: A file beside the marker, with the published hash that the remote archive was found to have.
+_HASH_MARKER = ".tonicdp-hashed"
 _BLOCK_BYTES = 2**20
 _MAX_PADDING_BYTES = 2**24
 _TAR_MAGIC = b"ustar"
@@ -68,15 +71,14 @@ def unpack(
     in_cache = user_cache("unpacked", archive)
     beside = archive.with_name(f"{archive.name}.unpacked") if isinstance(archive, Path) else in_cache
     for folder in (beside, in_cache):
-        if _marker_in(folder) == fingerprint:
+        if _is_current(folder, archive, fingerprint):
             return folder
 
     folder = beside if is_writable(beside.parent) else in_cache
     with lock_for(folder):
-        marker = _marker_in(folder)
-        if marker == fingerprint:  # Another process has unpacked it in the meantime.
+        if _is_current(folder, archive, fingerprint):  # Another process has unpacked it in the meantime.
             return folder
-        if marker is None and folder.exists():
+        if _marker_in(folder) is None and folder.exists():
             raise FileExistsError(f"{folder} is in the way of unpacking {archive.name}. Move it elsewhere.")
         if max_bytes is None:
             max_bytes = max(MAX_EXPANSION * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
@@ -155,9 +157,18 @@ def _fingerprint(archive: Location) -> str:
         return f"{start}, ending in {hashlib.sha256(file.read()).hexdigest()}"
 
 
-def _marker_in(folder: Path) -> str | None:
+def _is_current(folder: Path, archive: Location, fingerprint: str) -> bool:
+    """Return whether the folder holds the archive as it is now, and its hash was checked if it is to be."""
+    if _marker_in(folder) != fingerprint:
+        return False
+    if isinstance(archive, RemotePath) and archive._checksum is not None:
+        return _marker_in(folder, _HASH_MARKER) == archive._checksum.digest
+    return True
+
+
+def _marker_in(folder: Path, name: str = _MARKER) -> str | None:
     try:
-        return (folder / _MARKER).read_text()
+        return (folder / name).read_text()
     except OSError:
         return None
 
@@ -166,16 +177,23 @@ def _replace_folder(folder: Path, archive: Location, fingerprint: str, max_bytes
     """Unpack the archive beside `folder`, and only then put the result in its place."""
     staging = folder.with_name(f".{folder.name}.partial")
     outdated = folder.with_name(f".{folder.name}.outdated")
+    fetched = folder.with_name(f".{folder.name}.fetched")
 
     def remove_leftovers() -> None:
         shutil.rmtree(staging, ignore_errors=True)
         shutil.rmtree(outdated, ignore_errors=True)
+        fetched.unlink(missing_ok=True)
 
     remove_leftovers()
     try:
         staging.mkdir()
+        stored = archive
+        if isinstance(archive, RemotePath) and archive._checksum is not None:
+            _fetch_and_check(archive, archive._checksum, fetched)
+            (staging / _HASH_MARKER).write_text(archive._checksum.digest)
+            stored = fetched
         with explaining_damage(archive):
-            _write_entries(archive, staging, max_bytes)
+            _write_entries(archive, stored, staging, max_bytes)
         (staging / _MARKER).write_text(fingerprint)
         if folder.exists():
             move(folder, outdated)
@@ -188,9 +206,27 @@ def _replace_folder(folder: Path, archive: Location, fingerprint: str, max_bytes
         remove_leftovers()
 
 
-def _write_entries(archive: Location, folder: Path, max_bytes: int) -> None:
-    is_zip = not is_compressed_tar(archive) and is_zip_file(archive)
-    entries = _entries_of_zip(archive) if is_zip else _entries_of_tar(archive)
+def _fetch_and_check(archive: RemotePath, checksum: Checksum, target: Path) -> None:
+    """Copy a remote archive to `target`, and require its hash. Unpacking alone would not read its bytes in order."""
+    hasher = checksum.hasher()
+    with (
+        opened(archive) as source,
+        target.open("wb") as file,
+        tqdm(desc=f"Fetching {archive.name}", unit="B", unit_scale=True, delay=1, disable=None) as progress,
+    ):
+        while True:
+            block = source.read(_BLOCK_BYTES)
+            if not block:
+                break
+            hasher.update(block)
+            progress.update(file.write(block))
+    checksum.require(hasher.hexdigest(), archive.url)
+
+
+def _write_entries(archive: Location, stored: Location, folder: Path, max_bytes: int) -> None:
+    """Write the archive's files into `folder`. They are read from `stored`, which is the archive or a copy of it."""
+    is_zip = not is_compressed_tar(stored) and is_zip_file(stored)
+    entries = _entries_of_zip(stored) if is_zip else _entries_of_tar(stored)
     total = 0
     written = set()
     with (

@@ -5,11 +5,9 @@ import gzip
 import hashlib
 import json
 import os
-import re
 import zipfile
 import zlib
 from pathlib import Path
-from typing import NamedTuple
 
 from tonicdp._storage.byte_sources import file_states, opened
 from tonicdp._storage.files import staged, user_cache
@@ -26,32 +24,6 @@ _SIGNATURES = {
     ".hdf5": b"\x89HDF",
     ".npy": b"\x93NUMPY",
 }
-
-
-class Checksum(NamedTuple):
-    """A file's published hash."""
-
-    algorithm: str
-    digest: str
-
-    @classmethod
-    def best_of(cls, sha256: str | None, md5: str | None) -> "Checksum | None":
-        """Return the SHA-256 if there is one, or else the MD5."""
-        for algorithm, digest, n_digits in (("sha256", sha256, 64), ("md5", md5, 32)):
-            if digest is None:
-                continue
-            if not re.fullmatch(f"[0-9a-fA-F]{{{n_digits}}}", digest):
-                raise ValueError(f"{algorithm} must be {n_digits} hexadecimal digits, not {digest!r}.")
-            return cls(algorithm, digest.lower())
-        return None
-
-    @property
-    def label(self) -> str:
-        return "SHA-256" if self.algorithm == "sha256" else "MD5"
-
-    def mismatch(self, found: str) -> str:
-        """Return what an error message says of a file whose digest is `found`."""
-        return f"has {self.label} {found}, not the published {self.digest}"
 
 
 def digest_of(path: Path, algorithm: str) -> str:

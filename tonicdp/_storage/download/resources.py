@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from tonicdp._storage.download.checksums import Checksum, digest_of, hash_afresh, is_of_type
+from tonicdp._storage.checksum import Checksum
+from tonicdp._storage.download.checksums import digest_of, hash_afresh, is_of_type
 from tonicdp._storage.download.http import RETRIES, TIMEOUT, GDriveReader, HttpReader, drive_url
 from tonicdp._storage.download.saving import HashChecker, Saver
 from tonicdp._storage.files import PathLike, lock_for
@@ -93,7 +94,8 @@ class Resource:
         A file that is there and wrong is reported, and left as it is.
 
         Args:
-            directory: The dataset's folder. If it is a URL, nothing is downloaded or hashed.
+            directory: The dataset's folder. If it is a URL, nothing is downloaded, and the file is hashed only
+                when it is fetched whole, as it is to be unpacked.
             download: Whether a missing file may be downloaded. If not, it is an error.
             verify: Whether to check the file against its published checksum or size.
             name: The dataset's name under `TONICDP_MIRROR`; by default that of `directory`.
@@ -122,6 +124,8 @@ class Resource:
         path = path_in(self, directory)
         if verify:
             self.check(path)
+            if isinstance(path, RemotePath):
+                path._checksum = self._checksum
         return path
 
     def check(self, path: Location, *, afresh: bool = False) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tonicdp._base.datapipes import Stage
-from tonicdp._storage.download.checksums import Checksum, remember
+from tonicdp._storage.checksum import Checksum
+from tonicdp._storage.download.checksums import remember
 from tonicdp._storage.files import PathLike, absolute, is_url, lock_for, move
 from tonicdp._storage.masking import shown_url
 from tonicdp.errors import CorruptFileError, DownloadError

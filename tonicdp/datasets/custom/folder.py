@@ -114,7 +114,8 @@ class EventFolder(Pipe):
             return FolderLister(self.path)
         if self.path.is_file() and is_zip(self.path):
             return ZipArchiveLoader(FileOpener(self.path))
-        raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. Check the path, or extract it.")
+        remedy = "Check the path, or extract it." if isinstance(self.path, Path) else self.path.advice_on_folders()
+        raise MissingFileError(f"{self.path} is neither a folder nor a ZIP archive. {remedy}")
 
     def _index_recordings(self, listing: Iterable[Member], format: Format | None) -> Index:
         """Return the index of the recordings that lie in subfolders. There has to be at least one."""
