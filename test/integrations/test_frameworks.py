@@ -92,6 +92,59 @@ def test_a_checkpoint_resumes_with_the_next_batch(job, library, trainer, model, 
     assert resumed.seen["train"] == epochs(job, 3)[step:]
 
 
+@pytest.mark.parametrize(("size", "drop_last"), [(3, False), (9, False), (2, True), (9, True)])
+def test_a_checkpoint_resumes_with_another_batch_size(job, library, trainer, model, size, drop_last):
+    def loader(size):
+        return Loader(job.numbered(26), size, shuffle=True, seed=1, drop_last=drop_last)
+
+    def cut(indices):
+        batches = [indices[first : first + size] for first in range(0, len(indices), size)]
+        return [batch for batch in batches if len(batch) == size or not drop_last]
+
+    saving = library.callbacks.ModelCheckpoint(".", save_top_k=-1, filename="{step}", every_n_train_steps=1)
+    stopped = loader(4)
+    trainer(max_epochs=1, callbacks=saving, enable_checkpointing=True).fit(model, stopped)
+    whole = Loader(job.numbered(26), 26, shuffle=True, seed=1)
+    first, second = (y.tolist() for _ in range(2) for _, y in whole)
+    for step in 1, 5, len(stopped):
+        resumed = type(model)()
+        trainer(max_epochs=2).fit(resumed, loader(size), ckpt_path=f"step={step}.ckpt")
+        rest = first[4 * step :] if step < len(stopped) else []
+        assert resumed.seen["train"] == cut(rest) + cut(second)
+
+
+@pytest.mark.parametrize("size", [3, 9])
+@pytest.mark.parametrize(("interval", "at_epoch_end", "step"), [(3, False, 3), (1.0, False, 7), (1.0, True, 7)])
+def test_a_checkpoint_of_a_validation_resumes_with_another_batch_size(
+    job, library, trainer, model, size, interval, at_epoch_end, step
+):
+    saving = library.callbacks.ModelCheckpoint(
+        ".", save_top_k=-1, filename="{step}", save_on_train_epoch_end=at_epoch_end
+    )
+    stopped = trainer(max_epochs=1, val_check_interval=interval, callbacks=saving, enable_checkpointing=True)
+    stopped.fit(model, *job.loaders())
+    resumed = type(model)()
+    loader = Loader(job.numbered(26), size, shuffle=True, seed=1)
+    trainer(max_epochs=3).fit(resumed, loader, job.loaders()[1], ckpt_path=f"step={step}.ckpt")
+    assert np.concatenate(resumed.seen["train"]).tolist() == np.concatenate(epochs(job, 3)[step:]).tolist()
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_accelerate_resumes_with_another_batch_size(job, skips):
+    import accelerate
+
+    stopped = job.loaders()[0]
+    states = [stopped.state_dict() for _ in stopped]
+    accelerator = accelerate.Accelerator(cpu=True)
+    loader = accelerator.prepare(Loader(job.numbered(26), 5, shuffle=True))
+    loader.load_state_dict(states[1])
+    if skips:
+        loader = accelerate.skip_first_batches(loader, 2)
+    rest = [(y.tolist(), accelerator.gradient_state.end_of_dataloader) for _, y in loader]
+    assert [index for batch, _ in rest for index in batch] == np.concatenate(epochs(job, 1)[2:]).tolist()
+    assert [is_last for _, is_last in rest] == [False, False, False, True]
+
+
 @pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
 def test_events_stay_exact_in_any_precision(library, trainer, model, precision, monkeypatch):
     events = tonicdp.as_events({"x": [1], "y": [2], "t": [2**40 + 1], "p": [1]})

@@ -56,8 +56,8 @@ def test_resuming_at_every_step_repeats_the_rest_and_decodes_only_that(build):
     ("other", "reason"),
     [
         (Loader(range(11), 4), "dataset length.* was 10 and is 11"),
-        (Loader(range(10), 5), "batch size.* was 4 and is 5"),
-        (Loader(range(10), 4, shard=(0, 2)), "number of ranks.* was 1 and is 2"),
+        (Loader(range(11), 5), r"settings: the dataset length \(length\) was 10 and is 11\. Build"),
+        (Loader(range(10), 4, shuffle=True, seed=0, shard=(0, 2)), "shuffle was False and is True"),
         (stacked_batch_loader(range(10), 2, 4), "ncopies was None and is 2"),
     ],
 )

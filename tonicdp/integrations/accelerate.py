@@ -27,6 +27,8 @@ class _Pass:
 
     loader: Loader
     batches_left: int
+    #: The position from which the ranks share out the epoch.
+    start: int = 0
     remainder: int = 0
 
     @property
@@ -37,7 +39,8 @@ class _Pass:
 def _reporting(loader: Loader, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
     """Yield the batches of a pass, and keep accelerate informed of how many are left."""
     state = importlib.import_module("accelerate.state").GradientState()
-    current = _Pass(loader, batches_left=len(loader) - loader._upcoming.step)
+    upcoming = loader._upcoming
+    current = _Pass(loader, batches_left=loader._last_step(upcoming) - upcoming.step, start=upcoming.start)
     state._add_dataloader(current)
     try:
         for batch in batches:
@@ -113,11 +116,14 @@ def _skip_first_batches(original: Wrapper, dataloader: Any, num_batches: int = 0
     """Make the loader's next pass start after `num_batches`.
 
     They are counted from the start of the epoch, so that batches which a loaded state has passed are not skipped twice.
+    If the state had another batch size or number of ranks, its place holds, as the count is of other batches.
     """
     if not isinstance(dataloader, Loader):
         return original(dataloader, num_batches)
     step = min(checks.whole("num_batches", num_batches, minimum=0), len(dataloader))
-    dataloader._upcoming = Progress(dataloader._upcoming.epoch, step)
+    dataloader._follow_ranks()
+    if dataloader._upcoming.start == 0:
+        dataloader._upcoming = Progress(dataloader._upcoming.epoch, step)
     dataloader._under_way = None
     return dataloader
 
@@ -130,7 +136,7 @@ def _gather_for_metrics(original: Wrapper, accelerator: Any, input_data: Any, us
         return original(accelerator, input_data, use_gather_object)
     loader = current.loader
     job = loader._job_handed_out
-    _check_gatherable(loader)
+    _check_gatherable(loader, current.start)
     # Without a batch sampler, only in the last two steps can the ranks' batches differ in size, or hold repeats.
     is_even = current.batches_left > 1 and loader.batch_size is not None
     if job is None or is_even:
@@ -157,13 +163,13 @@ def _is_gatherable(loader: Loader) -> bool:
     return not loader._load_batch.collator.members and not isinstance(loader._order, SequentialOrder)
 
 
-def _check_gatherable(loader: Loader) -> None:
+def _check_gatherable(loader: Loader, start: int) -> None:
     if not _is_gatherable(loader):
         raise ValueError(
             "gather_for_metrics cannot pick out the samples of a stacked or sequential loader. Pass exactly_once=True, "
             "add up each rank's results, and call accelerator.reduce after the loop."
         )
-    if not loader._order.has_equal_steps(loader._shard.world_size):
+    if not loader._order.has_equal_steps(loader._shard.world_size, start):
         raise ValueError(
             "With exactly_once=True these ranks take unequal steps, so gather_for_metrics would hang. Pass "
             "exactly_once=False: gather_for_metrics leaves out the repeats."

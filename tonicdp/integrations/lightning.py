@@ -64,6 +64,31 @@ def _update_dataloader(original: Wrapper, dataloader: Any, *arguments: Any, **ke
     return dataloader._like(dataloader, order, dataloader._load_batch.collator.members)
 
 
+@wraps(_TRAINERS, "loops.fit_loop", "_FitLoop._load_combined_loader_states")
+def _load_combined_loader_states(original: Wrapper, loop: Any) -> None:
+    """Give Lightning the loader's count of batches, after a resume with another batch size or number of ranks.
+
+    Lightning ends an epoch by its own count, which is of the batches that the stopped run had.
+    """
+    has_states = bool(getattr(loop, "_combined_loader_states_to_load", None))
+    original(loop)
+    if not has_states or not loop.restarting:
+        return
+    combined = loop._combined_loader
+    if not any(isinstance(loader, Loader) and loader._upcoming.start > 0 for loader in combined.flattened):
+        return
+    # Of several loaders, the one that ends the epoch counts.
+    limit = min(combined.limits) if combined._mode == "min_size" else max(combined.limits)
+    loader = combined.flattened[combined.limits.index(limit)]
+    if not isinstance(loader, Loader):
+        return
+    progress = loop.epoch_loop.batch_progress
+    step = limit if progress.is_last_batch else min(loader._upcoming.step, limit)
+    shift = step - progress.current.ready
+    for name in ("ready", "started", "processed", "completed"):
+        setattr(progress.current, name, getattr(progress.current, name) + shift)
+
+
 @wraps(_TRAINERS, "utilities.data", "_extract_batch_size")
 def _extract_batch_size(original: Wrapper, batch: Any) -> Iterator[int | None]:
     """Tell Lightning the number of samples in an `EventBatch`."""

@@ -280,7 +280,8 @@ class StackedLoader(Loader):
         """Make the next pass the rest of a saved epoch. Raise if bags were already listed by another seed.
 
         Args:
-            state: What `state_dict` returned, on a loader with the same settings.
+            state: What `state_dict` returned, on a loader with the same settings, but for the batch size and the
+                number of ranks.
         """
         if not self._has_resumed:
             self._seeds.record(self._seeds.named, seed_in(state))

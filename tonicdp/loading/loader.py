@@ -15,7 +15,7 @@ from tonicdp._base.memory import Pool
 from tonicdp._base.random import random_words
 from tonicdp.loading import arguments
 from tonicdp.loading.batches import BatchTransform, LoadBatch
-from tonicdp.loading.checkpoint import Progress, progress_in, require_same_split, seed_in, write_state
+from tonicdp.loading.checkpoint import Progress, is_reshaped, progress_in, require_same_split, seed_in, write_state
 from tonicdp.loading.collation.collator import Collator, checked_layout
 from tonicdp.loading.collation.stacking import stack, unstack
 from tonicdp.loading.devices import is_accelerator, is_same_device, on_device, pinned, resolve_device
@@ -302,7 +302,7 @@ class Loader:
 
     def __iter__(self) -> Generator[Any, None, None]:
         self._under_way = None
-        self._follow_length()
+        self._follow_changes()
         self._checked_order()
         batches = self._pass()
         if self._around_pass:
@@ -324,16 +324,18 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Return the place just after the last batch that was handed out, as plain values. Any rank's will do."""
         if self._under_way is None:
-            self._follow_length()
-        return write_state(self.seed, self._progress, self._settings())
+            self._follow_changes()
+        return write_state(self.seed, self._progress, self._order, self._shard.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of a saved epoch.
 
         The loader takes the state's seed. It also takes its `exactly_once`, unless that argument was given.
+        With another batch size or number of ranks, the rest is the samples that were not yet seen.
 
         Args:
-            state: What `state_dict` returned, on a loader with the same settings.
+            state: What `state_dict` returned, on a loader with the same settings but for those two. They too have to
+                be the same with `sequential`, a batch sampler, a `DistributedSampler` or a sampler with no length.
         """
         seed = seed_in(state)
         require_same_split(state, self.pipe)
@@ -343,8 +345,13 @@ class Loader:
         if self._once_chosen_by != "user":
             order = dataclasses.replace(order, exactly_once=bool(state.get("exactly_once")))
 
-        # This is the last check, so a state that is refused leaves the loader as it was.
-        self._upcoming = progress_in(state, self._settings(order))
+        ranks = self._shard.world_size
+        progress = progress_in(state, order, ranks)
+        if is_reshaped(state, order, ranks):
+            self._require_equal_steps_from(progress, order)
+
+        # The checks are over, so a state that is refused leaves the loader as it was.
+        self._upcoming = progress
         self._under_way = None
         self._given_seed = seed
         self._set_order(order)
@@ -393,18 +400,39 @@ class Loader:
         order = self._current_order()
         ranks = self._shard.world_size
         is_once_by_default = self._once_chosen_by == "default" and order.exactly_once
-        if is_once_by_default and ranks > 1 and not order.has_equal_steps(ranks):
-            raise ValueError(
-                f"If each sample is given once, the {ranks} ranks take unequal numbers of steps. Pass "
-                "exactly_once=True if they do not wait for each other within the loop, as in most evaluation. "
-                "Pass exactly_once=False to repeat samples until the steps are equal, as training needs."
-            )
+        if is_once_by_default and ranks > 1:
+            _require_equal_steps(order, ranks)
         return order
 
+    def _require_equal_steps_from(self, progress: Progress, order: Order) -> None:
+        """Raise if a checkpoint's `exactly_once` would leave some ranks waiting, in its epoch or in a later one."""
+        if self._once_chosen_by != "user":
+            _require_equal_steps(order, self._shard.world_size, progress.start)
+            _require_equal_steps(order, self._shard.world_size)
+
+    def _follow_changes(self) -> None:
+        """Adopt the dataset's present length and the present ranks. Call it only between passes."""
+        self._follow_ranks()
+        self._follow_length()
+
+    def _follow_ranks(self) -> None:
+        """Share out the rest of a restored epoch again, if the ranks were started after it was loaded."""
+        loaded = self._upcoming
+        ranks = self._shard.world_size
+        if loaded.world_size is None or loaded.world_size == ranks:
+            return
+        samples_done = loaded.samples_done(self._order, loaded.world_size)
+        progress = Progress.after(loaded.epoch, samples_done, self._order, ranks)
+        self._require_equal_steps_from(progress, self._order)
+        self._upcoming = progress
+
     def _follow_length(self) -> None:
-        """Adopt the dataset's present length. Call it only between passes."""
+        """Adopt the dataset's present length."""
         order = self._current_order()
-        if order is not self._order and 0 < self._upcoming.step < self._order.count(self._shard):
+        if order is self._order:
+            return
+        is_partly_done = 0 < self._upcoming.step < self._order.count(self._shard)
+        if is_partly_done or self._upcoming.start > 0:
             raise ValueError(
                 f"The loader is to go on within an epoch of {self._order.length:,} samples, but the dataset has "
                 f"{order.length:,} now. Call set_epoch({self._upcoming.epoch + 1}) to begin the next epoch instead."
@@ -416,15 +444,15 @@ class Loader:
             self.close()  # Persistent workers have their own copy of the dataset as it was.
         self._order = order
 
-    def _settings(self, order: Order | None = None) -> dict[str, Any]:
-        """Return the settings that a checkpoint has to agree with."""
-        if order is None:
-            order = self._order
-        return order.settings() | {"world_size": self._shard.world_size}
+    def _last_step(self, progress: Progress) -> int:
+        """Return the step at which this rank ends the epoch of `progress`."""
+        order = self._checked_order()
+        shard = self._shard._replace(start=progress.start)
+        return order.first_step(shard.world_size, shard.start) + order.count(shard)
 
     def _is_finished(self, progress: Progress) -> bool:
         """Whether `progress` stands after the last batch of its epoch."""
-        return progress.step > 0 and self._has_length and progress.step >= len(self)
+        return progress.has_begun and self._has_length and progress.step >= self._last_step(progress)
 
     def _transformed(self, transform: BatchTransform, batch: Any, progress: Progress) -> Any:
         """Apply the batch transform. Each member of an ensemble gets a call and a generator of its own."""
@@ -446,18 +474,20 @@ class Loader:
 
     def _pass(self) -> Batches:
         """Yield the batches of the upcoming epoch, or of the rest of it."""
-        self._follow_length()
+        self._follow_changes()
         seed = self.seed
 
         # The epoch is claimed at the first batch, so an iterator that a framework makes and drops costs none.
-        progress = Progress(self._upcoming.epoch, self._upcoming.step)
+        progress = copy.copy(self._upcoming)
         self._under_way = progress
         self._upcoming = Progress(progress.epoch + 1)
         if self._is_finished(progress):
             _finish_empty_passes()
 
-        count = len(self) if self._has_length else None
-        jobs, jobs_done = itertools.tee(self._order.jobs(seed, self._shard, progress.epoch, progress.step))
+        count = self._last_step(progress) if self._has_length else None
+        shard = self._shard._replace(start=progress.start)
+        steps_done = progress.step - self._order.first_step(shard.world_size, shard.start)
+        jobs, jobs_done = itertools.tee(self._order.jobs(seed, shard, progress.epoch, steps_done))
         batches = self._start_workers(jobs, seed, progress.epoch)
         if self.device is not None:
             batches = on_device(batches, self.device, ahead=self.num_workers > 0)
@@ -477,6 +507,16 @@ class Loader:
             # `zip` drops an iterator after its last batch, without asking for more. That ends the epoch too.
             if self._under_way is progress and progress.step == count:
                 self._under_way = None
+
+
+def _require_equal_steps(order: Order, ranks: int, start: int = 0) -> None:
+    """Raise if the ranks take unequal numbers of steps from position `start` to the end of an epoch."""
+    if not order.has_equal_steps(ranks, start):
+        raise ValueError(
+            f"If each sample is given once, the {ranks} ranks take unequal numbers of steps. Pass "
+            "exactly_once=True if they do not wait for each other within the loop, as in most evaluation. "
+            "Pass exactly_once=False to repeat samples until the steps are equal, as training needs."
+        )
 
 
 #: The iterators that were made for a restored epoch with no batch left, and their loaders.
@@ -535,9 +575,10 @@ class LoaderNode(BaseNode):
             self._progress = self._loader._upcoming
         elif self._has_begun_epoch:
             self._progress = Progress(self._progress.epoch + 1)
-        self._has_begun_epoch = initial_state is not None and self._progress.step > 0
+        self._has_begun_epoch = initial_state is not None and self._progress.has_begun
         self._loader._upcoming = self._progress
         self._batches = iter(self._loader)
+        self._progress = self._loader._upcoming  # The loader may have counted it again, for other ranks.
 
     def next(self) -> Any:
         self._has_begun_epoch = True
@@ -548,7 +589,8 @@ class LoaderNode(BaseNode):
         return batch
 
     def get_state(self) -> dict[str, Any]:
-        return write_state(self._loader.seed, self._progress, self._loader._settings())
+        loader = self._loader
+        return write_state(loader.seed, self._progress, loader._order, loader._shard.world_size)
 
     def close(self) -> None:
         """Stop the node's workers, as `Loader.close` does."""

@@ -41,6 +41,8 @@ class Shard(NamedTuple):
 
     rank: int = 0
     world_size: int = 1
+    #: The position from which the ranks share out the epoch. Those before it were seen by a run of another shape.
+    start: int = 0
 
     @classmethod
     def of_process(cls) -> "Shard":
@@ -57,8 +59,8 @@ class Order:
     An epoch is one sequence of indices for all ranks, and each takes every n-th position of it. A subclass changes
     `_size` and `_sequence`, or else `count` and `jobs`.
 
-    A checkpoint holds only the seed, the epoch, the step and `settings()`. So the names of the fields, and the batches
-    and keys that follow from them, must never change.
+    A checkpoint holds only the seed, the epoch, the place in it and `settings()`. So the names of the fields, and the
+    batches and keys that follow from them, must never change.
     """
 
     length: int
@@ -82,6 +84,25 @@ class Order:
         """Whether a sampler has already taken this rank's share."""
         return False
 
+    def why_fixed(self) -> str | None:
+        """Return why an epoch cannot go on with other ranks or another batch size, or `None` if it can."""
+        return None
+
+    def samples_done(self, world_size: int, start: int, steps: int) -> int:
+        """Return the position that all ranks together reach in `steps` from `start`. All before it have been given."""
+        size = self._size()
+        each = steps * self.batch_size
+        left = size - start - each * world_size
+        if self.exactly_once and self.batch_size > 1 and steps > 0 and 0 < left < world_size:
+            return size - world_size  # `_edges` has kept a sample for the last step of every rank.
+        return size - max(left, 0)
+
+    def first_step(self, world_size: int, start: int) -> int:
+        """Return the number of the batch at position `start`, such that the epoch ends at its usual step."""
+        if start == 0:
+            return 0
+        return self.count(Shard(0, world_size)) - self.count(Shard(0, world_size, start))
+
     def resized(self, length: int) -> Self:
         """Return the same order over a dataset whose length has changed."""
         return dataclasses.replace(self, length=length)
@@ -92,9 +113,9 @@ class Order:
             "Make a new loader."
         )
 
-    def has_equal_steps(self, world_size: int) -> bool:
+    def has_equal_steps(self, world_size: int, start: int = 0) -> bool:
         """Whether all ranks get as many batches. None gets more than the first, or fewer than the last."""
-        return self.count(Shard(0, world_size)) == self.count(Shard(world_size - 1, world_size))
+        return self.count(Shard(0, world_size, start)) == self.count(Shard(world_size - 1, world_size, start))
 
     def count(self, shard: Shard) -> int:
         """Return the number of batches in an epoch."""
@@ -155,11 +176,12 @@ class Order:
 
         Those past the end even out the ranks' shares, and start the sequence again.
         """
+        shared = size - shard.start
         if self.drop_last:
-            size -= size % shard.world_size
+            size -= shared % shard.world_size
         elif not self.exactly_once:
-            size += -size % shard.world_size
-        return range(shard.rank, size, shard.world_size)
+            size += -shared % shard.world_size
+        return range(shard.start + shard.rank, size, shard.world_size)
 
     def _edges(self, size: int, shard: Shard) -> list[int]:
         """Return where each of this rank's batches starts among its positions, and where the last ends."""
@@ -214,6 +236,13 @@ class SamplerOrder(Order):
     def is_random(self) -> bool:
         return True
 
+    def why_fixed(self) -> str | None:
+        if any(hasattr(sampler, "num_replicas") for sampler in self._samplers()):
+            return "its sampler takes each rank's share by itself"
+        if not hasattr(self.sampler, "__len__"):
+            return "its sampler has no length"
+        return None
+
     def _size(self) -> int:
         return len(self.sampler)
 
@@ -235,7 +264,8 @@ class SamplerOrder(Order):
 
     def _items(self, seed: int, shard: Shard, epoch: int) -> Any:
         """Return the sampler's items for an epoch."""
-        if shard.world_size > 1 and not self.shards_itself():
+        may_be_shared = shard.world_size > 1 or shard.start > 0  # Several ranks may have begun this epoch.
+        if may_be_shared and not self.shards_itself():
             # Ranks that share out one sequence must all draw the same one, whichever global generator it comes from.
             with watched("sampler", seed, epoch, globals_too=True):
                 return self._read(seed, epoch)
@@ -281,6 +311,9 @@ class SamplerOrder(Order):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BatchSamplerOrder(SamplerOrder):
     """The order of a user's batch sampler. Ranks take its batches whole, in turn."""
+
+    def why_fixed(self) -> str:
+        return "its batch sampler decides the batches"
 
     def count(self, shard: Shard) -> int:
         return len(self._positions(len(self.sampler), shard))

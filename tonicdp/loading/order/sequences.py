@@ -41,6 +41,9 @@ class SequentialOrder(Order):
     def is_random(self) -> bool:
         return self.shuffle or self.random_rows > 0
 
+    def why_fixed(self) -> str:
+        return "it is sequential, so each row is in the middle of a sequence of its own"
+
     def resized(self, length: int) -> NoReturn:
         self._refuse_length(length, "the sequences were found among those")
 
