@@ -16,6 +16,7 @@ with _collector_paused():
     from tonicdp.loading.loader import Loader
     from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
     from tonicdp.pipes.ops.multi import MultiDataset
+    from tonicdp.pipes.saved.loading import load_from_disk
 
 __version__ = "0.2.0"
 
@@ -38,6 +39,7 @@ __all__ = [
     "errors",
     "graph",
     "io",
+    "load_from_disk",
     "nodes",
     "pipes",
     "plot",

@@ -252,6 +252,19 @@ class Pipe(MapDataPipe[Any]):
 
         return Cache(self, None, copies, num_workers=num_workers, key=key)
 
+    def save_to_disk(self, folder: PathLike, *, num_workers: int = 0) -> None:
+        """Store the samples, with their classes, metadata and facts, in a folder that `load_from_disk` opens anywhere.
+
+        A random chain is refused. If saving is interrupted, the next call goes on from where it stopped.
+
+        Args:
+            folder: A local folder that is new or empty. Nothing is ever overwritten.
+            num_workers: The threads that make the samples.
+        """
+        from tonicdp.pipes.saved.saving import save
+
+        save(self, absolute(folder), num_workers)
+
     def stream(self) -> "Stream":
         """Return an `IterDataPipe` that torch's `DataLoader` shards and shuffles before anything is decoded."""
         from tonicdp.pipes.ops.stream import Stream

@@ -61,6 +61,7 @@ class Cache(Pipe):
     #: Whether the stored copies were drawn before `_DRAWS_VERSION`.
     _has_earlier_draws = False
     _gives_fresh_arrays = True
+    _progress_title = "Caching"
 
     def __init__(
         self,
@@ -306,7 +307,8 @@ class Cache(Pipe):
             block_size = _MAX_BLOCK
         blocks = sorted({slot // block_size for slot in missing})
         done = self._slots - len(missing)
-        with tqdm(desc="Caching", total=self._slots, initial=done, delay=1, disable=None, leave=False) as progress:
+        title = self._progress_title
+        with tqdm(desc=title, total=self._slots, initial=done, delay=1, disable=None, leave=False) as progress:
             for wait in (False, True):
                 for block in list(blocks):
                     with store.claim(block, wait) as is_claimed:

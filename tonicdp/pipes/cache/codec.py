@@ -43,6 +43,7 @@ _PIECE_LENGTH = struct.Struct("<Q")
 _EVENTS_HEADER = struct.Struct("<12q")  # See `records.HEADER_BYTES`.
 _MAX_WORD_BITS = 62
 _MIN_SPARSE_SIZE = 64
+MAX_SPARSE_SIZE = 2**32 - 1
 _OUTLINES_REMEMBERED = 4096
 
 _CONTAINERS: dict[str, Any] = {
@@ -243,10 +244,8 @@ def _array_reader(kind: str, piece: int, details: list[Any]) -> _Reader:
         has_rows = "y" in fields
         return lambda data, edges: _unpack_one(data, edges[at], edges[at + 1], word_bytes, has_rows)
 
-    dtype = np.lib.format.descr_to_dtype(_with_tuples(details[0]))
+    dtype = dtype_from(details[0])
     shape = tuple(details[1])
-    if dtype.hasobject:
-        raise ValueError("A record declares pickled objects, which are never loaded.")
     if kind == "dense":
         return lambda data, edges: np.ndarray(shape, dtype, data[edges[at] : edges[at + 1]]).copy()
     stored_dtype = details[2]
@@ -267,6 +266,14 @@ def _is_structured(outline: Any) -> bool:
         case ["events", *_] | ["dense", _, list(), _]:
             return True
     return False
+
+
+def dtype_from(descr: Any) -> np.dtype:
+    """Return the dtype that an outline describes."""
+    dtype = np.lib.format.descr_to_dtype(_with_tuples(descr))
+    if dtype.hasobject:
+        raise ValueError("A record declares pickled objects, which are never loaded.")
+    return dtype
 
 
 def _with_tuples(descr: Any) -> Any:
@@ -349,7 +356,7 @@ def _unread_events(data: Any, edges: np.ndarray, word_bytes: np.ndarray, has_row
 def _without_zeros(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """Return the places and values of what is not zero, if that is smaller. The values are bytes if they fit."""
     is_plain_number = array.dtype.kind in "biuf" and array.dtype.isnative and array.itemsize <= 8
-    if not is_plain_number or not _MIN_SPARSE_SIZE <= array.size < 2**32:
+    if not is_plain_number or not _MIN_SPARSE_SIZE <= array.size <= MAX_SPARSE_SIZE:
         return None
     flat = array.reshape(-1)
     places = np.flatnonzero(flat.view(f"u{array.itemsize}") != 0)  # By their bits, which keeps -0.0.

@@ -23,7 +23,7 @@ from tonicdp.pipes.cache.folders import FOLDER_PREFIX, KEY_DIGITS, caches_in, ow
 FORMAT_VERSION = 1
 
 #: A row of the table is three int64: the record's offset, length and CRC. A length of 0 marks a missing record.
-_ROW_BYTES = 24
+ROW_BYTES = 24
 _EMPTY_ROW = (0, 0, 0)
 
 _DTYPE_OF_FORM = {WITH_ROWS: EVENT_DTYPE, WITHOUT_ROWS: EVENT_DTYPE_1D}
@@ -47,7 +47,8 @@ class RecordStore:
         self.slots = slots
         #: The mapped file of records, as of the last `refresh`.
         self.data: Any = b""
-        self._salt = int(key[:8], 16)
+        #: What the CRC of slot 0 starts from.
+        self.salt = int(key[:8], 16)
         self._table = np.zeros((slots, 3), np.int64)
         self._locations: Locations | None = None
 
@@ -112,7 +113,7 @@ class RecordStore:
         """Return the locations of the events in the file as it is mapped now."""
         locations = self._locations
         if locations is None or locations.data is not self.data:
-            locations = Locations(self.data, self._table, self._salt)
+            locations = Locations(self.data, self._table, self.salt)
             self._locations = locations
         return locations
 
@@ -141,7 +142,7 @@ class RecordStore:
             is_whole = all(places) and data is self.data
         else:
             size = min(len(data), data.size())
-            salts = (self._salt + slots) % 2**32
+            salts = (self.salt + slots) % 2**32
             is_whole = are_whole(functions.libdeflate_crc32, np.frombuffer(data, np.uint8), size, rows, salts)
         return (data, rows) if is_whole else None
 
@@ -208,12 +209,12 @@ class RecordStore:
     def _write_rows(self, rows: Mapping[int, tuple[int, int, int]]) -> None:
         with _open_to_update(self.folder / "table") as file:
             for slot, row in rows.items():
-                file.seek(slot * _ROW_BYTES)
+                file.seek(slot * ROW_BYTES)
                 _write_all(file, np.array(row, "<i8").tobytes())
 
     def _crc(self, record: Any, slot: int) -> int:
         """Return a record's CRC. It starts from the key and the slot, so a whole record in the wrong place fails."""
-        return deflate.crc32(record, (self._salt + slot) % 2**32)
+        return deflate.crc32(record, (self.salt + slot) % 2**32)
 
 
 class _ArrayWithMapping(np.ndarray):
@@ -294,7 +295,7 @@ def summary(folder: Path) -> tuple[int, str]:
     size = sum(path.stat().st_size for path in own_files(folder))
     try:
         manifest = json.loads((folder / "manifest.json").read_text())
-        rows = _read_rows(folder, 0, min(manifest["records"], size // _ROW_BYTES))
+        rows = _read_rows(folder, 0, min(manifest["records"], size // ROW_BYTES))
         written = np.count_nonzero(_are_written(folder, rows))
         return size, f"{written:,} of {manifest['records']:,} records  {manifest['chain']}"
     except (OSError, ValueError, KeyError, TypeError):
@@ -318,9 +319,9 @@ def _read_rows(folder: Path, start: int, stop: int) -> np.ndarray:
     """Return rows of the table. Those that its file does not hold whole are zeros."""
     rows = np.zeros((stop - start, 3), "<i8")
     with contextlib.suppress(FileNotFoundError), (folder / "table").open("rb") as file:
-        file.seek(start * _ROW_BYTES)
+        file.seek(start * ROW_BYTES)
         bytes_read = file.readinto(rows.reshape(-1).view(np.uint8).data)
-        rows[bytes_read // _ROW_BYTES :] = 0
+        rows[bytes_read // ROW_BYTES :] = 0
     return rows
 
 
