@@ -12,8 +12,10 @@ import typer
 
 from tonicdp._storage.download.resources import extracted_in, is_present, path_in, readers_of, summary_of
 from tonicdp._storage.remote import Location
-from tonicdp.cli.flags import Choices, Root, Verify
+from tonicdp.cli.flags import Choices, Reading, Root, StorageOptions, Verify, parse_pairs
 from tonicdp.cli.sample_report import report_samples
+from tonicdp.cli.saved import verify_saved
+from tonicdp.cli.subjects import path_of_subject
 from tonicdp.datasets import EventDataset, load, names
 from tonicdp.datasets.base import needed, offered_splits, variant_in
 from tonicdp.datasets.files import name_in
@@ -116,7 +118,12 @@ def prepare(
 
 
 def verify(
-    name: Name,
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME_OR_FOLDER", help="A dataset, or the folder or URL of a saved dataset or of a cache."
+        ),
+    ],
     root: Root = "data",
     split: Split = None,
     samples: Annotated[bool, typer.Option("--samples", help="Also read every sample, and report on all.")] = False,
@@ -125,8 +132,18 @@ def verify(
     camera: Choices = None,
     target: Choices = None,
     option: Options = None,
+    storage_option: StorageOptions = None,
 ) -> None:
-    """Hash a dataset's files again and compare them with the published values. Downloads nothing."""
+    """Hash a dataset's files again, or check every sample of a saved dataset. Downloads nothing."""
+    path = path_of_subject(name, Reading({}, parse_pairs("--storage-option", storage_option)))
+    if path is not None:
+        if split or sequence or camera or target or option:
+            raise ValueError(f"{path} is checked whole. Leave out the flags that choose a part of a dataset.")
+        verify_saved(path, samples, workers)
+        return
+    if storage_option:
+        raise ValueError("--storage-option is for the URL of a saved dataset. Leave it out.")
+
     dataset = find(name)
     choices = _constructor_arguments(dataset, sequence, camera, target, option)
     faults = 0
@@ -189,7 +206,7 @@ def _read_through(dataset: EventDataset, workers: int) -> int:
     print(f"{type(dataset).__name__} {dataset.split_name}: {len(dataset):,} samples, {comparison}: {expected}")
     for shortfall in dataset._shortfalls:
         print(shortfall)
-    return int(has_wrong_length) + len(dataset._shortfalls) + report_samples(dataset, workers)
+    return int(has_wrong_length) + len(dataset._shortfalls) + report_samples(dataset, dataset.split_name, workers)
 
 
 def _count_text(published: int | None, reported: int | None) -> str:

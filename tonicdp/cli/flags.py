@@ -28,6 +28,9 @@ Root = Annotated[str, typer.Option(help="A folder or a URL. The files are in ROO
 Choices = Annotated[list[str] | None, typer.Option(help="For long recordings; may be repeated.")]
 Verify = Annotated[bool, typer.Option(help="Check that the files are the published ones.")]
 Format = Annotated[str | None, typer.Option(help="A file's format, if neither its header nor its suffix tells.")]
+StorageOptions = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a URL: what fsspec needs; may be repeated.")
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,9 +95,7 @@ def _flags(
             metavar="NAME=VALUE", help="Any other option of the format, or of the dataset to show; may be repeated."
         ),
     ] = None,
-    storage_option: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a URL: what fsspec needs; may be repeated.")
-    ] = None,
+    storage_option: StorageOptions = None,
 ) -> Reading:
     """Return what these flags say. `with_reading_flags` copies its parameters into each command."""
     arguments = {
@@ -110,11 +111,11 @@ def _flags(
         "allow_truncated": allow_truncated,
     }
     given = {name: value for name, value in arguments.items() if value is not None}
-    further = _parse_pairs("--option", option)
+    further = parse_pairs("--option", option)
     taken = further.keys() & {*given, "path", "format", "storage_options"}
     if taken:
         raise ValueError(f"--option cannot set {min(taken)} here. Use its own flag or argument alone.")
-    return Reading(given | further, _parse_pairs("--storage-option", storage_option))
+    return Reading(given | further, parse_pairs("--storage-option", storage_option))
 
 
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -163,7 +164,7 @@ def _parse_size(text: str | None) -> SensorSize | None:
     return int(width), int(height), int(polarities)
 
 
-def _parse_pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
+def parse_pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
     """Return a flag's NAME=VALUE pairs. A value is read as JSON if it is that, and is otherwise text."""
     pairs = {}
     for text in texts or ():

@@ -1,22 +1,22 @@
-"""The command `tonicdp info`, and how its argument is told to be a dataset or a file."""
+"""The command `tonicdp info`."""
 
-import warnings
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tonicdp._storage.byte_sources import file_name
-from tonicdp._storage.files import is_url
 from tonicdp._storage.remote import Location
 from tonicdp.cli.datasets import describe_dataset
 from tonicdp.cli.flags import Format, Reading, with_reading_flags
+from tonicdp.cli.saved import describe_saved, is_saved
+from tonicdp.cli.subjects import path_of_subject, warn_of_unused
 from tonicdp.datasets.registry import find
 from tonicdp.io import Recording
 from tonicdp.io.registry import known, open_file_or_folder
 
 Subject = Annotated[
-    str, typer.Argument(metavar="NAME_OR_FILE", help="A dataset, as `tonicdp list` shows it, a file or a URL.")
+    str,
+    typer.Argument(metavar="NAME_OR_FILE", help="A dataset, as `tonicdp list` shows it, a file, a folder or a URL."),
 ]
 
 _HEAD_BYTES = 2**16
@@ -24,45 +24,20 @@ _HEAD_BYTES = 2**16
 
 @with_reading_flags
 def info(reading: Reading, subject: Subject, format: Format = None) -> None:
-    """Show a dataset's splits, files, licence and citation, or a file's format, sensor, events and other streams."""
+    """Show a dataset's splits, files and licence, a saved dataset's samples, or a file's format, sensor and streams."""
     path = path_of_subject(subject, reading)
     if path is None:
         warn_of_unused(reading.options | reading.storage_options, format)
         describe_dataset(find(subject))
+    elif is_saved(path):
+        warn_of_unused(reading.options, format)
+        describe_saved(path)
     elif reading.holds_classes(path):
         folder = reading.folder(path, format)
         for name, count in zip(folder.classes, folder.class_counts(), strict=True):
             print(f"{name}: {count:,} recordings")
     else:
         _describe_recording(reading.recording(path, format), path, format)
-
-
-def path_of_subject(subject: str, reading: Reading) -> Location | None:
-    """Return the path that `subject` is, or `None` for a dataset's name, which wins over a folder of that name."""
-    if is_url(subject):
-        return reading.path_of(subject)
-    path = Path(subject).expanduser()
-    try:
-        find(subject)
-    except ValueError:
-        looks_like_a_path = path.exists() or path.suffix or path.name != subject
-        if looks_like_a_path:
-            return reading.path_of(subject)
-        raise
-    return reading.path_of(subject) if path.is_file() else None
-
-
-def warn_of_unused(options: dict[str, Any], format: str | None) -> None:
-    """Warn of the flags for files that were given along with a dataset's name."""
-    unused = list(options)
-    if format:
-        unused.append("format")
-    if unused:
-        warnings.warn(
-            f"These options are ignored: {', '.join(unused)}. A dataset knows how to read its own files. "
-            "If you meant an option of the dataset, check its spelling.",
-            stacklevel=1,
-        )
 
 
 def _describe_recording(recording: Recording, path: Location, format: str | None) -> None:

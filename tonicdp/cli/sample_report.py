@@ -10,8 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from tonicdp._base.tree import map_leaves
-from tonicdp.datasets import EventDataset
 from tonicdp.events import is_events, validate_events
+from tonicdp.pipes import Pipe
 
 _SAMPLES_AT_ONCE = 256
 _MOST_CLASSES_NAMED = 10
@@ -22,6 +22,8 @@ class _Findings(NamedTuple):
 
     #: The error that it raised, if it is damaged.
     fault: str = ""
+    #: Whether the data has a stream of events, though it may be empty. Frames have none.
+    has_stream: bool = True
     n_events: int = 0
     duration: int = 0
     #: The least and the greatest value of x, y and p, by name.
@@ -29,11 +31,11 @@ class _Findings(NamedTuple):
     label: int | None = None
 
 
-def report_samples(dataset: EventDataset, workers: int) -> int:
+def report_samples(dataset: Pipe, title: str, workers: int) -> int:
     """Print what the samples hold, and each that is odd or damaged. Return how many are damaged."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        all_findings = _examine_all(dataset, workers)
+        all_findings = _examine_all(dataset, title, workers)
     intact = [findings for findings in all_findings if not findings.fault]
     _print_summary(dataset, intact)
 
@@ -51,11 +53,18 @@ def report_samples(dataset: EventDataset, workers: int) -> int:
     return len(all_findings) - len(intact)
 
 
-def _examine_all(dataset: EventDataset, workers: int) -> list[_Findings]:
+def data_and_target(sample: Any) -> tuple[Any, Any]:
+    """Return a sample's first two items. One that is no tuple is all data, and its target is `None`."""
+    if not isinstance(sample, tuple):
+        return sample, None
+    return sample[0], sample[1] if len(sample) > 1 else None
+
+
+def _examine_all(dataset: Pipe, title: str, workers: int) -> list[_Findings]:
     all_findings = []
     with (
         ThreadPoolExecutor(workers) as pool,
-        tqdm(total=len(dataset), desc=f"Reading {dataset.split_name}", unit=" samples", disable=None) as progress,
+        tqdm(total=len(dataset), desc=f"Reading {title}", unit=" samples", disable=None) as progress,
     ):
         for first in range(0, len(dataset), _SAMPLES_AT_ONCE):
             indices = range(first, min(first + _SAMPLES_AT_ONCE, len(dataset)))
@@ -65,9 +74,9 @@ def _examine_all(dataset: EventDataset, workers: int) -> list[_Findings]:
     return all_findings
 
 
-def _examine(dataset: EventDataset, index: int) -> _Findings:
+def _examine(dataset: Pipe, index: int) -> _Findings:
     try:
-        data, target = dataset[index]
+        data, target = data_and_target(dataset[index])
         parts: list[Any] = []
         map_leaves(lambda part, _: parts.append(part), data)
         validated = [validate_events(part) for part in parts if is_events(part) and len(part)]
@@ -75,7 +84,7 @@ def _examine(dataset: EventDataset, index: int) -> _Findings:
         return _Findings(fault=str(error) or repr(error))
     label = int(target) if isinstance(target, int | np.integer) else None
     if not validated:
-        return _Findings(label=label)
+        return _Findings(has_stream=any(is_events(part) for part in parts), label=label)
     streams, extents = zip(*validated, strict=True)
     return _Findings(
         n_events=sum(len(events) for events in streams),
@@ -102,7 +111,7 @@ def _widest(all_ranges: list[dict[str, tuple[int, int]]]) -> dict[str, tuple[int
 def _oddity(findings: _Findings, sensor_size: Any) -> str:
     """Return what is odd about an undamaged sample, or an empty text."""
     if not findings.n_events:
-        return "holds no events."
+        return "holds no events." if findings.has_stream else ""
     if not sensor_size:
         return ""
     width, height = sensor_size[:2]
@@ -114,7 +123,7 @@ def _oddity(findings: _Findings, sensor_size: Any) -> str:
     return ""
 
 
-def _print_summary(dataset: EventDataset, intact: list[_Findings]) -> None:
+def _print_summary(dataset: Pipe, intact: list[_Findings]) -> None:
     print(f"  Read:     {len(intact):,} of {len(dataset):,} samples")
     counts = collections.Counter(findings.label for findings in intact if findings.label is not None)
     if counts:

@@ -5,18 +5,22 @@ import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from tonicdp import plot
+from tonicdp import load_from_disk, plot
 from tonicdp._storage.files import absolute
 from tonicdp._storage.inputs import refuse_if_input, refuse_link_into
 from tonicdp._storage.remote import Location
 from tonicdp.cli.datasets import own_arguments
 from tonicdp.cli.flags import Choices, Format, Reading, Root, Verify, parse_duration, parse_time, with_reading_flags
-from tonicdp.cli.info import Subject, path_of_subject, warn_of_unused
+from tonicdp.cli.info import Subject
+from tonicdp.cli.sample_report import data_and_target
+from tonicdp.cli.saved import is_saved
+from tonicdp.cli.subjects import path_of_subject, warn_of_unused
 from tonicdp.datasets import load
 from tonicdp.datasets.registry import find
-from tonicdp.events import has_rows
+from tonicdp.events import has_rows, is_events
 from tonicdp.io import Recording
 from tonicdp.plot.recordings import overview_of
 from tonicdp.plot.saving import save_figure
@@ -65,13 +69,18 @@ def show(
     if path is not None and (sequence or target):
         warnings.warn("--sequence and --target are for datasets, and do nothing here.", stacklevel=1)
 
-    if path is None or reading.holds_classes(path):
+    is_saved_dataset = path is not None and is_saved(path)
+    if path is None or is_saved_dataset or reading.holds_classes(path):
         if has_times:
             raise ValueError(f"--start and --duration are for a file. Choose a sample of {shown} with --index.")
         refuse_link_into(picture, path or root)
         if path is None:
             arguments = _dataset_arguments(subject, reading, format, sequence, target)
             samples: Any = load(subject, root, split, verify=verify, **arguments)
+        elif is_saved_dataset:
+            warn_of_unused(reading.options, format)
+            refuse_if_input(picture, [path])
+            samples = load_from_disk(path)
         else:
             if path.is_file():
                 refuse_if_input(picture, [path])
@@ -89,7 +98,8 @@ def show(
         stretch = _window(recording, index, shown) if has_index else _stretch_from(recording, start_us, duration_us)
         figure, count = _draw_stretch(stretch, shown.name, picture)
     plot.pyplot().close(figure)
-    print(f"Drew {count:,} events in {output}")
+    drawn = f"sample {index}" if count is None else f"{count:,} events"
+    print(f"Drew {drawn} in {output}")
 
 
 def _dataset_arguments(
@@ -103,21 +113,24 @@ def _dataset_arguments(
     return own | {key: chosen for key, chosen in choices.items() if chosen}
 
 
-def _draw_sample(samples: Any, index: int, name: str, output: Path) -> tuple[Any, int]:
-    """Save a picture of one sample. Return the figure and the number of events."""
-    events, target = samples[index]
+def _draw_sample(samples: Any, index: int, name: str, output: Path) -> tuple[Any, int | None]:
+    """Save a picture of one sample. Return the figure and the number of events, which is `None` for frames."""
+    data, target = data_and_target(samples[index])
+    count = len(data) if is_events(data) else None
     sensor_size = samples.sensor_size
     if output.suffix.lower() == ".gif":
-        return plot.animation(events, output, sensor_size=sensor_size), len(events)
-    if has_rows(events):
-        figure = plot.frame_grid((events, target), sensor_size=sensor_size, classes=getattr(samples, "classes", ()))
+        return plot.animation(data, output, sensor_size=sensor_size), count
+    if is_events(data) and not has_rows(data):
+        figure = plot.spike_raster(data, sensor_size=sensor_size)
     else:
-        figure = plot.spike_raster(events, sensor_size=sensor_size)
-    label = samples.classes[target] if isinstance(target, int) else target
+        figure = plot.frame_grid((data, target), sensor_size=sensor_size, classes=getattr(samples, "classes", ()))
+    label = target
+    if isinstance(target, int | np.integer):
+        label = samples.classes[target] if 0 <= target < len(samples.classes) else str(target)
     has_label = isinstance(label, str) and label != ""
     figure.suptitle(f"{name}: {label}" if has_label else name, parse_math=False)
     save_figure(figure, output)
-    return figure, len(events)
+    return figure, count
 
 
 def _draw_stretch(stretch: Stretch, name: str, output: Path) -> tuple[Any, int]:
