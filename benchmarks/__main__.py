@@ -26,6 +26,7 @@ SUITES = [
     "caching",
     "windows",
     "remote",
+    "saved",
     "startup",
 ]
 

@@ -50,7 +50,8 @@ def serve_s3(folder, control):
 
 def serve_http(folder, control):
     """As `serve_s3`. It costs far less a request, which leaves the cores to the loader."""
-    files = {f"/{path.relative_to(folder).as_posix()}": path.read_bytes() for path in folder.rglob("*.*")}
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    files = {f"/{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths}
     requests = []
 
     async def answer(reader, writer):
