@@ -32,6 +32,7 @@ nav:
       - published-code.md
       - loading.md
       - caching.md
+      - saving.md
       - formats.md
       - long-recordings.md
       - downloads.md

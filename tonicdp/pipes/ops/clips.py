@@ -1,5 +1,6 @@
 """Samples of several consecutive windows, as recurrent models are trained on."""
 
+import contextlib
 import functools
 import itertools
 import numbers
@@ -16,6 +17,7 @@ from tonicdp.events import is_boxes, is_events
 from tonicdp.pipes.columns import as_targets, assignable, plain, read_only
 from tonicdp.pipes.groups import connected, numbered, of_runs
 from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
+from tonicdp.pipes.plan import ahead, plan_of
 from tonicdp.transforms.facts import Facts, Groups
 
 # The parts that a window's target has even without ground truth.
@@ -133,6 +135,13 @@ class Clips(Pipe):
             padding = tree.map_leaves(_emptied, steps[-1])
             steps += [padding] * (self.length - len(steps))
         return tree.zip_leaves(_joined_data, steps), self._target(first, targets)
+
+    def _may_fetch(self) -> bool:
+        return plan_of(self.source).may_fetch
+
+    def _ahead(self, indices: np.ndarray) -> contextlib.AbstractContextManager[None] | None:
+        windows = [window for first, stop, _ in self._rows[indices].tolist() for window in range(first, stop)]
+        return ahead(self.source, np.array(windows, np.int64))
 
     def _target(self, first: int, targets: Sequence[Any]) -> dict[str, Any]:
         """Return a clip's target, from the `targets` of the windows from `first` on."""
