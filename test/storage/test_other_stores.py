@@ -52,19 +52,25 @@ class Hub(Buffering):
 
     protocol = "hf"
     mark = "blob_id"
+    is_listed = False
+
+    def invalidate_cache(self, path=None):
+        self.is_listed = False
 
     def resolve_path(self, path):
         return types.SimpleNamespace(path=path)
 
     def info(self, path, refresh=False, expand_info=False):
-        if not refresh:
+        if not refresh and not self.is_listed:
             self.listings.append(path)
+            self.is_listed = True
         info = super().info(path)
         if expand_info or not refresh:
             info[self.mark] = hashlib.sha256(self.data).hexdigest()
         return info
 
     def _open(self, path, block_size=None, size=None, **_):
+        self.info(path)  # The hub asks whether it is a folder, to make its URL.
         return CountedFile(self, path, size=len(self.data) if block_size == 0 else size)
 
 
@@ -80,14 +86,14 @@ def url_on(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [Buffering, Hub])
-def test_a_range_fetches_its_own_bytes_and_lists_nothing(url_on, kind):
+def test_a_range_fetches_its_own_bytes_and_does_not_list_again(url_on, kind):
     url = url_on(kind)
     source = open_source(url)
     for offset, size in (0, 10), (5_000, 700), (99_990, 50):
         assert source.read(offset, size) == DATA[offset : offset + size]
     assert kind.sent == [10, 700, 10]
     assert located(url).read_bytes() == DATA
-    assert kind.listings == []
+    assert len(kind.listings) <= 1
 
 
 @pytest.mark.parametrize("mark", ["blob_id", "xet_hash"])

@@ -7,10 +7,14 @@ from tonicdp._storage import web_folders
 
 def fresh_info(file_system: Any, path: str) -> dict[str, Any]:
     """Return fsspec's `info` of a file or folder as it is now: its memory of listings is not used."""
-    file_system.invalidate_cache(path)
     if _is_hub(file_system) and file_system.resolve_path(path).path:
         # Without `refresh` the hub lists the whole parent, and without `expand_info` it leaves out the version.
-        return file_system.info(path, refresh=True, expand_info=True)
+        info = file_system.info(path, refresh=True, expand_info=True)
+        if info["type"] == "directory":  # The listing of a file's parent stays, or each read would fetch it again.
+            file_system.invalidate_cache(path)
+        return info
+
+    file_system.invalidate_cache(path)
     info = file_system.info(path)
     if web_folders.is_web(file_system) and web_folders.names_in(file_system, path, info) is not None:
         return {"type": "directory"}
@@ -18,7 +22,7 @@ def fresh_info(file_system: Any, path: str) -> dict[str, Any]:
 
 
 def whole_file(file_system: Any, path: str) -> bytes:
-    if _is_hub(file_system):  # As a stream, since any other file lists its parent to learn its size.
+    if _is_hub(file_system):  # As a stream, which does not rest on a listing that may be outdated.
         return file_system.cat_file(path, block_size=0)
     return file_system.cat_file(path)
 
@@ -33,7 +37,7 @@ def byte_range(file_system: Any, path: str, start: int, stop: int) -> bytes:
         return file_system.cat_file(path, start=start, end=stop)
 
     # The inherited method opens a file that reads 5 MiB ahead, and not every file system takes `cache_type`.
-    options = {"size": stop} if _is_hub(file_system) else {}  # It would list the parent to learn the size.
+    options = {"size": stop} if _is_hub(file_system) else {}  # Its listing's size may be outdated.
     with file_system.open(path, "rb", **options) as file:
         cache = getattr(file, "cache", None)
         if isinstance(cache, ReadAheadCache):
