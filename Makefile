@@ -5,9 +5,12 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 # Between them, these reach every kernel. test/engine/test_limits.py fails if it misses a compiled step.
-KERNEL_TESTS := test/engine test/transforms/test_spatial.py test/transforms/test_vision.py test/io/formats/test_cameras.py \
-	test/io/test_formats.py test/io/formats/test_aedat4_lz4.py test/io/recordings/test_recordings.py test/io/tables/test_tables.py test/io/tables/test_table_rules.py test/io/recordings/test_triggers.py \
-	test/io/formats/test_lab_formats.py test/io/formats/test_ecf.py test/io/test_writing.py test/datasets/test_nmnist.py test/datasets/custom/test_folder_batches.py \
+KERNEL_TESTS := \
+	test/engine test/transforms/test_spatial.py test/transforms/test_vision.py test/io/formats/test_cameras.py \
+	test/io/test_formats.py test/io/formats/test_aedat4_lz4.py test/io/recordings/test_recordings.py \
+	test/io/tables/test_tables.py test/io/tables/test_table_rules.py test/io/recordings/test_triggers.py \
+	test/io/formats/test_lab_formats.py test/io/formats/test_ecf.py test/pipes/saved/test_hostile_folders.py \
+	test/io/test_writing.py test/datasets/test_nmnist.py test/datasets/custom/test_folder_batches.py \
 	$(foreach name,SHD NImageNet,"test/datasets/test_contract.py::TestOurDatasets::test_what_was_written_is_read[$(name)]")
 
 .PHONY: demo test suite types bounds docs bench

@@ -45,6 +45,15 @@ def against_a_cache(events, folder):
         report(f"Saved events to 10 ms frames, {workers} threads", each["saved"], each["cache"], "a cache")
 
 
+def frames_against_a_cache(events, folder):
+    frames = events.map(ToFrame(SENSOR, time_window=10_000))
+    frames.save_to_disk(folder / "saved")
+    pipes = {"saved": load_from_disk(folder / "saved"), "cache": frames.cache(folder / "cache")}
+    require_equal_batches(Loader(pipes["saved"], 64), Loader(pipes["cache"], 64))
+    each = per_sample({name: Loader(pipe, 64, shuffle=True) for name, pipe in pipes.items()}, rounds=11)
+    report("Saved 10 ms frames, 0 threads", each["saved"], each["cache"], "a cache")
+
+
 def shortened(events):
     return events[:SMALL_EVENTS].copy()
 
@@ -142,5 +151,6 @@ def from_a_store(events, folder, samples):
 def main(largest=1_000_000, remote_samples=256):
     with nmnist() as (events, _), tempfile.TemporaryDirectory() as name:
         against_a_cache(events, Path(name, "local"))
+        frames_against_a_cache(events, Path(name, "frames"))
         from_a_store(events, Path(name, "store"), remote_samples)
         at_scale(Path(name, "scale"), largest)

@@ -43,7 +43,11 @@ class ForeignCodec(Codec):
 def named_tuple(name: str, fields: tuple[str, ...]) -> type:
     """Return a stand-in for a class of the writer's. Its instances can be sent to another process."""
     kind: Any = collections.namedtuple(name.rpartition(".")[2], fields, rename=True)  # type: ignore[misc]
-    kind.__reduce__ = lambda self: (_named_tuple_of, (name, fields, tuple(self)))
+
+    def reduce(values: Any) -> tuple[Any, ...]:
+        return _named_tuple_of, (name, fields, tuple(values))
+
+    kind.__reduce__ = reduce  # type: ignore[method-assign, assignment]
     return kind
 
 

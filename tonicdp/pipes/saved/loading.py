@@ -11,6 +11,7 @@ import numpy as np
 
 from tonicdp._kernels.checking import locate_checked
 from tonicdp._kernels.locating import OTHER, WITH_ROWS
+from tonicdp._kernels.records import are_whole
 from tonicdp._kernels.steps.sources import CACHE_ITEM
 from tonicdp._storage.archives.inflating import c_functions
 from tonicdp._storage.byte_sources import file_states
@@ -35,7 +36,7 @@ from tonicdp.transforms.facts import Facts, Groups
 _RECORDS_PER_BLOCK = 1024
 
 
-def load_from_disk(folder_or_url: PathLike, storage_options: Mapping[str, Any] | None = None) -> "Saved":
+def load_from_disk(folder_or_url: PathLike | Location, storage_options: Mapping[str, Any] | None = None) -> "Saved":
     """Return a pipe of the samples that `Pipe.save_to_disk` stored, or of those in the folder of a cache.
 
     It needs no source file and none of the code that made them, and it unpickles nothing.
@@ -68,7 +69,7 @@ class Saved(Pipe):
         folder: The folder, local or remote.
     """
 
-    # It keeps nothing for each sample, so a record is located and checked every time that it is read.
+    # A record is located, and its CRC checked, every time that it is read. All that is kept for it is one bit.
 
     _gives_fresh_arrays = True
 
@@ -89,8 +90,13 @@ class Saved(Pipe):
     def _codec(self) -> Codec:
         return self._manifest.codec()
 
+    @functools.cached_property
+    def _sound_bits(self) -> bytearray:
+        """A bit for each record of a local folder, which is set once its layout has been checked."""
+        return bytearray(self._manifest.records // 8 + 1)
+
     def __getstate__(self) -> Any:
-        opened = ("_files", "_codec", "_targets", "_metadata", "_groups")
+        opened = ("_files", "_sound_bits", "_codec", "_targets", "_metadata", "_groups")
         return {name: value for name, value in super().__getstate__().items() if name not in opened}
 
     # Reading
@@ -129,13 +135,39 @@ class Saved(Pipe):
         if labelled_events is not None:
             return labelled_events
         records = list(zip(slots.tolist(), rows.tolist(), strict=True))
-        for slot, row in records:
-            self._check(data, slot, row)
+        if not self._are_known_and_whole(data, rows, slots):
+            for slot, row in records:
+                self._check(data, slot, row)
         with reporting_damage(self._folder / "records"):
             together = self._codec.decode_together(data, rows)
         if together is not None:
             return together
         return Rows([self._decoded(data, slot, row) for slot, row in records]).split()
+
+    def _lone_sample(self, position: int) -> tuple[Any, ...] | None:
+        if type(position) is not int or not 0 <= position < len(self) or self._copies > 1 or self._may_fetch():
+            return None
+        slots = np.array([position])
+        found = self._labelled_events(*self._files.find(slots), slots)
+        if found is None:
+            return None
+        unread: Any = found.data
+        labels: Any = found.rest
+        return unread.steps, unread.table, 0, unread.dtype, labels.array.item()
+
+    def _is_known_sound(self, slot: int) -> bool:
+        return not self._may_fetch() and bool(self._sound_bits[slot >> 3] >> (slot & 7) & 1)
+
+    def _are_known_and_whole(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> bool:
+        """Return whether the records' layouts were checked before, and their CRCs show that they are unchanged."""
+        functions = c_functions()
+        if functions is None or self._may_fetch():
+            return False
+        bits = np.frombuffer(self._sound_bits, np.uint8)
+        if not (bits[slots >> 3] >> (slots & 7) & 1).all():
+            return False
+        salts = (self._salt + slots) % 2**32
+        return bool(are_whole(functions.libdeflate_crc32, np.frombuffer(data, np.uint8), len(data), rows, salts))
 
     def _labelled_events(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> Rows | None:
         """Return the records for compiled steps to read, if all are sound `(events, label)` of one form."""
@@ -165,13 +197,20 @@ class Saved(Pipe):
             raise damaged(self._record_name(slot), "its record is missing, or lies outside the file")
         if deflate.crc32(memoryview(data)[start:stop], (self._salt + slot) % 2**32) != crc:
             raise damaged(self._record_name(slot), "its CRC is not the one in the table")
+        if self._is_known_sound(slot):
+            return
         with reporting_damage(self._record_name(slot)):
             require_sound(data, start, stop)
+        if not self._may_fetch():
+            self._sound_bits[slot >> 3] |= 1 << (slot & 7)
 
     def _decoded(self, data: Any, slot: int, row: list[int], has_data: bool = True) -> Any:
         start, length, _ = row
-        with reporting_damage(self._record_name(slot)):
+        try:
             return self._codec.decode(data, start, start + length, has_data)
+        except Exception:
+            with reporting_damage(self._record_name(slot)):  # Naming every record would slow each read.
+                raise
 
     def _record_name(self, slot: int) -> str:
         return self.sample_name(slot // self._copies)
