@@ -1,6 +1,7 @@
 """`save_to_disk` and `load_from_disk`: a loaded pipe is the saved one, wherever its folder lies."""
 
 import collections
+import functools
 import pickle
 import shutil
 import subprocess
@@ -163,6 +164,46 @@ def test_saving_goes_on_where_it_stopped_unless_the_chain_is_another(tmp_path, f
     assert digest(list(loaded)) == digest(list(Numbered(80, first)))
     assert (folder / "records").read_bytes().startswith(begun) == (first == 0)
     assert not list(folder.glob(".*"))
+
+
+def test_another_chain_keeps_no_column_of_a_save_that_was_interrupted_late(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tonicdp.pipes.saved.saving.move", interrupt)
+        Numbered().save_to_disk(tmp_path)
+    assert list(tmp_path.glob("metadata-*"))
+    anonymous = Numbered(first=5).subset([0, 1])
+    anonymous.metadata = {}
+    assert through_disk(anonymous, tmp_path).targets.tolist() == [5, 6]
+    assert not list(tmp_path.glob("metadata-*"))
+
+
+@pytest.mark.parametrize("name", ["targets.npy", "records", ".unfinished/notes.txt"])
+def test_resuming_spares_a_users_file(tmp_path, name):
+    (tmp_path / ".unfinished").mkdir()
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FileExistsError, match="never overwrites"):
+        Numbered().save_to_disk(tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_targets_that_were_assigned_earlier_in_the_chain_are_kept(tmp_path):
+    relabelled = Numbered(4).subset([0, 1, 2])
+    relabelled.targets = [9, 8, 7]
+    loaded = through_disk(relabelled.subset([2, 0]), tmp_path / "first")
+    assert loaded.targets.tolist() == [7, 9]
+    joined = MultiDataset(loaded, loaded)
+    assert through_disk(joined, tmp_path / "second").targets.tolist() == joined.targets.tolist()
+
+
+def test_no_secret_of_a_source_or_of_a_function_is_saved(tmp_path, web):
+    Numbered().map(tuple).save_to_disk(tmp_path / "first")
+    url = served(web, tmp_path / "first").replace("://", "://me:hunter2@")
+    keep = functools.partial(lambda sample, token: sample, token="it's hunter2")
+    load_from_disk(url).map(keep).save_to_disk(tmp_path / "second")
+    assert not [file.name for file in (tmp_path / "second").iterdir() if b"hunter2" in file.read_bytes()]
 
 
 @pytest.mark.parametrize(("release", "name"), [case for case in FILES if case[1].startswith("cache")])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import numbers
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,21 @@ import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._storage.files import lock_for, move, staged
+from tonicdp._storage.masking import Mask
 from tonicdp.pipes.cache.cache import Cache
+from tonicdp.pipes.cache.folders import FOLDER_PREFIX
 from tonicdp.pipes.cache.store import FORMAT_VERSION
 from tonicdp.pipes.columns import as_targets
+from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.pipes.pipe import Pipe, chain_text, facts_of, groups_of
 from tonicdp.pipes.saved.groups import group_columns
+from tonicdp.pipes.saved.loading import Saved
 from tonicdp.pipes.saved.manifest import MANIFEST, SAVED_VERSION, UNFINISHED, column_file
 
 _LOCK = f".{MANIFEST}.lock"
+#: A file in the unfinished folder. It names the files that a call puts beside that folder, one to a line.
+_PLACED = "placed"
+_QUOTED = re.compile(r"(['\"])(?:\\.|(?!\1)[^\\])*\1")
 
 
 class _Records(Cache):
@@ -68,8 +76,9 @@ def save(pipe: Pipe, folder: Path, num_workers: int) -> None:
             records.remake_damaged()
 
         manifest = _manifest(pipe, records)
-        for name, column in _columns(pipe, records).items():
-            file, content = column_file(name, column)
+        contents = dict(column_file(name, column) for name, column in _columns(pipe, records).items())
+        _make_room(folder, [*contents, "table", "records"])
+        for file, content in contents.items():
             with staged(folder / file) as staging:
                 staging.write_bytes(content)
             manifest["checksums"][file] = deflate.crc32(content)
@@ -93,11 +102,32 @@ def _require_unused(folder: Path) -> None:
         return
     if folder.is_dir():
         names = {path.name for path in folder.iterdir()} - {_LOCK}
-        if not names or (UNFINISHED in names and MANIFEST not in names):
+        if not names or (MANIFEST not in names and _is_unfinished_work(folder / UNFINISHED)):
             return
-    raise FileExistsError(
-        f"{folder} is in use, and save_to_disk never overwrites. Remove it, or choose another folder."
-    )
+    raise _in_use(folder)
+
+
+def _is_unfinished_work(unfinished: Path) -> bool:
+    """Return whether a folder is there and holds only what saving puts there. It is removed in the end."""
+    if not unfinished.is_dir():
+        return False
+    return all(FOLDER_PREFIX in path.name or path.name == _PLACED for path in unfinished.iterdir())
+
+
+def _make_room(folder: Path, files: list[str]) -> None:
+    """Remove the files that an interrupted call placed, and note that this one places `files`."""
+    note = folder / UNFINISHED / _PLACED
+    earlier = note.read_text().split() if note.exists() else []
+    for path in list(folder.iterdir()):
+        if path.name in earlier:
+            path.unlink()
+        elif path.name in files:
+            raise _in_use(path)
+    note.write_text("\n".join(files))
+
+
+def _in_use(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} is in use, and save_to_disk never overwrites. Remove it, or choose another folder.")
 
 
 def _manifest(pipe: Pipe, records: _Records) -> dict[str, Any]:
@@ -111,7 +141,7 @@ def _manifest(pipe: Pipe, records: _Records) -> dict[str, Any]:
         "saved": SAVED_VERSION,
         "records": len(pipe),
         "salt": records._store.salt,
-        "chain": chain_text(pipe),
+        "chain": _shown_chain(pipe),
         "classes": pipe.classes,
         "sensor_size": facts.sensor_size,
         "target_kinds": list(facts.target_kinds.items()),  # As pairs, since a key may be a number.
@@ -122,6 +152,11 @@ def _manifest(pipe: Pipe, records: _Records) -> dict[str, Any]:
     }
 
 
+def _shown_chain(pipe: Pipe) -> str:
+    """Return the chain without its quoted texts, since any argument of a function may be a password."""
+    return Mask("")(_QUOTED.sub("...", chain_text(pipe)))
+
+
 def _as_json(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else str(value)
 
@@ -130,5 +165,15 @@ def _columns(pipe: Pipe, records: _Records) -> dict[str, np.ndarray]:
     columns = {f"metadata-{number}": np.asarray(column) for number, column in enumerate(pipe.metadata.values())}
     targets = pipe.targets if "_assigned_targets" in vars(pipe) else records.plain_targets()
     if targets is not None:
-        columns["targets"] = targets
+        columns["targets"] = pipe.targets if _may_be_relabelled(pipe) else targets
     return columns | group_columns(groups_of(pipe))
+
+
+def _may_be_relabelled(stage: Any) -> bool:
+    """Return whether `targets` may have been assigned somewhere in a chain, and so differ from the samples' own."""
+    if not isinstance(stage, Pipe):
+        return False
+    if "_assigned_targets" in vars(stage) or isinstance(stage, Saved):
+        return True
+    sources = stage.datasets if isinstance(stage, MultiDataset) else [stage.source]
+    return any(_may_be_relabelled(source) for source in sources)
