@@ -258,3 +258,19 @@ def test_a_job_that_is_killed_on_three_ranks_ends_its_epoch_on_two(tmp_path):
     assert seen == epoch
     assert sorted(index for index, _ in seen) == list(range(41))
     assert padding[0] == epoch[0][0]
+
+
+def test_exactly_once_may_change_for_ranks_that_start_after_the_state_is_loaded(monkeypatch):
+    state = saved_after_a_step(Loader(range(6), 1))
+    loader = Loader(range(6), 1, exactly_once=False)
+    loader.load_state_dict(state)
+    monkeypatch.setattr(Shard, "of_process", lambda: Shard(1, 2))
+    assert [batch.item() for batch in loader] == [2, 4, 0]
+
+
+def test_what_drop_last_left_out_is_given_if_it_fills_a_smaller_batch():
+    stopped = Loader(range(7), 4, drop_last=True)
+    states = [stopped.state_dict() for _ in stopped]
+    resumed = Loader(range(7), 2, drop_last=True)
+    resumed.load_state_dict(states[-1])
+    assert [batch.tolist() for batch in resumed] == [[4, 5]]

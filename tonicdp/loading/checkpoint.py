@@ -132,6 +132,8 @@ def _require_same_settings(state: Mapping[str, Any], order: Order, world_size: i
             explanation = f" This loader cannot change its ranks or batch size within an epoch, as {order.why_fixed()}."
         else:
             names -= _SHAPE_KEYS
+    elif world_size == 1 and not order.why_fixed():
+        names -= {"exactly_once"}  # It has no effect on one rank, and more ranks may yet be started.
 
     differences = []
     for name in sorted(names):
