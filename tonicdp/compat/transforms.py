@@ -158,8 +158,9 @@ class UniformNoise(_KeepingOrder, ours.UniformNoise):
     def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
         if before is None:
             return self.sensor_size
-        width, height, polarities = (max(sides) for sides in zip(self.sensor_size, before, strict=True))
-        return width, height, polarities
+        width, height, polarities = self.sensor_size
+        old_width, old_height, old_polarities = before
+        return max(width, old_width), max(height, old_height), max(polarities, old_polarities)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ class SpikeReader(TablePipe):
         total = offsets[-1]
         events = Events(scratch.empty(total, EVENT_DTYPE), offsets, EVENT_DTYPE_1D)
         all_seconds = np.concatenate(seconds, out=scratch.empty(total, float))
-        is_finite, steps_back, max_x = _fill(events.buffer, offsets, np.concatenate(channels), all_seconds)
+        all_channels = np.concatenate(channels)
+        is_finite, steps_back, max_x = _fill(events.buffer, offsets, all_channels, all_seconds)
         if not is_finite:
             raise self._missing_time(rows)
         return events.assume_surveyed(steps_back, max_x, 0, 1).sorted()

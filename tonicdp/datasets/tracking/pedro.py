@@ -75,7 +75,10 @@ def read_people(data: bytes) -> np.ndarray:
     rows = []
     try:
         for box in ElementTree.fromstring(bytes(data)).iterfind("object/bndbox"):
-            left, top, right, bottom = (float(box.findtext(name, "")) for name in ("xmin", "ymin", "xmax", "ymax"))
+            left = float(box.findtext("xmin", ""))
+            top = float(box.findtext("ymin", ""))
+            right = float(box.findtext("xmax", ""))
+            bottom = float(box.findtext("ymax", ""))
             # The fields after t, x, y, w and h, such as the class, are 0.
             rows.append((_WINDOW_US, left, top, right - left, bottom - top, 0, 0, 0))
     except (ElementTree.ParseError, ValueError, LookupError) as error:

@@ -162,8 +162,14 @@ class Aedat4Recording(Recording):
         if self._frame_dtype is None:
             first_row = self._blocks["frames"].rows[:1]
             first = next(self._decode("frames", first_row), None)
-            width, height, _ = self._streams["frames"].size or (0, 0, 0)
-            self._frame_dtype = frame_dtype((height, width)) if first is None else first.dtype
+            stated_size = self._streams["frames"].size
+            if first is not None:
+                self._frame_dtype = first.dtype
+            elif stated_size is None:
+                self._frame_dtype = frame_dtype((0, 0))
+            else:
+                width, height, _ = stated_size
+                self._frame_dtype = frame_dtype((height, width))
         return self._frame_dtype
 
     def _side_times(self, stream: str) -> np.ndarray:

@@ -349,7 +349,10 @@ def _join(events: np.ndarray, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np
     for i in range(len(events)):
         event = events[i]
         polarity = np.int64(p[i])
-        event.x, event.y, event.t, event.p = x[i], y[i], np.int64(t[i]) + offset, polarity > 0
+        event.x = x[i]
+        event.y = y[i]
+        event.t = np.int64(t[i]) + offset
+        event.p = polarity > 0
         is_negative = (event.x | event.y) < 0
         is_no_polarity = (polarity != 0) & (abs(polarity) != on)
         if is_negative | is_no_polarity:

@@ -199,7 +199,11 @@ class TextStream:
         fields = np.where(self._fields == T, SKIPPED, self._fields)
         fields[self.layout.names.index(name)] = T
         events = np.empty(count + 1, EVENT_DTYPE)
-        parsed, _, at = parse(text, events, fields, self._separator, 1, True, new_spellings(), column_order.new_trend())
+        scale = 1
+        stop_at_fraction = True
+        spellings = new_spellings()
+        trend = column_order.new_trend()
+        parsed, _, at = parse(text, events, fields, self._separator, scale, stop_at_fraction, spellings, trend)
         if parsed < count:
             line = bytes(text[at : at + _SHOWN_LINE_BYTES]).splitlines()[0].decode(errors="replace")
             raise CorruptFileError(
@@ -300,7 +304,10 @@ def _trends_in(lines: memoryview, layout: TextLayout) -> Callable[[str], np.ndar
         fields = _fields_at(positions_in(order), layout.n_columns)
         spellings = new_spellings()
         trend = column_order.new_trend()
-        _, fault, _ = parse(text, events, fields, ord(layout.separator), 1, False, spellings, trend)
+        separator = ord(layout.separator)
+        scale = 1
+        stop_at_fraction = False
+        _, fault, _ = parse(text, events, fields, separator, scale, stop_at_fraction, spellings, trend)
         trend[:, [LAG, COUNT]] *= len(lines) / max(len(text), 1)  # As if all the lines had been parsed.
         if spellings[T, FRACTION] >= 0:
             column_order.rule_out_a_pixel(trend)

@@ -292,7 +292,10 @@ def parse(
             for field, value in enumerate((t + t_fraction, float(x), float(y), float(p))):
                 follow(trend, field, value)
             event = events[count]
-            event.x, event.y, event.t, event.p = x, y, to_microseconds(t, t_fraction, scale), max(p, 0)
+            event.x = x
+            event.y = y
+            event.t = to_microseconds(t, t_fraction, scale)
+            event.p = max(p, 0)
             count += 1
         while _byte(text, at) != _LF and _byte(text, at) != _CR:
             at += 1
