@@ -18,6 +18,8 @@ import numpy as np
 
 from tonicdp._base.collector import collector_paused
 
+#: The size of a line of the processor's cache.
+LINE_BYTES = 64
 # `_load_cached` leans on numba's internals, so only the releases that it was tested on use it.
 _LOADS_WITHOUT_COMPILER = {(0, 68)}
 # Held through a kernel's first call, which imports and compiles.
@@ -265,6 +267,30 @@ def _build_pick_eight(builder: Any, source: Any, order: Any, target: Any) -> Any
     return ir.IntType(64)(0)
 
 
+def _build_stream_line(builder: Any, source: Any, target: Any) -> Any:
+    from llvmlite import ir
+
+    line = ir.VectorType(ir.IntType(64), LINE_BYTES // 8)
+    source = builder.inttoptr(source, line.as_pointer())
+    store = builder.store(builder.load(source, align=1), builder.inttoptr(target, line.as_pointer()), align=LINE_BYTES)
+    store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+    builder.store(ir.Constant(line, None), source, align=1)
+    return ir.IntType(64)(0)
+
+
+def _stream_line(source: int, target: int) -> int:
+    ctypes.memmove(int(target), int(source), LINE_BYTES)
+    ctypes.memset(int(source), 0, LINE_BYTES)
+    return 0
+
+
+def _build_fence(builder: Any) -> Any:
+    from llvmlite import ir
+
+    builder.fence("seq_cst")
+    return ir.IntType(64)(0)
+
+
 def _pick_eight(source: int, order: int, target: int) -> int:
     values = (ctypes.c_uint32 * 8).from_address(int(source))
     picked = (ctypes.c_uint32 * 8).from_address(int(target))
@@ -282,6 +308,11 @@ stay_scalar = _Instruction(lambda: 0, "int64", _build_scalar)
 prefetch = _Instruction(lambda address: 0, "int64", _build_prefetch)
 #: `target[:] = source[order]`, for the eight uint32 at each of two addresses. `order` has four bits for each place.
 pick_eight = _Instruction(_pick_eight, "int64", _build_pick_eight)
+#: Move a cache line's bytes to an address that starts a line, and leave zeros behind. The line goes straight to
+#: memory. An ordinary store would first fetch it.
+stream_line = _Instruction(_stream_line, "int64", _build_stream_line)
+#: Wait until other threads can see what `stream_line` has written.
+finish_streaming = _Instruction(lambda: 0, "int64", _build_fence)
 #: The upper half of the product of two uint64.
 high_product = _Instruction(
     lambda first, second: np.uint64(int(first) * int(second) >> 64), "uint64", _build_high_product

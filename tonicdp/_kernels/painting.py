@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.jit import helper, inner, kernel, prefetch, stay_scalar
+from tonicdp._base.jit import LINE_BYTES, finish_streaming, helper, inner, kernel, prefetch, stay_scalar, stream_line
 from tonicdp._base.linking import array_at
 
 _AHEAD = 48  # A large grid is not in the cache, so the cells of the event this far on are fetched early.
 _PIECE_BYTES = 1_920  # From 2 kB on, memset uses a string instruction, which took a tenth longer.
+_TILE_BYTES = 2**15  # It fits the processor's first cache.
 _FAINTEST = 1e-300  # Below this, floats turn denormal and arithmetic slows a hundredfold.
 
 
@@ -137,6 +138,65 @@ def count_each(
             if k < len(own):
                 overflows |= _count(frame, cells[own[k, 0] : own[k, 1]], ceiling, is_clipped)
     return overflows
+
+
+@kernel
+def stream_each(
+    flat: np.ndarray,
+    starts: np.ndarray,
+    layout: tuple[int, int, int],
+    cells: np.ndarray,
+    bounds: np.ndarray,
+    windows: np.ndarray,
+    ceiling: int,
+    is_clipped: bool,
+) -> bool:
+    """Do as `count_each`, for a batch that is too large for the cache.
+
+    A few frames at a time are counted in a tile that stays in the cache, so the batch is written once and never read.
+    """
+    step, size, n_to_clear = layout
+    frames_a_tile = max(_TILE_BYTES // (size * flat.itemsize), 1) if step == size else 1
+    memory = np.zeros(frames_a_tile * size, flat.dtype)
+    tile = array_at(np.int64(memory.ctypes.data), len(memory), flat.dtype.type)
+    cells = array_at(np.int64(cells.ctypes.data), len(cells), np.uint32)
+    overflows = False
+    for row in range(len(starts)):
+        n_windows = windows[row + 1] - windows[row]
+        n_frames = max(n_windows, n_to_clear)
+        for first in range(0, n_frames, frames_a_tile):
+            stop = min(first + frames_a_tile, n_frames)
+            target = np.int64(flat.ctypes.data) + (starts[row] + first * step) * flat.itemsize
+            n_bytes = (stop - first) * size * flat.itemsize
+            for k in range(first, min(stop, n_windows)):
+                window = windows[row] + k
+                own_cells = cells[bounds[window, 0] : bounds[window, 1]]
+                overflows |= _count(tile[(k - first) * size :], own_cells, ceiling, is_clipped)
+            _stream(np.int64(memory.ctypes.data), target, n_bytes)
+    finish_streaming()
+    return overflows
+
+
+@helper
+def _stream(source: int, target: int, n_bytes: int) -> None:
+    """Move bytes from one address to another, and leave zeros behind. Only whole cache lines can be streamed."""
+    first = min(-target % LINE_BYTES, n_bytes)
+    stop = n_bytes - (n_bytes - first) % LINE_BYTES
+    if stop < n_bytes:
+        prefetch(target + stop)
+    for at in range(first, stop, LINE_BYTES):
+        stream_line(source + at, target + at)
+    _move(source, target, first)
+    _move(source + stop, target + stop, n_bytes - stop)
+
+
+@helper
+def _move(source: int, target: int, n_bytes: int) -> None:
+    given = array_at(source, n_bytes, np.uint8)
+    out = array_at(target, n_bytes, np.uint8)
+    for i in range(n_bytes):
+        out[i] = given[i]
+        given[i] = 0
 
 
 @kernel

@@ -97,6 +97,7 @@ class Drawing:
         is_tensor: Whether the samples are handed out as tensors.
         whole: The arrays end to end, if they exist already. `Drawing.of` gives it.
         n_writes: The number of scattered cells that `paint` adds to, if known. It decides how a batch is cleared.
+            `None` leaves all the clearing to `paint`.
     """
 
     lengths: Any
@@ -107,7 +108,7 @@ class Drawing:
     scatters: Callable[[np.ndarray, torch.dtype], list[DeviceScatter]] | None = None
     is_tensor: bool = False
     whole: np.ndarray | None = None
-    n_writes: int = 0
+    n_writes: int | None = 0
 
     def __post_init__(self) -> None:
         self.lengths = np.asarray(self.lengths, np.int64)

@@ -21,6 +21,10 @@ from tonicdp.transforms.thinning import kept_pixels
 
 #: What a column or a row that is left out adds to a cell's number. The sum stays negative, whatever the other adds.
 _LEFT_OUT = -(2**40)
+#: A batch beyond this size does not stay in the processor's cache, so its frames are streamed into it.
+_LEAST_STREAMED_BYTES = 2**22
+#: A frame is streamed from the cache, so it may have no more cells than this.
+_MOST_STREAMED_CELLS = 2**21
 
 
 class _FrameLayout(NamedTuple):
@@ -60,7 +64,8 @@ class ToCounts(ToCells):
         paint = functools.partial(self._paint, frame, cells, bounds, offsets)
         counts = self.dtype, self.clip
         scatters = functools.partial(devices.frame_scatters, cells, bounds, offsets, frame.size, counts)
-        return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, scatters=scatters, n_writes=len(cells))
+        n_writes = None if frame.size <= _MOST_STREAMED_CELLS else len(cells)
+        return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, scatters=scatters, n_writes=n_writes)
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
         if not self._counts_in_own_type:
@@ -115,7 +120,9 @@ class ToCounts(ToCells):
             room //= frame.n_items
         ceiling = min(self._ceiling, largest_count(flat.dtype))
         is_clipped = ceiling == self.clip
-        overflows = painting.count_each(flat, starts, (step, size, room), cells, bounds, offsets, ceiling, is_clipped)
+        is_streamed = room > 0 and flat.nbytes > _LEAST_STREAMED_BYTES and 0 < size <= _MOST_STREAMED_CELLS
+        count = painting.stream_each if is_streamed else painting.count_each
+        overflows = count(flat, starts, (step, size, room), cells, bounds, offsets, ceiling, is_clipped)
         if overflows and ceiling == self._ceiling:
             raise overflow_error(self.dtype)
         return not overflows

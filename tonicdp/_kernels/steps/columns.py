@@ -44,6 +44,7 @@ LINE = 10
 HAS_DRAWN_ANY = 11
 ROOM = 12  # The length of the columns.
 IS_SORTED = 13  # Whether the source knows so. It holds only for the first step.
+NEXT_ITEM = 14  # The address of the next sample's item, or of this one's if it is the last.
 STATE_WORDS = 16
 
 #: Multiplying eight flags, as the bytes of a word, by this gathers them as the bits of the top byte.

@@ -11,6 +11,7 @@ from tonicdp._kernels.steps.columns import (
     HAS_DRAWN_ANY,
     LINE,
     NEEDS_ROOM,
+    NEXT_ITEM,
     OUT_AT,
     ROOM,
     ROW,
@@ -81,6 +82,8 @@ def run(
     down = array_at(at + DOWN_AT * room, room, np.float32)
     own_out = array_at(np.int64(out.ctypes.data), len(out), np.uint8)
     own_side = array_at(np.int64(side.ctypes.data), len(side), np.uint8)
+    items_at = np.int64(items.ctypes.data)
+    item_bytes = 8 * items.shape[1]
     no_keys = np.zeros(4, np.uint64)
 
     state[OUT_AT] = state[SIDE_AT] = state[HAS_DRAWN_ANY] = state[SKIP] = 0
@@ -88,7 +91,8 @@ def run(
     for row in range(len(rows)):
         state[ROW] = row
         state[LINE] = 0
-        item = array_at(np.int64(items.ctypes.data) + 8 * rows[row] * items.shape[1], items.shape[1], np.int64)
+        item = array_at(items_at + item_bytes * rows[row], items.shape[1], np.int64)
+        state[NEXT_ITEM] = items_at + item_bytes * rows[min(row + 1, len(rows) - 1)]
         n = item[0]
         if max(n + 1, n_params) > room:
             return wants(state, NEEDS_ROOM, max(n + 1, n_params))

@@ -171,9 +171,10 @@ def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
         return n_windows
     bounds = events.side.view(np.int64)[2 * state[SIDE_AT] :][: 2 * n_windows]
     if count < n:
-        _close_up_cells(cells, events.keep, n)
+        kept_before = events.place  # No later step needs that column.
+        _close_up_cells(cells, events.keep, n, kept_before)
         if ints[3 + OVER_TIME]:
-            _count_kept_before(events.keep, bounds)
+            _count_kept_before(events.keep, kept_before, bounds)
     for k in range(len(bounds)):
         bounds[k] = at + min(max(bounds[k], 0), count)
     state[OUT_AT] += count
@@ -182,30 +183,32 @@ def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
 
 
 @helper
-def _close_up_cells(cells: np.ndarray, keep: np.ndarray, n: int) -> None:
-    """Move the cells of the events that are kept together, eight at a time."""
+def _close_up_cells(cells: np.ndarray, keep: np.ndarray, n: int, kept_before: np.ndarray) -> None:
+    """Move the cells of the events that are kept together, eight at a time, and note how many precede each eight."""
     words = keep[: n // 8 * 8].view(np.uint64)
     start = np.int64(cells.ctypes.data)
     at = 0
     for i in range(len(words)):
         flags = words[i]
+        kept_before[i] = at
         pick_eight(start + 32 * i, _KEPT_FIRST[flags * PACKING >> np.uint64(56)], start + 4 * at)
         at += np.int64(flags * ONES >> np.uint64(56))
+    kept_before[len(words)] = at
     for i in range(8 * len(words), n):
         cells[at] = cells[i]
         at += keep[i]
 
 
 @helper
-def _count_kept_before(keep: np.ndarray, positions: np.ndarray) -> None:
-    """Replace each position by the number of events before it that are kept. Each is counted on from the last."""
-    last = kept = 0
+def _count_kept_before(keep: np.ndarray, kept_before: np.ndarray, positions: np.ndarray) -> None:
+    """Replace each position by the number of events before it that are kept. See `_close_up_cells`."""
+    stay_scalar()
+    words = keep.view(np.uint64)
     for k in range(len(positions)):
-        position = positions[k]
-        between = count_kept(keep[min(position, last) :], abs(position - last))
-        kept += between if position > last else -between
-        last = position
-        positions[k] = kept
+        eight = positions[k] >> 3
+        n_bits = np.uint64(8 * (positions[k] & 7))
+        earlier_flags = words[eight] & (np.uint64(1) << n_bits) - np.uint64(1)
+        positions[k] = kept_before[eight] + np.int64(earlier_flags * ONES >> np.uint64(56))
 
 
 @step

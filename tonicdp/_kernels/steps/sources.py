@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tonicdp._base.jit import call_c, helper
+from tonicdp._base.jit import LINE_BYTES, call_c, helper, prefetch
 from tonicdp._base.linking import array_at
 from tonicdp._kernels.records import (
     FIRST_TIME,
@@ -25,6 +25,7 @@ from tonicdp._kernels.steps.columns import (
     HAS_SUBPIXELS,
     IS_SIGNED,
     IS_SORTED,
+    NEXT_ITEM,
     REFUSED,
     TIME_LIMIT,
     Columns,
@@ -41,6 +42,10 @@ RECORDS_ITEM = 7
 #: that has just been checked.
 HEADER_AT, WORD_BYTES, PACKED_HAVE_ROWS, RECORD_AT, RECORD_BYTES, CRC, SALT = range(1, 8)
 CACHE_ITEM = 8
+
+#: A line of the next record is fetched for each run of this many events, up to what stays in the cache.
+_RUN = 12
+_MOST_BYTES_AHEAD = 2**17
 
 
 @helper
@@ -177,10 +182,30 @@ def _unpack(events: Columns, words: np.ndarray, header: np.ndarray, zero: np.uns
     keep_all(events.keep, len(words))
     time_shift = np.uint64(header[X_BITS] + header[Y_BITS] + header[P_BITS])
     least_step = header[LEAST_STEP]
-    now = header[FIRST_TIME]
-    for i in range(len(words)):
-        now += np.int64(np.uint64(words[i]) >> time_shift)
-        t[i] = now
+    _add_up_times(events, words, time_shift, header[FIRST_TIME])
     if least_step != 0:  # It is 0 if any two events share a time.
         for i in range(len(words)):
             t[i] += (i + 1) * least_step
+
+
+@helper
+def _add_up_times(events: Columns, words: np.ndarray, time_shift: np.uint64, now: int) -> None:
+    """Fill the column of times from their steps.
+
+    Each sum waits for the one before, which leaves time to fetch the start of the next record from memory.
+    """
+    t = events.t
+    upcoming = array_at(events.state[NEXT_ITEM], CACHE_ITEM, np.int64)
+    ahead = upcoming[RECORD_AT]
+    end = ahead + min(upcoming[0] * upcoming[WORD_BYTES], _MOST_BYTES_AHEAD)
+    n_in_runs = len(words) - len(words) % _RUN
+    for first in range(0, n_in_runs, _RUN):
+        prefetch(min(ahead, end))
+        ahead += LINE_BYTES
+        for k in range(_RUN):
+            i = np.uint64(first + k)
+            now += np.int64(np.uint64(words[i]) >> time_shift)
+            t[i] = now
+    for rest in range(n_in_runs, len(words)):
+        now += np.int64(np.uint64(words[rest]) >> time_shift)
+        t[rest] = now

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from tonicdp._base import checks
+from tonicdp._base.jit import LINE_BYTES
 from tonicdp._base.memory import Pool
 from tonicdp.batch import Canvas, Drawing
 from tonicdp.batch.casting import require_fit, torch_dtype
@@ -21,7 +22,6 @@ from tonicdp.loading.devices import DeferredFrames
 
 # memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
 _CACHE_BYTES = 2**25
-_LINE_BYTES = 64
 #: The torch types that NumPy has too.
 _NUMPY_TYPES: dict[torch.dtype, np.dtype] = {
     torch.bool: np.dtype(np.bool_),
@@ -95,9 +95,7 @@ class Padder:
             return None
 
         batch, is_zero = self.pool.take(shape, _DRAWN_TYPES[dtype])
-        # Clearing each frame just before it is drawn fetches all its cache lines, which pays if most are written to.
-        is_sparse = batch.nbytes > max(_CACHE_BYTES, _LINE_BYTES * drawing.n_writes)
-        if not is_zero and (is_sparse or not batch_first):
+        if not is_zero and drawing.n_writes is not None and _is_cleared_at_once(batch, drawing.n_writes, batch_first):
             _clear(batch)
             is_zero = True
 
@@ -158,6 +156,15 @@ class Padder:
             rows = batch if padding.batch_first else batch.transpose(0, 1)
             fill_padding(rows, lengths, padding.value, padding.argument)
         return by_member(batch, self.members, padding.batch_first)
+
+
+def _is_cleared_at_once(batch: np.ndarray, n_writes: int, batch_first: bool) -> bool:
+    """Whether one memset is quicker than clearing each frame just before it is drawn.
+
+    The latter fetches all of a frame's cache lines, which pays if most of them are written to.
+    """
+    is_sparse = batch.nbytes > max(_CACHE_BYTES, LINE_BYTES * n_writes)
+    return is_sparse or not batch_first
 
 
 def _device_can_draw(drawing: Drawing, dtype: torch.dtype) -> bool:
