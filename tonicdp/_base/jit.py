@@ -291,6 +291,18 @@ def _build_fence(builder: Any) -> Any:
     return ir.IntType(64)(0)
 
 
+def _build_take_turn(builder: Any, address: Any) -> Any:
+    counter = builder.inttoptr(address, address.type.as_pointer())
+    return builder.atomic_rmw("add", counter, address.type(1), "monotonic")
+
+
+def _take_turn(address: int) -> int:
+    counter = ctypes.c_int64.from_address(int(address))
+    with first_call:  # Any lock will do.
+        counter.value += 1
+        return counter.value - 1
+
+
 def _pick_eight(source: int, order: int, target: int) -> int:
     values = (ctypes.c_uint32 * 8).from_address(int(source))
     picked = (ctypes.c_uint32 * 8).from_address(int(target))
@@ -313,6 +325,8 @@ pick_eight = _Instruction(_pick_eight, "int64", _build_pick_eight)
 stream_line = _Instruction(_stream_line, "int64", _build_stream_line)
 #: Wait until other threads can see what `stream_line` has written.
 finish_streaming = _Instruction(lambda: 0, "int64", _build_fence)
+#: Return the int64 at an address, and add one to it. No two threads get the same number.
+take_turn = _Instruction(_take_turn, "int64", _build_take_turn)
 #: The upper half of the product of two uint64.
 high_product = _Instruction(
     lambda first, second: np.uint64(int(first) * int(second) >> 64), "uint64", _build_high_product

@@ -2,10 +2,19 @@
 
 import numpy as np
 
-from tonicdp._base.jit import helper, kernel
-from tonicdp._kernels.locating import OTHER, locate
-from tonicdp._kernels.records import FIRST_TIME, GREATEST_X, HEADER_BYTES, LAST_TIME, LEAST_STEP, LEAST_X, X_BITS
-from tonicdp._kernels.steps.sources import HEADER_AT, RECORD_BYTES, WORD_BYTES
+from tonicdp._base.jit import helper, kernel, prefetch
+from tonicdp._kernels.locating import OTHER, locate_one
+from tonicdp._kernels.records import (
+    FIRST_TIME,
+    GREATEST_X,
+    HEADER_BYTES,
+    LAST_TIME,
+    LEAST_STEP,
+    LEAST_X,
+    X_BITS,
+    is_whole,
+)
+from tonicdp._kernels.steps.sources import HEADER_AT, WORD_BYTES
 
 _MAX_WORD_BITS = 62
 
@@ -53,25 +62,54 @@ def _sum_of_steps(words: np.ndarray, time_shift: int) -> int:
 
 
 @kernel
+def are_known_sound(sound_bits: np.ndarray, slots: np.ndarray) -> bool:
+    """Whether the bits of all these slots are set. A folder that keeps no bits has an empty array."""
+    are_known = len(sound_bits) > 0
+    for slot in slots:
+        are_known = are_known and (sound_bits[slot >> 3] >> (slot & 7) & 1) == 1
+    return are_known
+
+
+@kernel
+def note_sound(sound_bits: np.ndarray, slot: int) -> None:
+    """Set a slot's bit. Two threads at once may lose a bit, which only costs another check."""
+    if len(sound_bits) > 0:
+        sound_bits[slot >> 3] |= 1 << (slot & 7)
+
+
+@kernel
 def locate_checked(
-    crc32: int, data: np.ndarray, rows: np.ndarray, salts: np.ndarray, items: np.ndarray, labels: np.ndarray
+    crc32: int,
+    data: np.ndarray,
+    rows: np.ndarray,
+    salt: int,
+    slots: np.ndarray,
+    sound_bits: np.ndarray,
+    items: np.ndarray,
+    labels: np.ndarray,
 ) -> int:
     """Fill in an item and a label for each of `rows`, as `locate` does, and return the form that they share.
 
-    That is `OTHER` unless all are sound `(events, label)` records of one form.
+    That is `OTHER` unless all are sound `(events, label)` records of one form. A record that is known to be sound only
+    has to be unchanged, so whoever reads it checks its CRC.
     """
+    for row in rows:  # Each would otherwise be waited for in turn.
+        prefetch(np.int64(data.ctypes.data) + row[0])
     shared = OTHER
-    first = np.zeros(1, np.int64)
     for i in range(len(rows)):
         if rows[i, 0] % 8:
             return OTHER
-        form = np.int64(locate(crc32, data, rows[i:], salts[i], first, items[i:], labels[i:])[0])
+        form, labels[i] = locate_one(data, rows[i], salt + slots[i], items[i])
         if form == OTHER or (i > 0 and form != shared):
             return OTHER
         shared = form
-        start = items[i, HEADER_AT] - np.int64(data.ctypes.data)
-        stop = start + data[start - 8 : start].view(np.int64)[0]
-        if not are_sound_events(data, start, stop, items[i, WORD_BYTES]):
-            return OTHER
-        items[i, RECORD_BYTES] = 0  # Its CRC has just been checked.
+        if not are_known_sound(sound_bits, slots[i : i + 1]):
+            start = items[i, HEADER_AT] - np.int64(data.ctypes.data)
+            stop = start + data[start - 8 : start].view(np.int64)[0]
+            has_more_pieces = stop + -stop % 8 != rows[i, 0] + rows[i, 1]
+            if has_more_pieces or not is_whole(crc32, data, rows[i], salt + slots[i]):
+                return OTHER
+            if not are_sound_events(data, start, stop, items[i, WORD_BYTES]):
+                return OTHER
+            note_sound(sound_bits, slots[i])
     return shared

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tonicdp._base.jit import call_c, helper, kernel
-from tonicdp._kernels.records import HEADER_BYTES
+from tonicdp._base.jit import helper, kernel
+from tonicdp._kernels.records import HEADER_BYTES, is_whole
 from tonicdp._kernels.steps.sources import CRC, HEADER_AT, PACKED_HAVE_ROWS, RECORD_AT, RECORD_BYTES, SALT, WORD_BYTES
 
 #: What a slot holds: it is not known yet; `(events, label)` without a y, or with one; anything else, or damage.
@@ -32,38 +32,39 @@ def locate(
     `places` has each slot's offset, length and CRC. A label is used without another look, so the CRC is checked here.
     """
     forms = np.full(len(slots), OTHER, np.uint8)
-    address = np.int64(data.ctypes.data)
     for i in range(len(slots)):
         slot = slots[i]
-        start = places[slot, 0]
-        length = places[slot, 1]
-        crc = places[slot, 2]
-        if not (0 <= start < len(data) and 8 <= length <= len(data) - start):
-            continue
-        record = data[start : start + length]
-        outline_bytes = _length_at(record, 0)
-        if outline_bytes < 0:
-            continue
-        has_rows, word_bytes, label = _parsed(record[8 : 8 + outline_bytes])
-        header_at = 16 + outline_bytes + -outline_bytes % 8
-        packed_bytes = _length_at(record, header_at - 8)
-        own_salt = salt + slot & 0xFFFFFFFF
-        if not word_bytes or packed_bytes < HEADER_BYTES:
-            continue
-        if call_c(crc32, (own_salt, address + start, length)) & 0xFFFFFFFF != crc:
-            continue
-        item = items[slot]
-        item[0] = (packed_bytes - HEADER_BYTES) // word_bytes
-        item[HEADER_AT] = address + start + header_at
-        item[WORD_BYTES] = word_bytes
-        item[PACKED_HAVE_ROWS] = has_rows
-        item[RECORD_AT] = address + start
-        item[RECORD_BYTES] = length
-        item[CRC] = crc
-        item[SALT] = own_salt
-        labels[slot] = label
-        forms[i] = WITH_ROWS if has_rows else WITHOUT_ROWS
+        if is_whole(crc32, data, places[slot], salt + slot):
+            forms[i], labels[slot] = locate_one(data, places[slot], salt + slot, items[slot])
     return forms
+
+
+@helper
+def locate_one(data: np.ndarray, place: np.ndarray, salt: int, item: np.ndarray) -> tuple[int, int]:
+    """Return what a record holds, and its label. For `(events, label)`, fill in its item. The CRC is not checked."""
+    start = place[0]
+    length = place[1]
+    if not (0 <= start < len(data) and 8 <= length <= len(data) - start):
+        return OTHER, 0
+    record = data[start : start + length]
+    outline_bytes = _length_at(record, 0)
+    if outline_bytes < 0:
+        return OTHER, 0
+    has_rows, word_bytes, label = _parsed(record[8 : 8 + outline_bytes])
+    header_at = 16 + outline_bytes + -outline_bytes % 8
+    packed_bytes = _length_at(record, header_at - 8)
+    if not word_bytes or packed_bytes < HEADER_BYTES:
+        return OTHER, 0
+    address = np.int64(record.ctypes.data)
+    item[0] = (packed_bytes - HEADER_BYTES) // word_bytes
+    item[HEADER_AT] = address + header_at
+    item[WORD_BYTES] = word_bytes
+    item[PACKED_HAVE_ROWS] = has_rows
+    item[RECORD_AT] = address
+    item[RECORD_BYTES] = length
+    item[CRC] = place[2]
+    item[SALT] = salt & 0xFFFFFFFF
+    return WITH_ROWS if has_rows else WITHOUT_ROWS, label
 
 
 @helper

@@ -11,18 +11,23 @@ FIRST_TIME, LEAST_X, LEAST_Y, LEAST_P, LEAST_STEP, X_BITS, Y_BITS, P_BITS = rang
 LAST_TIME, GREATEST_X, GREATEST_Y, GREATEST_P = range(8, 12)
 
 
+@helper
+def is_whole(crc32: int, data: np.ndarray, row: np.ndarray, salt: int) -> bool:
+    """Whether a row's offset, length and CRC are those of a record in `data`. The CRC starts from `salt`."""
+    start = row[0]
+    length = row[1]
+    if not (0 <= start < len(data) and 0 < length <= len(data) - start):
+        return False
+    return call_c(crc32, (salt & 0xFFFFFFFF, np.int64(data.ctypes.data) + start, length)) & 0xFFFFFFFF == row[2]
+
+
 @kernel
-def are_whole(crc32: int, data: np.ndarray, size: int, rows: np.ndarray, salts: np.ndarray) -> bool:
-    """Whether each row's offset, length and CRC are those of a record in the first `size` bytes."""
-    for i in range(len(rows)):
-        start = rows[i, 0]
-        length = rows[i, 1]
-        crc = rows[i, 2]
-        if not (0 <= start < size and 0 < length <= size - start):
-            return False
-        if call_c(crc32, (salts[i], np.int64(data.ctypes.data) + start, length)) & 0xFFFFFFFF != crc:
-            return False
-    return True
+def are_whole(crc32: int, data: np.ndarray, rows: np.ndarray, salt: int, slots: np.ndarray) -> bool:
+    """Whether the records of `slots`, which have these rows, are all whole. `salt` is that of slot 0."""
+    n_whole = 0
+    while n_whole < len(rows) and is_whole(crc32, data, rows[n_whole], salt + slots[n_whole]):
+        n_whole += 1
+    return n_whole == len(rows)
 
 
 @kernel
@@ -42,20 +47,16 @@ def first_pieces(data: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def unpack(
-    data: np.ndarray, starts: np.ndarray, word_bytes: np.ndarray, offsets: np.ndarray, events: np.ndarray
-) -> None:
-    """Unpack the events exactly as they were stored, which the columns of a compiled step might not hold."""
-    for row in range(len(starts)):
-        own = events[offsets[row] : offsets[row + 1]]
-        header = data[starts[row] :][:HEADER_BYTES].view(np.int64)
-        body = data[starts[row] + HEADER_BYTES :][: len(own) * word_bytes[row]]
-        if word_bytes[row] == 2:
-            _unpack(body.view(np.uint16), header, own)
-        elif word_bytes[row] == 4:
-            _unpack(body.view(np.uint32), header, own)
-        else:
-            _unpack(body.view(np.uint64), header, own)
+def unpack(data: np.ndarray, start: int, word_bytes: int, events: np.ndarray) -> None:
+    """Unpack the events whose header is at `start`, exactly as stored, which a step's columns might not hold."""
+    header = data[start:][:HEADER_BYTES].view(np.int64)
+    body = data[start + HEADER_BYTES :][: len(events) * word_bytes]
+    if word_bytes == 2:
+        _unpack(body.view(np.uint16), header, events)
+    elif word_bytes == 4:
+        _unpack(body.view(np.uint32), header, events)
+    else:
+        _unpack(body.view(np.uint64), header, events)
 
 
 @helper

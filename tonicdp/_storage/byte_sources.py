@@ -74,13 +74,8 @@ class LocalSource:
     """
 
     def __init__(self, path: Path) -> None:
-        if path.is_symlink() and not path.exists() and "annex" in path.readlink().parts:
-            raise MissingFileError(
-                f"{path}: This is a git-annex link to a file that is not here. Fetch that with `git annex get`."
-            )
         if not path.is_file():
-            cause = "This is a folder" if path.is_dir() else "There is no such file"
-            raise MissingFileError(f"{path}: {cause}. Check the path.")
+            raise MissingFileError(f"{path}: {_why_no_file(path)}")
         self.path = path
         self.name = str(path)
         self.size = path.stat().st_size
@@ -96,6 +91,14 @@ class LocalSource:
 
     def cache_key(self) -> list[int]:
         return file_states([self.path])
+
+
+def _why_no_file(path: Path) -> str:
+    """Return the cause and the remedy, for a path that is no file."""
+    if path.is_symlink() and not path.exists() and "annex" in path.readlink().parts:
+        return "This is a git-annex link to a file that is not here. Fetch that with `git annex get`."
+    cause = "This is a folder" if path.is_dir() else "There is no such file"
+    return f"{cause}. Check the path."
 
 
 class HeldSource:
@@ -130,7 +133,7 @@ def path_of(source: ByteSource) -> Any:
 def file_name(source: ByteSource) -> str:
     """Return the last part of the source's path."""
     path = path_of(source)
-    return path.name if isinstance(path, RemotePath) else PurePath(path).name
+    return path.name if isinstance(path, PurePath | RemotePath) else PurePath(path).name
 
 
 def read_ranges(source: ByteSource, ranges: Sequence[tuple[int, int]]) -> list[bytes]:

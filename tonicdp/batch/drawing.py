@@ -26,7 +26,7 @@ def kernels_take(dtype: np.dtype) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def multiples(count: int, step: int) -> np.ndarray:
-    """Where samples of one size start. Callers share the array, and must not write to it."""
+    """Return 0, `step`, 2 × `step` and so on. Callers share the array, and must not write to it."""
     return np.arange(count) * step
 
 
@@ -128,6 +128,11 @@ class Drawing:
     def of(cls, whole: np.ndarray, lengths: Any) -> "Drawing":
         """Wrap arrays that exist already, end to end along their first axis."""
         return cls(lengths, whole.shape[1:], whole.dtype, whole=whole)
+
+    @property
+    def is_int64_tensor(self) -> bool:
+        """Whether the samples are handed out as tensors of int64."""
+        return self.is_tensor and self.dtype == np.int64
 
     def as_type(self, dtype: np.dtype, is_tensor: bool) -> "Drawing":
         """The same samples in a type that holds all their values."""

@@ -1,6 +1,5 @@
 """The random generators of several samples."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from tonicdp._base.memory import scratch
 from tonicdp._base.random import HAS_DRAWN, REFUSED, SEQUENCE, Keys, current, drawing_with, note_draw, word_of
 from tonicdp._kernels import randomness
+from tonicdp.batch.drawing import multiples
 
 
 class Draws:
@@ -37,7 +37,7 @@ class Draws:
         """The generators of these rows of `keys`, or of all."""
         draws = object.__new__(cls)
         draws._keys = keys
-        draws._rows = all_rows(keys.count) if rows is None else rows
+        draws._rows = multiples(keys.count, 1) if rows is None else rows
         return draws
 
     def __len__(self) -> int:
@@ -107,7 +107,7 @@ class Draws:
     def lend(self) -> np.ndarray:
         """The samples' rows of `Keys.table`, for compiled steps to draw from. Hand them back with `take_back`."""
         keys = self._keys
-        return keys.table if self._rows is all_rows(keys.count) else keys.table.take(self._rows, axis=0)
+        return keys.table if self._rows is multiples(keys.count, 1) else keys.table.take(self._rows, axis=0)
 
     def take_back(self, table: np.ndarray) -> None:
         if table is not self._keys.made:
@@ -137,12 +137,6 @@ class Draws:
 
     def _are_counts(self, numbers: np.ndarray) -> bool:
         return numbers.dtype.kind in "biu" and numbers.shape in ((), (len(self),))
-
-
-@functools.lru_cache(maxsize=16)
-def all_rows(count: int) -> np.ndarray:
-    """The numbers from 0 to below `count`. Callers share the array, and must not write to it."""
-    return np.arange(count)
 
 
 def purpose_word(purpose: str) -> int:

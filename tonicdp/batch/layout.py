@@ -64,6 +64,10 @@ class Layout(NamedTuple):
         """The type that the data at `path` is converted to, or `None` if it keeps its own."""
         return None if path and path[-1] in KEEP_THEIR_TYPE else self.dtype
 
+    def dtype_for(self, path: Path, is_int64_tensor: bool) -> torch.dtype | None:
+        """As `dtype_of`, but by default a tensor of int64 keeps its type."""
+        return None if is_int64_tensor and self.keeps_int64 else self.dtype_of(path)
+
     def padding_of(self, path: Path) -> float:
         """What the data at `path` is padded with."""
         usual = _OWN_PADDING.get(path[-1]) if path else None

@@ -162,16 +162,11 @@ class Program:
         while True:
             out = _bytes(out_bytes + self._extra_out * count)
             side = _bytes(side_bytes + self._extra_side * count)
-            try:
-                code = runner.run(self._words, items, rows, keys, params, memory.block, out, side, ends)
-            except Exception as error:  # A user's step raised it.
-                raise self._named(error) from error
+            code = self._call(items, rows, keys, params, out, side, ends)
             if code == 0:
                 break
             keys[:] = first_keys  # A run changes nothing else, so it can be done again.
             self._make_room(code, out_bytes // count, side_bytes // count)
-        if len(keys) and memory.state.item(columns.HAS_DRAWN_ANY):
-            note_draw()
         if memory.room > _MOST_ROOM_KEPT:
             memory.make_room(0)
         return Written(out, side, ends)
@@ -181,21 +176,33 @@ class Program:
 
         If it gives `None`, the call has changed nothing, and `run` has to make room or raise the error.
         """
-        memory = _memory
-        written = memory.written
+        written = _memory.written
         first_keys = keys.tolist()
-        out, side, ends = written
+        if self._call(items, rows, keys, NO_PARAMS, *written) == 0:
+            return written
+        if first_keys:
+            keys[:] = first_keys
+        return None
+
+    def _call(
+        self,
+        items: np.ndarray,
+        rows: np.ndarray,
+        keys: np.ndarray,
+        params: np.ndarray,
+        out: np.ndarray,
+        side: np.ndarray,
+        ends: np.ndarray,
+    ) -> int:
+        """Make the compiled call, and return its code."""
+        memory = _memory
         try:
-            code = runner.run(self._words, items, rows, keys, NO_PARAMS, memory.block, out, side, ends)
-        except Exception as error:
+            code: int = runner.run(self._words, items, rows, keys, params, memory.block, out, side, ends)
+        except Exception as error:  # A user's step raised it.
             raise self._named(error) from error
-        if code != 0:
-            if first_keys:
-                keys[:] = first_keys
-            return None
-        if first_keys and memory.state.item(columns.HAS_DRAWN_ANY):
+        if code == 0 and len(keys) and memory.state.item(columns.HAS_DRAWN_ANY):
             note_draw()
-        return written
+        return code
 
     def _make_room(self, code: int, out_bytes: int, side_bytes: int) -> None:
         """Give a step what it has asked for, with some to spare, or raise the error that it has stopped for."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._kernels.steps import control, sources
-from tonicdp.batch.draws import all_rows
+from tonicdp.batch.drawing import multiples
 from tonicdp.batch.events import SUBPIXELS, Events, require_limits
 from tonicdp.batch.program import Step
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
@@ -109,7 +109,8 @@ def sliced(recordings: Unread, slices: np.ndarray, read: Callable[[], Any]) -> U
     """One slice of each recording. A row of `slices` is its range of sorted events, and the time it counts from."""
     table = np.concatenate([recordings.table.take(recordings.rows, 0), slices], 1)
     steps = _slicing_steps(recordings.steps)
-    return Unread(steps, table, all_rows(len(table)), recordings.dtype, read, recordings, True, recordings.most_events)
+    rows = multiples(len(table), 1)
+    return Unread(steps, table, rows, recordings.dtype, read, recordings, True, recordings.most_events)
 
 
 def can_be_sliced(recordings: Unread) -> bool:

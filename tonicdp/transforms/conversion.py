@@ -1,5 +1,6 @@
 """Transforms that change the form of events, frames and targets."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,9 @@ from tonicdp.transforms.representation import Representation
 _NUMPY_FLOATS: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 #: In a table of x, y, t and p, the columns that events without a `y` have.
 _COLUMNS_WITHOUT_Y = 0, 2, 3
+
+# It is asked for each batch, and takes as long as a small batch's kernel.
+_can_cast = functools.cache(np.can_cast)
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class NumpyAsType(Checked):
             return np.split(self._cast(data.joined()), data.offsets[1:-1])
         if not kernels_take(self.dtype):
             return None
-        if isinstance(data, Drawing) and np.can_cast(data.dtype, self.dtype):
+        if isinstance(data, Drawing) and _can_cast(data.dtype, self.dtype):
             return data.as_type(self.dtype, is_tensor=False)
         return Drawing.of(self._cast(data.joined()), data.lengths)
 
@@ -60,7 +64,7 @@ class NumpyAsType(Checked):
         if self.dtype.names is not None:
             return self._as_fields(data)
         if data.dtype == EVENT_DTYPE and data.flags.c_contiguous:
-            data = data[..., None].view(np.int64)  # Our own events are a table of int64 already.
+            data = np.ndarray((*data.shape, 4), np.int64, data)  # Our own events are a table of int64 already.
         elif data.dtype.names is not None:
             return self._as_columns(data)
         self._require_fit("The array", data, self.dtype)
@@ -104,7 +108,7 @@ class NumpyAsType(Checked):
         return result
 
     def _require_fit(self, what: str, values: np.ndarray, dtype: np.dtype) -> None:
-        if self._follows_tonic or dtype.kind not in "iuf" or np.can_cast(values.dtype, dtype):
+        if self._follows_tonic or dtype.kind not in "iuf" or _can_cast(values.dtype, dtype):
             return
         limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         _require_range(what, values, limits)
@@ -266,14 +270,21 @@ class ToBinaRep(Checked):
         frame_shape = frames.shape[1:]
         frame_size = math.prod(frame_shape)
         groups = frames.reshape(n_samples, self.n_frames, self.n_bits, frame_size)
-        largest = 2**self.n_bits - 1
-        numbers = np.empty(frame_size, np.min_scalar_type(largest))  # The kernel's working memory.
+        largest, number_type = _largest_of(self.n_bits)
+        numbers = np.empty(frame_size, number_type)  # The kernel's working memory.
         lengths = for_each(n_samples, self.n_frames)
 
         def paint(canvas: Canvas) -> bool:
-            return canvas.paint_in(np.dtype(np.float32), lengths, grids.read_bits, groups, numbers, np.float32(largest))
+            return canvas.paint_in(np.dtype(np.float32), lengths, grids.read_bits, groups, numbers, largest)
 
         return Drawing(lengths, frame_shape, np.float32, paint=paint)
+
+
+@functools.cache
+def _largest_of(n_bits: int) -> tuple[np.float32, np.dtype]:
+    """Return the largest number of so many bits, and the smallest type that holds it."""
+    largest = 2**n_bits - 1
+    return np.float32(largest), np.min_scalar_type(largest)
 
 
 class _TargetTransform(Checked):

@@ -378,16 +378,12 @@ def sparse_frames(to_frame: ToFrame, events: Events) -> list[torch.Tensor]:
     frame_numbers = indices[0]
     grids.count_from_each_start(frame_numbers, value_offsets, frame_offsets)
 
-    starts = value_offsets[:-1].tolist()
-    stops = value_offsets[1:].tolist()
+    # One call cuts them for all the samples, as calls for each would hold the GIL for longer.
+    value_counts = np.diff(value_offsets).tolist()
+    indices_of_each = torch.split_with_sizes_copy(torch.from_numpy(indices), value_counts, dim=1)
+    values_of_each = torch.from_numpy(values).split_with_sizes(value_counts)
     frame_counts = np.diff(frame_offsets).tolist()
     return [
-        torch.sparse_coo_tensor(
-            torch.from_numpy(indices[:, start:stop].copy()),
-            torch.from_numpy(values[start:stop]),
-            (n_frames, *shape),
-            check_invariants=False,
-            is_coalesced=True,
-        )
-        for start, stop, n_frames in zip(starts, stops, frame_counts, strict=True)
+        torch.sparse_coo_tensor(own_indices, own_values, (n_frames, *shape), check_invariants=False, is_coalesced=True)
+        for own_indices, own_values, n_frames in zip(indices_of_each, values_of_each, frame_counts, strict=True)
     ]

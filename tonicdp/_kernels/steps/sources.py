@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tonicdp._base.jit import LINE_BYTES, call_c, helper, prefetch
+from tonicdp._base.jit import LINE_BYTES, call_c, helper, kernel, prefetch
 from tonicdp._base.linking import array_at
 from tonicdp._kernels.records import (
     FIRST_TIME,
@@ -18,6 +18,7 @@ from tonicdp._kernels.records import (
     P_BITS,
     X_BITS,
     Y_BITS,
+    unpack,
 )
 from tonicdp._kernels.steps.columns import (
     HAS_PLACES,
@@ -122,6 +123,16 @@ def _number_events(events: Columns, n: int) -> None:
         for i in range(n):
             right[i] = given_right[i]
             down[i] = given_down[i]
+
+
+@kernel
+def unpack_items(data: np.ndarray, items: np.ndarray, events: np.ndarray) -> None:
+    """Unpack the events of these items of `from_cache` end to end, for Python to read. They lie in `data`."""
+    first = 0
+    for item in items:
+        stop = first + item[0]
+        unpack(data, item[HEADER_AT] - np.int64(data.ctypes.data), item[WORD_BYTES], events[first:stop])
+        first = stop
 
 
 @step

@@ -284,9 +284,8 @@ class MemberReader:
     def _common_storage(self, containers: Sequence[str], table: np.ndarray) -> int | None:
         """Return how the members are kept, if they are all small, local and kept in one way."""
         storages = set(table[:, STORAGE].tolist())
-        # As unsigned numbers, negative sizes are huge.
-        largest = table.take([SIZE, STORED_SIZE], axis=1).view(np.uint64).max()
-        if len(storages) > 1 or largest > min(self.max_bytes, _LARGEST_READ_TOGETHER):
+        sizes = table[:, SIZE].tolist() + table[:, STORED_SIZE].tolist()  # For so few, NumPy's calls take longer.
+        if len(storages) > 1 or min(sizes) < 0 or max(sizes) > min(self.max_bytes, _LARGEST_READ_TOGETHER):
             return None
         if any(type(containers[number]) is RemoteUrl for number in set(table[:, CONTAINER].tolist())):
             return None

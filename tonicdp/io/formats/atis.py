@@ -1,6 +1,5 @@
 """The ATIS 40-bit format of N-MNIST and N-Caltech101: x, y, then a polarity bit and 23 bits of time."""
 
-import dataclasses
 import functools
 import re
 from collections.abc import Callable
@@ -64,7 +63,7 @@ def _unread_events(members: Unread, sort: bool) -> Unread:
     table = members.table.copy()
     table[:, 0] = table[:, SIZE] // _RECORD_BYTES  # A row starts with the most events that its sample can have.
     read = functools.partial(_read_now, members.read, sort)
-    return dataclasses.replace(members, steps=_reading_steps(), table=table, dtype=EVENT_DTYPE, read=read)
+    return Unread(_reading_steps(), table, members.rows, EVENT_DTYPE, read, members.owner)
 
 
 def _read_now(read_files: Callable[[], Any], sort: bool) -> Any:

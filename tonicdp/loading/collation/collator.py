@@ -6,7 +6,6 @@ import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
 import torch
 
 from tonicdp._base import checks, tree
@@ -218,8 +217,7 @@ class Collator:
         """Return the frames in a plain layout, or `None` if they cannot be drawn straight into the batch."""
         layout = self.layout
         lengths = drawing.lengths.tolist()
-        keeps_type = drawing.is_tensor and layout.keeps_int64 and drawing.dtype == np.int64
-        dtype = None if keeps_type else layout.dtype
+        dtype = layout.dtype_for((), drawing.is_int64_tensor)
         return padder.drawn(drawing, lengths, Padding(dtype, max(lengths), layout.batch_first))
 
     @functools.cached_property

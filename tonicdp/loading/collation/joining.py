@@ -196,9 +196,8 @@ class DataJoin(_Join):
 
     def __call__(self, items: Any) -> Any:
         if isinstance(items, Drawing):
-            is_int64 = items.is_tensor and items.dtype == np.int64
             lengths = items.lengths.tolist()
-            drawn = self.padder.drawn(items, lengths, self._padding(lengths, (), is_int64))
+            drawn = self.padder.drawn(items, lengths, self._padding(lengths, (), items.is_int64_tensor))
             if drawn is not None:
                 return drawn
             return self._walk(items.items(), ())
@@ -250,7 +249,7 @@ class DataJoin(_Join):
         """Return how the arrays at `path` are padded. Record their lengths, and the arguments that applied."""
         layout = self.layout
         self.steps.append(lengths)
-        dtype = None if is_int64_tensor and layout.keeps_int64 else layout.dtype_of(path)
+        dtype = layout.dtype_for(path, is_int64_tensor)
         value = layout.padding_of(path)
         if self.applied is not None:
             self._mark_applied("batch_first")

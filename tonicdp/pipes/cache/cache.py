@@ -420,7 +420,7 @@ class Cache(Pipe):
         """Return the events of slots that were whole when they were located. Any damaged by now are made again."""
         found = self._store.find_together(slots)
         if found is not None and found[0] is locations.data:
-            return unpack_events(locations.data, locations.items[slots], dtype)
+            return unpack_events(locations.data, locations.items.take(slots, 0), dtype)
         return [self._sample(slot)[0] for slot in slots.tolist()]
 
     def _sample(self, slot: int, has_data: bool = True) -> Any:

@@ -14,7 +14,6 @@ anything else is a list that starts with its kind:
 """
 
 import collections
-import dataclasses
 import functools
 import json
 import math
@@ -115,16 +114,19 @@ class Codec:
         form = forms[0]
         if form is None or len(set(forms)) > 1:
             return None
-        without_data = [
-            rest or self.decode(data, start, start + length, has_data=False)
-            for rest, (start, length, _) in zip(rests, rows.tolist(), strict=True)
-        ]
+        without_data = list(rests)
+        if not all(rests):
+            without_data = [
+                rest or self.decode(data, start, start + length, has_data=False)
+                for rest, (start, length, _) in zip(rests, rows.tolist(), strict=True)
+            ]
         if form[0] == "events":
             _, has_rows = form
             return Rows(_unread_events(data, edges[2:4], np.array(sizes), has_rows), without_data)
         _, shape, dtype, is_tensor = form
         drawing = _sparse_drawing(data, edges, np.array(sizes), shape, dtype)
-        return Rows(dataclasses.replace(drawing, is_tensor=is_tensor), without_data)
+        drawing.is_tensor = is_tensor
+        return Rows(drawing, without_data)
 
     def _container(self, name: str) -> Any:
         return self.named_tuples.get(name) or _CONTAINERS.get(name)
@@ -320,21 +322,18 @@ def reading_steps() -> tuple[Step, ...]:
 
 def unpack_events(data: Any, items: np.ndarray, dtype: np.dtype) -> Events:
     """Return the events of these items of `from_cache`, exactly as they were stored."""
-    whole = np.frombuffer(data, np.uint8)
     offsets = offsets_of(items[:, 0])
-    buffer = scratch.empty(offsets[-1], EVENT_DTYPE)
-    starts = items[:, sources.HEADER_AT] - whole.ctypes.data
-    records.unpack(whole, starts, items[:, sources.WORD_BYTES].copy(), offsets, buffer)
+    buffer = scratch.empty(offsets.item(-1), EVENT_DTYPE)
+    sources.unpack_items(np.frombuffer(data, np.uint8), items, buffer)
     return Events(buffer, offsets, dtype)
 
 
 def _unpack_one(data: Any, start: int, stop: int, word_bytes: int, has_rows: bool) -> np.ndarray:
     """Return the events that are packed in `data[start:stop]`."""
     count = max(stop - start - _EVENTS_HEADER.size, 0) // word_bytes
-    offsets = np.array([0, count])
     buffer = scratch.empty(count, EVENT_DTYPE)
-    records.unpack(np.frombuffer(data, np.uint8), np.array([start]), np.array([word_bytes]), offsets, buffer)
-    return buffer if has_rows else Events(buffer, offsets, EVENT_DTYPE_1D).joined()
+    records.unpack(np.frombuffer(data, np.uint8), start, word_bytes, buffer)
+    return buffer if has_rows else Events(buffer, np.array([0, count]), EVENT_DTYPE_1D).joined()
 
 
 def _unread_events(data: Any, edges: np.ndarray, word_bytes: np.ndarray, has_rows: bool) -> Unread:

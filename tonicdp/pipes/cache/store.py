@@ -135,15 +135,14 @@ class RecordStore:
     def find_together(self, slots: np.ndarray) -> tuple[Any, np.ndarray] | None:
         """Return the mapped file and the records' rows of the table, or `None` if any record is damaged."""
         data = self.data
-        rows = self._table[slots]
+        rows = self._table.take(slots, 0)
         functions = c_functions()
         if functions is None or not data:
             _, places = self.find(slots.tolist())
             is_whole = all(places) and data is self.data
         else:
-            size = min(len(data), data.size())
-            salts = (self.salt + slots) % 2**32
-            is_whole = are_whole(functions.libdeflate_crc32, np.frombuffer(data, np.uint8), size, rows, salts)
+            still_there = np.frombuffer(data, np.uint8, min(len(data), data.size()))
+            is_whole = are_whole(functions.libdeflate_crc32, still_there, rows, self.salt, slots)
         return (data, rows) if is_whole else None
 
     def add(self, records: Mapping[int, bytes]) -> None:

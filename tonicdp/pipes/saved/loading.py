@@ -9,7 +9,7 @@ from typing import Any
 import deflate
 import numpy as np
 
-from tonicdp._kernels.checking import locate_checked
+from tonicdp._kernels.checking import are_known_sound, locate_checked, note_sound
 from tonicdp._kernels.locating import OTHER, WITH_ROWS
 from tonicdp._kernels.records import are_whole
 from tonicdp._kernels.steps.sources import CACHE_ITEM
@@ -17,7 +17,8 @@ from tonicdp._storage.archives.inflating import c_functions
 from tonicdp._storage.byte_sources import file_states
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, located
-from tonicdp.batch import Draws, Labels, Rows
+from tonicdp.batch import Draws, Events, Labels, Rows
+from tonicdp.batch.drawing import multiples
 from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError, MissingFileError
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
@@ -91,9 +92,9 @@ class Saved(Pipe):
         return self._manifest.codec()
 
     @functools.cached_property
-    def _sound_bits(self) -> bytearray:
+    def _sound_bits(self) -> np.ndarray:
         """A bit for each record of a local folder, which is set once its layout has been checked."""
-        return bytearray(self._manifest.records // 8 + 1)
+        return np.zeros(0 if self._may_fetch() else self._manifest.records // 8 + 1, np.uint8)
 
     def __getstate__(self) -> Any:
         opened = ("_files", "_sound_bits", "_codec", "_targets", "_metadata", "_groups")
@@ -134,55 +135,64 @@ class Saved(Pipe):
         labelled_events = self._labelled_events(data, rows, slots)
         if labelled_events is not None:
             return labelled_events
-        records = list(zip(slots.tolist(), rows.tolist(), strict=True))
-        if not self._are_known_and_whole(data, rows, slots):
-            for slot, row in records:
-                self._check(data, slot, row)
+        self._require_sound(data, rows, slots)
         with reporting_damage(self._folder / "records"):
             together = self._codec.decode_together(data, rows)
         if together is not None:
             return together
+        records = zip(slots.tolist(), rows.tolist(), strict=True)
         return Rows([self._decoded(data, slot, row) for slot, row in records]).split()
 
     def _lone_sample(self, position: int) -> tuple[Any, ...] | None:
         if type(position) is not int or not 0 <= position < len(self) or self._copies > 1 or self._may_fetch():
             return None
         slots = np.array([position])
-        found = self._labelled_events(*self._files.find(slots), slots)
+        data, rows = self._files.find(slots)
+        found = self._located(data, rows, slots)
         if found is None:
             return None
-        unread: Any = found.data
-        labels: Any = found.rest
-        return unread.steps, unread.table, 0, unread.dtype, labels.array.item()
+        items, labels, dtype = found
+        return reading_steps(), items, 0, dtype, labels.item()
 
-    def _is_known_sound(self, slot: int) -> bool:
-        return not self._may_fetch() and bool(self._sound_bits[slot >> 3] >> (slot & 7) & 1)
-
-    def _are_known_and_whole(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> bool:
-        """Return whether the records' layouts were checked before, and their CRCs show that they are unchanged."""
+    def _require_sound(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> None:
+        """Raise for a damaged record. Those that were checked before only need CRCs that show them unchanged."""
         functions = c_functions()
-        if functions is None or self._may_fetch():
-            return False
-        bits = np.frombuffer(self._sound_bits, np.uint8)
-        if not (bits[slots >> 3] >> (slots & 7) & 1).all():
-            return False
-        salts = (self._salt + slots) % 2**32
-        return bool(are_whole(functions.libdeflate_crc32, np.frombuffer(data, np.uint8), len(data), rows, salts))
+        if functions is not None and are_known_sound(self._sound_bits, slots):
+            whole = np.frombuffer(data, np.uint8)
+            if are_whole(functions.libdeflate_crc32, whole, rows, self._salt, slots):
+                return
+        for slot, row in zip(slots.tolist(), rows.tolist(), strict=True):
+            self._check(data, slot, row)
 
-    def _labelled_events(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> Rows | None:
-        """Return the records for compiled steps to read, if all are sound `(events, label)` of one form."""
+    def _located(
+        self, data: Any, rows: np.ndarray, slots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.dtype] | None:
+        """Return the items of `from_cache`, the labels and the events' type, if all are sound `(events, label)`."""
         functions = c_functions()
         if functions is None:
             return None
         items = np.empty((len(slots), CACHE_ITEM), np.int64)
         labels = np.empty(len(slots), np.int64)
         whole = np.frombuffer(data, np.uint8)
-        form = locate_checked(functions.libdeflate_crc32, whole, rows, slots + self._salt, items, labels)
+        crc32 = functions.libdeflate_crc32
+        form = locate_checked(crc32, whole, rows, self._salt, slots, self._sound_bits, items, labels)
         if form == OTHER:
             return None
-        dtype = EVENT_DTYPE if form == WITH_ROWS else EVENT_DTYPE_1D
-        read = functools.partial(unpack_events, data, items, dtype)
-        return Rows(Unread(reading_steps(), items, np.arange(len(slots)), dtype, read, data), Labels(labels))
+        return items, labels, EVENT_DTYPE if form == WITH_ROWS else EVENT_DTYPE_1D
+
+    def _labelled_events(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> Rows | None:
+        """Return the records for compiled steps to read, if they can."""
+        found = self._located(data, rows, slots)
+        if found is None:
+            return None
+        items, labels, dtype = found
+
+        def read() -> Events:
+            if not self._may_fetch():  # What was fetched has just been checked.
+                self._require_sound(data, rows, slots)
+            return unpack_events(data, items, dtype)
+
+        return Rows(Unread(reading_steps(), items, multiples(len(slots), 1), dtype, read, data), Labels(labels))
 
     def _sample(self, slot: int, has_data: bool = True) -> Any:
         data, rows = self._files.find(np.array([slot]))
@@ -197,12 +207,11 @@ class Saved(Pipe):
             raise damaged(self._record_name(slot), "its record is missing, or lies outside the file")
         if deflate.crc32(memoryview(data)[start:stop], (self._salt + slot) % 2**32) != crc:
             raise damaged(self._record_name(slot), "its CRC is not the one in the table")
-        if self._is_known_sound(slot):
+        if are_known_sound(self._sound_bits, np.array([slot])):
             return
         with reporting_damage(self._record_name(slot)):
             require_sound(data, start, stop)
-        if not self._may_fetch():
-            self._sound_bits[slot >> 3] |= 1 << (slot & 7)
+        note_sound(self._sound_bits, slot)
 
     def _decoded(self, data: Any, slot: int, row: list[int], has_data: bool = True) -> Any:
         start, length, _ = row

@@ -20,6 +20,7 @@ from tonicdp._storage.byte_sources import file_states
 from tonicdp._storage.files import is_url
 from tonicdp._storage.remote import RemoteUrl
 from tonicdp.batch import Blobs, Labels, Rows
+from tonicdp.batch.drawing import multiples
 from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.columns import assignable, read_only
@@ -338,7 +339,7 @@ class FileReader(Pipe):
             files = self._read_together(table, indices)
             return None if files is None else Rows(files, labels)
         read = functools.partial(self._read_files, table, indices)
-        return Rows(Unread((), opened.table, np.arange(len(indices)), None, read, opened), labels)
+        return Rows(Unread((), opened.table, multiples(len(indices), 1), None, read, opened), labels)
 
     def _read_together(self, table: _MemberTable, indices: np.ndarray) -> Blobs | None:
         found = self._reader.read_together(table.containers, table.rows[indices], lambda row: table.name(indices[row]))

@@ -1,6 +1,7 @@
 """The parts of an AEDAT 4 file: a header that lists its streams, compressed packets, and a table of the packets."""
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -119,7 +120,7 @@ class Aedat4File:
             if self._compression > _ZSTD_HIGH:
                 raise ValueError(f"there is no compression {self._compression}")
             description = header.array(_DESCRIPTION, "u1").tobytes()
-            self.streams = sorted(_streams_in(description), key=lambda stream: stream.number)
+            self.streams = _sorted_streams(description)
         self.packets_end = source.size if table_start < 0 else table_start
 
     @property
@@ -248,6 +249,12 @@ class Aedat4File:
             return decompressor.decompress(b"", length)
         except (failure, EOFError) as error:
             raise ValueError(str(error)) from None
+
+
+@functools.lru_cache(maxsize=8)
+def _sorted_streams(description: bytes) -> tuple[Stream, ...]:
+    """Return the streams by their numbers. A file is often opened again, and its XML takes as long as 20,000 events."""
+    return tuple(sorted(_streams_in(description), key=lambda stream: stream.number))
 
 
 def _streams_in(description: bytes) -> Iterator[Stream]:

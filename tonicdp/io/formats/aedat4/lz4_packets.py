@@ -10,7 +10,6 @@ Nothing here raises for a damaged file. It gives up, and the packets are read on
 import _thread
 import ctypes
 import functools
-import itertools
 import multiprocessing
 import os
 import queue
@@ -20,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonicdp._base.extras import optional
-from tonicdp._base.jit import call_c, helper, kernel, stay_scalar
+from tonicdp._base.jit import call_c, helper, kernel, stay_scalar, take_turn
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.formats.aedat4.container import PACKET_HEADER, STORED_EVENT
 from tonicdp.io.records import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, Bytes
@@ -38,6 +37,8 @@ _START, _STOP, _LENGTH, _FIRST_EVENT, _STOP_EVENT = range(5)
 #: A thread pays for its start if it has this many events to decode.
 _EVENTS_A_THREAD = 40_000
 _MOST_THREADS = 4
+#: The packets are divided into about this many runs. Each thread takes the next, so one that starts late does fewer.
+_N_RUNS = 64
 
 # From the specification of LZ4's frames.
 _LZ4_VERSION = 100
@@ -86,34 +87,33 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
 
     events = np.empty(count, EVENT_DTYPE)
 
-    def decode(rows: np.ndarray) -> bool:
+    runs_taken = np.zeros(1, np.int64)
+
+    def decode() -> bool:
         context = ctypes.c_void_p()
         if lz4.create_context(ctypes.byref(context), _LZ4_VERSION) != 0:
             return False
         try:
             content = np.empty(longest + _USUAL_BLOCK_BYTES, np.uint8)
-            return bool(_decode(lz4.decompress_frame, context.value, packets, rows, content, events))
+            return bool(_decode_runs(lz4.decompress_frame, context.value, packets, table, runs_taken, content, events))
         finally:
             lz4.free_context(context)
 
-    n_parts = _n_threads(count)
-    # The parts get about equal numbers of events.
-    edges = table[:, _FIRST_EVENT].searchsorted([count * part // n_parts for part in range(1, n_parts)]).tolist()
-    own, *others = (table[first:stop] for first, stop in itertools.pairwise([0, *edges, n_packets]))
     are_decoded: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
-    def decode_and_report(rows: np.ndarray) -> None:
+    def decode_and_report() -> None:
         is_decoded = False
         try:
-            is_decoded = decode(rows)
+            is_decoded = decode()
         finally:
             are_decoded.put(is_decoded)
 
-    for rows in others:
+    n_helpers = _n_threads(count) - 1
+    for _ in range(n_helpers):
         # A `threading.Thread` would make this one wait until it runs, which takes a tenth of a small file's time.
-        _thread.start_new_thread(decode_and_report, (rows,))
-    results = [decode(own)]
-    results += [are_decoded.get() for _ in others]
+        _thread.start_new_thread(decode_and_report, ())
+    results = [decode()]
+    results += [are_decoded.get() for _ in range(n_helpers)]
     return events if all(results) else None
 
 
@@ -252,6 +252,26 @@ def _widen(words: np.ndarray, events: np.ndarray) -> None:
 
 
 @kernel
+def _decode_runs(
+    decompress: int,
+    context: int,
+    packets: np.ndarray,
+    table: np.ndarray,
+    runs_taken: np.ndarray,
+    content: np.ndarray,
+    events: np.ndarray,
+) -> bool:
+    """Decode runs of packets until no more are left to take. Returns whether they held what they claimed."""
+    run_length = len(table) // _N_RUNS + 1
+    while True:
+        first = run_length * take_turn(np.int64(runs_taken.ctypes.data))
+        if first >= len(table):
+            return True
+        if not _decode(decompress, context, packets, table[first : first + run_length], content, events):
+            return False
+
+
+@helper
 def _decode(
     decompress: int, context: int, packets: np.ndarray, table: np.ndarray, content: np.ndarray, events: np.ndarray
 ) -> bool:
