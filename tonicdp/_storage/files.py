@@ -37,6 +37,8 @@ def absolute(path: PathLike) -> Path:
         raise ValueError(
             f"{without_secrets(str(path))} is a URL, and remote stores are only read. This has to be a local path."
         )
+    if isinstance(path, Path) and path.is_absolute():  # Making it anew would take as long as opening it.
+        return path
     return Path(path).expanduser().absolute()
 
 

@@ -3,11 +3,11 @@
 import copyreg
 import functools
 import importlib.metadata
+import os
 import pickle
 import re
 import threading
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Any, NamedTuple, NoReturn, cast
 
 from tonicdp._base.plugins import Plugins
@@ -189,7 +189,7 @@ _plugins = Plugins(ENTRY_POINTS, "format", _register_plugin)
 
 def suffix_of(name: str) -> str:
     """Return a file name's last suffix, in lower case and without its dot."""
-    return PurePath(name).suffix[1:].lower()
+    return os.path.splitext(name)[1][1:].lower()  # noqa: PTH122 (it is asked for each file, and a `Path` is slow)
 
 
 def open_file_or_folder(path: Where, storage_options: Any) -> ByteSource:

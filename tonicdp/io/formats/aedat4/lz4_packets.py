@@ -39,6 +39,8 @@ _EVENTS_A_THREAD = 40_000
 _MOST_THREADS = 4
 #: The packets are divided into about this many runs. Each thread takes the next, so one that starts late does fewer.
 _N_RUNS = 64
+#: The calling thread keeps about so many events for last. The others then end first, and it never has to be woken.
+_EVENTS_KEPT_BACK = 8_000
 
 # From the specification of LZ4's frames.
 _LZ4_VERSION = 100
@@ -89,13 +91,17 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
 
     runs_taken = np.zeros(1, np.int64)
 
-    def decode() -> bool:
+    n_shared = table[:, _FIRST_EVENT].searchsorted(count - _EVENTS_KEPT_BACK)
+    shared = table[:n_shared]
+
+    def decode(own: np.ndarray) -> bool:
         context = ctypes.c_void_p()
         if lz4.create_context(ctypes.byref(context), _LZ4_VERSION) != 0:
             return False
         try:
             content = np.empty(longest + _USUAL_BLOCK_BYTES, np.uint8)
-            return bool(_decode_runs(lz4.decompress_frame, context.value, packets, table, runs_taken, content, events))
+            decompress = lz4.decompress_frame
+            return bool(_decode_runs(decompress, context.value, packets, shared, runs_taken, own, content, events))
         finally:
             lz4.free_context(context)
 
@@ -104,7 +110,7 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
     def decode_and_report() -> None:
         is_decoded = False
         try:
-            is_decoded = decode()
+            is_decoded = decode(table[:0])
         finally:
             are_decoded.put(is_decoded)
 
@@ -112,7 +118,7 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
     for _ in range(n_helpers):
         # A `threading.Thread` would make this one wait until it runs, which takes a tenth of a small file's time.
         _thread.start_new_thread(decode_and_report, ())
-    results = [decode()]
+    results = [decode(table[n_shared:])]
     results += [are_decoded.get() for _ in range(n_helpers)]
     return events if all(results) else None
 
@@ -256,18 +262,19 @@ def _decode_runs(
     decompress: int,
     context: int,
     packets: np.ndarray,
-    table: np.ndarray,
+    shared: np.ndarray,
     runs_taken: np.ndarray,
+    own: np.ndarray,
     content: np.ndarray,
     events: np.ndarray,
 ) -> bool:
-    """Decode runs of packets until no more are left to take. Returns whether they held what they claimed."""
-    run_length = len(table) // _N_RUNS + 1
+    """Decode runs of the `shared` rows while any are left, and then the `own` rows. Returns as `_decode` does."""
+    run_length = len(shared) // _N_RUNS + 1
     while True:
         first = run_length * take_turn(np.int64(runs_taken.ctypes.data))
-        if first >= len(table):
-            return True
-        if not _decode(decompress, context, packets, table[first : first + run_length], content, events):
+        if first >= len(shared):
+            return _decode(decompress, context, packets, own, content, events)
+        if not _decode(decompress, context, packets, shared[first : first + run_length], content, events):
             return False
 
 
