@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -380,7 +380,8 @@ def sparse_frames(to_frame: ToFrame, events: Events) -> list[torch.Tensor]:
 
     # One call cuts them for all the samples, as calls for each would hold the GIL for longer.
     value_counts = np.diff(value_offsets).tolist()
-    indices_of_each = torch.split_with_sizes_copy(torch.from_numpy(indices), value_counts, dim=1)
+    split = cast(Any, torch.split_with_sizes_copy)  # torch declares that it returns nothing.
+    indices_of_each = split(torch.from_numpy(indices), value_counts, dim=1)
     values_of_each = torch.from_numpy(values).split_with_sizes(value_counts)
     frame_counts = np.diff(frame_offsets).tolist()
     return [

@@ -60,6 +60,17 @@ def assert_refused(pipe):
     assert len(list(pipe.problems())) == 2
 
 
+def test_a_label_that_is_damaged_after_it_was_read_is_refused(folder):
+    pipe = load_from_disk(folder)
+    assert next(iter(Loader(pipe.map(FRAMES), 2)))[1].tolist() == [1, 2]
+    records = (folder / "records").read_bytes()
+    with (folder / "records").open("r+b") as file:
+        file.write(records.replace(b"],1]", b"],7]").replace(b"],2]", b"],7]"))
+    assert_refused(pipe)
+    with pytest.raises(CorruptFileError, match="CRC"):
+        pipe.map(FRAMES)[0]
+
+
 def test_a_record_that_follows_the_manual_is_read(folder):
     pipe = forged(folder, record_of(["events", 0, "xytp", 2], packed()))
     for events, _ in [pipe[0], *pipe.__getitems__([0, 1])]:
