@@ -218,6 +218,16 @@ class Pipe(MapDataPipe[Any]):
 
         return Clips(self, length, stride, ending_at, runs)
 
+    def blend(self, keep: float = 0.5) -> "Pipe":
+        """Blend each sample with a partner that is drawn from its class at each read, as EventProp does on SHD.
+
+        Args:
+            keep: The probability with which each event of the two is kept.
+        """
+        from tonicdp.pipes.ops.blending import Blended
+
+        return Blended(self, keep)
+
     def cache(
         self,
         directory: PathLike,
@@ -450,6 +460,14 @@ ask_for_batches_of(Pipe)
 
 
 def as_pipe(dataset: Any) -> Pipe:
+    """Return any dataset as a pipe, which has `map`, `split`, `cache` and the rest. A pipe is returned as it is.
+
+    Args:
+        dataset: Anything with a length and indexing, such as a torch dataset or a list of `(data, target)` samples.
+
+    >>> as_pipe([("a", 0), ("b", 1), ("c", 1)]).class_counts().tolist()
+    [1, 2]
+    """
     return dataset if isinstance(dataset, Pipe) else Indexable(dataset)
 
 
