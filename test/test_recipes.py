@@ -1,7 +1,6 @@
 """The manual's recipes, on synthetic archives in the real layouts."""
 
 import functools
-import re
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,9 @@ from fixtures import datasets as copies
 from fixtures import formats
 from fixtures.archives import write, zip_bytes
 from fixtures.events import make, random_events
+from fixtures.recipes import IMPORTS, RECIPES
 from tonicdp.datasets import CIFAR10DVS, SHD
 
-PAGE = (Path(__file__).parent.parent / "docs/recipes.md").read_text("utf-8")
-IMPORTS, *CODE = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
-RECIPES = dict(zip(re.findall(r"^## (.*)", PAGE, re.MULTILINE), CODE, strict=False))
 SHAPES = {
     "TET": (10, 2, 48, 48),
     "NDA": (10, 2, 48, 48),
@@ -62,7 +59,9 @@ def run(folder, monkeypatch):
 
 
 def test_every_recipe_is_run_and_is_short():
-    assert list(RECIPES) == list(SHAPES) and max(len(code.splitlines()) for code in CODE) <= 10
+    other_tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("recipes/test_*.py"))
+    assert [name for name in RECIPES if name not in SHAPES and f'"{name}"' not in other_tests] == []
+    assert max(len(code.splitlines()) for code in RECIPES.values()) <= 10
 
 
 @pytest.mark.parametrize("name", SHAPES)
