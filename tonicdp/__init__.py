@@ -16,6 +16,7 @@ with _collector_paused():
     from tonicdp.loading.loader import Loader
     from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
     from tonicdp.pipes.ops.multi import MultiDataset
+    from tonicdp.pipes.pipe import as_pipe
     from tonicdp.pipes.saved.loading import load_from_disk
 
 __version__ = "0.2.0"
@@ -34,6 +35,7 @@ __all__ = [
     "MultiDatasetSampler",
     "StackedLoader",
     "as_events",
+    "as_pipe",
     "collate",
     "datasets",
     "errors",

@@ -13,7 +13,7 @@ from tonicdp.pipes.ops.selection import Filter, Shuffler, Subset
 from tonicdp.pipes.ops.slicing import Sliced
 from tonicdp.pipes.ops.splitting import Split
 from tonicdp.pipes.ops.stream import Stream
-from tonicdp.pipes.pipe import Pipe
+from tonicdp.pipes.pipe import Pipe, as_pipe
 from tonicdp.pipes.sources.index import FileReader, Index
 from tonicdp.pipes.sources.table import TablePipe
 from tonicdp.pipes.sources.takes import Take, Truth
@@ -49,5 +49,6 @@ __all__ = [
     "Truth",
     "Windows",
     "ZipArchiveLoader",
+    "as_pipe",
     "unpack",
 ]
