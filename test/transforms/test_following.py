@@ -34,6 +34,7 @@ IN_TIME = {
     "CropTime": {"min": 2_000, "max": 6_000},
     "Downsample": {"time_factor": 0.37},
     "EventDownsampling": {"target_size": 10},
+    "RandomTimeCrop": {"duration": 4_000},
     "RandomTimeReversal": {"p": 1},
     "TimeAlignment": {},
     "TimeSkew": {"coefficient": (0.5, 2), "offset": (-900, 900)},

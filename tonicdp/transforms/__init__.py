@@ -43,6 +43,7 @@ from tonicdp.transforms.slicers import (
     SliceByEventCount,
     SliceByTime,
     SliceByTimeBins,
+    SliceEvenly,
     Slicer,
 )
 from tonicdp.transforms.spatial import SpatialTransform
@@ -51,6 +52,7 @@ from tonicdp.transforms.timing import (
     CropTime,
     MergePolarities,
     RandomFlipPolarity,
+    RandomTimeCrop,
     RandomTimeReversal,
     TimeAlignment,
     TimeJitter,
@@ -99,6 +101,7 @@ __all__ = [
     "RandomRotation",
     "RandomShear",
     "RandomShift",
+    "RandomTimeCrop",
     "RandomTimeReversal",
     "RandomZoom",
     "Rectify",
@@ -113,6 +116,7 @@ __all__ = [
     "SliceByEventCount",
     "SliceByTime",
     "SliceByTimeBins",
+    "SliceEvenly",
     "Slicer",
     "SpatialJitter",
     "SpatialTransform",

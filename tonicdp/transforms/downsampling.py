@@ -250,7 +250,7 @@ class EventDownsampling(CountsFromSpan):
             threshold,
             self._windows_per_step,
             self._step_us,
-            *self._windows().cut(),
+            *self._windows().cut().arguments,
             refusal=self._refuse_to_integrate,
         )
         return [*steps, integrate]

@@ -41,6 +41,7 @@ SLICERS = {
     "SliceByEventBins": {"bin_count": 3},
     "SliceAtIndices": {"start_indices": [0, 50], "end_indices": [20, 100]},
     "SliceAtTimePoints": {"start_tw": [1_000, 1_500], "end_tw": [1_200, 1_990]},
+    "SliceEvenly": {"n": 3, "duration": 400},
 }
 
 
@@ -55,7 +56,7 @@ def labelled(target, **kinds):
     return pipe
 
 
-@pytest.mark.parametrize("name", [name for name in transforms.__all__ if name.startswith(("SliceBy", "SliceAt"))])
+@pytest.mark.parametrize("name", [name for name in transforms.__all__ if name.startswith("Slice") and name != "Slicer"])
 def test_every_slicer_cuts_timed_labels_as_it_cuts_the_events(name):
     points = timed(range(1_000, 2_000, 10))
     recordings = labelled({"points": points, "imu": points, "label": 3}, imu=None)
