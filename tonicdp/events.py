@@ -137,8 +137,8 @@ def check_on_sensor(extent: Extent, sensor_size: SensorSize) -> None:
         if low < 0 or high >= size:
             if width <= 2 < polarities and width <= max_x < polarities:
                 raise EventError(
-                    f"An event has x = {max_x}, which is off the sensor: sensor_size {sensor_size} looks like a frame's "
-                    f"shape, but its order is (width, height, polarities). Pass {(polarities, height, width)}."
+                    f"An event has x = {max_x}, which is off the sensor: sensor_size {sensor_size} looks like a "
+                    f"frame's shape, but its order is (width, height, polarities). Pass {(polarities, height, width)}."
                 )
             remedy = "merge the polarities" if name == "p" else "drop such events with DropOffSensor(sensor_size)"
             raise EventError(

@@ -7,6 +7,7 @@ from tonicdp._storage.download.http import GDriveReader, HttpReader
 from tonicdp._storage.download.resources import GDriveResource, HttpResource, ManualResource, Resource
 from tonicdp._storage.download.saving import HashChecker, Saver
 from tonicdp.pipes.cache.cache import Cache
+from tonicdp.pipes.ops.blending import Blended
 from tonicdp.pipes.ops.clips import Clips
 from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.ops.selection import Filter, Shuffler, Subset
@@ -20,6 +21,7 @@ from tonicdp.pipes.sources.takes import Take, Truth
 from tonicdp.pipes.sources.windows import Windows
 
 __all__ = [
+    "Blended",
     "Cache",
     "Clips",
     "FileOpener",
