@@ -43,6 +43,7 @@ def cases(sensor, events):
         "RandomFlipLR": (sensor, 1),
         "RandomFlipPolarity": (1,),
         "RandomFlipUD": (sensor, 1),
+        "RandomTimeCrop": (span // 2,),
         "RandomTimeReversal": (1,),
         "RefractoryPeriod": (1_000,),
         "SpatialJitter": (sensor, 1, 1, 0, True),
@@ -68,6 +69,7 @@ def cases(sensor, events):
         "SliceByEventBins": (10,),
         "SliceAtIndices": ([0, 100], [100, 900]),
         "SliceAtTimePoints": ([first, first + span // 2], [first + span // 2, first + span]),
+        "SliceEvenly": (10, span // 5),
     }
 
 
