@@ -1,5 +1,8 @@
 """The datasets. Each is a `Pipe` of `(events, target)` samples."""
 
+import typing as _typing
+
+from tonicdp.datasets import registry
 from tonicdp.datasets.actions.dailydvs200 import DailyDVS200
 from tonicdp.datasets.actions.hardvs import HARDVS
 from tonicdp.datasets.actions.navgesture import NavGesture
@@ -117,3 +120,6 @@ def _register_exported_datasets() -> None:
 
 
 _register_exported_datasets()
+
+if not _typing.TYPE_CHECKING:  # A type checker would take any name for present.
+    __getattr__ = registry.refuse_attribute
