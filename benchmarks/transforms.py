@@ -61,6 +61,7 @@ def cases(sensor, events):
         "Repeat": (5,),
         "ToOneHotEncoding": (10,),
         "ToPointCloud": (sensor, 1024),
+        "ToSpikeList": (sensor,),
         "ToStackedHistogram": (sensor, 10),
         "ToTensor": (),
         "SliceByTime": (span // 10,),

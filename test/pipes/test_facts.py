@@ -48,6 +48,7 @@ ARGUMENTS = {
     "ToTORE": {},
     "ToTimestampImage": {},
     "ToTimesurface": {"dt": 250, "tau": 100},
+    "ToSpikeList": {},
     "ToTokens": {},
     "ToVoxelGrid": {"n_time_bins": 3},
     "UniformNoise": {"n": 20},

@@ -33,6 +33,7 @@ EXAMPLES = {
     "RandomShift": (SENSOR, 2, True),
     "RandomZoom": (SENSOR, (0.7, 1.2)),
     "Resize": (SENSOR, (11, 4), "nearest"),
+    "ToSpikeList": (SENSOR,),
     "ToTokens": (SENSOR,),
     "NormalizeNonzero": (1,),
     "Rectify": (np.moveaxis(np.indices((6, 8))[::-1], 0, 2) * 1.1 - 0.6,),
@@ -109,7 +110,7 @@ def run(transform, value):
         return transform.slice(value, None)[0]
     if isinstance(transform, ON_FRAMES):
         value = transforms.ToFrame(SENSOR, n_time_bins=6)(value)
-    if isinstance(transform, transforms.ToTokens | transforms.ToGraph):
+    if isinstance(transform, transforms.ToTokens | transforms.ToSpikeList | transforms.ToGraph):
         return transforms.Compose([transform, as_table])(value)
     return transform(value)
 

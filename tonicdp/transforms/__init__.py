@@ -58,7 +58,7 @@ from tonicdp.transforms.timing import (
     TimeJitter,
     TimeSkew,
 )
-from tonicdp.transforms.tokens import ToTokens
+from tonicdp.transforms.tokens import ToSpikeList, ToTokens
 
 __all__ = [
     "FROM_PIPE",
@@ -134,6 +134,7 @@ __all__ = [
     "ToOneHotEncoding",
     "ToPointCloud",
     "ToSparseTensor",
+    "ToSpikeList",
     "ToStackedHistogram",
     "ToTORE",
     "ToTensor",
