@@ -35,6 +35,7 @@ from tonicdp.transforms.base import (
 )
 from tonicdp.transforms.built_in import is_built_in
 from tonicdp.transforms.choosing import Branching
+from tonicdp.transforms.encoding import Encoder
 from tonicdp.transforms.fusing import Run
 
 Function = Callable[[Any], Any]
@@ -83,6 +84,10 @@ class Link(NamedTuple):
         if not isinstance(fn, Transform):
             data = fn.on_many(rows.data) if self.column == 0 else None
             return None if data is None else Rows(data, rest)
+
+        if isinstance(fn, Encoder):
+            unread = fn._on_arrays(rows.items(), draws)
+            return None if unread is None else Rows(unread, rest)
 
         if not _keeps_field_order(fn, rows):
             return None

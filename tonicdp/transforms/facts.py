@@ -41,6 +41,18 @@ class Windowing(NamedTuple):
     are_clips: bool = False
 
 
+class TimeSteps(NamedTuple):
+    """The facts of events that an encoder has put on steps of time."""
+
+    #: The encoder's name, for messages.
+    encoder: str
+    #: Where the first step starts and the last one ends, if that is known and the same for all samples.
+    start_us: int | None
+    end_us: int | None
+    #: The first step since then that may have moved the events in time.
+    retimed_by: str | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Facts:
     """The facts that are known at one point of a chain, without reading a sample."""
@@ -55,6 +67,8 @@ class Facts:
     may_augment: bool = False
     #: `None` if the samples are whole recordings, or if a user's code has had them.
     windows: Windowing | None = None
+    #: `None` unless the events come from an encoder.
+    time_steps: TimeSteps | None = None
 
     def but(self, **changes: Any) -> "Facts":
         """Return these facts, with some replaced."""
@@ -82,7 +96,17 @@ def agreed(members: Sequence[Facts]) -> Facts:
         target_kinds=_shared_kinds([facts.target_kinds for facts in members]),
         may_augment=any(facts.may_augment for facts in members),
         windows=_joined_windowing([facts.windows for facts in members if facts.windows is not None]),
+        time_steps=_joined_steps([facts.time_steps for facts in members]),
     )
+
+
+def _joined_steps(members: Sequence[TimeSteps | None]) -> TimeSteps | None:
+    """Return the steps of several pipes. Their start and end are known only if all have the same."""
+    encoded = [steps for steps in members if steps is not None]
+    if not encoded:
+        return None
+    ranges = {steps and (steps.start_us, steps.end_us) for steps in members}
+    return encoded[0] if len(ranges) == 1 else encoded[0]._replace(start_us=None, end_us=None)
 
 
 def _shared_kinds(members: Sequence[Mapping[str | int, Any]]) -> dict[str | int, Any]:

@@ -1,10 +1,14 @@
 """Fitting a step to a pipe: what `map` checks and fills in when it is given a function or a transform."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
-from tonicdp.transforms.base import Compose, Transform, facts_after, fitted, is_plain, steps_in_turn
+from tonicdp._base.datapipes import IterDataPipe
+from tonicdp._base.random import watched
+from tonicdp.events import is_sample
+from tonicdp.transforms.base import Compose, Transform, apply_to_sample, facts_after, fitted, is_plain, steps_in_turn
+from tonicdp.transforms.encoding import Encoder
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.look_back import stated_look_back
 
@@ -30,6 +34,32 @@ def fitted_to_pipe(step: Function, facts: Facts, column: Column = None) -> Funct
                 "that is given the data."
             )
     return step
+
+
+def with_encoder_sized(step: Function, source: Any, column: Column) -> Function:
+    """Return `step`, with the size of the source's first sample filled in to an encoder in it that was given none."""
+    steps = steps_in_turn(step)
+    unsized = [place for place, inner in enumerate(steps) if isinstance(inner, Encoder) and inner.sensor_size is None]
+    if not unsized or column not in (None, 0) or not _has_first_sample(source):
+        return step
+    with watched("probe", globals_too=True):
+        sample = source[0]
+        is_whole = column is None and is_sample(sample)
+        if not is_whole:
+            sample = (sample if column is None else sample[0], None)
+        for place, inner in enumerate(steps[: unsized[-1] + 1]):
+            if isinstance(sample[0], tuple | dict) and place in unsized:  # Each stream may have a size of its own.
+                return step
+            if place in unsized:
+                steps[place] = inner._sized_for(sample[0])
+            if place < unsized[-1]:
+                sample = apply_to_sample(steps[place], sample)
+    return Compose(steps) if isinstance(step, Compose) else steps[0]
+
+
+def _has_first_sample(source: Any) -> bool:
+    is_indexed = hasattr(source, "__getitem__") and not isinstance(source, IterDataPipe)
+    return is_indexed and isinstance(source, Sized) and len(source) > 0
 
 
 def facts_after_map(step: Function, facts: Facts, column: Column) -> Facts:

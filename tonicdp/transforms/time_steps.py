@@ -1,0 +1,55 @@
+"""Keeping frames on the steps of an encoder. Events alone do not show the first and last steps, if nothing fired."""
+
+from typing import Any
+
+from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.look_back import stated_look_back
+
+
+def on_time_steps(step: Any, facts: Facts) -> Any:
+    """Return a transform that makes frames with the encoder's start and end filled in, and any other as it is.
+
+    It raises if the frames would depend on which spikes happened to fire.
+    """
+    known = facts.time_steps
+    makes_frames = hasattr(step, "time_window") or (hasattr(step, "n_time_bins") and hasattr(step, "start_time"))
+    if known is None or facts.windows is not None or not makes_frames or step._follows_tonic:
+        return step
+    name = type(step).__name__
+    if getattr(step, "sensor_size", ()) is None:
+        raise ValueError(
+            f"With sensor_size=None, {name} would size each sample by the spikes that {known.encoder} happens to give. "
+            "Leave sensor_size out, or pass the pictures' (width, height, polarities)."
+        )
+    if getattr(step, "time_window", None) is None and getattr(step, "n_time_bins", None) is None:
+        return step
+    if not hasattr(step, "start_time"):
+        raise ValueError(
+            f"{name} starts at a sample's first event, so it would lose the steps of {known.encoder} in which nothing "
+            "fires. Use ToFrame, and to_sparse() on the batch."
+        )
+
+    start = known.start_us if step.start_time is None else step.start_time
+    end = known.end_us if step.end_time is None else step.end_time
+    if start is None or (end is None and step.start_time is None):
+        cause = f"{known.retimed_by} may have changed the times" if known.retimed_by else "their number may vary"
+        raise ValueError(
+            f"{name} does not know where the steps of {known.encoder} end, as {cause}. It would lose those in which "
+            "nothing fires. Give it start_time=0 and end_time=, the number of steps times dt. With start_time alone, "
+            "each sample's frames end at its last event."
+        )
+    filled = step._but(start_time=start, end_time=end)
+    if hasattr(filled, "__post_init__"):
+        filled.__post_init__()
+    return filled
+
+
+def with_times_after(step: Any, facts: Facts) -> Facts:
+    """Return the facts without the encoder's start and end, if `step` may move events in time."""
+    known = facts.time_steps
+    if known is None or known.retimed_by or stated_look_back(step) is not None:
+        return facts
+    if hasattr(step, "_moves_times") and not step._moves_times():
+        return facts
+    name = getattr(step, "__name__", type(step).__name__)
+    return facts.but(time_steps=known._replace(start_us=None, end_us=None, retimed_by=name))
