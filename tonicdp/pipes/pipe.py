@@ -84,6 +84,19 @@ class Pipe(MapDataPipe[Any]):
     target_transform = Unassignable("Make a new pipe with pipe.map(target_transform, input_col=1).")
     transforms = Unassignable("Make a new pipe with pipe.map(lambda sample: transforms(*sample)).")
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        if type(self) is Pipe and (arguments or keywords):
+            raise TypeError("Pipe is only a base class. To make a pipe of a dataset, use tonicdp.as_pipe(dataset).")
+        super().__init__(*arguments, **keywords)
+
+    def __add__(self, other: Any) -> Any:
+        """Join two pipes end to end, as a `MultiDataset` that checks nothing. Other datasets are left to torch."""
+        from tonicdp.pipes.ops.multi import MultiDataset
+
+        if isinstance(other, Pipe):
+            return MultiDataset(self, other, output_strict=False)
+        return super().__add__(other)
+
     def __setattr__(self, name: str, value: Any) -> None:
         is_edit = name in _PLAN_ATTRIBUTES and name in vars(self)
         super().__setattr__(name, value)
@@ -179,6 +192,28 @@ class Pipe(MapDataPipe[Any]):
         from tonicdp.pipes.ops.splitting import Split
 
         return Split._all_parts(self, fractions, seed, stratify, shuffle, by)
+
+    def folds(
+        self, k: int | None = None, by: str | None = None, stratify: bool = False, seed: int = 0
+    ) -> list[tuple["Pipe", "Pipe"]]:
+        """Return a `(training, held_out)` pair for each fold of a cross-validation. Each sample is held out once.
+
+        As in `split`, groups stay whole, and a chain that augments is refused. The pieces of a single recording are cut
+        in time, and a training part goes without those that overlap its held-out part.
+
+        Args:
+            k: The number of folds. By default each group is left out in turn, in the order of the values of `by`.
+            by: A column of `metadata`, such as "speaker", in place of the pipe's groups. `"sample"` ignores all groups.
+            stratify: Keep each class's share in each held-out part. It needs `k`.
+            seed: Decides which samples go where. It needs `k`.
+
+        >>> pipe = as_pipe([(name, 0) for name in "abcdef"])
+        >>> [(len(training), len(held_out)) for training, held_out in pipe.folds(3)]
+        [(4, 2), (4, 2), (4, 2)]
+        """
+        from tonicdp.pipes.ops.splitting import Fold
+
+        return Fold._all_pairs(self, k, seed, stratify, by)
 
     def slice(self, slicer: "Slicer") -> "Pipe":
         """Make each slice of each recording a sample. Every recording is read once, now, to count the slices.
@@ -308,6 +343,22 @@ class Pipe(MapDataPipe[Any]):
         if len(targets) > 0 and not are_labels(targets):
             raise ValueError(f"class_counts needs integer labels from 0. The first target is {targets[0]!r}.")
         return np.bincount(targets.astype(np.int64), minlength=len(self.classes))
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        """Read every sample, and return arrays with a value for each, by which to choose sizes and scales.
+
+        For events they are `n_events`, and the earliest and latest times `first_us` and `last_us`, which are 0 for an
+        empty sample. For frames and other arrays they are `n_steps`, the length of the first axis, and `max_value`.
+        A chain that augments is measured on one fixed draw of each sample.
+
+        >>> from tonicdp import as_events
+        >>> events = as_events({"x": [0, 1, 2], "t": [5, 10, 40], "p": [1, 1, 1]})
+        >>> as_pipe([(events, 0), (events[:2], 1)]).statistics()
+        {'n_events': array([3, 2]), 'first_us': array([5, 5]), 'last_us': array([40, 10])}
+        """
+        from tonicdp.pipes.statistics import statistics_of
+
+        return statistics_of(self)
 
     def sample_name(self, index: int) -> str:
         """Return where a sample comes from, as errors name it.

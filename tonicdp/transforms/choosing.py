@@ -28,13 +28,42 @@ from tonicdp.transforms.fusing import Code, branching
 Function = Callable[[Any], Any]
 
 
-class Branching(Transform):
+class Forking(Transform):
+    """Base class of the transforms that hold several branches, which all start from the same data."""
+
+    _branches: list[Compose]
+
+    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        sizes = {branch.sensor_after(before) for branch in self._branches}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def _inner_steps(self) -> Sequence[Any]:
+        return self._branches
+
+    def _on_item(self, item: Any) -> Any:
+        return self.apply(item)  # A branch is given all the streams of a sample.
+
+    def _fitted_to(self, facts: Facts) -> Self:
+        # A filter that runs in only one branch cannot be run on the recording.
+        facts = facts.cut_off(type(self).__name__)
+        branches = [branch._fitted_to(facts) for branch in self._branches]
+        if are_same_steps(branches, self._branches):
+            return self
+        return self._but(_branches=branches)
+
+    def _facts_after(self, facts: Facts) -> Facts:
+        after = super()._facts_after(facts)
+        if any(branch._facts_after(facts).windows is None for branch in self._branches):
+            return after.but(windows=None)  # A user's code may have had the windows.
+        return after
+
+
+class Branching(Forking):
     """Base class of the transforms that send each sample down one of several branches.
 
     The engine runs each branch on all the samples that drew it together.
     """
 
-    _branches: list[Compose]
     #: For each branch but the last, the chance of it or an earlier one.
     _chances: np.ndarray
     #: What it draws for. See `Draws.of_sequence`.
@@ -55,10 +84,6 @@ class Branching(Transform):
             number = self._chosen(Draws()).item()
             return self._branches[number].apply_sample(sample)
 
-    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
-        sizes = {branch.sensor_after(before) for branch in self._branches}
-        return sizes.pop() if len(sizes) == 1 else None
-
     def _set_branches(self, steps: Iterable[Function | None], weights: Sequence[float]) -> None:
         """Store a branch for each step. A subclass calls it once its own arguments are set."""
         branches = [Compose([] if step is None else [step]) for step in steps]
@@ -70,12 +95,6 @@ class Branching(Transform):
         if self._may_move_targets():  # The view must not jump in the middle of a sequence.
             draws = draws.of_sequence(self._purpose)
         return self._chances.searchsorted(draws.random(), "right")
-
-    def _inner_steps(self) -> Sequence[Any]:
-        return self._branches
-
-    def _on_item(self, item: Any) -> Any:
-        return self.apply(item)  # All the streams of a sample take the same branch.
 
     def _code(self) -> Code | None:
         codes = inner_codes(self._branches)
@@ -89,20 +108,6 @@ class Branching(Transform):
 
     def _may_change_labels(self) -> bool:
         return super()._may_change_labels() or not all(keeps_targets(branch) for branch in self._branches)
-
-    def _fitted_to(self, facts: Facts) -> Self:
-        # A filter that runs on only some samples cannot be run on their recording.
-        facts = facts.cut_off(type(self).__name__)
-        branches = [branch._fitted_to(facts) for branch in self._branches]
-        if are_same_steps(branches, self._branches):
-            return self
-        return self._but(_branches=branches)
-
-    def _facts_after(self, facts: Facts) -> Facts:
-        after = super()._facts_after(facts)
-        if any(branch._facts_after(facts).windows is None for branch in self._branches):
-            return after.but(windows=None)  # A user's code may have had the windows.
-        return after
 
 
 @dataclasses.dataclass(frozen=True, init=False)

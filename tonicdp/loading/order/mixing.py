@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from tonicdp._base import checks
 from tonicdp._base.random import permutation, random_words
+from tonicdp.loading.order.seeded import SeededSampler
 from tonicdp.pipes import Cache, Mapper
 from tonicdp.pipes.ops.multi import MultiDataset
 
 
-class MixingSampler(torch.utils.data.Sampler[Any]):
+class MixingSampler(SeededSampler):
     """Base class of the samplers that give each pipe of a `MultiDataset` a share.
 
     Within an epoch, no sample of a pipe comes again until all of that pipe's have come.
@@ -37,36 +37,10 @@ class MixingSampler(torch.utils.data.Sampler[Any]):
         for number, (share, size) in enumerate(zip(self._shares, self._sizes, strict=True)):
             if share > 0 and size == 0:
                 raise ValueError(f"Dataset {number} is empty, so its share in {name} must be 0.")
-        self.seed = None if seed is None else checks.seed(seed)
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next pass gives. Without this, each pass is the next.
-
-        Args:
-            epoch: The epoch's number, counted from 0.
-        """
-        self.epoch = checks.whole("epoch", epoch, minimum=0)
+        super().__init__(self._offsets[-1], seed)
 
     def _settings(self) -> dict[str, Any]:
-        """Return what a loader's checkpoint has to agree with."""
         return {"sampler_shares": self._shares, "sampler_sizes": self._sizes, "sampler_seed": self.seed}
-
-    def _next_key(self) -> tuple[int, int]:
-        """Return the seed and the epoch of the pass that begins, and count that pass."""
-        # A `Loader` seeds torch's generator with its own seed while it reads a sampler.
-        seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
-        key = (seed, self.epoch)
-        self.epoch += 1
-        return key
-
-    def __len__(self) -> int:
-        raise NotImplementedError
-
-    def _is_lazy_within(self, length: int) -> bool:
-        """Whether its indices are sure to be below `length`, and to be all decided once the first is drawn."""
-        is_not_overridden = type(self).__iter__.__module__ == __name__
-        return is_not_overridden and self._offsets[-1] <= length
 
     def _draws(self, key: tuple[int, int]) -> list[Iterator[int]]:
         """Return an endless iterator of each pipe's indices, lap after lap.

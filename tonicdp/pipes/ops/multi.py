@@ -80,6 +80,11 @@ class MultiDataset(Pipe):
     def __len__(self) -> int:
         return self.offsets[-1]
 
+    @property
+    def cumulative_sizes(self) -> list[int]:
+        """Where each pipe ends, under the name that torch's `ConcatDataset` has for it."""
+        return list(self.offsets[1:])
+
     def to_local_index(self, index: int) -> tuple[int, int]:
         """Return the number of the pipe that has a sample, and the sample's index there.
 

@@ -6,6 +6,7 @@ Programs rely on a seed giving the same parts for ever, so no rule may change it
 import copy
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,6 +35,8 @@ class _Division(NamedTuple):
     indices: list[np.ndarray]
     #: Whether groups that `by` did not name decided them.
     is_grouped: bool = False
+    #: If one recording was cut in time: the stretch of it that each sample covers.
+    spans: np.ndarray | None = None
 
 
 class Split(Selection):
@@ -48,6 +51,9 @@ class Split(Selection):
         shuffle: Draw the parts at random, rather than in order.
         by: A column of `metadata`, whose values each stay in one part, or `"sample"`. By default the pipe's groups do.
     """
+
+    #: The method of `Pipe` that makes it, for messages.
+    _method = "split"
 
     def __init__(
         self,
@@ -76,8 +82,12 @@ class Split(Selection):
         """Return a split for each fraction. The samples are divided only once."""
         template = cls.__new__(cls)
         template._set_arguments(source, fractions, seed, stratify, shuffle, by)
-        division = template._divide()
-        parts = tuple(copy.copy(template) for _ in template.fractions)
+        return template._copies()
+
+    def _copies(self) -> tuple[Self, ...]:
+        """Divide the samples, and return a copy of this split for each part."""
+        division = self._divide()
+        parts = tuple(copy.copy(self) for _ in division.indices)
         for number, part in enumerate(parts):
             part.part = number
             part._adopt(division)
@@ -86,6 +96,7 @@ class Split(Selection):
     def _set_arguments(
         self, source: Pipe, fractions: Sequence[float], seed: int, stratify: bool, shuffle: bool, by: str | None
     ) -> None:
+        _refuse_one_number(fractions)
         self.source = source
         self.fractions = tuple(checks.number("A fraction", share, minimum=0, maximum=1) for share in fractions)
         if not math.isclose(sum(self.fractions), 1, abs_tol=1e-6):
@@ -118,7 +129,7 @@ class Split(Selection):
         if may_vary(self.source):
             refuse_augmented(
                 self.source,
-                "split",
+                self._method,
                 "Every part would be augmented, the test part too. Split first, and then map the augmentation over "
                 "the training part, in place of any transform= that augments.",
             )
@@ -165,7 +176,7 @@ class Split(Selection):
         if is_one_recording and recordings.spans is not None:
             may_hold_everything = (recordings.spans == WHOLE).all(axis=1)
             if not may_hold_everything.any():
-                return _Division(self._in_time(recordings.spans), is_grouped=True)
+                return _Division(self._in_time(recordings.spans), is_grouped=True, spans=recordings.spans)
         raise ValueError(
             f"The {len(numbers):,} samples form {count} group(s), too few for {self._n_parts} "
             "parts. A group is the samples of one recording or, for some datasets, of one person, and stays in one "
@@ -249,9 +260,7 @@ class Split(Selection):
         labels = class_labels(self.source) if self.fractions[0] else None
         if labels is None:
             return
-        classes = self.source.classes
-        missing = np.setdiff1d(labels, labels[first_part]).tolist()
-        names = [classes[label] for label in missing if 0 <= label < len(classes)]
+        names = self._missing_classes(labels, first_part)
         if names:
             remedy = "Give it a larger share" if self.stratify else "Pass stratify=True"
             raise ValueError(
@@ -259,10 +268,134 @@ class Split(Selection):
                 f"To hold out whole classes on purpose, choose them with filter or subset. {_BY_SAMPLE}"
             )
 
+    def _missing_classes(self, labels: np.ndarray, part: np.ndarray) -> list[str]:
+        """Return the names of the classes that the source has samples of, and `part` has not."""
+        classes = self.source.classes
+        missing = np.setdiff1d(labels, labels[part]).tolist()
+        return [classes[label] for label in missing if 0 <= label < len(classes)]
+
     def _describe(self) -> str:
         way = f"seed={self.seed}" if self._is_shuffled else "in order"
         by = f", by={self.by!r}" if self.by else ""
         return f"Split(part {self.part} of {self.fractions}, {way}{by})"
+
+
+class Fold(Split):
+    """The training part or the held-out part of one of `Pipe.folds`. The held-out parts are those of an even split.
+
+    Args:
+        source: The pipe to read from.
+        k: The number of folds, or `None` for one for each group.
+        part: Twice the fold's number for its training part, and one more for its held-out part.
+        seed: Decides which sample goes where.
+        stratify: Give each held-out part the same mix of classes.
+        by: As for `Split`.
+    """
+
+    _method = "folds"
+
+    def __init__(self, source: Pipe, k: int | None, part: int, seed: int, stratify: bool, by: str | None) -> None:
+        self._set_fold_arguments(source, k, seed, stratify, by)
+        self.part = part
+        self._rebuild()
+
+    @classmethod
+    def _all_pairs(
+        cls, source: Pipe, k: int | None, seed: int, stratify: bool, by: str | None
+    ) -> list[tuple[Pipe, Pipe]]:
+        """Return the training part and the held-out part of each fold."""
+        template = cls.__new__(cls)
+        template._set_fold_arguments(source, k, seed, stratify, by)
+        parts = template._copies()
+        return list(zip(parts[::2], parts[1::2], strict=True))
+
+    def _set_fold_arguments(self, source: Pipe, k: int | None, seed: int, stratify: bool, by: str | None) -> None:
+        if isinstance(k, str):
+            raise TypeError(f"k is the number of folds. To leave out each {k} in turn, write folds(by={k!r}).")
+        self.k = None if k is None else checks.whole("k", k, minimum=2)
+        if k is None and (seed or stratify):
+            raise ValueError("With no k, each group is left out in turn, so seed and stratify have no effect. Pass k.")
+        count = self.k or 2  # Leaving one group out needs two at least.
+        if count > len(source):
+            raise ValueError(f"{len(source):,} samples are too few for {count} folds. Ask for fewer.")
+        self._set_arguments(source, [1 / count] * count, seed, stratify, True, by)
+
+    def _divide(self) -> _Division:
+        division = super()._divide()
+        labels = class_labels(self.source)
+        indices = []
+        for fold, held_out in enumerate(division.indices):
+            training = _apart_from(held_out, len(self.source), division.spans)
+            self._require_training(fold, training, labels)
+            indices += [training, held_out]
+        return division._replace(indices=indices)
+
+    def _adopt(self, division: _Division) -> None:
+        if self.part >= len(division.indices):
+            raise ValueError(f"The pipe has too few groups for a fold {self.part // 2}. Call folds again.")
+        super()._adopt(division)
+
+    def _by_sample(self) -> _Division:
+        self._require_k("these samples form no groups")
+        return super()._by_sample()
+
+    def _whole_groups(self, numbers: np.ndarray) -> list[np.ndarray]:
+        if self.k is None:
+            return [np.flatnonzero(numbers == number) for number in range(count_of(numbers))]
+        return super()._whole_groups(numbers)
+
+    def _in_time(self, spans: np.ndarray) -> list[np.ndarray]:
+        """Return each held-out part. None loses a piece, as it is the training part that keeps clear of it."""
+        self._require_k("these samples are all of one recording")
+        indices = self._indices_of(_in_order_of_time(spans, self._strata(), self._shares))
+        self._refuse_empty(indices, f"one recording's {len(spans):,} samples", "Ask for fewer folds.")
+        return indices
+
+    def _refuse_missing_class(self, first_part: np.ndarray, cause: str) -> None:
+        """A held-out part may lack a class. See `_require_training`."""
+
+    def _require_k(self, reason: str) -> None:
+        if self.k is None:
+            raise ValueError(
+                f"With no k, folds leaves out each group in turn, but {reason}. Pass k, as in folds(5), or name a "
+                f"column of the metadata as by=. Its columns are {list(self.source.metadata)}."
+            )
+
+    def _require_training(self, fold: int, training: np.ndarray, labels: np.ndarray | None) -> None:
+        """Raise if a fold has nothing to train on, or would test a class that it does not train on."""
+        if len(training) == 0:
+            raise ValueError(
+                f"Every sample overlaps those that fold {fold} holds out. Ask for more folds, or make shorter samples."
+            )
+        names = [] if labels is None else self._missing_classes(labels, training)
+        if names:
+            raise ValueError(
+                f"Fold {fold} would train without {len(names)} class(es), such as {names[0]!r}. Pass k and "
+                "stratify=True or, if a class has only one group or sample, leave that class out with filter. "
+                'To ignore the groups, pass by="sample".'
+            )
+
+    def _describe(self) -> str:
+        fold, is_held_out = divmod(self.part, 2)
+        way = "" if self.k is None else f" of {self.k}, seed={self.seed}"
+        by = f", by={self.by!r}" if self.by else ""
+        return f"Fold({'held-out' if is_held_out else 'training'} part of fold {fold}{way}{by})"
+
+
+def _refuse_one_number(fractions: Any) -> None:
+    """Explain `split(0.8)` and `split(5)`."""
+    if not isinstance(fractions, Real):
+        return
+    share = float(fractions)
+    shares = f"[{share:g}, {1 - share:g}]" if 0 < share < 1 else "[0.8, 0.2]"
+    remedy = f"Write split({shares})."
+    if share >= 2 and share.is_integer():
+        count = int(share)
+        remedy = (
+            f"For {count} equal parts, write split([1 / {count}] * {count}). For cross-validation, write "
+            f"folds({count}), and for the first {count} samples, subset(range({count}))."
+        )
+    raise TypeError(f"split takes a list with each part's share, not the one number {fractions}. {remedy}")
 
 
 def is_grouped_split(pipe: Any) -> bool:
@@ -363,6 +496,24 @@ def _cut_in_time(spans: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> n
         parts[has_label] = _cut_pieces(piece_spans[has_label], shares)
     parts[_straddling(piece_spans, parts)] = _LEFT_OUT
     return parts[places.reshape(-1)]
+
+
+def _in_order_of_time(spans: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the same as `_cut_in_time`, but with a part for every piece, even if it straddles a cut."""
+    pieces, places = np.unique(np.column_stack([labels, spans]), axis=0, return_inverse=True)
+    return _share_out(np.bincount(pieces[:, 0]), shares)[places.reshape(-1)]
+
+
+def _apart_from(held_out: np.ndarray, length: int, spans: np.ndarray | None) -> np.ndarray:
+    """Return the indices below `length` that are not held out and, if there are spans, overlap none that is."""
+    is_held_out = np.zeros(length, bool)
+    is_held_out[held_out] = True
+    is_kept = ~is_held_out
+    if spans is not None:
+        order = spans[:, 0].argsort()
+        overlaps = _straddling(spans[order], is_held_out[order].astype(np.int64))
+        is_kept[order[overlaps]] = False
+    return np.flatnonzero(is_kept)
 
 
 def _cut_pieces(spans: np.ndarray, shares: np.ndarray) -> np.ndarray:
