@@ -131,7 +131,8 @@ def test_a_fill_that_the_map_cannot_hold_is_refused():
         T.CenterCrop(SENSOR, 12)((timed_events(), {"semantic": np.ones((10, 10), np.int8)}))
 
 
-@pytest.mark.parametrize(("name", "arguments"), IN_TIME.items())
+# RandomTimeCrop refuses ground truth of one time, such as `depth_us`. test_time_crops.py has its streams and rows.
+@pytest.mark.parametrize(("name", "arguments"), [case for case in IN_TIME.items() if case[0] != "RandomTimeCrop"])
 def test_times_in_a_target_stay_those_of_their_events_in_every_stream(name, arguments):
     events = timed_events()
     triggers = np.zeros(5, [("t", "i8"), ("start_t", "i8"), ("id", "i8")])

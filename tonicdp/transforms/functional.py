@@ -731,6 +731,7 @@ def to_frame(
     legacy: bool = False,
     remainder: str = "spread",
     flatten: bool = False,
+    edges: Sequence[float] | None = None,
 ) -> np.ndarray:
     """Count events into frames of shape (T, P, H, W). Give exactly one of the four modes. See `ToFrame`.
 
@@ -750,6 +751,7 @@ def to_frame(
         legacy: Use the bin edges of Tonic 1.7.0, which lose events, to compare with published numbers.
         remainder: With bins: `"spread"` shares out what does not divide, and `"last"` gives it to the last bin.
         flatten: Give the shape (T, P * H * W), which for audio is (T, channels).
+        edges: In place of a mode: increasing times in microseconds. Frame k counts `edges[k] <= t < edges[k + 1]`.
     """
     transform = ToFrame(
         sensor_size,
@@ -766,6 +768,7 @@ def to_frame(
         legacy=legacy,
         remainder=remainder,
         flatten=flatten,
+        edges=edges,
     )
     return transform.apply(events)
 
