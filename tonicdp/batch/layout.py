@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tonicdp._base.tree import with_item
+from tonicdp._kernels.tails import fill_tails
 from tonicdp.batch.casting import fits, require_fit, torch_dtype
 from tonicdp.batch.tensors import beside
 from tonicdp.errors import EventError, in_sample
@@ -115,8 +116,17 @@ def fill_padding(rows: torch.Tensor, lengths: Sequence[int], value: float, argum
             f"{argument}={value} does not fit a {batch} of {rows.dtype}. Choose another. For the parts of a dict, "
             f"{argument} may be a dict by name."
         )
+    if _is_table_of_lists(rows):
+        table = rows.numpy()
+        fill_tails(table, np.array(lengths, np.int64), table.dtype.type(value))
+        return
     for row, length in zip(rows, lengths, strict=True):
         row[length:] = value
+
+
+def _is_table_of_lists(rows: torch.Tensor) -> bool:
+    """Whether the batch is like those of tokens or spikes, whose rows are too short to pay for a call each."""
+    return rows.ndim == 2 and rows.dtype in (torch.int32, torch.float32) and rows.is_cpu and not rows.requires_grad
 
 
 class Clip(list[Any]):

@@ -41,6 +41,8 @@ class _LoaderArguments(TypedDict, total=False):
     shuffle: bool | None
     seed: int | None
     drop_last: bool
+    pad_last: bool
+    output: Literal["torch", "numpy"]
     method: Literal["thread", "process"]
     sampler: Iterable[int] | None
     batch_sampler: Iterable[Sequence[int]] | None
@@ -322,7 +324,7 @@ class DataModule:
             has_sampler = arguments.get("sampler") is not None or arguments.get("batch_sampler") is not None
             arguments.setdefault("shuffle", not has_sampler)
         else:
-            arguments.setdefault("exactly_once", not arguments.get("drop_last"))
+            arguments.setdefault("exactly_once", not (arguments.get("drop_last") or arguments.get("pad_last")))
         return Loader(samples, batch_size, **arguments)
 
     def _local_copy(self) -> LocalCopy:

@@ -10,14 +10,16 @@ import torch
 
 from tonicdp._base import checks
 from tonicdp._base.datapipes import MapDataPipe
+from tonicdp.batch.casting import torch_dtype
 from tonicdp.batch.layout import Layout
 from tonicdp.graph import list_dps
 from tonicdp.loading.collation.collator import data_arguments, target_arguments
+from tonicdp.loading.collation.padding import NUMPY_TYPES
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Order, SamplerOrder, Shard
 from tonicdp.loading.order.sequences import SequentialOrder, WholeOrder
 from tonicdp.pipes.ops.clips import sequence_starts
 from tonicdp.pipes.ops.mapper import Mapper
-from tonicdp.transforms import RandomTimeReversal
+from tonicdp.transforms import Compose, RandomTimeReversal, ToSparseTensor
 from tonicdp.transforms.base import check_callable
 from tonicdp.transforms.fitting import steps_in
 
@@ -58,13 +60,15 @@ def make_order(
     in_order: bool,
     shuffle: bool,
     drop_last: bool,
+    pad_last: bool,
     exactly_once: bool | None,
 ) -> Order:
     """Return the order that a loader's arguments ask for. Raise if they contradict each other."""
     has_sampler = sampler is not None or batch_sampler is not None
     if exactly_once is None:
         # What goes through the samples in order may be an evaluation, in which none must count twice.
-        exactly_once = not (has_sampler or shuffle or drop_last or random_rows)
+        # With pad_last none does, as the mask marks the repeats.
+        exactly_once = not (has_sampler or shuffle or drop_last or pad_last or random_rows)
 
     if [shuffle, sampler is not None, batch_sampler is not None].count(True) > 1:
         raise ValueError("Give at most one of shuffle, sampler and batch_sampler.")
@@ -79,8 +83,11 @@ def make_order(
         )
     if random_rows and not sequential:
         raise ValueError("random_rows needs sequential=True. To make every row random, pass shuffle=True instead.")
+    if pad_last:
+        _refuse_beside_pad_last(drop_last, batch_sampler, random_rows)
+        _refuse_padding_sampler(sampler, len(pipe), "pad_last cannot mark the real ones")
     if exactly_once:
-        _refuse_padding_sampler(getattr(batch_sampler, "sampler", sampler), len(pipe))
+        _refuse_padding_sampler(getattr(batch_sampler, "sampler", sampler), len(pipe), "exactly_once has no effect")
 
     fields: dict[str, Any] = {
         "length": len(pipe),
@@ -108,10 +115,19 @@ def make_order(
     return Order(**fields)
 
 
-def _refuse_padding_sampler(sampler: Any, length: int) -> None:
+def _refuse_beside_pad_last(drop_last: bool, batch_sampler: Any, random_rows: int) -> None:
+    if drop_last:
+        raise ValueError("drop_last leaves out the short batch that pad_last would fill. Leave out one of the two.")
+    if batch_sampler is not None:
+        raise ValueError("batch_sampler decides the batches, so pad_last has no size to fill. Pass sampler= instead.")
+    if random_rows:
+        raise ValueError("pad_last would put rows after the random_rows, which end a batch. Pass drop_last instead.")
+
+
+def _refuse_padding_sampler(sampler: Any, length: int, consequence: str) -> None:
     if isinstance(sampler, torch.utils.data.DistributedSampler) and sampler.total_size != length:
         raise ValueError(
-            "DistributedSampler repeats or drops samples to even out the ranks, so exactly_once has no effect. Leave "
+            f"DistributedSampler repeats or drops samples to even out the ranks, so {consequence}. Leave "
             "out the sampler: the loader takes this rank's share by itself."
         )
 
@@ -173,6 +189,31 @@ def should_pin(pin_memory: bool, pin_memory_device: str) -> bool:
         _warn("pin_memory=True has no effect, as there is no CUDA device.")
         return False
     return bool(pin_memory)
+
+
+def dtype_for_numpy(dtype: Any) -> Any:
+    """Return the `dtype` of a loader of NumPy arrays as torch names it. It may be a NumPy type too."""
+    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.number | np.bool_)):
+        dtype = torch_dtype(np.dtype(dtype))
+    if isinstance(dtype, torch.dtype) and dtype not in NUMPY_TYPES:
+        raise ValueError(f'output="numpy" cannot give {dtype}. Pass dtype=np.float32, and convert it in the model.')
+    return dtype
+
+
+def refuse_sparse(step: Any) -> None:
+    """Raise if the last step before a loader's NumPy arrays is known to make sparse tensors."""
+    while isinstance(step, Compose) and step.transforms:
+        step = step.transforms[-1]
+    if isinstance(step, ToSparseTensor):
+        raise ValueError('output="numpy" cannot give sparse tensors. Use ToFrame or ToSpikeList for ToSparseTensor.')
+
+
+def check_numpy_output(pipe: Any, pin_memory: bool, is_pipe_last: bool) -> None:
+    """Raise for what NumPy arrays cannot be. `is_pipe_last` says that no function changes the samples afterwards."""
+    if pin_memory:
+        raise ValueError('output="numpy" gives arrays in ordinary memory, so pin_memory has no effect. Leave it out.')
+    if is_pipe_last and isinstance(pipe, Mapper):
+        refuse_sparse(pipe.fn)
 
 
 def given_seed(seed: int | None, generator: torch.Generator | None) -> int | None:

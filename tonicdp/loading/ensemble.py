@@ -76,7 +76,7 @@ class _StackedOrder(_MemberOrder):
         for jobs in zip(*members, strict=True):
             indices = [index for job in jobs for index in job.indices]
             keys = np.concatenate([job.keys for job in jobs])
-            yield Job(indices, keys)
+            yield Job(indices, keys, repeats=jobs[0].repeats)
 
 
 @dataclasses.dataclass
@@ -116,6 +116,10 @@ class StackedLoader(Loader):
         seed: Decides the members' samples, their orders and the augmentations. By default it is drawn from torch's
             generator.
         drop_last: Leave out a last batch that is not full.
+        pad_last: Fill a short batch with repeats of its own samples, and end every batch with a bool for each row that
+            says whether it is real. The repeats that even out the ranks are not. `batch_transform` does not get it.
+        output: `"numpy"` gives NumPy arrays in place of tensors, with no copy, and an `EventBatch` as a dict of arrays.
+            `batch_transform` and `collate_fn` still work on tensors, and `dtype` may be a NumPy type.
         num_workers: How many workers load batches ahead of the training loop.
         method: The kind of worker: `"thread"`, or `"process"` for transforms written in pure Python.
         sampler: Refused, as each member's order is the loader's own. Give each member a `Loader` instead.
@@ -164,6 +168,8 @@ class StackedLoader(Loader):
         shuffle: bool | None = True,
         seed: int | None = None,
         drop_last: bool = False,
+        pad_last: bool = False,
+        output: Literal["torch", "numpy"] = "torch",
         num_workers: int = 0,
         method: Literal["thread", "process"] = "thread",
         sampler: Iterable[int] | None = None,
@@ -206,6 +212,8 @@ class StackedLoader(Loader):
             shuffle=shuffle,
             seed=seed,
             drop_last=drop_last,
+            pad_last=pad_last,
+            output=output,
             num_workers=num_workers,
             method=method,
             collate_fn=collate_fn,
@@ -329,6 +337,8 @@ def stacked_batch_loader(
     shuffle: bool | None = True,
     seed: int | None = None,
     drop_last: bool = False,
+    pad_last: bool = False,
+    output: Literal["torch", "numpy"] = "torch",
     num_workers: int = 0,
     method: Literal["thread", "process"] = "thread",
     sampler: Iterable[int] | None = None,
@@ -373,6 +383,10 @@ def stacked_batch_loader(
         seed: Decides the members' samples, their orders and the augmentations. By default it is drawn from torch's
             generator.
         drop_last: Leave out a last batch that is not full.
+        pad_last: Fill a short batch with repeats of its own samples, and end every batch with a bool for each row that
+            says whether it is real. The repeats that even out the ranks are not. `batch_transform` does not get it.
+        output: `"numpy"` gives NumPy arrays in place of tensors, with no copy, and an `EventBatch` as a dict of arrays.
+            `batch_transform` and `collate_fn` still work on tensors, and `dtype` may be a NumPy type.
         num_workers: How many workers load batches ahead of the training loop.
         method: The kind of worker: `"thread"`, or `"process"` for transforms written in pure Python.
         sampler: Refused, as each member's order is the loader's own. Give each member a `Loader` instead.
@@ -419,6 +433,8 @@ def stacked_batch_loader(
         shuffle=shuffle,
         seed=seed,
         drop_last=drop_last,
+        pad_last=pad_last,
+        output=output,
         num_workers=num_workers,
         method=method,
         sampler=sampler,

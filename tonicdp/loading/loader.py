@@ -18,10 +18,11 @@ from tonicdp.loading.batches import BatchTransform, LoadBatch
 from tonicdp.loading.checkpoint import Progress, is_reshaped, progress_in, require_same_split, seed_in, write_state
 from tonicdp.loading.collation.collator import Collator, checked_layout
 from tonicdp.loading.collation.stacking import stack, unstack
-from tonicdp.loading.devices import is_accelerator, is_same_device, on_device, pinned, resolve_device
+from tonicdp.loading.devices import is_accelerator, is_same_device, on_device, resolve_device
 from tonicdp.loading.explaining import explain
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Job, Order, SamplerOrder, Shard
 from tonicdp.loading.order.sequences import SequentialOrder
+from tonicdp.loading.output import Output, filled
 from tonicdp.loading.seeding import DrawnSeed
 from tonicdp.loading.workers.manager import Batches, Workers
 from tonicdp.pipes.plan import Reader
@@ -43,6 +44,10 @@ class Loader:
         seed: Decides the order and the augmentations. By default it is drawn from torch's generator. Ranks that have
             to agree on an order take the one that rank 0 draws.
         drop_last: Leave out a last batch that is not full.
+        pad_last: Fill a short batch with repeats of its own samples, and end every batch with a bool for each row that
+            says whether it is real. The repeats that even out the ranks are not. `batch_transform` does not get it.
+        output: `"numpy"` gives NumPy arrays in place of tensors, with no copy, and an `EventBatch` as a dict of arrays.
+            `batch_transform` and `collate_fn` still work on tensors, and `dtype` may be a NumPy type.
         num_workers: How many workers load batches ahead of the training loop.
         method: The kind of worker: `"thread"`, or `"process"` for transforms written in pure Python.
         sampler: An iterable of indices, in place of `shuffle`. Its `set_epoch` is called, if it has one.
@@ -85,6 +90,8 @@ class Loader:
     batch_sampler = checks.Unassignable(_REBUILD, None)  # Lightning looks for one wherever it finds `sampler`.
     shuffle = checks.Unassignable(_REBUILD)
     drop_last = checks.Unassignable(_REBUILD)
+    pad_last = checks.Unassignable(_REBUILD)
+    output = checks.Unassignable(_REBUILD)
     collate_fn = checks.Unassignable(_REBUILD)
     batch_first = checks.Unassignable(_REBUILD)
     dtype = checks.Unassignable(_REBUILD)
@@ -119,6 +126,8 @@ class Loader:
         *,
         seed: int | None = None,
         drop_last: bool = False,
+        pad_last: bool = False,
+        output: Literal["torch", "numpy"] = "torch",
         num_workers: int = 0,
         method: Literal["thread", "process"] = "thread",
         sampler: Iterable[int] | None = None,
@@ -159,12 +168,17 @@ class Loader:
             in_order=in_order,
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
+            pad_last=bool(pad_last),
             exactly_once=exactly_once,
         )
         #: Who chose the order's `exactly_once`. Each of these overrides those before it.
         self._once_chosen_by: Literal["default", "framework", "checkpoint", "user"]
         self._once_chosen_by = "default" if exactly_once is None else "user"
 
+        checks.one_of("output", output, ("torch", "numpy"))
+        if output == "numpy":
+            arguments.check_numpy_output(pipe, pin_memory, is_pipe_last=collate_fn is None and batch_transform is None)
+            dtype = arguments.dtype_for_numpy(dtype)
         layout = checked_layout(batch_first, dtype, pad_value, pad_to_multiple, target_pad_value, step_targets)
         if collate_fn is not None:
             arguments.refuse_beside_collate_fn(layout, with_lengths)
@@ -179,7 +193,7 @@ class Loader:
             method, self.num_workers, multiprocessing_context, prefetch_factor, timeout, worker_init_fn
         )
         self._workers = Workers(multiprocessing_context, options)
-        self._pins_memory = arguments.should_pin(pin_memory, pin_memory_device)
+        self._output = Output(output == "numpy", arguments.should_pin(pin_memory, pin_memory_device), bool(pad_last))
         self._fixed_shard = arguments.fixed_shard(shard)
         self._given_seed = arguments.given_seed(seed, generator)
 
@@ -236,6 +250,11 @@ class Loader:
 
     @device.setter
     def device(self, device: torch.device | str | None) -> None:
+        if self._output.is_numpy and device is not None and is_accelerator(torch.device(device)):
+            raise ValueError(
+                f'output="numpy" gives arrays on the host, so they cannot go to {device}. Leave out device=, and send '
+                "them with your own library, as with jax.device_put."
+            )
         self.close()  # Persistent workers would go on preparing batches for the old one.
         self._device = None if device is None else resolve_device(device)
         self._load_batch = self._load_batch.collating_with(for_device=is_accelerator(self._device))
@@ -251,6 +270,8 @@ class Loader:
     def batch_transform(self, step: Callable[[Any], Any] | None) -> None:
         if isinstance(self._order, SequentialOrder):
             arguments.refuse_time_reversal([step])
+        if self._output.is_numpy:
+            arguments.refuse_sparse(step)
         self._batch_transform = None if step is None else BatchTransform.after(self._load_batch, step)
         self._load_batch = self._load_batch.collating_with(has_batch_transform=step is not None)
 
@@ -371,8 +392,8 @@ class Loader:
         self._workers.close()
 
     def _take_placement(self, device: torch.device | None, shard: Shard | None) -> None:
-        """Take a framework's device and shard, where the user has named none."""
-        if device is not None:
+        """Take a framework's device and shard, where the user has named none. NumPy arrays stay on the host."""
+        if device is not None and not self._output.is_numpy:
             if self.device is None:
                 self.device = device
             elif not is_same_device(device, self.device):
@@ -487,7 +508,14 @@ class Loader:
         count = self._last_step(progress) if self._has_length else None
         shard = self._shard._replace(start=progress.start)
         steps_done = progress.step - self._order.first_step(shard.world_size, shard.start)
+        jobs: Iterator[Job]
         jobs, jobs_done = itertools.tee(self._order.jobs(seed, shard, progress.epoch, steps_done))
+        output = self._output
+        is_plain = not any(output)
+        size = self._order.batch_size
+        members = self._load_batch.collator.members
+        if output.pads_last:
+            jobs = (filled(job, size, members) for job in jobs)
         batches = self._start_workers(jobs, seed, progress.epoch)
         if self.device is not None:
             batches = on_device(batches, self.device, ahead=self.num_workers > 0)
@@ -497,10 +525,10 @@ class Loader:
                     batch = self._transformed(self._batch_transform, batch, progress)
                 progress.step += 1
                 self._job_handed_out = next(jobs_done)
-                if self._pins_memory and not is_accelerator(self.device):
-                    yield pinned(batch)
-                else:
+                if is_plain:
                     yield batch
+                else:
+                    yield output.finished(batch, self._job_handed_out, size, members, self.device)
             count = progress.step
         finally:
             batches.close()

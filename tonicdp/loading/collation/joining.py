@@ -10,6 +10,7 @@ import torch
 from tonicdp._base import tree
 from tonicdp.batch import Drawing, EventBatch, Events
 from tonicdp.batch.layout import Clip, Graph, Layout, Path, target_names
+from tonicdp.batch.named import NamedDrawings
 from tonicdp.batch.tensors import event_batch
 from tonicdp.events import is_boxes, is_events
 from tonicdp.io.recordings.side_streams import is_side_stream
@@ -196,21 +197,19 @@ class DataJoin(_Join):
 
     def __call__(self, items: Any) -> Any:
         if isinstance(items, Drawing):
-            lengths = items.lengths.tolist()
-            drawn = self.padder.drawn(items, lengths, self._padding(lengths, (), items.is_int64_tensor))
-            if drawn is not None:
-                return drawn
-            return self._walk(items.items(), ())
+            return self._drawn(items, ())
         if isinstance(items, Events):
             if self.padder.members is not None:
                 return self._walk(items.items(), ())
             self._mark_applied("events")
             return event_batch(items, self.padder.pool)
+        if isinstance(items, NamedDrawings):
+            return {name: self._drawn(drawing, (name,)) for name, drawing in items.drawings.items()}
         return self._walk(items, ())
 
     def lengths(self, items: Any) -> Any:
         """Return each sample's length before padding, in the structure of the data."""
-        if isinstance(items, Events | Drawing):
+        if isinstance(items, Events | Drawing | NamedDrawings):
             return by_member(torch.tensor(items.lengths), self.padder.members)
 
         def is_branch(parts: Sequence[Any], path: Path) -> bool:
@@ -218,8 +217,17 @@ class DataJoin(_Join):
 
         return tree.zip_leaves(self._lengths, items, is_branch)
 
+    def _drawn(self, drawing: Drawing, path: Path) -> Any:
+        lengths = drawing.lengths.tolist()
+        drawn = self.padder.drawn(drawing, lengths, self._padding(lengths, path, drawing.is_int64_tensor))
+        if drawn is not None:
+            return drawn
+        return self._walk(drawing.items(), path)
+
     def _lengths(self, items: Sequence[Any], path: Path) -> torch.Tensor:
-        if isinstance(items[0], Mapping):  # A sequence, of which any column has the length.
+        if isinstance(items[0], Mapping) and "time" in items[0]:  # A spike list may be padded already.
+            items = [_spike_times(item) for item in items]
+        elif isinstance(items[0], Mapping):  # A sequence, of which any column has the length.
             items = [next(iter(item.values())) for item in items]
         if not hasattr(items[0], "__len__") or getattr(items[0], "ndim", 1) == 0:
             raise ValueError(f"with_lengths needs data that has a length, which {items[0]!r} lacks. Leave it out.")
@@ -371,6 +379,14 @@ def _is_clip(value: Any) -> bool:
 
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, Mapping) and set(value) in _SEQUENCES
+
+
+def _spike_times(spikes: Mapping[str, Any]) -> Any:
+    """Return the times of a spike list, without its padding."""
+    times = spikes["time"]
+    if not _is_numeric_array(times) or times.ndim != 1:
+        return times
+    return times[times != np.inf]
 
 
 def _is_numeric_array(value: Any) -> bool:

@@ -23,7 +23,7 @@ from tonicdp.loading.devices import DeferredFrames
 # memset clears a block larger than this without reading it first, and so is fastest on a whole batch.
 _CACHE_BYTES = 2**25
 #: The torch types that NumPy has too.
-_NUMPY_TYPES: dict[torch.dtype, np.dtype] = {
+NUMPY_TYPES: dict[torch.dtype, np.dtype] = {
     torch.bool: np.dtype(np.bool_),
     torch.uint8: np.dtype(np.uint8),
     torch.uint16: np.dtype(np.uint16),
@@ -38,7 +38,7 @@ _NUMPY_TYPES: dict[torch.dtype, np.dtype] = {
     torch.float64: np.dtype(np.float64),
 }
 #: Those of them that the kernels can draw in.
-_DRAWN_TYPES = {kind: dtype for kind, dtype in _NUMPY_TYPES.items() if kernels_take(dtype)}
+_DRAWN_TYPES = {kind: dtype for kind, dtype in NUMPY_TYPES.items() if kernels_take(dtype)}
 
 
 class FreshMemory(Pool):
@@ -119,13 +119,13 @@ class Padder:
         lengths = [item.shape[0] for item in items]
         if self.checks_values:
             self._require_fit(items, dtype)
-        if dtype not in _NUMPY_TYPES or not all(map(_fits_numpy, items)):
+        if dtype not in NUMPY_TYPES or not all(map(_fits_numpy, items)):
             batch_axis = 0 if padding.batch_first else 1
             joined = _pad_in_torch(items, padding.width, batch_axis, dtype)
             return self._finished(joined, lengths, padding)
 
         shape = self._shape(lengths, tuple(items[0].shape[1:]), dtype, padding)
-        batch, is_zero = self.pool.take(shape, _NUMPY_TYPES[dtype])
+        batch, is_zero = self.pool.take(shape, NUMPY_TYPES[dtype])
         if not is_zero and min(lengths) < padding.width:
             _clear(batch)
         rows = batch if padding.batch_first else batch.swapaxes(0, 1)
@@ -180,7 +180,7 @@ def _device_can_draw(drawing: Drawing, dtype: torch.dtype) -> bool:
 def _fits_numpy(item: Any) -> bool:
     if not isinstance(item, torch.Tensor):
         return True
-    return item.is_cpu and not item.is_sparse and not item.requires_grad and item.dtype in _NUMPY_TYPES
+    return item.is_cpu and not item.is_sparse and not item.requires_grad and item.dtype in NUMPY_TYPES
 
 
 def _clear(batch: np.ndarray) -> None:

@@ -30,7 +30,7 @@ class Job(NamedTuple):
     keys: np.ndarray
     sequences: np.ndarray | None = None
     begins: list[bool] | None = None
-    #: How many samples, at the end, only even out the ranks' shares.
+    #: How many samples, at the end, only even out the ranks' shares. In an ensemble, each member has so many.
     repeats: int = 0
     #: The rows whose clips are to be emptied, as their sequences have ended.
     padding: range = range(0)

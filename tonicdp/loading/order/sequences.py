@@ -116,6 +116,7 @@ class SequentialOrder(Order):
                 keys=self._keys(positions, seed, shard, epoch),
                 sequences=words_at(run_starts, "sequence", seed, epoch),
                 begins=(run_starts == positions).tolist(),
+                repeats=int(np.count_nonzero(laps)),
             )
 
     def _rows(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
@@ -168,6 +169,7 @@ class WholeOrder(SequentialOrder):
                     firsts.append(int(row_firsts[number]))
 
             padding = range(0)
+            repeats = 0
             if self.pads:
                 # Longer rows come first, so those that have finished are the last. They get sample 0, emptied.
                 padding = range(len(indices), len(rows))
@@ -177,12 +179,14 @@ class WholeOrder(SequentialOrder):
                 # A rank must not run out before the others, so it repeats sample 0.
                 indices = [0]
                 firsts = [0]
+                repeats = 1
 
             yield Job(
                 indices=indices,
                 keys=self._keys(indices, seed, shard, epoch),
                 sequences=words_at(firsts, "sequence", seed, epoch),
                 begins=[index == first for index, first in zip(indices, firsts, strict=True)],
+                repeats=repeats,
                 padding=padding,
             )
 
