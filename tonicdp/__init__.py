@@ -14,6 +14,7 @@ with _collector_paused():
     from tonicdp.loading.collation.collator import collate
     from tonicdp.loading.ensemble import StackedLoader, stacked_batch_loader
     from tonicdp.loading.loader import Loader
+    from tonicdp.loading.order.episodes import EpisodeSampler
     from tonicdp.loading.order.mixing import MultiDatasetBatchSampler, MultiDatasetSampler
     from tonicdp.pipes.ops.multi import MultiDataset
     from tonicdp.pipes.pipe import as_pipe
@@ -25,6 +26,7 @@ __all__ = [
     "EVENT_DTYPE",
     "DataModule",
     "Downloadable",
+    "EpisodeSampler",
     "EventBatch",
     "HasClassCounts",
     "InMemory",

@@ -12,7 +12,7 @@ from tonicdp.pipes.ops.clips import Clips
 from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.ops.selection import Filter, Shuffler, Subset
 from tonicdp.pipes.ops.slicing import Sliced
-from tonicdp.pipes.ops.splitting import Split
+from tonicdp.pipes.ops.splitting import Fold, Split
 from tonicdp.pipes.ops.stream import Stream
 from tonicdp.pipes.pipe import Pipe, as_pipe
 from tonicdp.pipes.sources.index import FileReader, Index
@@ -27,6 +27,7 @@ __all__ = [
     "FileOpener",
     "FileReader",
     "Filter",
+    "Fold",
     "FolderLister",
     "GDriveReader",
     "GDriveResource",

@@ -19,6 +19,7 @@ from tonicdp.transforms.dropping import (
     EventDrop,
     RandomDropPixel,
 )
+from tonicdp.transforms.encoders import DeltaEncode, LatencyEncode, RateEncode, ToEvents
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.frames import ToFrame, ToImage, ToSparseTensor, ToStackedHistogram
@@ -59,6 +60,7 @@ from tonicdp.transforms.timing import (
     TimeSkew,
 )
 from tonicdp.transforms.tokens import ToSpikeList, ToTokens
+from tonicdp.transforms.views import Views
 
 __all__ = [
     "FROM_PIPE",
@@ -69,6 +71,7 @@ __all__ = [
     "CutMix",
     "Cutout",
     "Decimation",
+    "DeltaEncode",
     "Denoise",
     "Downsample",
     "Drawing",
@@ -85,6 +88,7 @@ __all__ = [
     "EventTransform",
     "Events",
     "KeepFrames",
+    "LatencyEncode",
     "MergePolarities",
     "MixUp",
     "NormalizeNonzero",
@@ -104,6 +108,7 @@ __all__ = [
     "RandomTimeCrop",
     "RandomTimeReversal",
     "RandomZoom",
+    "RateEncode",
     "Rectify",
     "RefractoryPeriod",
     "Repeat",
@@ -127,6 +132,7 @@ __all__ = [
     "ToAveragedTimesurface",
     "ToBinaRep",
     "ToERGO12",
+    "ToEvents",
     "ToFrame",
     "ToGraph",
     "ToImage",
@@ -144,6 +150,7 @@ __all__ = [
     "ToVoxelGrid",
     "Transform",
     "UniformNoise",
+    "Views",
     "functional",
     "uniform",
 ]
