@@ -10,6 +10,7 @@ from tonicdp._base.tree import with_item
 from tonicdp.batch.drawing import Drawing, kernels_take
 from tonicdp.batch.events import Events, offsets_of
 from tonicdp.batch.layout import Clip
+from tonicdp.batch.named import NamedDrawings
 from tonicdp.batch.sinks import read_now
 from tonicdp.batch.unread import Unread, merged
 from tonicdp.events import is_events, is_sample
@@ -78,7 +79,7 @@ def are_stacked(rest: Any) -> TypeGuard[StackedTargets]:
 class Rows(NamedTuple):
     """The samples' data in the cheapest form that it has, and what else each sample holds."""
 
-    data: list[Any] | Blobs | Unread | Events | Drawing
+    data: list[Any] | Blobs | Unread | Events | Drawing | NamedDrawings
     #: Each `(data, target, ...)`, with `None` for its data. `None` if `data` has the whole samples.
     rest: Sequence[Any] | None = None
 
@@ -165,6 +166,8 @@ class Rows(NamedTuple):
             return Rows(unread, in_order([part.rest for part in parts]))
         parts = [part.read() for part in parts]
         pieces: list[Any] = [part.data for part in parts]
+        if all(type(part.data) is NamedDrawings and part.rest is not None for part in parts):
+            return Rows(NamedDrawings.merged(pieces, places), in_order([part.rest for part in parts]))
         is_drawable = isinstance(pieces[0], Drawing) and (
             pieces[0].whole is None or kernels_take(pieces[0].whole.dtype)
         )
