@@ -12,7 +12,7 @@ import torch
 
 from tonicdp._base.random import global_states, permutation, random_words, watched, words_at
 from tonicdp.errors import LimitError
-from tonicdp.loading.order.mixing import MixingSampler
+from tonicdp.loading.order.seeded import SeededSampler
 
 _MOST_ITEMS_WITHOUT_LENGTH = 2_000_000
 # Keys are made for this many batches at a time, which takes little longer than for one.
@@ -228,7 +228,7 @@ class SamplerOrder(Order):
         settings = super().settings()
         settings["sampler"] = type(self.sampler).__name__
         settings["sampler_length"] = len(self.sampler) if hasattr(self.sampler, "__len__") else None
-        if isinstance(self.sampler, MixingSampler):
+        if isinstance(self.sampler, SeededSampler):
             settings |= self.sampler._settings()
         return settings
 
@@ -289,7 +289,7 @@ class SamplerOrder(Order):
         # torch's samplers draw from its global generator. Seeded, they repeat on every rank and after a restart.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(random_words(1, "sampler", seed, epoch).item())
-            if isinstance(self.sampler, MixingSampler) and self.sampler._is_lazy_within(self.length):
+            if isinstance(self.sampler, SeededSampler) and self.sampler._is_lazy_within(self.length):
                 return _LazySequence(iter(self.sampler), len(self.sampler))
             if hasattr(self.sampler, "__len__"):
                 return list(iter(self.sampler))
