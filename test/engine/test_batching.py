@@ -11,7 +11,7 @@ from fixtures.arguments import SLICERS, call
 from fixtures.events import assert_same
 from fixtures.every_transform import ARGUMENTS, DROP, FLIP, FRAMES, ON_FRAMES, made
 from fixtures.formats import atis
-from fixtures.functions import NO_TRANSFORMS, ON_BATCHES
+from fixtures.functions import ENCODERS, NO_TRANSFORMS, ON_BATCHES
 from fixtures.inputs import Listed, recording, samples
 from tonicdp import EVENT_DTYPE, Loader, compat, io, rng
 from tonicdp import transforms as T
@@ -54,7 +54,9 @@ def test_no_transform_or_slicer_is_left_out():
         "Compose",
         "SameDraw",
         "Step",
+        "Views",
         "uniform",
+        *ENCODERS,
         *NO_TRANSFORMS,
         *ON_BATCHES,
     }

@@ -10,7 +10,7 @@ import torch
 
 import tonicdp_lab
 from fixtures.events import make, random_events
-from fixtures.functions import NO_TRANSFORMS, ON_BATCHES, Listed
+from fixtures.functions import ENCODERS, NO_TRANSFORMS, ON_BATCHES, Listed
 from tonicdp import as_events, transforms
 from tonicdp._base.random import drawing_from, fresh_key
 from tonicdp.errors import EventError
@@ -89,7 +89,8 @@ EXAMPLES = {
 PLUGINS = {"RandomHalfTurn": (SENSOR, 1), "ToSignedImage": (SENSOR,)}
 EXAMPLES |= PLUGINS
 ON_TARGETS = {"Repeat": (2,), "ToOneHotEncoding": (5,)}
-NAMES = sorted(set(transforms.__all__) - {*NO_TRANSFORMS, *ON_BATCHES, *ON_TARGETS})
+# `Views` gives a tuple of what the others give, and has tests of its own.
+NAMES = sorted(set(transforms.__all__) - {*NO_TRANSFORMS, *ON_BATCHES, *ON_TARGETS, *ENCODERS, "Views"})
 ON_FRAMES = transforms.ToBinaRep | transforms.KeepFrames | transforms.RandomMask | transforms.NormalizeNonzero
 CHOICES = transforms.RandomApply | transforms.RandomChoice
 EVENTS = random_events(0, sensor=SENSOR)
