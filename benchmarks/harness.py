@@ -28,14 +28,14 @@ torch.set_num_threads(1)
 warnings.filterwarnings("ignore", "This DataLoader will create")
 
 
-def race(contenders, rounds=7):
+def race(contenders, rounds=7, clock=time.perf_counter):
     """The median seconds of each callable in a dict. They take turns, after one round to warm up."""
     seconds = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, run in contenders.items():
-            started = time.perf_counter()
+            started = clock()
             run()
-            seconds[name].append(time.perf_counter() - started)
+            seconds[name].append(clock() - started)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 

@@ -37,6 +37,7 @@ from tonicdp.transforms.mixing import CutMix, EventMix, MixUp
 from tonicdp.transforms.noise import Decimation, Denoise, RefractoryPeriod, UniformNoise
 from tonicdp.transforms.rectifying import NormalizeNonzero, Rectify
 from tonicdp.transforms.representation import Representation
+from tonicdp.transforms.simulating import SimulateEvents
 from tonicdp.transforms.slicers import (
     SliceAtIndices,
     SliceAtTimePoints,
@@ -115,6 +116,7 @@ __all__ = [
     "Representation",
     "Resize",
     "SameDraw",
+    "SimulateEvents",
     "SliceAtIndices",
     "SliceAtTimePoints",
     "SliceByEventBins",
