@@ -73,3 +73,8 @@ def test_the_spiking_network_learns(example):
 
 def test_the_spiking_network_learns_real_digits(example, samples):
     assert accuracies(example("train_snn.py", f"--root={samples}", "--no-verify", "--epochs=3"))[0] > 60
+
+
+def test_a_network_learns_from_encoded_images(example):
+    (test,) = accuracies(example("train_on_images.py", "--epochs=2"))
+    assert test > 80

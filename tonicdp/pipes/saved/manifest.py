@@ -18,7 +18,7 @@ from tonicdp.pipes.cache.folders import caches_in
 from tonicdp.pipes.cache.store import FORMAT_VERSION
 from tonicdp.pipes.columns import read_only
 from tonicdp.pipes.saved.checking import ForeignCodec, damaged, named_tuple, reporting_damage, require_sound
-from tonicdp.transforms.facts import Facts, Windowing
+from tonicdp.transforms.facts import Facts, TimeSteps, Windowing
 from tonicdp.transforms.targets import checked_kinds
 
 MANIFEST = "manifest.json"
@@ -113,7 +113,17 @@ def _facts(fields: dict[str, Any]) -> Facts:
         windows = _field(fields, "windows", dict)
         keeps_clock = _field(windows, "keeps_clock", bool)
         facts = facts.but(windows=Windowing(keeps_clock, "save_to_disk", _field(windows, "are_clips", bool)))
+    if fields.get("time_steps") is not None:
+        facts = facts.but(time_steps=_time_steps(_field(fields, "time_steps", dict)))
     return facts
+
+
+def _time_steps(fields: dict[str, Any]) -> TimeSteps:
+    def optional(name: str, kind: type) -> Any:
+        return None if fields.get(name) is None else _field(fields, name, kind)
+
+    encoder = _field(fields, "encoder", str)
+    return TimeSteps(encoder, optional("start_us", int), optional("end_us", int), optional("retimed_by", str))
 
 
 def _field(fields: Any, name: str, kind: type) -> Any:

@@ -146,6 +146,7 @@ def _manifest(pipe: Pipe, records: _Records) -> dict[str, Any]:
         "sensor_size": facts.sensor_size,
         "target_kinds": list(facts.target_kinds.items()),  # As pairs, since a key may be a number.
         "windows": windows,
+        "time_steps": None if facts.time_steps is None else facts.time_steps._asdict(),
         "metadata": [str(name) for name in pipe.metadata],
         "named_tuples": {name: kind._fields for name, kind in named_tuples.items()},
         "checksums": {},
