@@ -12,11 +12,13 @@ from tonicdp._base.checks import MOST_WINDOWS
 from tonicdp._base.jit import helper, kernel
 
 #: The ways of cutting.
-TIME_WINDOWS, TIME_BINS, SPAN_BINS, COUNT_WINDOWS, COUNT_BINS, WHOLE_BINS = range(6)
+TIME_WINDOWS, TIME_BINS, SPAN_BINS, COUNT_WINDOWS, COUNT_BINS, WHOLE_BINS, GIVEN_EDGES = range(7)
 #: The places of the arguments, in the order of `transforms.windows.Cut`.
 WAY, OVER_TIME, N_BINS, SCALE, HAS_START, START, START_PART, HAS_END, END, END_PART, WIDTH, WIDTH_PART = range(12)
 STRIDE, KEEPS_INCOMPLETE, IS_LEGACY, CLOSES, BIN_STRIDE, BIN_WIDTH = range(12, 18)
 OVERLAP, GOES_BY_FLOATS, FLOAT_START, FLOAT_STRIDE, FLOAT_WIDTH = range(18, 23)
+#: With `GIVEN_EDGES`, the `N_BINS + 1` times follow from here on.
+FIRST_EDGE = 23
 
 _NO_END = 2**63 - 1
 _MOST = 2**62
@@ -147,6 +149,11 @@ def cut(ints: np.ndarray, floats: np.ndarray, n: int, first: int, last: int, edg
     elif way == SPAN_BINS:
         _cover(edges, ints, origin, span, 1 if span == 0 and span_part == 0 else span_part)
         closes = 1 - ints[HAS_END]
+    elif way == GIVEN_EDGES:
+        if 2 * count <= len(edges):
+            for k in range(count):
+                edges[2 * k] = ints[FIRST_EDGE + k]
+                edges[2 * k + 1] = ints[FIRST_EDGE + k + 1]
     elif way == COUNT_WINDOWS:
         count, _ = _count(ints, n, 0)
         # These edges round down, which is rounding up from just above the number before.

@@ -66,7 +66,7 @@ class ToCells(Sink):
         return Step(dropping.drop_beyond_border, width, height), self._locating_step()
 
     def _locating_step(self) -> Step:
-        return Step(sinks.to_cells, *self.sensor_size, *self.cut, refusal=self._refuse)
+        return Step(sinks.to_cells, *self.sensor_size, *self.cut.arguments, refusal=self._refuse)
 
     def _refuse(self, events: np.ndarray) -> None:
         """Raise the error that the step stopped for: too many windows, or an event off the sensor."""

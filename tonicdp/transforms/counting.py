@@ -153,7 +153,7 @@ class ToStackedCounts(ToCounts):
         if polarities == 1:  # The one polarity may have any value.
             polarity_step = 0
         layout = column_terms, row_terms, new_width, new_height, bin_step, polarity_step
-        return Step(sinks.to_stacked_cells, *self.sensor_size, *layout, *self.cut, refusal=self._refuse)
+        return Step(sinks.to_stacked_cells, *self.sensor_size, *layout, *self.cut.arguments, refusal=self._refuse)
 
     def n_cells(self) -> int:
         return math.prod(self._full_shape)

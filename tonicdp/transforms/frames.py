@@ -31,10 +31,31 @@ from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
 from tonicdp.transforms.representation import Representation, without_off_sensor
 from tonicdp.transforms.targets import Kinds, kinds_field
 from tonicdp.transforms.thinning import Thinning, kept_pixels
-from tonicdp.transforms.windows import RegularWindows, SpanBins, choose_windows, refuse_narrow_bins, refuse_seconds
+from tonicdp.transforms.windows import (
+    BetweenEdges,
+    RegularWindows,
+    SpanBins,
+    checked_edges,
+    choose_windows,
+    refuse_narrow_bins,
+    refuse_seconds,
+)
 
 #: In frames of shape (B, T, P, H, W), the first axis of pixels.
 _FIRST_PIXEL_AXIS = 3
+#: The arguments of `ToFrame` that say where its frames lie, as `edges` does.
+_CUTTING_ARGUMENTS = (
+    "time_window",
+    "event_count",
+    "n_time_bins",
+    "n_event_bins",
+    "overlap",
+    "include_incomplete",
+    "start_time",
+    "end_time",
+    "legacy",
+    "remainder",
+)
 
 
 class _Counting(Representation):
@@ -96,8 +117,8 @@ class _Counting(Representation):
 class ToFrame(_Counting):
     """Count events into frames of shape (T, P, H, W), or (T, P, W) without a `y` field.
 
-    Give exactly one of the four modes. Each counts every event, so with `time_window` or `event_count` the last frame
-    may be shorter than the others.
+    Give exactly one of the four modes, or `edges`. Each mode counts every event, so with `time_window` or
+    `event_count` the last frame may be shorter than the others.
 
     Args:
         sensor_size: (width, height, polarities). By default it is the pipe's. `None` is the smallest that holds each
@@ -117,11 +138,16 @@ class ToFrame(_Counting):
         remainder: With bins: `"spread"` shares out what does not divide. `"last"` rounds the bins' size down and gives
             the rest to the last one, as SpikingJelly does.
         flatten: Give the shape (T, P * H * W), which for audio is (T, channels).
+        edges: Increasing times in microseconds, for frames of any durations. Frame k counts the events with
+            `edges[k] <= t < edges[k + 1]`, and those outside all frames are not counted. It replaces the modes, and
+            the arguments that adjust them.
 
     >>> from tonicdp import as_events
     >>> events = as_events({"x": [0, 0, 1], "t": [0, 4, 9], "p": [1, 1, 1]})
     >>> ToFrame((2, 1, 1), n_time_bins=2)(events).tolist()
     [[[2, 0]], [[0, 1]]]
+    >>> ToFrame((2, 1, 1), edges=[0, 1, 10])(events).tolist()
+    [[[1, 0]], [[1, 1]]]
     """
 
     sensor_size: SensorSize | None = FROM_PIPE
@@ -139,8 +165,13 @@ class ToFrame(_Counting):
     legacy: bool = False
     remainder: str = "spread"
     flatten: bool = False
+    edges: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
+        windows = self._windows_of_mode() if self.edges is None else self._windows_between_edges()
+        self._prepare(windows, self.dtype, self.clip)
+
+    def _windows_of_mode(self) -> RegularWindows:
         refuse_seconds(self, "time_window", "start_time", "end_time")
         if self.time_window is not None:  # In the other modes, the overlap is no time.
             refuse_seconds(self, "overlap")
@@ -157,7 +188,28 @@ class ToFrame(_Counting):
             self.remainder,
         )
         refuse_narrow_bins(self)
-        self._prepare(windows, self.dtype, self.clip)
+        return windows
+
+    def _windows_between_edges(self) -> RegularWindows:
+        defaults = {each.name: each.default for each in fields(self)}
+        overridden = [name for name in _CUTTING_ARGUMENTS if getattr(self, name) != defaults[name]]
+        if overridden:
+            raise ValueError(f"edges says where every frame starts and ends, so leave out {' and '.join(overridden)}.")
+        edges = checked_edges(self.edges)
+        if not self._follows_tonic:
+            for k, edge in enumerate(edges):
+                checks.microseconds(f"edges[{k}]", edge)
+        self._set(edges=edges)
+        return BetweenEdges(edges)
+
+    def _refuse_fixed_times(self) -> None:
+        if self.edges is not None:
+            raise ValueError(
+                f"{type(self).__name__} has fixed edges, but these windows keep their recording's clock, so each "
+                "starts at another time. Make them with from_zero=True, or for slices use reset_time=True. Otherwise "
+                "map TimeAlignment() first."
+            )
+        super()._refuse_fixed_times()
 
 
 @dataclass(frozen=True)

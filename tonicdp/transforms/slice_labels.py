@@ -27,22 +27,25 @@ def cut_labels(item: Any, position: int, start: int, end: int, origin: int) -> A
     """
 
     def cut(part: Part) -> Any:
-        if not part.has_timed_rows:
-            return part.value
-        rows = np.atleast_1d(part.value)
-        rows = rows[(start <= rows["t"]) & (rows["t"] < end)]
-        if origin == 0:
-            return rows
-        return retimed(part._replace(value=rows), lambda times: times - origin)
+        return cut_rows(part, start, end, origin) if part.has_timed_rows else part.value
 
     return map_parts(cut, item, position)
+
+
+def cut_rows(part: Part, start: int, end: int, origin: int) -> np.ndarray:
+    """Return the timed rows of a part from `start` to before `end`, with `origin` subtracted from their times."""
+    rows = np.atleast_1d(part.value)
+    rows = rows[(start <= rows["t"]) & (rows["t"] < end)]
+    if origin == 0:
+        return rows
+    return retimed(part._replace(value=rows), lambda times: times - origin)
 
 
 def refuse_uncuttable(sample: Any, kinds: Kinds) -> None:
     """Raise for any part after the data that would be wrong for a slice, and has no times to cut it by."""
     target = sample[1]
     for part in parts_of(sample, kinds):
-        if _is_of_one_time(part, target):
+        if is_of_one_time(part, target):
             raise EventError(
                 f"Each slice would get all of {described(part.key)}, but that is about one time or interval. "
                 f"{_OTHER_WAYS} If you do not need it, take it out of the target first."
@@ -55,11 +58,11 @@ def refuse_uncuttable(sample: Any, kinds: Kinds) -> None:
             )
 
 
-def _is_of_one_time(part: Part, target: Any) -> bool:
+def is_of_one_time(part: Part, target: Any) -> bool:
     """Return whether a part is about one time or interval, as a map is whose time is given as `depth_us`."""
     if part.is_time:
         return True
-    if _is_window_target(target) and is_boxes(part.value):
+    if is_window_target(target) and is_boxes(part.value):
         return True  # A window's boxes are those of its end, whatever their `t`.
     return isinstance(target, Mapping) and f"{part.key}_us" in target
 
@@ -78,17 +81,16 @@ def _why_uncuttable(part: Part) -> str | None:
 
 
 def refuse_other_clock(sample: Any) -> None:
-    """Raise for timed labels that seem to be on another clock than the events, so that no slice would get any.
-
-    They seem so if they are all further from the events than those last.
-    """
+    """Raise for timed labels that seem to be on another clock than the events, so that no slice would get any."""
     times = _sorted_times(sample[0])
-    if len(times) == 0 or _is_window_target(sample[1]):
-        return
-    first = times.item(0)
-    last = times.item(-1)
+    if len(times) > 0 and not is_window_target(sample[1]):
+        refuse_far_labels(timed_labels(sample), times.item(0), times.item(-1))
+
+
+def refuse_far_labels(label_arrays: list[np.ndarray], first: int, last: int) -> None:
+    """Raise if all the labels of an array are further from the events, at `first` to `last`, than those last."""
     duration = last - first
-    for labels in timed_labels(sample):
+    for labels in label_arrays:
         if labels.size == 0:
             continue
         earliest = labels["t"].min()
@@ -125,6 +127,6 @@ def _sorted_times(data: Any) -> np.ndarray:
     return np.sort(np.concatenate([Events.of(stream).joined()["t"] for stream in streams]))
 
 
-def _is_window_target(item: Any) -> bool:
+def is_window_target(item: Any) -> bool:
     """Return whether `item` is the target of one of a dataset's windows."""
     return isinstance(item, Mapping) and "end_us" in item

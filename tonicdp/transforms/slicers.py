@@ -16,6 +16,7 @@ from tonicdp.transforms.windows import (
     AtTimes,
     CountBins,
     CountWindows,
+    EvenlySpread,
     TimeBins,
     TimeWindows,
     WindowScheme,
@@ -123,8 +124,12 @@ class WindowSlicer:
 
     def _entries_of(self, events: Events) -> np.ndarray:
         """Return the entries of one recording, as rows."""
-        bounds, _ = self._windows().bounds(events)
-        return bounds
+        windows = self._windows()
+        bounds, _ = windows.bounds(events)
+        if not self._resets_time():
+            return bounds
+        edges, _ = windows.edges(events.spans())
+        return np.column_stack([bounds, edges[:, 0]])
 
     def _entries_of_streams(self, streams: list[Any]) -> list[Any]:
         stream_times = [_sorted_events(stream)["t"] for stream in streams]
@@ -229,10 +234,38 @@ class SliceByTime(WindowSlicer):
     def _entries_of(self, events: Events) -> np.ndarray:
         entries = super()._entries_of(events)
         checks.window_count(len(entries), self.time_window - self.overlap)
-        if not self.reset_time:
-            return entries
-        edges, _ = self._windows().edges(events.spans())
-        return np.column_stack([entries, edges[:, 0]])
+        return entries
+
+
+@dataclass(frozen=True)
+class SliceEvenly(WindowSlicer):
+    """Cut `n` slices of one duration, spread over the recording. It tests a network that `RandomTimeCrop` trained.
+
+    The slices start an `n`th of the recording apart, from its first event on, and none ends after its last event. So
+    they may overlap or leave gaps, and a recording shorter than `duration` is given whole, `n` times.
+
+    Args:
+        n: The number of slices of each recording.
+        duration: The length of a slice, in microseconds.
+        reset_time: Count each slice's times from its own start, as `RandomTimeCrop` does.
+
+    >>> from tonicdp import as_events
+    >>> events = as_events({"x": [0, 1, 2, 3, 4], "t": [0, 10, 35, 50, 60], "p": [1, 0, 1, 0, 1]})
+    >>> [part["t"].tolist() for part in SliceEvenly(2, 25).slice(events, None)[0]]
+    [[0, 10], [5, 20]]
+    """
+
+    n: int
+    duration: float
+    reset_time: bool = True
+
+    _time_arguments = ("duration",)
+
+    def _windows(self) -> WindowScheme:
+        return EvenlySpread(self.n, self.duration)
+
+    def _resets_time(self) -> bool:
+        return self.reset_time
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tonicdp._kernels.steps import control, dropping, timing
+from tonicdp._kernels.steps import control, dropping, time_crop, timing
 from tonicdp.batch import Draws, Events
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
@@ -17,6 +17,7 @@ from tonicdp.transforms.arguments import (
     ArrayLayout,
     Duration,
     OptionalTime,
+    PositiveDuration,
     PositiveOrRange,
     Probability,
     TimeOrRange,
@@ -27,7 +28,8 @@ from tonicdp.transforms.clocks import ChangesClock, CountsFromSpan, Span, is_fra
 from tonicdp.transforms.event_checks import raising, refusing_overflow
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
-from tonicdp.transforms.targets import KINDS, STEP_KINDS, Kinds, Part, described, is_of_clip, kinds_field
+from tonicdp.transforms.slice_labels import cut_rows, is_of_one_time, is_window_target, refuse_far_labels
+from tonicdp.transforms.targets import KINDS, STEP_KINDS, Kinds, Part, described, is_of_clip, kinds_field, parts_of
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,7 @@ class CropTime(ChangesClock):
         return [Step(dropping.keep_between, *self._kept_times)]
 
     def on_target(self, target: Any, params: None, row: int) -> Any:
-        cut = super().on_target(target, params, row)
-        has_labelled_boxes = isinstance(target, Mapping) and "labelled" in target and is_boxes(target.get("boxes"))
-        if not has_labelled_boxes:
-            return cut
-        return cut | {"labelled": _still_labelled(target["labelled"], target["boxes"], cut["boxes"])}
+        return _with_labelled_updated(target, super().on_target(target, params, row))
 
     @property
     def _kept_times(self) -> tuple[int, int]:
@@ -84,6 +82,82 @@ class CropTime(ChangesClock):
         first, last = self._kept_times
         rows = np.atleast_1d(part.value)
         return rows[(first <= rows["t"]) & (rows["t"] <= last)]
+
+
+@dataclass(frozen=True)
+class RandomTimeCrop(CountsFromSpan):
+    """Keep a random stretch of `duration` microseconds, and count the times from its start.
+
+    The start is a whole time, drawn evenly from the first event's to `duration` before the last event's. A shorter
+    recording stays whole, and starts at 0. So `ToFrame(time_window=..., start_time=0, end_time=duration)` then gives
+    one shape for all samples. `SliceEvenly` cuts such stretches for testing.
+
+    All the streams of a sample get the same stretch. The rows of a target that have a field `t` are cut and shifted
+    with the events. As in `slice`, tracks, series, flow and ground truth of one time, such as a window's boxes, are
+    refused.
+
+    Args:
+        duration: The length of the stretch, in microseconds. An event on its end is left out.
+        kinds: What the parts of a target are. See `SpatialTransform`.
+
+    >>> from tonicdp import as_events
+    >>> events = as_events({"x": range(100), "t": range(500, 600), "p": [1] * 100})
+    >>> RandomTimeCrop(3)(events)["t"].tolist()
+    [0, 1, 2]
+    """
+
+    duration: PositiveDuration
+    kinds: Kinds | None = kinds_field()
+    _tied_to_clock = (*STEP_KINDS, "flow")
+    _restarts_clock = True
+
+    def steps(self) -> list[Step]:
+        return [Step(time_crop.crop_at_share, self._whole_duration)]
+
+    def on_target(self, target: Any, span: Span, row: int) -> Any:
+        return _with_labelled_updated(target, super().on_target(target, span, row))
+
+    @property
+    def _whole_duration(self) -> int:
+        """The duration, rounded up. Times are whole, so that keeps the same events."""
+        return math.ceil(self.duration)
+
+    def _drawing_steps(self) -> list[Step]:
+        # The start depends on the events, so what is drawn is how far along the possible starts it lies.
+        return [Step(timing.draw_numbers, 0, 1)]
+
+    def _params_of(self, table: np.ndarray) -> np.ndarray:
+        return table[:, timing.DRAWN]
+
+    def _on_rest(self, sample: Any, span: Span, row: int) -> Any:
+        self._refuse_uncuttable(sample, span)
+        return super()._on_rest(sample, span, row)
+
+    def _refuse_uncuttable(self, sample: Any, span: Span) -> None:
+        """Raise for a part of the target that has times, but cannot be cut by them."""
+        target = sample[1]
+        parts = [part for part in parts_of(sample, *self._declarations) if self._moves(part)]
+        for part in parts:
+            if is_of_one_time(part, target):
+                raise EventError(
+                    f"RandomTimeCrop cannot cut {described(part.key)}, which is about one time or interval that the "
+                    "crop may leave out. Use a dataset's shorter windows instead or, if you do not need it, take it "
+                    "out of the target first."
+                )
+        if span.first < span.last and not is_window_target(target):
+            refuse_far_labels([part.value for part in parts], span.first, span.last)
+
+    def _moved_part(self, part: Part, span: Span, row: int) -> Any:
+        start = time_crop.crop_start(span.first, span.last, self._whole_duration, span.drawn.item(row))
+        return cut_rows(part, start, start + self._whole_duration, origin=start)
+
+
+def _with_labelled_updated(target: Any, cut: Any) -> Any:
+    """Return `cut`, which is `target` with its timed rows cut, with a `labelled` that fits the boxes that are left."""
+    has_labelled_boxes = isinstance(target, Mapping) and "labelled" in target and is_boxes(target.get("boxes"))
+    if not has_labelled_boxes:
+        return cut
+    return cut | {"labelled": _still_labelled(target["labelled"], target["boxes"], cut["boxes"])}
 
 
 def _still_labelled(labelled: Any, before: np.ndarray, after: np.ndarray) -> Any:

@@ -5,6 +5,7 @@ Each way is a `WindowScheme`. The edges themselves are found by `_kernels.edges`
 
 import abc
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -53,12 +54,19 @@ class Cut(NamedTuple):
     #: The stride of the bins, as a share of their width, is `bin_stride / bin_width`.
     bin_stride: int = 1
     bin_width: int = 1
-    #: The rest are for Tonic's edges, which go through float64.
+    #: The next five are for Tonic's edges, which go through float64.
     overlap: float = 0
     goes_by_floats: bool = False
     float_start: float = 0
     float_stride: float = 0
     float_width: float = 0
+    #: For `GIVEN_EDGES`: the times between the windows, and at both ends.
+    times: tuple[int, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The row of numbers that a compiled step is given."""
+        return *self[: kernels.FIRST_EDGE], *self.times
 
     def edges(self, spans: np.ndarray) -> Edges:
         """Return the windows of recordings with these `Events.spans`."""
@@ -70,9 +78,11 @@ class Cut(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _as_arrays(cut: Cut) -> tuple[np.ndarray, np.ndarray]:
     """Return the cut as a row of integers and as a row of floats. A kernel reads each field from one of them."""
-    ints = np.zeros(len(cut), np.int64)
+    arguments = cut.arguments
+    ints = np.zeros(len(arguments), np.int64)
     ints[: kernels.FLOAT_START] = [int(value) for value in cut[: kernels.FLOAT_START]]
-    return ints, np.array(cut, np.float64)
+    ints[kernels.FIRST_EDGE :] = cut.times
+    return ints, np.array(arguments, np.float64)
 
 
 class WindowScheme(abc.ABC):
@@ -253,6 +263,18 @@ class WholeBins(_TimeRange):
         return _with_bins(self._cut_of_range(kernels.WHOLE_BINS), self.count, overlap=0)
 
 
+class BetweenEdges(RegularWindows):
+    """Windows that each reach from one of the given times to the next. Those are from `checked_edges`."""
+
+    over_time = True
+
+    def __init__(self, edges: Sequence[float]) -> None:
+        self.times = tuple(math.ceil(edge) for edge in edges)
+
+    def cut(self) -> Cut:
+        return Cut(kernels.GIVEN_EDGES, self.over_time, n_bins=len(self.times) - 1, times=self.times)
+
+
 class AtIndices(WindowScheme):
     """Windows between given indices. As in a Python slice, a negative index counts from the end."""
 
@@ -285,6 +307,27 @@ class AtTimes(WindowScheme):
         return np.tile(self.times, (n_recordings, 1)), np.arange(n_recordings + 1) * len(self.times)
 
 
+class EvenlySpread(WindowScheme):
+    """A fixed number of windows of one duration, spread over the recording as Attention-SNN spreads its test clips."""
+
+    over_time = True
+
+    def __init__(self, count: int, duration: float) -> None:
+        self.count = checks.window_count(checks.whole("n", count))
+        self.duration = math.ceil(checks.positive("duration", duration))
+
+    def edges(self, spans: np.ndarray) -> Edges:
+        _, first, last = spans
+        lengths = last - first
+        strides, left_over = np.divmod(lengths, self.count)
+        # The stride rounds toward the duration: up if the windows overlap, and down if they leave gaps.
+        strides += (strides < self.duration) & (left_over > 0)
+        latest = np.maximum(lengths - self.duration, 0)
+        starts = first[:, None] + np.minimum(strides[:, None] * np.arange(self.count), latest[:, None])
+        edges = np.stack([starts, starts + self.duration], axis=-1)
+        return edges.reshape(-1, 2), np.arange(len(lengths) + 1) * self.count
+
+
 def choose_windows(
     time_window: float | None = None,
     event_count: int | None = None,
@@ -300,7 +343,10 @@ def choose_windows(
     """Return the windows that `ToFrame`'s arguments describe."""
     modes = [time_window, event_count, n_time_bins, n_event_bins]
     if sum(mode is not None for mode in modes) != 1:
-        raise ValueError("Give exactly one of time_window, event_count, n_time_bins and n_event_bins.")
+        message = "Give exactly one of time_window, event_count, n_time_bins and n_event_bins, or ToFrame's edges."
+        if time_window is not None and n_time_bins is not None:
+            message += " " + _how_to_fix_both(time_window, n_time_bins, start_time or 0)
+        raise ValueError(message)
     checks.one_of("remainder", remainder, ("spread", "last"))
     has_bins = n_time_bins is not None or n_event_bins is not None
     if remainder == "last" and (overlap or legacy or not has_bins):
@@ -322,6 +368,32 @@ def choose_windows(
     if remainder == "last":
         return WholeBins(count, over_time=False, start_time=None, end_time=None)
     return CountBins(count, overlap, legacy)
+
+
+def _how_to_fix_both(time_window: float, n_time_bins: int, start_time: float) -> str:
+    """Return the advice for a caller who wants to fix both the frames' duration and their number."""
+    duration = _exact(checks.positive("time_window", time_window)) * checks.whole("n_time_bins", n_time_bins)
+    end_time = math.floor(checks.number("start_time", start_time) + duration)
+    return (
+        f"For {n_time_bins} frames of {time_window} µs each, use "
+        f"ToFrame(time_window={time_window}, start_time={start_time}, end_time={end_time:_})."
+    )
+
+
+def checked_edges(edges: Any) -> tuple[float, ...]:
+    """Check `ToFrame`'s argument `edges`, and return it as a tuple, which is hashable and safe from edits."""
+    listed = edges.tolist() if hasattr(edges, "tolist") else edges
+    if not isinstance(listed, Sequence) or isinstance(listed, str | bytes) or len(listed) < 2:
+        raise ValueError(
+            f"edges must be a list of at least two times, one more than there are frames, not {edges!r}. For a number "
+            "of equal frames, use n_time_bins."
+        )
+    checks.window_count(len(listed) - 1)
+    times = tuple(checks.number(f"edges[{k}]", time) for k, time in enumerate(listed))
+    for k, (before, after) in enumerate(itertools.pairwise(times)):
+        if after <= before:
+            raise ValueError(f"edges must increase, but edges[{k}] is {before} and edges[{k + 1}] is {after}.")
+    return times
 
 
 def refuse_seconds(step: Any, *names: str) -> None:

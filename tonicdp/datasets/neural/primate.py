@@ -2,17 +2,22 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tonicdp._base import checks
+from tonicdp._base.checks import SensorSize
+from tonicdp._base.tree import with_item
 from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import RemotePath
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.neural.spikes import SpikeTrains
+from tonicdp.errors import EventError
 from tonicdp.io.formats.hdf5.file import Hdf5File
 from tonicdp.pipes import HttpResource, Pipe, Resource
+from tonicdp.transforms import ToFrame, Transform
 
 _MD5 = {
     "indy_20160622_01": "c33d5fff31320d709d23fe445561fb6e",
@@ -35,7 +40,7 @@ class PrimateReaching(EventDataset):
 
     A sample is one reach of M steps of 4 ms, with the cursor's (M, 2) velocity in mm a step. A channel has an event at
     4,000 k µs if any of its units fired in NeuroBench's bin k, which is 8 to 4 ms before that step. `metadata` has each
-    reach's `first_step` and its number of `steps`.
+    reach's `first_step` and its number of `steps`. `reaches.map(reaches.to_frames())` gives a frame for each step.
 
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
@@ -126,12 +131,43 @@ class PrimateReaching(EventDataset):
         targets = [velocity[start:stop] for start, stop in itertools.pairwise(bounds)]
         return SpikeTrains(channels, times, offsets, targets, metadata={"first_step": starts, "steps": np.diff(bounds)})
 
+    def to_frames(self) -> Transform:
+        """Return a transform for `map` that counts a reach into (M, channels): one frame for each row of its target.
+
+        `ToFrame` alone stops at the last spike, and so gives too few frames for a reach that ends in silence. Events
+        that an augmentation has moved out of the reach's M steps are not counted.
+        """
+        return _FrameForEachStep(ToFrame(self.sensor_size, time_window=_STEP_US, start_time=0, flatten=True))
+
     def _reaches_of_split(self, count: int) -> tuple[int, int]:
         """Return the number of the split's first reach and of the one past its last, if there are `count` in all."""
         train_stop = int(self.train_ratio * count)
         val_stop = train_stop + (count - train_stop) // 2
         ranges = {"train": (0, train_stop), "val": (train_stop, val_stop), "test": (val_stop, count)}
         return ranges[self.split_name]
+
+
+@dataclass(frozen=True)
+class _FrameForEachStep(Transform):
+    """Make frames with `to_frame`, and pad or cut them to the number of rows in the sample's target."""
+
+    to_frame: ToFrame
+    _is_random = False
+
+    def apply(self, data: Any) -> Any:
+        raise EventError(
+            "to_frames() takes the number of frames from the target, so it needs whole samples. Use "
+            "reaches.map(reaches.to_frames())."
+        )
+
+    def apply_sample(self, sample: Any) -> Any:
+        n_steps = len(sample[1])
+        frames = self.to_frame(sample[0])[:n_steps]
+        n_silent_steps = n_steps - len(frames)
+        return with_item(sample, 0, np.pad(frames, [(0, n_silent_steps), (0, 0)]))
+
+    def sensor_after(self, before: SensorSize | None) -> SensorSize | None:
+        return self.to_frame.sensor_after(before)
 
 
 def _binned(references: Any, edges: np.ndarray) -> np.ndarray:
