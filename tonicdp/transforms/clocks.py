@@ -61,6 +61,9 @@ class ChangesClock(TargetMovingTransform):
         """Return what becomes of these times in the sample in `row`. `_moved_part` calls it."""
         raise NotImplementedError
 
+    def _moves_times(self) -> bool:
+        return True
+
     def _moves(self, part: Part) -> bool:
         # A pipe's None speaks of the view, as for an IMU. Only the transform's own None holds times still.
         is_held = part.kind is None and part.key in (self.kinds or {})

@@ -127,6 +127,9 @@ class EventTransform(Checked, Generic[Params]):
         if "_is_compiled" in vars(self):  # Its compiled form holds the arguments that it had then.
             note_edit()
 
+    def _moves_times(self) -> bool:
+        return self._unsorts or super()._moves_times()
+
     # The compiled form.
 
     def _drawing_steps(self) -> Sequence[Step]:

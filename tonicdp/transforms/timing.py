@@ -286,6 +286,9 @@ class TimeJitter(EventTransform):
     def _unsorts(self) -> bool:  # type: ignore[override]
         return not self.sort_timestamps
 
+    def _moves_times(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class RandomTimeReversal(CountsFromSpan):
