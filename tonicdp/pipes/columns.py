@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-import torch
 
-from tonicdp._base.tree import is_plain_nest, map_leaves
+from tonicdp._base.copies import with_own_arrays
+from tonicdp._base.tree import is_plain_nest
 
 Value = TypeVar("Value")
 
@@ -37,13 +37,7 @@ def plain(targets: np.ndarray) -> Iterable[Any]:
 
 def own_copy(target: Any) -> Any:
     """Return a copy of a target that a later step may edit in place."""
-    return map_leaves(_copy_of_leaf, target, is_plain_nest)
-
-
-def _copy_of_leaf(leaf: Any, path: Any) -> Any:
-    if isinstance(leaf, torch.Tensor):
-        return leaf.clone()
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+    return with_own_arrays(target, is_plain_nest)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
-import torch
 
+from tonicdp._base.copies import with_own_arrays
 from tonicdp._base.edits import kept
 from tonicdp._base.random import SEQUENCE, as_one_sample
-from tonicdp._base.tree import map_leaves
 from tonicdp.batch import Drawing, Draws, Events, Labels, Rows
 from tonicdp.batch.draws import purpose_word
 from tonicdp.transforms.base import Compose, Transform, keeps_targets
@@ -61,7 +60,7 @@ class Views(Forking):
         with as_one_sample():
             for number, (view, steps) in enumerate(zip(self._branches, self._steps, strict=True)):
                 # A user's function may write to what it is given.
-                given = map_leaves(_copy_of_leaf, data) if has_users_code(steps) else data
+                given = with_own_arrays(data) if has_users_code(steps) else data
                 with _own_sequence_draws(Draws(), number):
                     results.append(view.apply(given))
         return tuple(results)
@@ -140,12 +139,6 @@ def _as_chain(view: Any) -> Compose:
 
 def _steps_of_views(views: Views) -> list[list[AnyStep]]:
     return [fuse(links_of(view, 0, functools.partial(on_column, view, 0))) for view in views._branches]
-
-
-def _copy_of_leaf(leaf: Any, path: Any) -> Any:
-    if isinstance(leaf, torch.Tensor):
-        return leaf.clone()
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _run(steps: Sequence[AnyStep], rows: Rows, draws: Draws) -> Rows:
