@@ -11,6 +11,7 @@ nav:
       - tutorial.md
   - How-to guides:
       - recipes.md
+      - spiking.md
       - own-recordings.md
       - detection-and-flow.md
       - remote.md
