@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from benchmarks.harness import drain, report
-from tonicdp import Loader, as_events
+from tonicdp import Loader, MultiDataset, as_events
 from tonicdp import transforms as T
 from tonicdp.pipes import Pipe
 
@@ -37,20 +37,43 @@ class Words(Pipe):
         return as_events({"x": x, "t": t, "p": np.ones(count, int)}), int(self.targets[index])
 
 
-def numpy_frames(own, partner, keep, shift, random, frames):
-    """Count a shifted blend into `frames`. Frames need no order, so nothing is sorted."""
+def aligned(own, partner):
+    """The columns `(x, t)` of two recordings end to end, each moved halfway to the other."""
     dx = int((partner[0].mean() - own[0].mean()) / 2)
     dt = int((partner[1].mean() - own[1].mean()) / 2)
-    x = np.concatenate([own[0] + dx, partner[0] - dx])
-    t = np.concatenate([own[1] + dt, partner[1] - dt])
-    is_kept = (x >= 0) & (x < CHANNELS) & (t >= 0) & (random.random(len(x), np.float32) < keep)
-    x += shift
-    is_kept &= (x >= 0) & (x < CHANNELS) & (t < N_FRAMES * FRAME_US)
-    cells = (t // FRAME_US * CHANNELS + x)[is_kept]
+    return np.concatenate([own[0] + dx, partner[0] - dx]), np.concatenate([own[1] + dt, partner[1] - dt])
+
+
+def count_into(frames, cells):
     frames[:] = np.bincount(cells, minlength=frames.size).reshape(frames.shape)
 
 
-def numpy_batches(columns, labels, random):
+def step_by_step(own, partner, keep, shift, random, frames):
+    """A blend, a shift and frames, which hand each other sorted events, as the stages of a chain do."""
+    x, t = aligned(own, partner)
+    is_kept = (x >= 0) & (x < CHANNELS) & (t >= 0) & (random.random(len(x), np.float32) < keep)
+    x, t = x[is_kept], t[is_kept]
+    order = np.argsort(t, kind="stable")
+    x, t = x[order], t[order]
+
+    x = x + shift
+    is_kept = (x >= 0) & (x < CHANNELS)
+    x, t = x[is_kept], t[is_kept]
+
+    stop = np.searchsorted(t, N_FRAMES * FRAME_US)
+    count_into(frames, t[:stop] // FRAME_US * CHANNELS + x[:stop])
+
+
+def all_at_once(own, partner, keep, shift, random, frames):
+    """The same frames from one function, which applies one mask and sorts nothing, as frames need no order."""
+    x, t = aligned(own, partner)
+    is_kept = (x >= 0) & (x < CHANNELS) & (t >= 0) & (random.random(len(x), np.float32) < keep)
+    x += shift
+    is_kept &= (x >= 0) & (x < CHANNELS) & (t < N_FRAMES * FRAME_US)
+    count_into(frames, (t // FRAME_US * CHANNELS + x)[is_kept])
+
+
+def numpy_batches(numpy_frames, columns, labels, random):
     """An epoch of batches, from columns `(x, t)` that are in memory."""
     classes = [np.flatnonzero(labels == label) for label in range(20)]
     order = random.permutation(len(labels))
@@ -65,7 +88,7 @@ def numpy_batches(columns, labels, random):
         yield batch, labels[indices]
 
 
-def require_same_frames(events, columns, to_frames):
+def require_same_frames(numpy_frames, events, columns, to_frames):
     """With every event kept and no shift, each of our samples has to be NumPy's blend with one of its class."""
     frames, _ = next(iter(Loader(events.blend(keep=1).map(to_frames), 8)))
     expected = np.empty((N_FRAMES, CHANNELS), np.float32)
@@ -96,20 +119,29 @@ def main(count=1280):
         columns = [(spikes["x"].astype(np.int32), spikes["t"].astype(np.int32)) for spikes, _ in events]
         shift = T.RandomShift(max_shift=MAX_SHIFT)
         to_frames = T.ToFrame(time_window=FRAME_US, start_time=0, end_time=N_FRAMES * FRAME_US, flatten=True)
-        require_same_frames(events, columns, to_frames)
+        for numpy_frames in step_by_step, all_at_once:
+            require_same_frames(numpy_frames, events, columns, to_frames)
         blend_first = Loader(events.blend().map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
         shift_first = Loader(events.map(shift).blend().map(to_frames), BATCH, shuffle=True, seed=0)
+        appended = Loader(MultiDataset(events, events.blend()).map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
+        unblended = Loader(events.map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
         random = np.random.default_rng(0)
         seconds = cpu_race(
             {
                 "blend first": lambda: drain(blend_first),
                 "shift first": lambda: drain(shift_first),
-                "NumPy": lambda: drain(numpy_batches(columns, events.targets, random)),
+                "appended": lambda: drain(appended),
+                "unblended": lambda: drain(unblended),
+                "steps": lambda: drain(numpy_batches(step_by_step, columns, events.targets, random)),
+                "at once": lambda: drain(numpy_batches(all_at_once, columns, events.targets, random)),
             }
         )
     each = {name: 1e6 * epoch / count for name, epoch in seconds.items()}
-    report("Blend, shift and 100 frames", each["blend first"], each["NumPy"], "NumPy", target=10)
-    report("The same, with the shift before the blend", each["shift first"], each["NumPy"], "NumPy")
+    report("Blend, shift, 100 frames; NumPy step by step", each["blend first"], each["steps"], "NumPy", target=10)
+    report("The same; NumPy in one function, with no sort", each["blend first"], each["at once"], "NumPy", target=10)
+    print(f"With the shift before the blend: {each['shift first']:.1f} µs")
+    print(f"The recordings and as many blends: {each['appended'] / 2:.1f} µs")
+    print(f"The shift and the frames with no blend: {each['unblended']:.1f} µs")
 
 
 if __name__ == "__main__":
