@@ -44,6 +44,7 @@ CALLS = {
     ],
     "Time and polarity": [
         "CropTime(0, 120_000)",
+        "RandomTimeCrop(120_000)",
         "TimeSkew(0.5)",
         "TimeJitter(40_000)",
         "RandomTimeReversal(p=1)",
