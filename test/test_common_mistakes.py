@@ -1,13 +1,15 @@
 """A newcomer's mistakes get an error whose remedy works."""
 
+import numpy as np
 import pytest
+import torch
 
 from fixtures import datasets as copies
 from fixtures import formats
 from fixtures.archives import write, zip_bytes
 from fixtures.events import make, random_events
 from fixtures.functions import Listed
-from tonicdp import Loader
+from tonicdp import Loader, compat, datasets
 from tonicdp import transforms as T
 from tonicdp.datasets import CIFAR10DVS, EventFolder, Recordings
 from tonicdp.errors import CorruptFileError, EventError, MissingFileError
@@ -30,6 +32,124 @@ def test_a_function_of_events_that_is_given_whole_samples_points_to_input_col(fu
         with pytest.raises((TypeError, AttributeError), match=r"map\(fn, input_col=0\)"):
             read(PIPE.map(function))
     assert PIPE.map(function, input_col=0)[0][0]["t"].tolist() == [0, 2]
+
+
+FRAMES = PIPE.map(T.ToFrame(SENSOR, n_event_bins=2))
+N_STEPS = 100
+
+
+def first_steps(frames):
+    """Keep the start."""
+    return frames[:N_STEPS]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:100],
+        lambda x: x[-100:],
+        lambda x: x[::2],
+        first_steps,
+        lambda x: x * 2,
+        lambda x: 3 * x,
+        lambda x: x / 2,
+        lambda x: x[:, 0],
+        torch.from_numpy,
+        np.flipud,
+    ],
+)
+def test_a_function_of_frames_that_is_given_whole_samples_points_to_input_col(function):
+    for read in lambda pipe: pipe[0], lambda pipe: list(Loader(pipe, 2)):
+        with pytest.raises((TypeError, ValueError), match=r"map\(fn, input_col=0\)"):
+            read(FRAMES.map(function))
+    frames, label = FRAMES.map(function, input_col=0)[1]
+    np.testing.assert_array_equal(frames, function(FRAMES[1][0]))
+    assert label == 1
+
+
+def test_a_function_that_returns_nothing_is_told_so():
+    with pytest.raises(TypeError, match="returned None.*input_col=0"):
+        PIPE.map(lambda sample: None)[0]
+
+
+def checked(sample):
+    assert sample[0][:1].size
+    return sample
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        checked,
+        lambda sample: sample,
+        lambda sample: (sample[0][:1], sample)[1],
+        lambda sample: sample[:2],
+        lambda sample: sample[:1],
+        lambda sample: sample[::-1],
+        lambda sample: sample[0],
+        lambda sample: sample[0][:100],
+        lambda sample: sample[1],
+        lambda sample: (sample[0],),
+        lambda sample: (*sample, 7),
+        lambda sample: (*sample, sample[0], 7),
+        lambda sample: {"frames": sample[0], "label": sample[1]},
+    ],
+)
+def test_a_function_of_whole_samples_may_give_them_any_form(function):
+    np.testing.assert_equal(FRAMES.map(function)[1], function(FRAMES[1]))
+
+
+def test_tonics_transform_of_pairs_is_not_pointed_to_input_col(tmp_path):
+    digits = datasets.SyntheticNMNIST(tmp_path, n_samples=2, transforms=lambda events, label: 1 // 0)
+    with pytest.raises(ZeroDivisionError, match="by zero$"):
+        digits[0]
+
+
+def test_a_list_of_transforms_points_to_compose():
+    steps = [T.CropTime(max=1), T.MergePolarities()]
+    with pytest.raises(TypeError, match=r"Compose\(\["):
+        PIPE.map(steps)
+    assert PIPE.map(T.Compose(steps))[0][0]["p"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("slicer", [T.SliceByEventCount(1), compat.slicers.SliceByEventCount(1)])
+def test_a_mapped_slicer_points_to_slice(slicer):
+    with pytest.raises(TypeError, match=r"pipe.slice\(slicer\)"):
+        PIPE.map(slicer)
+    assert len(PIPE.slice(slicer)) == 5
+
+
+@pytest.mark.parametrize(
+    "make_step",
+    [
+        lambda time: T.CropTime(max=time),
+        lambda time: T.Denoise(time),
+        lambda time: T.SliceByTime(time),
+        lambda time: T.ToFrame(SENSOR, time_window=time),
+    ],
+)
+def test_a_time_in_seconds_points_to_microseconds(make_step):
+    with pytest.raises(ValueError, match="microseconds"):
+        make_step(0.5)
+    make_step(500_000)
+
+
+@pytest.mark.parametrize(("name", "ours"), [("DVS128Gesture", "DVSGesture"), ("NCaltech101", "NCALTECH101")])
+def test_another_packages_name_for_a_dataset_points_to_ours(name, ours):
+    with pytest.raises(AttributeError, match=f"Did you mean {ours}"):
+        getattr(datasets, name)
+    assert hasattr(datasets, ours) and not hasattr(datasets, "__wrapped__")
+
+
+def test_a_root_that_holds_the_file_itself_says_where_to_move_it(tmp_path):
+    write(tmp_path / "shd_train.h5", copies.COPIES["SHD"]().extracted["shd_train.h5"])
+    place = tmp_path / "SHD/shd_train.h5"
+    with pytest.raises(MissingFileError) as caught:
+        datasets.SHD(tmp_path, download=False, verify=False)
+    assert f"Move it to {place}" in str(caught.value)
+    place.parent.mkdir(exist_ok=True)
+    (tmp_path / "shd_train.h5").rename(place)
+    assert len(datasets.SHD(tmp_path, download=False, verify=False)) == 3
 
 
 @pytest.mark.parametrize(

@@ -83,9 +83,16 @@ def in_step(error: Exception, name: str) -> Exception:
     return error if name in str(error) else _with_name(error, name, keeps_type=isinstance(error, TonicDPError))
 
 
+def advise(error: Exception, advice: str) -> None:
+    """Leave a sentence with an error, which `in_sample` adds to the message. The error's own message stays as it is."""
+    vars(error)["_advice"] = advice
+
+
 def _with_name(error: Exception, name: str, keeps_type: bool = False) -> Exception:
     """Return the error with `name` before its message, in its own type if that can carry the message."""
     name_and_cause = f"{name}: {str(error) or type(error).__name__}"
+    if "_advice" in vars(error):
+        name_and_cause = f"{name_and_cause.removesuffix('.')}. {vars(error)['_advice']}"
     named: Exception = SampleError(f"{name_and_cause} ({type(error).__name__})")
     # Python's loops take these two for the end of the data, so they never keep their type.
     if keeps_type or not isinstance(error, IndexError | StopIteration):

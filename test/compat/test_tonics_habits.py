@@ -148,3 +148,17 @@ def test_streams_are_cut_at_the_same_times(module, keys):
         assert type(parts[0]) is type(data)
     with pytest.raises(EventError, match="several streams"):
         module.SliceByEventCount(2).slice(data)
+
+
+def test_the_crops_and_clipped_jitter_drop_an_event_off_the_sensor():
+    size = (1280, 720, 2)
+    events = make([10, 20, 30], x=[5, 1308, 7], y=[5, 5, 7])
+    for transform in (
+        compat.transforms.CenterCrop(size, size[:2]),
+        compat.transforms.RandomCrop(size, size[:2]),
+        compat.transforms.SpatialJitter(size, 0, 0, clip_outliers=True),
+    ):
+        assert transform(events)["x"].tolist() == [5, 7]
+    for refusing in compat.transforms.SpatialJitter(size), transforms.SpatialJitter(size, clip_outliers=True):
+        with pytest.raises(EventError, match="x = 1308"):
+            refusing(events)

@@ -12,6 +12,8 @@ import numpy as np
 from tonicdp import transforms as ours
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import rng
+from tonicdp.batch.program import Step
+from tonicdp.compat import functional as functional  # Programs import it from here too.
 from tonicdp.compat._adapter import FollowingTonic, ordered_as, with_mixin
 from tonicdp.transforms.built_in import add_built_in
 
@@ -55,10 +57,19 @@ __all__ = [
 
 
 class _Plain(FollowingTonic, ours.Transform):
-    """Mixin for the transforms that give no events, and so have no order of fields to keep."""
+    """Mixin for every transform here. Those that give no events, and so keep no order of fields, need no other."""
+
+    def __post_init__(self) -> None:
+        # Tonic never looks at the height of audio, so programs that scale a sensor down arrive at 0.
+        size: Any = getattr(self, "sensor_size", None)
+        if np.shape(size) == (3,) and size[1] == 0:
+            self._set(sensor_size=(size[0], 1, size[2]))
+        check_arguments = getattr(super(), "__post_init__", None)
+        if check_arguments is not None:
+            check_arguments()
 
 
-class _KeepingOrder(FollowingTonic, ours.Transform):
+class _KeepingOrder(_Plain):
     """Mixin for the transforms that give events. Their fields are in the order of the given events'."""
 
     _minds_fields = True
@@ -82,7 +93,6 @@ RandomFlipLR = with_mixin(_KeepingOrder, ours.RandomFlipLR)
 RandomFlipPolarity = with_mixin(_KeepingOrder, ours.RandomFlipPolarity)
 RandomFlipUD = with_mixin(_KeepingOrder, ours.RandomFlipUD)
 RandomTimeReversal = with_mixin(_KeepingOrder, ours.RandomTimeReversal)
-SpatialJitter = with_mixin(_KeepingOrder, ours.SpatialJitter)
 TimeAlignment = with_mixin(_KeepingOrder, ours.TimeAlignment)
 TimeJitter = with_mixin(_KeepingOrder, ours.TimeJitter)
 TimeSkew = with_mixin(_KeepingOrder, ours.TimeSkew)
@@ -134,6 +144,15 @@ class RefractoryPeriod(_KeepingOrder, ours.RefractoryPeriod):
             delta: The period, or a range `(low, high)` to draw it from.
         """
         return int(_number_or_draw(delta))
+
+
+class SpatialJitter(_KeepingOrder, ours.SpatialJitter):
+    __doc__ = ours.SpatialJitter.__doc__
+
+    def steps(self) -> Sequence[Step]:
+        *sensor_checks, jitter = super().steps()
+        # Tonic drops whatever ends up off the sensor, also if it began there.
+        return [jitter] if self.clip_outliers else [*sensor_checks, jitter]
 
 
 class UniformNoise(_KeepingOrder, ours.UniformNoise):

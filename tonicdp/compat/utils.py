@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp import plot
+from tonicdp.compat import transforms as transforms  # Programs may import it from here too.
 from tonicdp.events import has_rows
 
 __all__ = ["plot_animation", "plot_event_grid"]

@@ -2,7 +2,7 @@
 
 import difflib
 from importlib.metadata import EntryPoint
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from tonicdp._base.plugins import Plugins
 from tonicdp._storage.files import PathLike
@@ -66,12 +66,30 @@ def load(name: str, root: PathLike, *arguments: Any, **options: Any) -> EventDat
 
 def find(name: str) -> type[EventDataset]:
     """Return the class of the dataset called `name`. For an unknown name, the error suggests a similar one."""
-    known = names()
+    _plugins.load()
     if _key(name) in _DATASETS:
         return _DATASETS[_key(name)].dataset
+    raise ValueError(f"There is no dataset called {name!r}. {_suggestion(name)}")
+
+
+def refuse_attribute(name: str) -> NoReturn:
+    """Raise for a name that `tonicdp.datasets` lacks, and suggest a dataset. It is that module's `__getattr__`."""
+    message = f"module 'tonicdp.datasets' has no attribute {name!r}"
+    # Python itself probes for submodules and for names such as __wrapped__, which should load no plugins.
+    if not name[:1].isupper():
+        raise AttributeError(message)
+    if name in names():
+        raise AttributeError(f"{message}. It is a registered dataset, so open it with load({name!r}, root).")
+    raise AttributeError(f"{message}. {_suggestion(name)}")
+
+
+def _suggestion(name: str) -> str:
+    """Return a sentence with the dataset whose name is most like `name`, or else with all of them."""
+    known = names()
     similar = difflib.get_close_matches(_key(name), [_key(each) for each in known], n=1)
-    hint = f"Did you mean {_DATASETS[similar[0]].name}?" if similar else f"The datasets are {', '.join(known)}."
-    raise ValueError(f"There is no dataset called {name!r}. {hint}")
+    if similar:
+        return f"Did you mean {_DATASETS[similar[0]].name}?"
+    return f"The datasets are {', '.join(known)}."
 
 
 def _key(name: str) -> str:

@@ -28,6 +28,7 @@ from tonicdp.transforms.built_in import is_built_in, is_overridden
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.fusing import Code, Run, joined
 from tonicdp.transforms.look_back import require_recording, stated_look_back
+from tonicdp.transforms.time_steps import on_time_steps, with_times_after
 
 
 class Transform:
@@ -188,6 +189,12 @@ class Transform:
     def _may_draw(self) -> bool:
         """Return whether it may draw random numbers. `_facts_after` and its compiled form record the answer."""
         return self._is_random
+
+    def _moves_times(self) -> bool:
+        """Return whether it, or a step in it, may move events in time. `with_times_after` calls it."""
+        if not is_built_in(self):
+            return True
+        return any(not isinstance(step, Transform) or step._moves_times() for step in self._inner_steps())
 
     def _fitted_to(self, facts: Facts) -> Self:
         """Return this transform, or a copy, as it runs on samples with these facts. `fitted` calls it.
@@ -422,8 +429,14 @@ def _same_draw_for_each_step(chain: Compose) -> Compose:
 def check_callable(step: Any) -> None:
     """Raise unless `step` can be a step of a chain. A transform's class, in place of an instance, cannot."""
     is_transform_class = isinstance(step, type) and issubclass(step, Transform)
-    if not callable(step) or is_transform_class:
-        raise TypeError(f"Expected a function or an instance of a transform, not {step!r}.")
+    if callable(step) and not is_transform_class:
+        return
+    message = f"Expected a function or an instance of a transform, not {step!r}."
+    if isinstance(step, list | tuple):
+        message += " To apply several in turn, wrap them in Compose([...])."
+    elif hasattr(step, "slice_with_metadata"):
+        message += " A slicer makes several samples of each, so give it to pipe.slice(slicer)."
+    raise TypeError(message)
 
 
 def apply_to_item(step: Callable[[Any], Any], item: Any) -> Any:
@@ -562,11 +575,12 @@ def fitted(step: Any, facts: Facts) -> Any:
     """Return `step` as it runs on samples with these facts. A `sensor_size` that they do not settle stays open."""
     if not isinstance(step, Compose | SameDraw):
         require_recording(step, facts.windows)
-    return step._fitted_to(facts) if isinstance(step, Transform) else step
+    return on_time_steps(step, facts)._fitted_to(facts) if isinstance(step, Transform) else step
 
 
 def facts_after(step: Any, facts: Facts) -> Facts:
     """Return the facts after a fitted step of a `Compose`, where a function is given the data alone."""
+    facts = with_times_after(step, facts)
     if isinstance(step, Transform):
         return step._facts_after(facts)
     if stated_look_back(step) is not None:

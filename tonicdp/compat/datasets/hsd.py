@@ -1,5 +1,6 @@
 """The Heidelberg spiking datasets."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,9 +35,11 @@ class SHD(TrainOrTest, ours=datasets.SHD):
     _label_type = np.int64
     dtype = integers("txp")
 
-    def _as_tonics(self, ours: Pipe) -> Pipe:
+    def _as_tonics(self, ours: Any) -> Pipe:
         self.classes = [name.encode() for name in ours.classes]
         self.speaker = ours.metadata.get("speaker")
+        # Subclasses open the HDF5 file themselves, by joining this to `location_on_system`.
+        self.data_filename = os.path.relpath(str(ours.source.file.path), self.location_on_system)
         return ours
 
 
@@ -71,6 +74,7 @@ class SSC(SHD, ours=datasets.SSC):
         verify: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
+        self.split = split
         steps = (transform, target_transform, None)
         self._open(save_to, split, steps, download=download, verify=verify, storage_options=storage_options)
 

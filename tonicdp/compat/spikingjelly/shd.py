@@ -1,7 +1,8 @@
 """The Heidelberg datasets. Their spikes are mappings of `t`, in seconds as stored, and the channel `x`."""
 
 import functools
-from collections.abc import Callable, Mapping
+import io
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,55 @@ def _frames_of(integrate: Callable[..., np.ndarray], arguments: tuple[Any, ...],
     return integrate(events, *arguments, _CHANNELS).astype(np.float32)
 
 
+class _FrameFiles(Sequence[Any]):
+    """Each sample's frames as an NPZ file in memory, made when it is asked for. `np.load` takes one for a path."""
+
+    def __init__(self, frames: Pipe) -> None:
+        self._frames = frames
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return _FrameFiles(self._frames.subset(index))
+        file = io.BytesIO()
+        np.savez(file, frames=self._frames[index][0])
+        file.seek(0)
+        return file
+
+
 class _Heidelberg(WithSplits):
-    """Base class of SHD and SSC."""
+    """Base class of SHD and SSC. Subclasses written for SpikingJelly 0.0.0.0.14 read the properties."""
 
     _n_classes: int
+
+    @property
+    def frames_path(self) -> Sequence[Any]:
+        """For each sample, a file in memory from which `np.load(...)["frames"]` reads its frames."""
+        self._require_frames("frames_path")
+        return _FrameFiles(self.pipe)
+
+    @property
+    def frames_label(self) -> list[int]:
+        """The label of each item of `frames_path`."""
+        self._require_frames("frames_label")
+        return self.targets
+
+    @property
+    def h5_file(self) -> Any:
+        """The split's `h5py.File`, with its own order and labels. Each process opens it for itself."""
+        with self._file.reading():
+            return self._file.item("/").file
+
+    @property
+    def length(self) -> int:
+        """The number of samples."""
+        return len(self.pipe)
+
+    def _require_frames(self, name: str) -> None:
+        if self.data_type != "frame":
+            raise AttributeError(f'{name} needs data_type="frame". The events are in h5_file.')
 
     @classmethod
     def get_H_W(cls) -> tuple[None, int]:
@@ -82,7 +128,7 @@ class _Heidelberg(WithSplits):
 
     def _open(self, **options: Any) -> Pipe:
         dataset = self._source(self.root, self._split(), **options)
-        self._path = dataset.source.file.path
+        self._file = dataset.source.file
         return self._arranged(dataset)
 
     def _arranged(self, pipe: Pipe) -> Pipe:
@@ -98,7 +144,7 @@ class _Heidelberg(WithSplits):
 
     def _samples_of(self, events: Pipe) -> Pipe:
         # `events` has times in whole microseconds, so the file is read again for the seconds as stored.
-        spikes = self._arranged(StoredSpikes(self._path))
+        spikes = self._arranged(StoredSpikes(self._file.path))
         if self.data_type == "event":
             return spikes
         if self.frames_number is None:

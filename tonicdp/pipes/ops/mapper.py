@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,21 +12,19 @@ from tonicdp._base.edits import kept, note_edit
 from tonicdp.errors import in_sample
 from tonicdp.events import is_events
 from tonicdp.pipes.columns import are_labels, as_targets, assignable, plain
+from tonicdp.pipes.ops.whole_sample import on_whole_sample
 from tonicdp.pipes.pipe import Pipe, Through, facts_of, function_text, name_of
 from tonicdp.pipes.plan import Plan
 from tonicdp.transforms.base import Compose, Transform, acts_on_targets, check_callable, keeps_targets, moves_targets
 from tonicdp.transforms.chain import on_column
 from tonicdp.transforms.facts import Facts
-from tonicdp.transforms.fitting import facts_after_map, fitted_to_pipe, leading_filters
+from tonicdp.transforms.fitting import facts_after_map, fitted_to_pipe, leading_filters, with_encoder_sized
 from tonicdp.transforms.look_back import stated_look_back
 
 _AMBIGUOUS_PAIR = (
     "A sample is (events, events). The second may be a target or another camera. If it is the "
     "target, use map(transform, input_col=0). For two cameras, give ((left, right), target), or a dict of them."
 )
-_WHOLE_SAMPLE = "A function is given the whole (data, target) sample. For the data alone, use map(fn, input_col=0)."
-# What Python says when a function that expects events is given a tuple.
-_ABOUT_A_TUPLE = re.compile(r"^tuple indices|'tuple'")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +78,7 @@ class Mapper(Pipe):
         is_bare_filter = not isinstance(step, Transform) and stated_look_back(step) is not None
         if is_bare_filter and self.input_col is None:
             step = Compose([step])
+        step = with_encoder_sized(step, self.source, self.input_col)
         step = fitted_to_pipe(step, facts, self.input_col)
 
         reaches_recordings = facts.windows is not None and not facts.windows.cut_off_by
@@ -184,14 +182,12 @@ def _on_sample(step: Callable[[Any], Any] | None, input_col: int | str | None, s
         return sample
     if input_col is not None:
         return on_column(step, input_col, sample)
-    if isinstance(step, Transform) and _has_events_for_target(sample):
-        raise ValueError(_AMBIGUOUS_PAIR)
-    try:
-        return step(sample)
-    except (TypeError, AttributeError) as error:
-        if type(sample) is tuple and not isinstance(step, Transform) and _ABOUT_A_TUPLE.search(str(error)):
-            raise type(error)(f"{error}. {_WHOLE_SAMPLE}") from error
-        raise
+    if isinstance(step, Transform):
+        if _has_events_for_target(sample):
+            raise ValueError(_AMBIGUOUS_PAIR)
+    elif type(sample) is tuple and len(sample) >= 2:
+        return on_whole_sample(step, sample)
+    return step(sample)
 
 
 def _has_events_for_target(sample: Any) -> bool:
