@@ -17,7 +17,7 @@ RECIPES = "recipes.md", "detection-and-flow.md"
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = {"numba", "h5py", "scipy", "gdown", "matplotlib", "lightning", "pytorch_lightning", "accelerate"}
+    heavy = {"numba", "h5py", "scipy", "gdown", "matplotlib", "lightning", "pytorch_lightning", "accelerate", "jax"}
     code = f"import sys, tonicdp; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
