@@ -80,7 +80,7 @@ def _as_arrays(cut: Cut) -> tuple[np.ndarray, np.ndarray]:
     """Return the cut as a row of integers and as a row of floats. A kernel reads each field from one of them."""
     arguments = cut.arguments
     ints = np.zeros(len(arguments), np.int64)
-    ints[: kernels.FLOAT_START] = [int(value) for value in cut[: kernels.FLOAT_START]]
+    ints[: kernels.FLOAT_START] = [int(value) for value in arguments[: kernels.FLOAT_START]]
     ints[kernels.FIRST_EDGE :] = cut.times
     return ints, np.array(arguments, np.float64)
 
