@@ -117,6 +117,15 @@ def test_a_target_stays_if_it_is_fixed_and_is_refused_if_a_view_would_move_it():
         declared.map(views)
 
 
+def test_as_a_batch_transform_it_gives_what_a_map_does():
+    views = T.Views(FRAMES, [T.ToFrame(n_time_bins=3), T.RandomFlipLR(p=1)])
+    options = {"batch_size": 12, "with_lengths": True, "batch_first": False}
+    (mapped,) = Loader(recordings().map(views), **options)
+    (transformed,) = Loader(recordings(), batch_transform=views, **options)
+    assert [view.shape[:2] for view in transformed[0]] == [(2, 12), (3, 12)]
+    torch.testing.assert_close(transformed, mapped, rtol=0, atol=0)
+
+
 def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match=r"Views\(a, b\)"):
         T.Views([FRAMES, FRAMES])

@@ -11,8 +11,10 @@ import numpy as np
 from tonicdp._base.copies import with_own_arrays
 from tonicdp._base.edits import kept
 from tonicdp._base.random import SEQUENCE, as_one_sample
+from tonicdp._base.tree import with_item
 from tonicdp.batch import Drawing, Draws, Events, Labels, Rows
 from tonicdp.batch.draws import purpose_word
+from tonicdp.batch.layout import batch_layout
 from tonicdp.transforms.base import Compose, Transform, keeps_targets
 from tonicdp.transforms.chain import AnyStep, CompiledRun, fuse, has_users_code, links_of, on_column
 from tonicdp.transforms.choosing import Forking
@@ -56,18 +58,30 @@ class Views(Forking):
         return f"Views({', '.join(map(repr, self.transforms))})"
 
     def apply(self, data: Any) -> tuple[Any, ...]:
+        return self._each_view(Compose.apply, data)
+
+    def apply_sample(self, sample: Any) -> Any:
+        layout = batch_layout.get()
+        if layout is None:
+            self._require_fixed_target(sample)
+            return super().apply_sample(sample)
+
+        # It is a loader's `batch_transform`. Its steps need the whole batch, and refuse to move targets themselves.
+        batches = self._each_view(Compose.apply_sample, sample)
+        positions = [0] if layout.lengths_at is None else [0, layout.lengths_at]
+        for position in positions:
+            sample = with_item(sample, position, tuple(batch[position] for batch in batches))
+        return sample
+
+    def _each_view(self, apply: Callable[[Compose, Any], Any], value: Any) -> tuple[Any, ...]:
         results = []
         with as_one_sample():
             for number, (view, steps) in enumerate(zip(self._branches, self._steps, strict=True)):
                 # A user's function may write to what it is given.
-                given = with_own_arrays(data) if has_users_code(steps) else data
+                given = with_own_arrays(value) if has_users_code(steps) else value
                 with _own_sequence_draws(Draws(), number):
-                    results.append(view.apply(given))
+                    results.append(apply(view, given))
         return tuple(results)
-
-    def apply_sample(self, sample: Any) -> Any:
-        self._require_fixed_target(sample)
-        return super().apply_sample(sample)
 
     def _on_rows(self, rows: Rows, draws: Draws) -> Rows | None:
         if type(rows.rest) is not Labels:
@@ -83,7 +97,7 @@ class Views(Forking):
         for number, steps in enumerate(self._steps):
             # A compiled call only reads its input, where a batch step may change it.
             only_reads = isinstance(data, Events) and bool(steps) and isinstance(steps[0], CompiledRun)
-            given = data if only_reads else next(data.parts([np.arange(len(data))]))
+            given: Any = data if only_reads else next(data.parts([np.arange(len(data))]))
             with _own_sequence_draws(draws, number):
                 results.append(_run(steps, Rows(given, stand_ins), draws).items())
         return list(zip(*results, strict=True))
