@@ -208,6 +208,7 @@ class ToFrame(_Plain, ours.ToFrame):
         legacy: Use the bin edges of Tonic 1.7.0, which lose events, to compare with published numbers.
         remainder: With bins: `"spread"` shares out what does not divide, and `"last"` gives it to the last bin.
         flatten: Give the shape (T, P * H * W), which for audio is (T, channels).
+        edges: In place of a mode: increasing times in microseconds. Frame k counts `edges[k] <= t < edges[k + 1]`.
     """
 
     include_incomplete: bool = False

@@ -256,6 +256,10 @@ class Pipe(MapDataPipe[Any]):
     def blend(self, keep: float = 0.5) -> "Pipe":
         """Blend each sample with a partner that is drawn from its class at each read, as EventProp does on SHD.
 
+        The partner may be the sample itself. Each of the two moves halfway to the other's mean x, y and t, and events
+        that leave the sensor or come before time 0 are dropped. The rest are thinned, and merged by time. The label
+        stays. A blend augments, so split first: partners come from this pipe alone.
+
         Args:
             keep: The probability with which each event of the two is kept.
         """
