@@ -23,6 +23,7 @@ CLASSES = {
 #: A value for each argument that has no default.
 NEEDED = {"n_time_bins": 3, "dt": 250, "tau": 100, "n_points": 20, "radius": 2, "time_window": 250, "coefficient": 2}
 NEEDED |= {"start_tw": [0], "end_tw": [500], "event_count": 40, "filter_time": 100, "delta": 100, "std": 30}
+NEEDED |= {"duration": 400, "n": 3}
 #: These begin with "To" and take no events, or keep them as they are.
 CONVERSIONS = {"ToBinaRep", "ToEvents", "ToOneHotEncoding", "ToTensor"}
 REPRESENTATIONS = sorted(name for name in CLASSES if name.startswith("To") and name not in CONVERSIONS)
@@ -37,7 +38,7 @@ def built(name, **given):
     needed = {key: NEEDED[key] for key, field in fields.items() if field.default in (REQUIRED, dataclasses.MISSING)}
     if "sensor_size" in fields:
         needed["sensor_size"] = SENSOR
-    if "n_event_bins" in fields and not {"time_window", "event_count"} & set(given):
+    if "n_event_bins" in fields and not {"time_window", "event_count", "edges"} & set(given):
         needed["n_time_bins"] = 3
     return CLASSES[name](**needed | given)
 
@@ -98,8 +99,10 @@ def test_the_times_are_found():
 
 @pytest.mark.parametrize(("name", "argument"), times())
 def test_seconds_are_refused(name, argument):
-    with pytest.raises(ValueError, match=f"microseconds.*{argument}=300_000"):
-        built(name, **{argument: [0.3] if argument.endswith("_tw") else 0.3})
+    seconds = {"start_tw": [0.3], "end_tw": [0.3], "edges": [0, 0.3]}.get(argument, 0.3)
+    named = r"edges\[1\]" if argument == "edges" else argument
+    with pytest.raises(ValueError, match=f"microseconds.*{named}=300_000"):
+        built(name, **{argument: seconds})
 
 
 def test_seconds_are_refused_in_a_range_an_overlap_and_a_function():
