@@ -41,10 +41,8 @@ def test_four_spikes_stay_four_and_come_in_order_of_time():
 
 
 def test_a_neuron_has_the_number_of_its_token():
-    assert (
-        T.ToSpikeList(SENSOR)(RECORDINGS[0])["idx"][:-1].tolist()
-        == T.ToTokens(SENSOR)(RECORDINGS[0])["tokens"].tolist()
-    )
+    tokens = T.ToTokens(SENSOR)(RECORDINGS[0])["tokens"]
+    assert T.ToSpikeList(SENSOR)(RECORDINGS[0])["idx"][:-1].tolist() == tokens.tolist()
 
 
 @pytest.mark.parametrize("n_events", [None, 55, 64])
@@ -69,6 +67,14 @@ def test_every_way_gives_the_same_batch(way, n_events):
     assert_equal(spikes, expected(RECORDINGS, n_events or 55))
     assert labels.tolist() == list(range(6))
     assert lengths.tolist() == COUNTS
+
+
+def test_lists_are_the_same_from_disk_and_from_worker_processes(tmp_path):
+    pipe = PIPE.map(T.ToSpikeList(SENSOR))
+    loaders = [Loader(pipe.cache(tmp_path), 3), Loader(pipe, 3, num_workers=1, method="process")]
+    for loader in loaders * 2:
+        batches = [spikes for spikes, _ in loader]
+        assert_equal(batches, [expected(RECORDINGS[:3], 40), expected(RECORDINGS[3:], 55)])
 
 
 def test_the_layout_of_the_loader_applies():
