@@ -179,6 +179,10 @@ def test_epoch_sized_times(transform):
     early, late = EVENTS.copy(), EVENTS.copy()
     early["t"] += 1000  # Clear of zero, where TimeJitter clips.
     late["t"] += epoch + 1000
+    if name == "ToSpikeList":  # Its float32 cannot hold such times.
+        with pytest.raises(EventError, match="TimeAlignment"):
+            run(transform, late)
+        return
     if name in ("CropTime", "SliceAtTimePoints"):  # Their arguments are times on the clock.
         early = EVENTS
         times = {key: value for key, value in dataclasses.asdict(transform).items() if key != "kinds"}
