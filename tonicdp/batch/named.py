@@ -13,17 +13,33 @@ from tonicdp.batch.drawing import Drawing
 class NamedDrawings:
     """Several samples' dicts of arrays, as one drawing for each name, so that no loop over rows joins them."""
 
-    drawings: dict[str, Drawing]
+    drawings: dict[Any, Drawing]
     #: The length of each sample, without any padding that its arrays already have.
     lengths: np.ndarray
+    #: Whether each sample is a tuple instead, as `Views` gives. The names are then its positions.
+    is_tuple: bool = False
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def items(self) -> list[dict[str, Any]]:
-        """Return each sample's dict."""
+    def items(self) -> list[Any]:
+        """Return each sample's dict or tuple."""
         columns = [drawing.items() for drawing in self.drawings.values()]
-        return [dict(zip(self.drawings, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
+        return [self.shaped(arrays) for arrays in zip(*columns, strict=True)]
+
+    def shaped(self, values: Sequence[Any]) -> Any:
+        """Return a value for each drawing in the structure that the samples have."""
+        return tuple(values) if self.is_tuple else dict(zip(self.drawings, values, strict=True))
+
+    @classmethod
+    def are_alike(cls, parts: Sequence[Any]) -> bool:
+        """Return whether `merged` can join them: they have the same names, and arrays of one form under each."""
+        if any(type(part) is not cls for part in parts):
+            return False
+        forms = [
+            [(name, each.shape, each.dtype, each.is_tensor) for name, each in part.drawings.items()] for part in parts
+        ]
+        return all(form == forms[0] for form in forms)
 
     @classmethod
     def merged(cls, parts: Sequence["NamedDrawings"], places: Sequence[np.ndarray]) -> "NamedDrawings":
@@ -37,4 +53,4 @@ class NamedDrawings:
         for name in parts[0].drawings:
             pieces = [part.drawings[name] for part in parts]
             drawings[name] = Drawing.merged(pieces, places, lengths_of(pieces))
-        return cls(drawings, lengths_of(parts))
+        return cls(drawings, lengths_of(parts), parts[0].is_tuple)

@@ -166,7 +166,7 @@ class Rows(NamedTuple):
             return Rows(unread, in_order([part.rest for part in parts]))
         parts = [part.read() for part in parts]
         pieces: list[Any] = [part.data for part in parts]
-        if all(type(part.data) is NamedDrawings and part.rest is not None for part in parts):
+        if NamedDrawings.are_alike(pieces) and all(part.rest is not None for part in parts):
             return Rows(NamedDrawings.merged(pieces, places), in_order([part.rest for part in parts]))
         is_drawable = isinstance(pieces[0], Drawing) and (
             pieces[0].whole is None or kernels_take(pieces[0].whole.dtype)

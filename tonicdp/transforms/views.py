@@ -13,8 +13,10 @@ from tonicdp._base.edits import kept
 from tonicdp._base.random import SEQUENCE, as_one_sample
 from tonicdp._base.tree import with_item
 from tonicdp.batch import Drawing, Draws, Events, Labels, Rows
+from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.draws import purpose_word
 from tonicdp.batch.layout import batch_layout
+from tonicdp.batch.named import NamedDrawings
 from tonicdp.transforms.base import Compose, Transform, keeps_targets
 from tonicdp.transforms.chain import AnyStep, CompiledRun, fuse, has_users_code, links_of, on_column
 from tonicdp.transforms.choosing import Forking
@@ -89,7 +91,7 @@ class Views(Forking):
                 self._require_fixed_target(sample)
         return super()._on_rows(rows, draws)
 
-    def _on_many(self, data: Any, draws: Draws) -> list[tuple[Any, ...]] | None:
+    def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Events | Drawing):
             return None
         stand_ins = Labels(np.zeros(len(data), np.int64))  # The views are not given the targets.
@@ -99,8 +101,11 @@ class Views(Forking):
             only_reads = isinstance(data, Events) and bool(steps) and isinstance(steps[0], CompiledRun)
             given: Any = data if only_reads else next(data.parts([np.arange(len(data))]))
             with _own_sequence_draws(draws, number):
-                results.append(_run(steps, Rows(given, stand_ins), draws).items())
-        return list(zip(*results, strict=True))
+                results.append(_run(steps, Rows(given, stand_ins), draws))
+        drawings = [rows.data for rows in results if isinstance(rows.data, Drawing) and kernels_take(rows.data.dtype)]
+        if len(drawings) == len(results):  # Each view can then be drawn straight into its batch.
+            return NamedDrawings(dict(enumerate(drawings)), drawings[0].lengths, is_tuple=True)
+        return list(zip(*(rows.items() for rows in results), strict=True))
 
     @property
     def _steps(self) -> list[list[AnyStep]]:

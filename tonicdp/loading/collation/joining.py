@@ -204,11 +204,13 @@ class DataJoin(_Join):
             self._mark_applied("events")
             return event_batch(items, self.padder.pool)
         if isinstance(items, NamedDrawings):
-            return {name: self._drawn(drawing, (name,)) for name, drawing in items.drawings.items()}
+            return items.shaped([self._drawn(drawing, (name,)) for name, drawing in items.drawings.items()])
         return self._walk(items, ())
 
     def lengths(self, items: Any) -> Any:
         """Return each sample's length before padding, in the structure of the data."""
+        if isinstance(items, NamedDrawings) and items.is_tuple:
+            return tuple(self.lengths(drawing) for drawing in items.drawings.values())
         if isinstance(items, Events | Drawing | NamedDrawings):
             return by_member(torch.tensor(items.lengths), self.padder.members)
 
