@@ -47,7 +47,7 @@ class ToEvents(Encoder):
         are_counts = np.isfinite(values) & (values >= 0) & (values == np.floor(values))
         if not are_counts.all():
             raise EventError(
-                f"ToEvents takes counts, which are whole and not negative, but a cell holds {values[~are_counts][0]:g}. "
+                f"ToEvents takes counts, which are whole and not negative, but one is {values[~are_counts][0]:g}. "
                 "Round them, and give negative spikes a polarity of their own. For intensities, use RateEncode."
             )
 

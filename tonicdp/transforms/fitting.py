@@ -40,13 +40,13 @@ def with_encoder_sized(step: Function, source: Any, column: Column) -> Function:
     """Return `step`, with the size of the source's first sample filled in to an encoder in it that was given none."""
     steps = steps_in_turn(step)
     unsized = [place for place, inner in enumerate(steps) if isinstance(inner, Encoder) and inner.sensor_size is None]
-    if not unsized or column not in (None, 0) or not _has_first_sample(source):
+    if not unsized or _is_beside_data(column) or not _has_first_sample(source):
         return step
     with watched("probe", globals_too=True):
         sample = source[0]
         is_whole = column is None and is_sample(sample)
         if not is_whole:
-            sample = (sample if column is None else sample[0], None)
+            sample = (sample if column is None else sample[column], None)
         for place, inner in enumerate(steps[: unsized[-1] + 1]):
             if isinstance(sample[0], tuple | dict) and place in unsized:  # Each stream may have a size of its own.
                 return step

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.facts import Facts, TimeSteps
 from tonicdp.transforms.look_back import stated_look_back
 
 
@@ -46,6 +46,9 @@ def on_time_steps(step: Any, facts: Facts) -> Any:
 
 def with_times_after(step: Any, facts: Facts) -> Facts:
     """Return the facts without the encoder's start and end, if `step` may move events in time."""
+    inner = _steps_within(step)
+    if inner is not None:  # A random choice may take any of its encoders. A Compose goes on to ask each step in turn.
+        return facts.but(time_steps=TimeSteps(inner.encoder, None, None))
     known = facts.time_steps
     if known is None or known.retimed_by or stated_look_back(step) is not None:
         return facts
@@ -53,3 +56,13 @@ def with_times_after(step: Any, facts: Facts) -> Facts:
         return facts
     name = getattr(step, "__name__", type(step).__name__)
     return facts.but(time_steps=known._replace(start_us=None, end_us=None, retimed_by=name))
+
+
+def _steps_within(step: Any) -> TimeSteps | None:
+    """Return the steps of the first encoder inside a container, if there is one."""
+    inner_steps = step._inner_steps() if hasattr(step, "_inner_steps") else ()
+    for inner in inner_steps:
+        found = inner._time_steps() if hasattr(inner, "_time_steps") else _steps_within(inner)
+        if found is not None:
+            return found
+    return None
