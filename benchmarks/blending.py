@@ -123,7 +123,8 @@ def main(count=1280):
             require_same_frames(numpy_frames, events, columns, to_frames)
         blend_first = Loader(events.blend().map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
         shift_first = Loader(events.map(shift).blend().map(to_frames), BATCH, shuffle=True, seed=0)
-        appended = Loader(MultiDataset(events, events.blend()).map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
+        parts = [part.map(shift).map(to_frames) for part in (events, events.blend())]
+        appended = Loader(MultiDataset(*parts), BATCH, shuffle=True, seed=0)
         unblended = Loader(events.map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
         random = np.random.default_rng(0)
         seconds = cpu_race(

@@ -193,13 +193,13 @@ def _centre(recording: Columns, n: int) -> tuple[float, float, float]:
 @helper
 def _halfway(own: Columns, n_own: int, partner: Columns, n_partner: int) -> _Shift:
     """Return half of the way from the sample's centre to the partner's, toward zero. With no events there is none."""
-    if n_own == 0 or n_partner == 0:
-        return _Shift(np.int64(0), np.int64(0), np.int64(0))
-    own_x, own_y, own_t = _centre(own, n_own)
-    partner_x, partner_y, partner_t = _centre(partner, n_partner)
-    dx = np.int64((partner_x - own_x) / 2)
-    dy = np.int64((partner_y - own_y) / 2)
-    dt = np.int64((partner_t - own_t) / 2)
+    dx = dy = dt = 0
+    if n_own and n_partner:
+        own_x, own_y, own_t = _centre(own, n_own)
+        partner_x, partner_y, partner_t = _centre(partner, n_partner)
+        dx = np.int64((partner_x - own_x) / 2)
+        dy = np.int64((partner_y - own_y) / 2)
+        dt = np.int64((partner_t - own_t) / 2)
     return _Shift(dx, dy, dt)
 
 
