@@ -27,15 +27,18 @@ _SAMPLES_TRIED = 6
 _READINGS = 4
 
 
-def refuse_augmented(pipe: Any, what: str, remedy: str) -> None:
+def refuse_augmented(pipe: Any, what: str, remedy: str, input_too: bool = False) -> None:
     """Raise if `pipe` augments. The message reads "The chain before `what` draws random numbers. `remedy`"."""
-    sign = augmentation_in(pipe)
+    sign = augmentation_in(pipe, input_too)
     if sign:
         raise ValueError(f"The chain before {what} {sign}. {remedy} The chain is {chain_text(pipe)}")
 
 
-def augmentation_in(pipe: Any) -> str | None:
-    """Return what shows that `pipe` augments, or `None`. A few of its samples are read to find out."""
+def augmentation_in(pipe: Any, input_too: bool = False) -> str | None:
+    """Return what shows that `pipe` augments, or `None`. A few of its samples are read to find out.
+
+    With `input_too`, the draws that are part of a model's input count as well, such as those of `RateEncode`.
+    """
     if not facts_of(pipe).may_augment or len(pipe) == 0:
         return None
     for index in _probe_indices(pipe):
@@ -43,7 +46,7 @@ def augmentation_in(pipe: Any) -> str | None:
         for _ in range(2):  # A generator of the user's own shows only in the values.
             with watched("probe", index, globals_too=True) as drawn:
                 readings.append(_numbers_in(sample_of(pipe, index)))
-            if drawn.to_augment or drawn.globally:
+            if drawn.to_augment or drawn.globally or (input_too and drawn.own):
                 return "draws random numbers"
         if readings[0] != readings[1]:
             return "gives other values each time it is read"
