@@ -168,6 +168,11 @@ def test_the_tests_here_reach_every_step(dataset, tmp_path, monkeypatch):
     FRAMES(RECTIFY(recording(0)))
     dataset.map(T.TimeSkew(2))[0]
     cached.slice(T.SliceByEventBins(1)).__getitems__([0, 1])
+    labelled = Listed([(recording(0), 0)] * 2)
+    labelled.sensor_size = SENSOR
+    labelled.in_memory().blend().__getitems__([0, 1])
+    for encoder in T.RateEncode(3, 10), T.LatencyEncode(3, 10), T.DeltaEncode(0.1, 10), T.ToEvents(10):
+        encoder(np.eye(3, dtype=np.float32))
 
     modules = [
         importlib.import_module(f"{package.__name__}.{each.name}")

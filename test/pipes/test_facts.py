@@ -10,7 +10,7 @@ import torch
 
 import tonicdp
 from fixtures.events import random_events
-from fixtures.functions import Listed
+from fixtures.functions import ENCODERS, Listed
 from tonicdp import graph
 from tonicdp import transforms as T
 from tonicdp.datasets import NMNIST, SyntheticNMNIST
@@ -57,7 +57,7 @@ BUILT_IN = {name: kind for name in T.__all__ if isinstance(kind := getattr(T, na
 SIZED = sorted(
     name
     for name, kind in BUILT_IN.items()
-    if issubclass(kind, T.Transform) and kind is not T.SpatialTransform
+    if issubclass(kind, T.Transform) and kind is not T.SpatialTransform and name not in ENCODERS
     if "sensor_size" in inspect.signature(kind).parameters
 )
 #: These pad, or only look up what they are given, so a larger size does no harm.

@@ -23,7 +23,7 @@ CLASSES = {
 #: A value for each argument that has no default.
 NEEDED = {"n_time_bins": 3, "dt": 250, "tau": 100, "n_points": 20, "radius": 2, "time_window": 250, "coefficient": 2}
 NEEDED |= {"start_tw": [0], "end_tw": [500], "event_count": 40, "filter_time": 100, "delta": 100, "std": 30}
-NEEDED |= {"duration": 400, "n": 3}
+NEEDED |= {"duration": 400, "n": 3, "n_steps": 5, "threshold": 0.1}
 #: These begin with "To" and take no events, or keep them as they are.
 CONVERSIONS = {"ToBinaRep", "ToEvents", "ToOneHotEncoding", "ToTensor"}
 REPRESENTATIONS = sorted(name for name in CLASSES if name.startswith("To") and name not in CONVERSIONS)
