@@ -84,10 +84,11 @@ class Pipe(MapDataPipe[Any]):
     target_transform = Unassignable("Make a new pipe with pipe.map(target_transform, input_col=1).")
     transforms = Unassignable("Make a new pipe with pipe.map(lambda sample: transforms(*sample)).")
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        if type(self) is Pipe and (arguments or keywords):
+    def __init__(self, *_arguments: Any, **_keywords: Any) -> None:
+        # `Pipe` has no arguments of its own. These are for the other bases of a subclass.
+        if type(self) is Pipe and (_arguments or _keywords):
             raise TypeError("Pipe is only a base class. To make a pipe of a dataset, use tonicdp.as_pipe(dataset).")
-        super().__init__(*arguments, **keywords)
+        super().__init__(*_arguments, **_keywords)
 
     def __add__(self, other: Any) -> Any:
         """Join two pipes end to end, as a `MultiDataset` that checks nothing. Other datasets are left to torch."""
