@@ -115,6 +115,7 @@ class Sliced(Pipe):
                 "slice",
                 "The slices are planned once, so one draw would be frozen. Augment after slice or, to freeze a draw "
                 "on purpose, put in_memory(copies=1) before it.",
+                input_too=True,
             )
         table = _SliceTable()
         self._slices = table
