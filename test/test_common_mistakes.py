@@ -112,6 +112,20 @@ def test_a_list_of_transforms_points_to_compose():
     assert PIPE.map(T.Compose(steps))[0][0]["p"].tolist() == [0, 0]
 
 
+def test_a_function_that_only_counts_is_called_once_for_each_sample():
+    count = 0
+    seen = []
+
+    def counted(sample):
+        nonlocal count
+        count += 1
+        seen.append(sample[1])
+        return sample
+
+    list(PIPE.map(counted))
+    assert count == len(seen) == len(PIPE)
+
+
 @pytest.mark.parametrize("slicer", [T.SliceByEventCount(1), compat.slicers.SliceByEventCount(1)])
 def test_a_mapped_slicer_points_to_slice(slicer):
     with pytest.raises(TypeError, match=r"pipe.slice\(slicer\)"):

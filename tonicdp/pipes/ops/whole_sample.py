@@ -1,11 +1,11 @@
 """Noticing a function that was written for the data, but is mapped over whole samples."""
 
-import dis
 import functools
 import itertools
 import operator
+import weakref
 from collections.abc import Callable
-from types import CodeType
+from types import CellType, FunctionType
 from typing import Any
 
 from tonicdp.errors import advise
@@ -35,32 +35,46 @@ def _mistake_in(result: Any, function: Callable[[Any], Any], sample: tuple[Any, 
         return None
     if len(result) >= 2 * len(sample) and all(map(operator.is_, result, itertools.cycle(sample))):
         return "repeated the sample's items"
-    if result is sample or len(result) < 2:
-        numbers = _numbers_of_returned_slice(getattr(function, "__code__", None))
-        if numbers is not None and len(result) not in numbers:  # sample[:2] means to keep two items.
+    if isinstance(function, FunctionType) and (result is sample or len(result) < 2):
+        if function not in _returned_slices:
+            _returned_slices[function] = _returned_slice(function)
+        taken = _returned_slices[function]
+        if taken is not None and len(result) != taken.stop:  # sample[:2] means to keep two items.
             return "sliced the sample, and not its data"
     return None
 
 
-@functools.lru_cache(maxsize=256)
-def _numbers_of_returned_slice(code: CodeType | None) -> frozenset[int] | None:
-    """If a function's only `return` is of a slice, return the numbers written in that. Otherwise return `None`.
+class _StandIn:
+    """Takes a sample's place, and gives back whatever it is indexed with."""
 
-    The result cannot tell: `sample[:100]` is the very tuple that a function which only logs returns too.
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+    __iter__ = None
+
+
+_returned_slices: "weakref.WeakKeyDictionary[FunctionType, slice | None]" = weakref.WeakKeyDictionary()
+
+
+def _returned_slice(function: FunctionType) -> slice | None:
+    """Return the slice of its argument that a function returns, if it does nothing else.
+
+    The result cannot tell: `sample[:100]` is the very tuple that a function which only logs returns too. So a copy of
+    the function is tried on a stand-in. The copy sees only whole numbers, so it can change nothing.
     """
-    if code is None:
+    try:
+        numbers = {name: value for name, value in function.__globals__.items() if type(value) is int}
+        cells = tuple(CellType(_if_whole(cell.cell_contents)) for cell in function.__closure__ or ())
+        defaults = tuple(map(_if_whole, function.__defaults__ or ()))
+        copy = FunctionType(function.__code__, numbers | {"__builtins__": {}}, None, defaults, cells)
+        result = copy(_StandIn())
+    except Exception:
         return None
-    instructions = list(dis.get_instructions(code))
-    returns = [place for place, each in enumerate(instructions) if each.opname.startswith("RETURN")]
-    if len(returns) != 1:
-        return None
-    # A slice takes at most three instructions for its bounds, and two to be made and applied.
-    last = instructions[: returns[0]][-5:]
-    if not any("SLICE" in each.opname or isinstance(each.argval, slice) for each in last[-2:]):
-        return None
-    constants = [each.argval for each in last if each.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
-    bounds = [each.stop if isinstance(each, slice) else each for each in constants]
-    return frozenset(bound for bound in bounds if type(bound) is int)
+    return result if isinstance(result, slice) else None
+
+
+def _if_whole(value: Any) -> int | None:
+    return value if type(value) is int else None
 
 
 def _is_mapped_by_us(function: Any) -> bool:
