@@ -16,6 +16,7 @@ from tonicdp.transforms import (
     RandomChoice,
     RandomFlipLR,
     RateEncode,
+    SliceByTime,
     TimeJitter,
     TimeSkew,
     ToEvents,
@@ -263,6 +264,14 @@ def test_the_draws_are_no_augmentation():
     assert (len(train), len(test)) == (9, 3)
     with pytest.raises(ValueError, match="draws random numbers"):
         spikes.map(DropEvent(0.5)).split([0.75, 0.25])
+
+
+def test_slices_are_not_planned_on_one_draw_and_cut_from_another():
+    spikes = as_pipe(pictures()[1:]).map(RateEncode(4, 1000))
+    with pytest.raises(ValueError, match="in_memory"):
+        spikes.slice(SliceByTime(2000))
+    slices = spikes.in_memory(copies=1).slice(SliceByTime(2000))
+    assert set(slices[0][0]["t"].tolist()) == {0, 1000}
 
 
 def test_the_size_and_steps_survive_caching_saving_and_torchs_loader(tmp_path):
