@@ -10,6 +10,7 @@ import pytest
 from fixtures import arguments, formats
 from fixtures.archives import write
 from fixtures.events import assert_same, random_events
+from fixtures.functions import ENCODERS
 from fixtures.inputs import SENSOR
 from tonicdp import Loader, MultiDataset
 from tonicdp import transforms as T
@@ -224,12 +225,13 @@ _ARGUMENTS = {
     "Resize": lambda: [SENSOR, (28, 20)],
     "SameDraw": lambda: [T.RandomFlipPolarity()],
     "ToGraph": lambda: [SENSOR, 3.0],
+    "Views": lambda: [T.RandomFlipPolarity(), None],
 }
 _OTHER_TRANSFORMS = [
     name
     for name in T.__all__
     if isinstance(getattr(T, name), type) and issubclass(getattr(T, name), T.Transform)
-    if name not in _BASES | _FILTERS | _NOT_ON_A_WINDOWS_EVENTS
+    if name not in _BASES | _FILTERS | _NOT_ON_A_WINDOWS_EVENTS | ENCODERS
 ]
 
 
