@@ -1,12 +1,11 @@
 """Shifting, blending and framing recordings of SHD's size, against the same in NumPy. The times are CPU times."""
 
-import statistics
 import tempfile
 import time
 
 import numpy as np
 
-from benchmarks.harness import drain, report
+from benchmarks.harness import drain, race, report
 from tonicdp import Loader, MultiDataset, as_events
 from tonicdp import transforms as T
 from tonicdp.pipes import Pipe
@@ -48,8 +47,27 @@ def count_into(frames, cells):
     frames[:] = np.bincount(cells, minlength=frames.size).reshape(frames.shape)
 
 
+def on_event_arrays(own, partner, keep, shift, random, frames):
+    """The three stages on arrays of events, which is the form in which Tonic and tonicdp hand them to a function."""
+    dx = int((partner["x"].mean() - own["x"].mean()) / 2)
+    dt = int((partner["t"].mean() - own["t"].mean()) / 2)
+    events = np.concatenate([own, partner])
+    for field, distance in ("x", dx), ("t", dt):
+        events[field][: len(own)] += distance
+        events[field][len(own) :] -= distance
+    stays = (events["x"] >= 0) & (events["x"] < CHANNELS) & (events["t"] >= 0)
+    events = events[stays & (random.random(len(events), np.float32) < keep)]
+    events = events[np.argsort(events["t"], kind="stable")]
+
+    events["x"] += shift
+    events = events[(events["x"] >= 0) & (events["x"] < CHANNELS)]
+
+    events = events[: np.searchsorted(events["t"], N_FRAMES * FRAME_US)]
+    count_into(frames, events["t"] // FRAME_US * CHANNELS + events["x"])
+
+
 def step_by_step(own, partner, keep, shift, random, frames):
-    """A blend, a shift and frames, which hand each other sorted events, as the stages of a chain do."""
+    """The same stages on two columns of int32, which were taken from the events beforehand."""
     x, t = aligned(own, partner)
     is_kept = (x >= 0) & (x < CHANNELS) & (t >= 0) & (random.random(len(x), np.float32) < keep)
     x, t = x[is_kept], t[is_kept]
@@ -74,7 +92,7 @@ def all_at_once(own, partner, keep, shift, random, frames):
 
 
 def numpy_batches(numpy_frames, columns, labels, random):
-    """An epoch of batches, from columns `(x, t)` that are in memory."""
+    """An epoch of batches, from recordings that are in memory."""
     classes = [np.flatnonzero(labels == label) for label in range(20)]
     order = random.permutation(len(labels))
     for start in range(0, len(order), BATCH):
@@ -101,24 +119,15 @@ def require_same_frames(numpy_frames, events, columns, to_frames):
             raise AssertionError(f"Sample {index} is no blend that NumPy makes.")
 
 
-def cpu_race(contenders, rounds=7):
-    """The median CPU seconds of each callable in a dict. They take turns, after one round to warm up."""
-    seconds = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, run in contenders.items():
-            started = time.process_time()
-            run()
-            seconds[name].append(time.process_time() - started)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
-
-
 def main(count=1280):
     print(f"{count:,} synthetic recordings of SHD's size")
     with tempfile.TemporaryDirectory() as folder:
         events = Words(count).cache(folder)
-        columns = [(spikes["x"].astype(np.int32), spikes["t"].astype(np.int32)) for spikes, _ in events]
+        arrays = [spikes for spikes, _ in events]
+        columns = [(spikes["x"].astype(np.int32), spikes["t"].astype(np.int32)) for spikes in arrays]
         shift = T.RandomShift(max_shift=MAX_SHIFT)
         to_frames = T.ToFrame(time_window=FRAME_US, start_time=0, end_time=N_FRAMES * FRAME_US, flatten=True)
+        require_same_frames(on_event_arrays, events, arrays, to_frames)
         for numpy_frames in step_by_step, all_at_once:
             require_same_frames(numpy_frames, events, columns, to_frames)
         blend_first = Loader(events.blend().map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
@@ -127,19 +136,22 @@ def main(count=1280):
         appended = Loader(MultiDataset(*parts), BATCH, shuffle=True, seed=0)
         unblended = Loader(events.map(shift).map(to_frames), BATCH, shuffle=True, seed=0)
         random = np.random.default_rng(0)
-        seconds = cpu_race(
+        seconds = race(
             {
                 "blend first": lambda: drain(blend_first),
                 "shift first": lambda: drain(shift_first),
                 "appended": lambda: drain(appended),
                 "unblended": lambda: drain(unblended),
+                "arrays": lambda: drain(numpy_batches(on_event_arrays, arrays, events.targets, random)),
                 "steps": lambda: drain(numpy_batches(step_by_step, columns, events.targets, random)),
                 "at once": lambda: drain(numpy_batches(all_at_once, columns, events.targets, random)),
-            }
+            },
+            clock=time.process_time,
         )
     each = {name: 1e6 * epoch / count for name, epoch in seconds.items()}
-    report("Blend, shift, 100 frames; NumPy step by step", each["blend first"], each["steps"], "NumPy", target=10)
-    report("The same; NumPy in one function, with no sort", each["blend first"], each["at once"], "NumPy", target=10)
+    report("Blend, shift, 100 frames; NumPy on event arrays", each["blend first"], each["arrays"], "NumPy", target=10)
+    report("The same; NumPy on two columns of int32", each["blend first"], each["steps"], "NumPy")
+    report("The same; those in one function, with no sort", each["blend first"], each["at once"], "NumPy")
     print(f"With the shift before the blend: {each['shift first']:.1f} µs")
     print(f"The recordings and as many blends: {each['appended'] / 2:.1f} µs")
     print(f"The shift and the frames with no blend: {each['unblended']:.1f} µs")

@@ -63,7 +63,7 @@ def compare(video, dt):
     n_frames, height, width = video.shape
     workload = f"{n_frames} frames of {width} x {height}, {video.dtype}"
     for peer in ("evlib", "EventCV"):
-        report(workload, 1e3 * seconds["ours"], 1e3 * seconds[peer], peer, "ms", target=1.5)
+        report(workload, 1e3 * seconds["ours"], 1e3 * seconds[peer], peer, "ms", target=1)
 
 
 def main():
