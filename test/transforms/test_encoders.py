@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -19,9 +20,12 @@ from tonicdp.transforms import (
     SliceByTime,
     TimeJitter,
     TimeSkew,
+    ToAveragedTimesurface,
     ToEvents,
     ToFrame,
     ToSparseTensor,
+    Transform,
+    Views,
 )
 
 VALUES = np.array([0, 0.005, 0.1, 0.25, 0.5, 0.9, 1])
@@ -166,6 +170,10 @@ def test_bad_data_is_refused_alone_and_in_a_batch(encoder, data, message):
 def test_bad_arguments_and_limits():
     with pytest.raises(ValueError, match="dt=1_000"):
         RateEncode(10, 0.001)
+    with pytest.raises(ValueError, match="not microseconds"):
+        LatencyEncode(10, 1000, tau=5000)
+    with pytest.raises(ValueError, match="not even a value of 1"):
+        LatencyEncode(10, 1000, threshold=1, tau=1)
     with pytest.raises(LimitError, match="limit for one sample"):
         ToEvents(1)(np.array([[1e300]]))
     with pytest.raises(LimitError, match="2\\*\\*62"):
@@ -201,6 +209,7 @@ def test_frames_keep_silent_steps_and_pixels():
         ([RateEncode(3, 10), ToSparseTensor(time_window=10)], "Use ToFrame"),
         ([RateEncode(3, 10), TimeSkew(2), ToFrame(time_window=10)], "TimeSkew may have changed"),
         ([RateEncode(3, 10), TimeJitter(20, sort_timestamps=True), ToFrame(time_window=10)], "TimeJitter may"),
+        ([RateEncode(3, 10), Compose([TimeSkew(2)]), ToFrame(time_window=10)], "TimeSkew may have changed"),
         ([RateEncode(3, 10), np.copy, ToFrame((7, 5, 1), time_window=10)], "copy may have changed"),
         ([DeltaEncode(1, 10), ToFrame(time_window=10)], "end_time="),
         ([RandomChoice([RateEncode(3, 10), LatencyEncode(5, 10)]), ToFrame((7, 5, 1), time_window=10)], "may vary"),
@@ -270,7 +279,7 @@ def test_slices_are_not_planned_on_one_draw_and_cut_from_another():
     spikes = as_pipe(pictures()[1:]).map(RateEncode(4, 1000))
     with pytest.raises(ValueError, match="in_memory"):
         spikes.slice(SliceByTime(2000))
-    slices = spikes.in_memory(copies=1).slice(SliceByTime(2000))
+    slices = spikes.in_memory(copies=1).slice(SliceByTime(2000, start_time=0))
     assert set(slices[0][0]["t"].tolist()) == {0, 1000}
 
 
@@ -283,3 +292,57 @@ def test_the_size_and_steps_survive_caching_saving_and_torchs_loader(tmp_path):
     assert torch.equal(loaded(tonicdp.load_from_disk(tmp_path / "saved").map(FRAMES)), expected)
     frames, _ = next(iter(torch.utils.data.DataLoader(spikes.map(FRAMES), 12)))
     assert torch.equal(frames.float(), expected)
+
+
+def one_late_spike():
+    """Return a pipe of one sample, which fires at step 5 of 9, and its frames."""
+    picture = np.zeros((5, 7))
+    picture[1, 2] = 0.375
+    frames = np.zeros((9, 1, 5, 7))
+    frames[5, 0, 1, 2] = 1
+    return as_pipe([(picture, 0)]).map(LatencyEncode(9, 1000)), frames
+
+
+def test_silent_steps_are_kept_in_containers_and_batch_transforms():
+    spikes, expected = one_late_spike()
+    np.testing.assert_array_equal(loaded(spikes, batch_transform=FRAMES), [expected])
+    np.testing.assert_array_equal(loaded(spikes.map(RandomChoice([FRAMES, FRAMES]))), [expected])
+    views, _ = spikes.map(Views(FRAMES, [RandomFlipLR(p=1), FRAMES]))[0]
+    np.testing.assert_array_equal(views, [expected, expected[..., ::-1]])
+
+
+def test_slices_keep_silent_steps_or_are_refused():
+    spikes, expected = one_late_spike()
+    with pytest.raises(ValueError, match="start_time=0 and end_time=9_000"):
+        spikes.slice(SliceByTime(3000))
+    with pytest.raises(ValueError, match="reset_time=True"):
+        spikes.slice(SliceByTime(3000, start_time=0, end_time=9000)).map(FRAMES)
+    slices = spikes.slice(SliceByTime(3000, start_time=0, end_time=9000, reset_time=True))
+    with pytest.raises(ValueError, match="slice may have changed"):
+        slices.map(FRAMES)
+    frames = loaded(slices.map(ToFrame(time_window=1000, start_time=0, end_time=3000)))
+    np.testing.assert_array_equal(frames, expected.reshape(3, 3, 1, 5, 7))
+
+
+def test_other_transforms_with_a_time_window_are_not_taken_for_frames():
+    class Early(Transform):
+        time_window = 6000
+
+        def apply(self, events):
+            return events[events["t"] < self.time_window]
+
+    spikes, _ = one_late_spike()
+    assert spikes.map(Early())[0][0]["t"].tolist() == [5000]
+    hats = ToAveragedTimesurface((7, 5, 1), surface_size=3, cell_size=5, time_window=1000, tau=1000)
+    np.testing.assert_array_equal(spikes.map(hats)[0][0], hats(spikes[0][0]))
+
+
+def test_the_steps_in_a_manifest_are_as_documented_and_may_be_absent(tmp_path):
+    spikes, expected = one_late_spike()
+    spikes.save_to_disk(tmp_path / "saved")
+    path = tmp_path / "saved" / "manifest.json"
+    manifest = json.loads(path.read_text())
+    assert manifest.pop("time_steps") == {"encoder": "LatencyEncode", "start_us": 0, "end_us": 9000, "retimed_by": None}
+    path.write_text(json.dumps(manifest))
+    frames, _ = tonicdp.load_from_disk(tmp_path / "saved").map(FRAMES)[0]
+    np.testing.assert_array_equal(frames, expected[5:6])

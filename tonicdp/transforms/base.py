@@ -57,6 +57,8 @@ class Transform:
     _is_geometric: ClassVar[bool] = False
     #: Whether the times of its result count from the sample's own start.
     _restarts_clock: ClassVar[bool] = False
+    #: Whether it makes frames by a `time_window` or `n_time_bins`, which then have to cover an encoder's steps.
+    _bins_time: ClassVar[bool] = False
     #: True in `compat`, whose classes take Tonic's arguments and give its results. It switches our own rules off.
     _follows_tonic: ClassVar[bool] = False
     #: Whether it was made without a `sensor_size` that it can do without, and takes the pipe's if there is one.
@@ -580,7 +582,8 @@ def fitted(step: Any, facts: Facts) -> Any:
 
 def facts_after(step: Any, facts: Facts) -> Facts:
     """Return the facts after a fitted step of a `Compose`, where a function is given the data alone."""
-    facts = with_times_after(step, facts)
+    if type(step) is not Compose:  # It asks each of its steps, so that a message names the step itself.
+        facts = with_times_after(step, facts)
     if isinstance(step, Transform):
         return step._facts_after(facts)
     if stated_look_back(step) is not None:

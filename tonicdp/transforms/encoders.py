@@ -1,5 +1,6 @@
 """Transforms that turn pictures, signals and counts into events."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -158,6 +159,17 @@ class LatencyEncode(_PictureEncoder):
     tau: OptionalPositive = None
 
     _source = (Step(encoding.from_latencies), Step(control.sort))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tau is None:
+            return
+        can_fire = self.threshold < 1 and round(self.tau * math.log(1 / (1 - self.threshold))) < self.n_steps
+        if not can_fire:
+            raise ValueError(
+                f"With tau={self.tau} and threshold={self.threshold}, not even a value of 1 fires within "
+                f"{self.n_steps} steps. tau counts steps, not microseconds. Lower it or the threshold."
+            )
 
     def _arguments(self) -> tuple[int, int, float, float]:
         return self.n_steps, self.dt, float(self.threshold), float(self.tau or 0)

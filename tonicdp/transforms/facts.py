@@ -87,6 +87,12 @@ class Facts:
             return self
         return self.but(windows=self.windows._replace(cut_off_by=stage))
 
+    def retimed(self, stage: str) -> "Facts":
+        """Return the facts after `stage`, which may move the start and end of an encoder's steps."""
+        if self.time_steps is None or self.time_steps.retimed_by:
+            return self
+        return self.but(time_steps=TimeSteps(self.time_steps.encoder, None, None, retimed_by=stage))
+
 
 def agreed(members: Sequence[Facts]) -> Facts:
     """Return the facts that hold of several datasets' samples, end to end. Their groups are left to the caller."""

@@ -167,6 +167,8 @@ class ToFrame(_Counting):
     flatten: bool = False
     edges: Sequence[float] | None = None
 
+    _bins_time = True
+
     def __post_init__(self) -> None:
         windows = self._windows_of_mode() if self.edges is None else self._windows_between_edges()
         self._prepare(windows, self.dtype, self.clip)
@@ -273,6 +275,7 @@ class ToStackedHistogram(_Counting):
     kinds: Kinds | None = kinds_field()
 
     _is_stacked = True
+    _bins_time = True
 
     def __post_init__(self) -> None:
         if self.n_time_bins is REQUIRED:
@@ -392,6 +395,7 @@ class ToSparseTensor(Transform):
     _frames: ToFrame = field(init=False, repr=False, compare=False)
 
     _is_random = False
+    _bins_time = True
 
     def __post_init__(self) -> None:
         frames = ToFrame(**self._frame_arguments())

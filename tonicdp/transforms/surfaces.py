@@ -72,6 +72,7 @@ class ToVoxelGrid(Checked, Representation):
     style: str | None = None
 
     _uses_subpixels = True
+    _bins_time = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -24,6 +24,7 @@ from tonicdp.transforms.facts import Facts, Groups, Windowing
 from tonicdp.transforms.slice_labels import cut_labels, refuse_other_clock, refuse_uncuttable, slice_times, timed_labels
 from tonicdp.transforms.slicers import Slicer, WindowSlicer, cut, cut_streams, streams_in
 from tonicdp.transforms.targets import Kinds
+from tonicdp.transforms.time_steps import refuse_slices_from_first_spike
 from tonicdp.transforms.timing import shift_times
 
 _RECORDINGS_KEPT = 4  # One for each of a few threads.
@@ -117,6 +118,7 @@ class Sliced(Pipe):
                 "on purpose, put in_memory(copies=1) before it.",
                 input_too=True,
             )
+        refuse_slices_from_first_spike(self.slicer, facts_of(self.source))
         table = _SliceTable()
         self._slices = table
         kinds = facts_of(self.source).target_kinds
@@ -316,7 +318,7 @@ class Sliced(Pipe):
 
     def _stage_facts(self) -> Facts:
         facts = facts_of(self.source)
-        return facts.but(
+        return facts.retimed("slice").but(
             groups=self._groups,
             may_augment=facts.may_augment or not self._cuts_plainly,
             windows=self._windowing(facts.windows),
