@@ -36,3 +36,8 @@ def test_the_sum_of_pipes_is_a_pipe_that_does_what_torchs_did():
     assert (both + first).targets.tolist() == [0, 1, 1, 0, 1]
     assert both.map(str.upper, input_col=0)[2] == ("C", 1)
     assert isinstance(first + torchs, torch.utils.data.ConcatDataset)
+
+
+def test_a_path_is_no_dataset_of_letters():
+    with pytest.raises(TypeError, match=r"is text.*EventFolder"):
+        as_pipe("data/recordings")

@@ -91,11 +91,11 @@ class Pipe(MapDataPipe[Any]):
         super().__init__(*_arguments, **_keywords)
 
     def __add__(self, other: Any) -> Any:
-        """Join two pipes end to end, as a `MultiDataset` that checks nothing. Other datasets are left to torch."""
-        from tonicdp.pipes.ops.multi import MultiDataset
+        """Join two pipes end to end, as a `MultiDataset` that checks only their classes. Other datasets go to torch."""
+        from tonicdp.pipes.ops.multi import added
 
         if isinstance(other, Pipe):
-            return MultiDataset(self, other, output_strict=False)
+            return added(self, other)
         return super().__add__(other)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -331,7 +331,8 @@ class Pipe(MapDataPipe[Any]):
     @assignable
     def classes(self) -> list[str]:
         """The name of each label; empty if the targets are not labels."""
-        return list(getattr(self.source, "classes", ()))
+        classes = getattr(self.source, "classes", ())
+        return list(classes) if np.iterable(classes) else []  # Other people's datasets may have a count or None there.
 
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
@@ -494,6 +495,11 @@ class Indexable(Pipe):
     """A pipe over any other dataset that has a length and indexing."""
 
     def __init__(self, source: Any) -> None:
+        if isinstance(source, str):
+            raise TypeError(
+                f"{source!r} is text, and no dataset. Open a folder of recordings with datasets.EventFolder, and a "
+                "saved dataset with tonicdp.load_from_disk."
+            )
         if not hasattr(source, "__getitem__") or not hasattr(source, "__len__"):
             raise TypeError(f"A dataset needs a length and indexing, which {type(source).__name__} lacks.")
         self.source = source

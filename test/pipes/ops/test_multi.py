@@ -8,7 +8,7 @@ import torch
 
 from fixtures.events import make, random_events
 from fixtures.functions import Listed, Numbers, listed
-from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, io
+from tonicdp import Loader, MultiDataset, MultiDatasetBatchSampler, MultiDatasetSampler, as_pipe, io
 from tonicdp.transforms import CenterCrop, Denoise, Downsample, RandomFlipLR, ToFrame
 
 
@@ -199,3 +199,18 @@ def test_a_filter_over_joined_pipes_reads_the_recording_of_each_window(tmp_path)
     with pytest.raises(ValueError, match="Put it before RandomFlipLR"):
         MultiDataset(first, second.map(RandomFlipLR(sensor)), output_strict=False).map(denoise)
     mix.close()
+
+
+def test_a_sum_refuses_a_label_with_two_meanings():
+    monday, tuesday = named(["clap", "jump"], 0, 1), named(["clap", "wave"], 0, 1)
+    with pytest.raises(ValueError, match=r"label 1 is 'jump'.*'wave'.*MultiDataset\(a, b\).*offset_labels=True"):
+        monday + tuesday
+    with pytest.raises(ValueError, match="label 1 is 'jump'"):
+        monday + numbered(1) + tuesday
+    assert (monday + monday + tuesday.subset([0]) + numbered(1)).targets.tolist() == [0, 1, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("classes", [None, 10])
+def test_a_sum_takes_datasets_whose_classes_are_no_list(classes):
+    pipe = as_pipe(type("Samples", (list,), {"classes": classes})([(0.5, 1)]))
+    assert (pipe + pipe).class_counts().tolist() == [0, 2]

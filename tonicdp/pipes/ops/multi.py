@@ -75,7 +75,7 @@ class MultiDataset(Pipe):
         if self.output_strict:
             self.validate_field_names()
             if not self.offset_labels:
-                _require_same_classes(_label_names(self.datasets))
+                _require_same_classes(self.datasets)
 
     def __len__(self) -> int:
         return self.offsets[-1]
@@ -392,6 +392,12 @@ class MultiDataset(Pipe):
         return [key for key in self._pending if not isinstance(key, int)]
 
 
+def added(first: Pipe, second: Pipe) -> MultiDataset:
+    """Return `first + second`. As in torch, their samples may differ in form, but a label keeps one meaning."""
+    _require_same_classes([first, second], preface="In place of a + b, write MultiDataset(a, b), which has options. ")
+    return MultiDataset(first, second, output_strict=False)
+
+
 def _is_list_of_pipes(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(isinstance(item, Pipe) for item in value)
 
@@ -459,13 +465,13 @@ def _label_names(pipes: Sequence[Pipe]) -> list[dict[int, str]]:
     return found
 
 
-def _require_same_classes(label_names: Sequence[Mapping[int, str]]) -> None:
+def _require_same_classes(pipes: Sequence[Pipe], preface: str = "") -> None:
     """Refuse pipes in which one label stands for two classes, or one class has two labels."""
-    remedy = (
+    remedy = preface + (
         "To keep the pipes' classes apart, pass offset_labels=True. To share them, map one pipe's labels with "
         "map(function, input_col=1). If they already mean the same, pass output_strict=False."
     )
-    for (one, these), (other, those) in itertools.combinations(enumerate(label_names), 2):
+    for (one, these), (other, those) in itertools.combinations(enumerate(_label_names(pipes)), 2):
         shared_labels = sorted(these.keys() & those.keys())
         for label in shared_labels:
             if these[label] != those[label]:
