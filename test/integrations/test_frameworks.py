@@ -235,3 +235,23 @@ def test_a_setting_of_accelerate_that_a_loader_cannot_follow_is_refused(job, set
         job.Accelerator(cpu=True, dataloader_config=accelerate.DataLoaderConfiguration(**setting)).prepare(
             Loader(range(4))
         )
+
+
+@pytest.mark.parametrize("output", ["torch", "numpy"])
+def test_gathering_leaves_out_the_rows_that_fill_a_batch(job, output):
+    accelerator = importlib.import_module("accelerate").Accelerator(cpu=True)
+    loader = accelerator.prepare(Loader([(n, -n) for n in range(5)], 4, pad_last=True, output=output))
+    gathered = [accelerator.gather_for_metrics((x, y)) for x, y, _ in loader]
+    assert [(x.tolist(), y.tolist()) for x, y in gathered] == [([0, 1, 2, 3], [0, -1, -2, -3]), ([4], [-4])]
+
+
+@pytest.mark.parametrize("output", ["torch", "numpy"])
+def test_logged_values_are_weighed_by_the_real_rows(library, trainer, output):
+    class Mean(library.LightningModule):
+        def validation_step(self, batch, index):
+            numbers, is_real = batch
+            self.log("mean", float(numbers[is_real].sum() / is_real.sum()))
+
+    # This rank has 1, 3, 5, 7 and 9, and then a repeat and two rows that fill the batch.
+    loader = Loader(range(11), 4, pad_last=True, output=output, shard=(1, 2))
+    assert trainer().validate(Mean(), loader, verbose=False) == [{"mean": pytest.approx(5)}]

@@ -9,6 +9,7 @@ import importlib
 from collections.abc import Generator
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from tonicdp._base import checks, tree
@@ -17,6 +18,7 @@ from tonicdp.loading.checkpoint import Progress
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.order.epochs import Shard
 from tonicdp.loading.order.sequences import SequentialOrder
+from tonicdp.loading.output import n_real_rows
 
 _wraps = functools.partial(wraps, ("accelerate",))
 
@@ -130,30 +132,38 @@ def _skip_first_batches(original: Wrapper, dataloader: Any, num_batches: int = 0
 
 @_wraps("accelerator", "Accelerator.gather_for_metrics")
 def _gather_for_metrics(original: Wrapper, accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
-    """Gather the ranks' results, without those of the samples that only even out their shares."""
+    """Gather the ranks' results, without those of the rows that only even out their shares or fill a batch."""
     current = accelerator.gradient_state.active_dataloader
-    if not isinstance(current, _Pass) or current.loader._shard.world_size == 1:
+    job = current.loader._job_handed_out if isinstance(current, _Pass) else None
+    if job is None:
         return original(accelerator, input_data, use_gather_object)
     loader = current.loader
-    job = loader._job_handed_out
-    _check_gatherable(loader, current.start)
-    # Without a batch sampler, only in the last two steps can the ranks' batches differ in size, or hold repeats.
-    is_even = current.batches_left > 1 and loader.batch_size is not None
-    if job is None or is_even:
+    leaves: list[Any] = []
+    tree.map_leaves(lambda leaf, _: leaves.append(leaf), input_data)
+    # The original takes NumPy arrays for objects, and would join a pair of them to a list.
+    has_arrays = loader._output.is_numpy and any(isinstance(leaf, np.ndarray) for leaf in leaves)
+    is_filled = loader._output.pads_last and len(job.indices) != loader.batch_size
+
+    if loader._shard.world_size == 1:
+        suits_original = not (is_filled and _is_gatherable(loader))
+    else:
+        _check_gatherable(loader, current.start)
+        # Without a batch sampler, only in the last two steps can the ranks' batches differ in size, or hold repeats.
+        suits_original = current.batches_left > 1 and loader.batch_size is not None and not has_arrays
+    if suits_original:
         return original(accelerator, input_data, use_gather_object)
 
     gather_object = importlib.import_module("accelerate.utils").gather_object
-    rows = slice(None)
-    if job.repeats > 0:
-        rows = slice(len(job.indices) - job.repeats)
+    rows = slice(n_real_rows(job, None) if is_filled or job.repeats > 0 else None)
 
-    def gathered(tensor: torch.Tensor, path: Any) -> torch.Tensor:
-        own = torch.atleast_1d(tensor).detach()[rows].cpu().clone()
-        return torch.cat(gather_object([own])).to(tensor.device)
+    def gathered(leaf: Any, path: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return np.concatenate(gather_object([np.atleast_1d(leaf)[rows]]))
+        own = torch.atleast_1d(leaf).detach()[rows].cpu().clone()
+        return torch.cat(gather_object([own])).to(leaf.device)
 
-    leaves: list[Any] = []
-    tree.map_leaves(lambda leaf, _: leaves.append(leaf), input_data)
-    if use_gather_object or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
+    joinable = (torch.Tensor, np.ndarray) if has_arrays else torch.Tensor
+    if use_gather_object or not all(isinstance(leaf, joinable) for leaf in leaves):
         return gather_object(list(input_data)[rows])
     return tree.map_leaves(gathered, input_data)
 

@@ -14,6 +14,7 @@ from tonicdp.integrations.data_module import DataModule
 from tonicdp.integrations.wrapping import Wrapper, wraps
 from tonicdp.loading.loader import Loader
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Order, SamplerOrder, Shard
+from tonicdp.loading.output import n_real_rows
 
 _TRAINERS = ("lightning.pytorch", "pytorch_lightning")
 _FABRICS = ("lightning.fabric", "lightning_fabric")
@@ -119,8 +120,10 @@ def _on_batch_start(
     # Lightning reads ahead in a loader with no length, and a collate_fn may make a batch of any size.
     if loader._has_length and loader._load_batch.collate_fn is None:
         members = loader._load_batch.collator.members or 1
+        job = loader._job_handed_out
+        count = n_real_rows(job, members) if loader._output.pads_last else len(job.indices) // members
         # A float, as Lightning would round down the mean of the ranks' whole counts.
-        trainer._results.batch_size = len(loader._job_handed_out.indices) / members
+        trainer._results.batch_size = float(count)
 
 
 @wraps(_TRAINERS, "trainer.trainer", "Trainer.fit")

@@ -50,10 +50,14 @@ def filled(job: Job, size: int, members: int | None) -> Job:
     return job._replace(sequences=job.sequences[rows], begins=job.begins + [True] * (size - own))
 
 
+def n_real_rows(job: Job, members: int | None) -> int:
+    """Return how many of each member's rows neither fill the batch nor even out the ranks. They come first."""
+    return len(job.indices) // (members or 1) - job.repeats - len(job.padding)
+
+
 def _real_rows(job: Job, size: int, members: int | None) -> np.ndarray:
-    """Return the mask of the rows that neither fill the batch nor even out the ranks. They come first."""
-    n_real = len(job.indices) // (members or 1) - job.repeats - len(job.padding)
-    mask = np.arange(size) < n_real
+    """Return the mask of the real rows."""
+    mask = np.arange(size) < n_real_rows(job, members)
     return mask if members is None else np.tile(mask, (members, 1))
 
 
