@@ -15,6 +15,7 @@ from tonicdp.batch.layout import Layout
 from tonicdp.graph import list_dps
 from tonicdp.loading.collation.collator import data_arguments, target_arguments
 from tonicdp.loading.collation.padding import NUMPY_TYPES
+from tonicdp.loading.order.episodes import EpisodeSampler
 from tonicdp.loading.order.epochs import BatchSamplerOrder, Order, SamplerOrder, Shard
 from tonicdp.loading.order.sequences import SequentialOrder, WholeOrder
 from tonicdp.pipes.ops.clips import sequence_starts
@@ -83,6 +84,7 @@ def make_order(
         )
     if random_rows and not sequential:
         raise ValueError("random_rows needs sequential=True. To make every row random, pass shuffle=True instead.")
+    _check_episodes(sampler, batch_sampler, len(pipe))
     if pad_last:
         _refuse_beside_pad_last(drop_last, batch_sampler, random_rows)
         _refuse_padding_sampler(sampler, len(pipe), "pad_last cannot mark the real ones")
@@ -113,6 +115,16 @@ def make_order(
     if sampler is not None:
         return SamplerOrder(**fields, sampler=sampler)
     return Order(**fields)
+
+
+def _check_episodes(sampler: Any, batch_sampler: Any, length: int) -> None:
+    if isinstance(sampler, EpisodeSampler):
+        raise ValueError("EpisodeSampler gives whole batches. Pass it as batch_sampler=, and not as sampler=.")
+    if isinstance(batch_sampler, EpisodeSampler) and batch_sampler._length != length:
+        raise ValueError(
+            f"The EpisodeSampler was made for a pipe of {batch_sampler._length:,} samples, but the loader's has "
+            f"{length:,}, so its indices would stand for other samples. Give both the same pipe."
+        )
 
 
 def _refuse_beside_pad_last(drop_last: bool, batch_sampler: Any, random_rows: int) -> None:

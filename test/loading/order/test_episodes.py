@@ -105,3 +105,17 @@ def test_groups_that_cannot_be_kept_apart_are_refused_unless_they_are_ignored():
 def test_a_mistake_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_loader_refuses_episodes_that_do_not_fit_it():
+    samples = [(0.5, number % 2) for number in range(20)]
+    episodes = EpisodeSampler(samples[3:13], 2, 1, 1, 2)
+    with pytest.raises(ValueError, match=r"pipe of 10 samples.*has 20.*same pipe"):
+        Loader(samples, batch_sampler=episodes)
+    with pytest.raises(ValueError, match="Pass it as batch_sampler="):
+        Loader(samples[3:13], sampler=episodes)
+
+
+def test_labels_may_be_a_list():
+    episodes = EpisodeSampler([(0.5, number % 4) for number in range(8)], 2, 1, 1, 2)
+    assert episodes.labels_of([3, 1, 1, 3]).tolist() == [0, 1, 1, 0]

@@ -85,8 +85,10 @@ class EpisodeSampler(SeededSampler):
         """Return an episode's labels from 0 to below `n_way`: each class's place in the order that the support has.
 
         Args:
-            targets: The labels of one whole batch, as a tensor or an array. The result is of the same kind.
+            targets: The labels of one whole batch, as a tensor, an array or a list. Only a tensor gives a tensor.
         """
+        if not isinstance(targets, torch.Tensor):
+            targets = np.asarray(targets)
         labels = targets.tolist()
         is_whole = targets.ndim == 1 and len(labels) == self.n_way * (self.k_shot + self.n_query)
         drawn = list(dict.fromkeys(labels[: self.n_support])) if is_whole else []
