@@ -28,10 +28,11 @@ from tonicdp.transforms.built_in import is_built_in, is_overridden
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.fusing import Code, Run, joined
 from tonicdp.transforms.look_back import require_recording, stated_look_back
+from tonicdp.transforms.plain_data import Storable
 from tonicdp.transforms.time_steps import on_time_steps, with_times_after
 
 
-class Transform:
+class Transform(Storable):
     """A callable that takes bare data or a whole sample, and returns the same structure.
 
     A subclass defines `apply`. Data that is a tuple or dict of streams, such as a stereo pair, has each

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _CLASSES: set[type] = set()
+_EXPORTED: dict[str, type] = {}
 
 
 def add_built_in(things: Iterable[Any]) -> None:
@@ -16,7 +17,13 @@ def add_built_in(things: Iterable[Any]) -> None:
     for thing in things:
         if isinstance(thing, type):
             _CLASSES.update(thing.__mro__)
+            _EXPORTED.setdefault(thing.__name__, thing)  # Those of `compat` come later, under the same names.
     _is_defined_by_user.cache_clear()
+
+
+def exported_class(name: str) -> type | None:
+    """Return the class that `tonicdp.transforms` exports under this name, if there is one."""
+    return _EXPORTED.get(name)
 
 
 def is_built_in(step: Any) -> bool:
