@@ -7,6 +7,7 @@ from tonicdp.transforms import functional
 from tonicdp.transforms.affine import RandomRotation, RandomShear, RandomShift, RandomZoom, Resize
 from tonicdp.transforms.base import Compose, SameDraw, Transform
 from tonicdp.transforms.built_in import add_built_in
+from tonicdp.transforms.calibration import rectify_map
 from tonicdp.transforms.choosing import RandomApply, RandomChoice
 from tonicdp.transforms.conversion import NumpyAsType, Repeat, ToBinaRep, ToOneHotEncoding, ToPointCloud, ToTensor
 from tonicdp.transforms.downsampling import Downsample, EventDownsampling
@@ -35,6 +36,7 @@ from tonicdp.transforms.images import ToERGO12, ToMixedDensityStack, ToTimestamp
 from tonicdp.transforms.masking import Cutout, DropEventRun, KeepFrames, RandomEventRun, RandomMask
 from tonicdp.transforms.mixing import CutMix, EventMix, MixUp
 from tonicdp.transforms.noise import Decimation, Denoise, RefractoryPeriod, UniformNoise
+from tonicdp.transforms.plain_data import from_dict
 from tonicdp.transforms.rectifying import NormalizeNonzero, Rectify
 from tonicdp.transforms.representation import Representation
 from tonicdp.transforms.simulating import SimulateEvents
@@ -153,7 +155,9 @@ __all__ = [
     "Transform",
     "UniformNoise",
     "Views",
+    "from_dict",
     "functional",
+    "rectify_map",
     "uniform",
 ]
 

@@ -11,6 +11,7 @@ from tonicdp._base.tree import is_nested, keys_of, like
 from tonicdp.batch import Events
 from tonicdp.errors import EventError
 from tonicdp.events import copied, is_events
+from tonicdp.transforms.plain_data import Storable
 from tonicdp.transforms.windows import (
     AtIndices,
     AtTimes,
@@ -54,7 +55,7 @@ class Slicer(Protocol):
         """
 
 
-class WindowSlicer:
+class WindowSlicer(Storable):
     """Base class of the package's slicers. A subclass is a frozen dataclass that defines `_windows`.
 
     A slice's entry is `(start, stop)`, a range of indices into the sorted events. If the slice's times are reset, the
