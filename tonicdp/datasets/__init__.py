@@ -12,6 +12,7 @@ from tonicdp.datasets.actions.ucf101dvs import UCF101DVS
 from tonicdp.datasets.audio.heidelberg import SHD, SSC
 from tonicdp.datasets.audio.ntidigits18 import NTIDIGITS18
 from tonicdp.datasets.base import EventDataset
+from tonicdp.datasets.custom.boxes import Boxes
 from tonicdp.datasets.custom.folder import EventFolder
 from tonicdp.datasets.custom.segments import Recordings, Segments
 from tonicdp.datasets.neural.primate import PrimateReaching
@@ -74,6 +75,7 @@ __all__ = [
     "UCF101DVS",
     "ArrayTruth",
     "BoxTruth",
+    "Boxes",
     "DVSGesture",
     "DVSLip",
     "DailyDVS200",
