@@ -235,7 +235,7 @@ def test_opening_a_file_looks_at_no_more_than_a_few_earlier_ones(tmp_path, monke
 
     for number in range(100):
         write(tmp_path / f"{number:03}.bin", formats.atis(make([1, 2])))
-    monkeypatch.setattr(custom.segments, "_MOST_EVENTS_HELD", 120)
+    monkeypatch.setattr(custom.lazy_recordings, "_MOST_EVENTS_HELD", 120)
     dataset = Recordings(tmp_path)
     dataset._recordings._loaded = Counting()
     assert [len(events) for events, _ in dataset] == [2] * 100

@@ -1,114 +1,43 @@
 """A lab's own long recordings as a dataset, with or without a table of labelled segments."""
 
-import collections
-import contextlib
 import copy
-import os
-import unicodedata
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
-from tonicdp._storage.archives.names import composed
-from tonicdp._storage.byte_sources import file_states, open_source
-from tonicdp._storage.files import PathLike, is_url
-from tonicdp._storage.remote import Location, located
-from tonicdp.datasets.custom.recording_files import FileFinder, files_of_recording, matching
+from tonicdp._storage.files import PathLike
+from tonicdp._storage.remote import located
+from tonicdp.datasets.custom.labelling import (
+    SEQUENCE_COLUMNS,
+    check_unit_and_clock,
+    files_of_rows,
+    numbered_labels,
+    open_table,
+    origin_of_table,
+    outside_error,
+    rename_own_columns,
+)
+from tonicdp.datasets.custom.lazy_recordings import LazyRecordings, Outline
+from tonicdp.datasets.custom.recording_files import matching
 from tonicdp.datasets.custom.stated_size import FolderSize, GivenOrStated, held_to, size_of_folder
-from tonicdp.errors import CorruptFileError, MissingFileError, naming
-from tonicdp.io import Recording, open_recording
+from tonicdp.errors import MissingFileError, naming
 from tonicdp.io.opening import stated_size
 from tonicdp.io.recordings.filtering import has_users_code
-from tonicdp.io.recordings.loaded import LoadedRecording
 from tonicdp.io.recordings.recording import FilteredRecording
 from tonicdp.io.registry import known
-from tonicdp.io.tables.column_names import check_time_unit
 from tonicdp.io.tables.segment_table import segment_table
 from tonicdp.pipes import Pipe
 from tonicdp.pipes.groups import groups_by_origin, origin_of_file
-from tonicdp.pipes.sources.index import as_column, natural_order
+from tonicdp.pipes.sources.index import as_column
 from tonicdp.pipes.sources.placing import duration, time_windows
 from tonicdp.transforms.facts import Facts, Groups, Windowing
 from tonicdp.transforms.slicers import cut
 
-# Of the files that have to be read whole, so many events stay in memory: 2 GB.
-_MOST_EVENTS_HELD = 2**26
 # The start and end of a sample that is a whole recording.
 _WHOLE_FILE = (0, 2**61)
-# Half of 1,000, as a table in milliseconds may run past the end of its recording.
-_MILLISECOND_SCALE = 500
-# By these columns of `metadata`, clips and sequential loaders tell where a sequence begins and what has a label.
-_SEQUENCE_COLUMNS = frozenset({"sequence", "recording", "dataset_index", "position", "labelled", "steps"})
-
-
-class _Outline(NamedTuple):
-    """What is remembered of a file that was opened, even after its events have left the memory."""
-
-    time_range: tuple[int, int]
-    sensor_size: SensorSize | None
-
-
-class _LazyRecordings:
-    """The files of a dataset by number, each opened when it is first needed.
-
-    They are not attributes of the pipe, as torch pickles a pipe's lists and dicts each time it searches its graph.
-    """
-
-    def __init__(self, paths: Sequence[Location], options: Mapping[str, Any]) -> None:
-        self._paths = list(paths)
-        self._options = dict(options)
-        self._open: dict[int, Recording] = {}
-        self._outlines: dict[int, _Outline] = {}
-        #: How many events have been read whole so far.
-        self._n_loaded = 0
-        #: For each open file that was read whole, oldest first, its number and what `_n_loaded` was before it.
-        self._loaded: collections.deque[tuple[int, int]] = collections.deque()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _LazyRecordings, (self._paths, self._options), {"_outlines": dict(self._outlines)}
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def __getitem__(self, number: int) -> Recording:
-        recording = self._open.get(number)
-        if recording is None:
-            recording = open_recording(self._paths[number], **self._options)
-            self._open[number] = recording
-            if isinstance(recording, LoadedRecording):
-                self._loaded.append((number, self._n_loaded))
-                self._n_loaded += recording.n_events
-                self._drop_oldest()
-        return recording
-
-    def _drop_oldest(self) -> None:
-        """Close files that were read whole until the rest fit in memory. The newest always stays."""
-        with contextlib.suppress(IndexError):  # Other threads may drop them too.
-            while len(self._loaded) > 1 and self._n_loaded - self._loaded[0][1] > _MOST_EVENTS_HELD:
-                oldest, _ = self._loaded.popleft()
-                self._open.pop(oldest, None)
-
-    def outline(self, number: int) -> _Outline:
-        if number not in self._outlines:
-            recording = self[number]
-            self._outlines[number] = _Outline(recording.time_range, recording.sensor_size)
-        return self._outlines[number]
-
-    def path(self, number: int) -> Location:
-        return self._paths[number]
-
-    def cache_key(self) -> list[Any]:
-        """Return the state of the files, how they are opened, and the versions of the formats that may read them."""
-        paths = [file for path in self._paths for file in files_of_recording(path)]
-        suffixes = {path.suffix[1:].lower() for path in paths}
-        formats = known().by_name
-        versions = {name: formats[name].version for name in sorted(formats) if suffixes & set(formats[name].suffixes)}
-        return [file_states(paths), self._options, versions]
 
 
 class _Stretches(Pipe):
@@ -126,7 +55,7 @@ class _Stretches(Pipe):
 
     def __init__(
         self,
-        recordings: _LazyRecordings,
+        recordings: LazyRecordings,
         file_numbers: np.ndarray,
         edges: np.ndarray,
         row_names: Sequence[str],
@@ -167,21 +96,13 @@ class _Stretches(Pipe):
         number = self._file_numbers.item(position)
         path = self._recordings.path(number)
         first, last = time_range
-        origin = first if self.clock == "first_event" else 0
         assumed_end = self._assumed_ends.get(number)
-        if assumed_end is not None and first < origin + assumed_end * _MILLISECOND_SCALE <= last:
-            raise CorruptFileError(
-                f"{self._row_names[position]}: the table states no unit, and its times fit {path} as "
-                'milliseconds too. Pass time_unit="ms" or "us".'
-            )
+        origin = origin_of_table(self.clock, time_range, assumed_end, self._row_names[position], path)
         low, high = (self._segment_edges[position] + origin).tolist()
         is_outside = high <= first or last <= low
         if is_outside and tuple(self._segment_edges[position]) != _WHOLE_FILE:
-            raise CorruptFileError(
-                f"{self._row_names[position]}: the segment from {low:,} to {high:,} µs on the file's clock lies "
-                f"outside {path}, whose events run from {first:,} to {last - 1:,}. Correct the row, or check "
-                f"time_unit= and clock=, which is {self.clock!r}."
-            )
+            what = f"{self._row_names[position]}: the segment from {low:,} to {high:,} µs"
+            raise outside_error(what, path, time_range, self.clock)
         return origin
 
     def windows(self, window_us: int, stride_us: int | None = None, *, from_zero: bool | None = None) -> Pipe:
@@ -205,12 +126,7 @@ class _Stretches(Pipe):
 
         columns = {name: column[owners] for name, column in self.metadata.items()}
         if not self._is_cut_up:  # Otherwise the columns with such names are our own.
-            for name in sorted(columns.keys() & _SEQUENCE_COLUMNS):
-                warnings.warn(
-                    f"Windows need the name {name!r} in their metadata, so your column is renamed 'own_{name}'.",
-                    stacklevel=2,
-                )
-                columns[f"own_{name}"] = columns.pop(name)
+            rename_own_columns(columns, SEQUENCE_COLUMNS)
 
         cut_up = copy.copy(self)
         if from_zero is not None:
@@ -242,7 +158,7 @@ class _Stretches(Pipe):
         edges = time_windows((start, end), window_us, stride_us).clip(max=end)
         return edges[edges[:, 1] > first]
 
-    def _outline(self, position: int) -> _Outline:
+    def _outline(self, position: int) -> Outline:
         """Return the outline of a sample's file, which must not state another sensor size than the folder's."""
         number = self._file_numbers.item(position)
         outline = self._recordings.outline(number)
@@ -286,17 +202,7 @@ class _Stretches(Pipe):
         return copied
 
     def _set_labels(self, labels: Sequence[str], classes: Sequence[Any] | None) -> None:
-        labels = [composed(label) for label in labels]
-        if classes is None:
-            self.classes = natural_order(set(labels))
-            _refuse_lookalikes(self.classes)
-        else:
-            self.classes = [composed(str(name)) for name in classes]
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        for row, label in zip(self._row_names, labels, strict=True):
-            if label not in numbers:
-                raise CorruptFileError(f"{row} has the label {label!r}, which is not among {self.classes}. Add it.")
-        self.targets = np.array([numbers[label] for label in labels], np.int64)
+        self.classes, self.targets = numbered_labels(labels, classes, self._row_names)
 
 
 class Segments(_Stretches):
@@ -347,25 +253,19 @@ class Segments(_Stretches):
         storage_options: Mapping[str, Any] | None = None,
         reader_options: Mapping[str, Any] | None = None,
     ) -> None:
-        check_time_unit(time_unit)
-        checks.one_of("clock", clock, ("first_event", "file"))
+        check_unit_and_clock(time_unit, clock)
         if sensor_size is not None:
             self.sensor_size = checks.sensor_size(sensor_size)
         root = located(folder, storage_options)
-        table_name, contents = _read_table(table, root, storage_options)
+        table_name, contents = open_table(table, root, storage_options)
         with naming(table_name):
             found = segment_table(contents, (file, start, end, label), time_unit)
         row_names = [f"{table_name}: {row}" for row in found.rows]
 
         options = self._reader_options(reader_options)
-        finder = FileFinder(root, known().named(options.get("format")))
-        real_names: dict[str, str] = {}  # A table may leave out a file's suffix.
-        for name, row_name in zip(found.files, row_names, strict=True):
-            if name not in real_names:
-                real_names[name] = finder.named(name, row_name)
-        names, numbers = np.unique([real_names[name] for name in found.files], return_inverse=True)
+        names, numbers = files_of_rows(root, found.files, row_names, options)
 
-        recordings = _LazyRecordings([root / name for name in names.tolist()], options)
+        recordings = LazyRecordings([root / name for name in names.tolist()], options)
         super().__init__(recordings, numbers, found.edges, row_names, clock, from_zero)
         self._set_labels(found.labels, classes)
         starts, ends = found.edges.T
@@ -418,7 +318,7 @@ class Recordings(_Stretches):
         if not found:
             raise MissingFileError(f"{root} holds no recording. Check the path, or name the files with pattern=.")
         names = list(found)
-        recordings = _LazyRecordings([root / name for name in names], options)
+        recordings = LazyRecordings([root / name for name in names], options)
         edges = np.array([_WHOLE_FILE] * len(names))
         super().__init__(recordings, np.arange(len(names)), edges, names, "first_event", from_zero)
 
@@ -436,33 +336,3 @@ class Recordings(_Stretches):
             self.targets = names
         self.metadata = {group: as_column(values) for group, values in groups.items()} | {"file": np.array(names)}
         self._ask_for_size(names, options)
-
-
-def _refuse_lookalikes(classes: Sequence[str]) -> None:
-    """Refuse labels that differ only in case, in Unicode's form or in a final full stop."""
-    spellings: dict[str, str] = {}
-    for name in classes:
-        simplified = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        first = spellings.setdefault(simplified, name)
-        if first != name:
-            raise CorruptFileError(
-                f"The labels {first!r} and {name!r} would be two classes. Spell them alike or, if they are two, list "
-                "both in classes=."
-            )
-
-
-def _read_table(table: Any, root: Location, storage_options: Mapping[str, Any] | None) -> tuple[str, Any]:
-    """Return a name for errors, and the bytes of the table's file or else the mapping itself.
-
-    A relative path that does not exist as it is may be that of a file in `root`.
-    """
-    if not isinstance(table, str | os.PathLike):
-        return "The table", table
-    if is_url(table):
-        path = located(table, storage_options)
-    else:
-        path = located(table)
-        if not path.exists() and not PurePosixPath(table).is_absolute() and (root / str(table)).is_file():
-            path = root / str(table)
-    source = open_source(path)
-    return source.name, source.read(0, source.size)

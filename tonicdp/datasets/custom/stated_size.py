@@ -49,16 +49,25 @@ def size_of_folder(names: Sequence[str], size_at: Callable[[int], SensorSize | N
         names: The names of all the files.
         size_at: Returns the size that the file at a position in `names` states.
     """
-    found = None
-    for position in _positions_to_ask(names):
+    positions = _positions_to_ask(names)
+    sizes = []
+    for position in positions:
         size = None
         # Whatever else is wrong with a file is reported when it is read.
         with contextlib.suppress(CorruptFileError, EventError), warnings.catch_warnings(action="ignore"):
             size = size_at(position)
+        sizes.append(size)
+    return size_that_all_state([names[position] for position in positions], sizes)
+
+
+def size_that_all_state(names: Sequence[str], sizes: Sequence[SensorSize | None]) -> FolderSize | None:
+    """Return the one size among those that the files `names` state, or `None` if they state none."""
+    found = None
+    for name, size in zip(names, sizes, strict=True):
         if found is not None:
-            found.check_stated(size, names[position])
+            found.check_stated(size, name)
         elif size is not None:
-            found = FolderSize(size, names[position])
+            found = FolderSize(size, name)
     return found
 
 

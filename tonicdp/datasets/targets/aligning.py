@@ -1,8 +1,11 @@
 """Windows whose ends pass through the times of the ground truth."""
 
 import itertools
+import math
 
 import numpy as np
+
+from tonicdp._base import checks
 
 # By so much a label may miss the time at which it is due.
 _LEEWAY_US = 2_000
@@ -24,6 +27,22 @@ def through_labels(times: np.ndarray, stride: int, first_end: int) -> tuple[np.n
             kept.append(time)
     ends = _ends(kept, stride, first_end, period=stride, windows_per_period=1)
     return ends, np.array(kept, np.int64)
+
+
+def through_every_label(times: np.ndarray, stride: int, time_range: tuple[int, int]) -> np.ndarray:
+    """Return ends that include all the sorted `times`, and cover `time_range` in steps of at most about `stride`."""
+    first, last = time_range
+    leeway = min(_LEEWAY_US, stride // 25)  # Jitter in the labels' times is no reason for one more window.
+    labels = times.tolist()
+    checks.window_count((last - first) // stride, stride)
+    ends = sorted(range(labels[0] - stride, first, -stride))
+    ends.append(labels[0])
+    for before, after in itertools.pairwise(labels):
+        gap = after - before
+        count = max(math.ceil((gap - leeway) / stride), 1)
+        ends += _evenly_up_to(before, after, count)
+    ends += range(labels[-1] + stride, last + stride, stride)
+    return np.array(ends, np.int64)
 
 
 def as_rvt(times: np.ndarray, period: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -56,5 +75,10 @@ def _ends(labels: list[int], stride: int, first_end: int, period: int, windows_p
     for before, after in itertools.pairwise(labels):
         gap = after - before
         count = windows_per_period * max(round(gap / period), 1)
-        ends += [before + number * gap // count for number in range(1, count + 1)]
+        ends += _evenly_up_to(before, after, count)
     return np.array(ends, np.int64)
+
+
+def _evenly_up_to(before: int, after: int, count: int) -> list[int]:
+    """Return `count` ends that divide the time from `before` evenly. The last is `after`."""
+    return [before + number * (after - before) // count for number in range(1, count + 1)]

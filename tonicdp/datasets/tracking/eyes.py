@@ -1,16 +1,27 @@
 """3ET and 3ET+."""
 
+from typing import Any
+
 import numpy as np
 
+from tonicdp._storage.archives.members import file_of
 from tonicdp.datasets.base import EventDataset
 from tonicdp.datasets.decoding import in_order
 from tonicdp.datasets.files import near_the_top
 from tonicdp.datasets.sample_lists import FilesByKey, PairedFiles, lines_like
+from tonicdp.datasets.targets.truths import ArrayTruth
+from tonicdp.io import open_recording
 from tonicdp.io.formats.hdf5.decoding import decode_hdf5
 from tonicdp.io.tables.text import read_rows, real_number
 from tonicdp.pipes import HttpResource, Index, ManualResource, Member, Pipe
+from tonicdp.pipes.sources.placing import duration, time_windows
+from tonicdp.pipes.sources.windows import Take, Windows
 
 _KAGGLE = "extract it from https://www.kaggle.com/competitions/event-based-eye-tracking-cvpr-2025/data"
+#: From one label of 3ET+ to the next.
+_STEP_US = 10_000
+#: How the events lie in their HDF5 files.
+_LAYOUT: dict[str, Any] = {"group": "events", "columns": "txyp", "time_unit": "us"}
 #: The recordings in each split of 3ET+.
 _RECORDINGS = {
     "train": "1_2 1_3 1_4 1_5 2_1 2_3 2_5 3_2 4_1 4_3 4_5 5_1 6_3 6_5 7_1 7_2 7_3 8_1 8_4 8_5 9_2 9_3 9_4 9_5 10_1 "
@@ -83,6 +94,7 @@ class ThreeETPlus(EventDataset):
     A sample is a whole recording, and an (M, 3) array of x, y, and 1 during a blink. The labels have no times. The
     authors pair row k with the kth 10 ms from the first event, which is frame k of `ToFrame(time_window=10_000)`.
     The test labels are not published, so that split's arrays have no rows. `metadata` has each `recording`.
+    `windows` makes a sample of each step, with its label.
 
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
@@ -117,6 +129,38 @@ class ThreeETPlus(EventDataset):
             files, names, events=("h5", read_eye), target=("txt", read_labels), metadata={"recording": names}
         )
 
+    def windows(self, window_us: int = _STEP_US, *, from_zero: bool = False) -> Pipe:
+        """Return a window for each step of 10 ms, whose target has `pupil`: x, y, and 1 during a blink.
+
+        Row k of the labels goes to the window that ends 10 (k + 1) ms after the first event. The windows of the test
+        split cover each recording, and have no `pupil`. `clips` and `sequential=True` work as on other windows.
+
+        Args:
+            window_us: A window's length in microseconds. A longer one ends at the same time, and reaches further back.
+            from_zero: Count each window's times from its own start.
+        """
+        window_us = duration("window_us", window_us)
+        recordings = self.source
+        if not isinstance(recordings, PairedFiles):
+            raise ValueError(
+                "The dataset's transforms are for whole recordings. Make it without them, and call map on its windows."
+            )
+        takes = []
+        for number, name in enumerate(recordings.metadata["recording"]):
+            member, _ = recordings.source.source[recordings.events_positions.item(number)]
+            recording = open_recording(file_of(member), sensor_size=self.sensor_size, allow_truncated=False, **_LAYOUT)
+            truths = {}
+            if self.split_name == "test":
+                ends = time_windows(recording.time_range, _STEP_US)[:, 1]
+            else:
+                labels = recordings.targets[number]
+                first_event, _ = recording.time_range
+                ends = first_event + _STEP_US * np.arange(1, len(labels) + 1)
+                truths["pupil"] = ArrayTruth("pupil", ends, labels, kind="points")
+            edges = time_windows(recording.time_range, window_us, ends_us=ends)
+            takes.append(Take(str(name), recording, truths, edges=edges, _is_unbroken=True))
+        return Windows(takes, window_us, _STEP_US, from_zero)
+
 
 def _folder_of(member: Member) -> str:
     *_, folder, _filename = member.name.split("/")
@@ -124,7 +168,7 @@ def _folder_of(member: Member) -> str:
 
 
 def read_eye(data: bytes) -> np.ndarray:
-    return in_order(decode_hdf5(data, group="events", columns="txyp", time_unit="us"))
+    return in_order(decode_hdf5(data, **_LAYOUT))
 
 
 def read_centres(data: bytes, names: tuple[str, ...] = ("x", "y")) -> np.ndarray:

@@ -154,7 +154,8 @@ class Take:
         edges: A row for each window with its start and end in microseconds, if `Windows` is not to place them.
         runs: With `edges`: a row for each with its first event and the one past its last, if it goes by count.
             For cameras by name, it may be a dict with those of each.
-        labels: One for each window, which is its whole target or, beside any truths, its `"target"`.
+        labels: One for each window, which is its whole target or, beside any truths, its `"target"`. A dict that is
+            the whole target gains the window's `sequence`, `start_us` and `end_us`.
     """
 
     name: str | None

@@ -229,7 +229,7 @@ class Windows(Pipe):
         if take.labels is not None:
             label = _own_label(take.labels[self._number_in_take(position)])
             if not take.truths and not take.constants:
-                return label
+                return _with_place(label, _sequence_of(take), start, end)
             target["target"] = label
         if take.name is not None:
             target["sequence"] = take.name
@@ -259,7 +259,7 @@ class Windows(Pipe):
     @assignable
     def metadata(self) -> Mapping[str, np.ndarray]:
         """Each window's `sequence`, `start_us` and `end_us`, and the columns that the truths of all takes have."""
-        names = np.array([take.name or str(take.recordings[0].path) for take in self.takes.items], object)
+        names = np.array([_sequence_of(take) for take in self.takes.items], object)
         metadata = {"sequence": names[self._owners], "start_us": self._edges[:, 0], "end_us": self._edges[:, 1]}
         parts: dict[str, list[np.ndarray]] = {}
         for number, take in enumerate(self.takes.items):
@@ -288,6 +288,8 @@ class Windows(Pipe):
     def cache_key(self) -> Any:
         """Return what decides the samples besides the public attributes."""
         key = [self._include_end, [take._is_unbroken for take in self.takes.items]]
+        if any(_has_dict_labels(take) for take in self.takes.items):
+            key.append([_sequence_of(take) for take in self.takes.items])  # Such targets name their sequence.
         return key if self._clean is None else [*key, self._clean]
 
     def _stage_facts(self) -> Facts:
@@ -366,6 +368,28 @@ def windows_of(
         return Windows([take], where["window_us"], where["stride_us"], from_zero, _include_end=include_end)
     take = Take(None, recording, truths, edges=edges, runs=runs, labels=targets)
     return Windows([take], from_zero=from_zero, _include_end=include_end)
+
+
+def _sequence_of(take: Take) -> str:
+    return take.name or str(take.recordings[0].path)
+
+
+def _has_dict_labels(take: Take) -> bool:
+    """Return whether some of a take's labels are dicts that make up a whole target."""
+    if take.labels is None or take.truths or take.constants:
+        return False
+    return any(isinstance(label, dict) for label in take.labels)
+
+
+def _with_place(label: Any, sequence: str, start: int, end: int) -> Any:
+    """Return a dict with the window's `sequence`, `start_us` and `end_us` unless it has its own, or any other label."""
+    if not isinstance(label, dict):
+        return label
+    placed = copy.copy(label)
+    placed.setdefault("sequence", sequence)
+    placed.setdefault("start_us", start)
+    placed.setdefault("end_us", end)
+    return placed
 
 
 def _has_ground_truth(take: Take) -> bool:
