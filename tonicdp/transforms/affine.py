@@ -26,6 +26,7 @@ from tonicdp.transforms.arguments import (
 from tonicdp.transforms.base import purpose_of
 from tonicdp.transforms.event_checks import raising, refusing, within
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED, Facts
+from tonicdp.transforms.picture import NO_WAY_BACK
 from tonicdp.transforms.resampling import plane_of, with_planes
 from tonicdp.transforms.spatial import SpatialTransform, fixed, scaling, sources_along, width_and_height
 from tonicdp.transforms.targets import BOX_KINDS, Kinds, kinds_field, last_boxes
@@ -213,6 +214,9 @@ class RandomShift(SpatialTransform):
         columns = (np.arange(width) - shift_x).astype(np.int32) % width
         rows = (np.arange(height) - shift_y).astype(np.int32) % height
         return rows[:, :, None] * width + columns[:, None]
+
+    def _picture_move(self, matrices: np.ndarray, row: int) -> np.ndarray:
+        return NO_WAY_BACK if self.wrap else super()._picture_move(matrices, row)
 
 
 class _AboutCentre(SpatialTransform):

@@ -150,6 +150,9 @@ class Downsample(SpatialTransform):
             raise overflow_error(images.dtype)
         return result
 
+    def _moves_picture(self) -> bool:
+        return self._scales != (1, 1)
+
     def _moves(self, part: Part) -> bool:
         return super()._moves(part) or (part.has_times and self._scales_target_times)
 
@@ -283,6 +286,13 @@ class EventDownsampling(CountsFromSpan):
     def _needs_declaration(self, part: Part) -> bool:
         # Unlike other transforms of time, it does not pass rows with times: they may lie on the sensor too.
         return part.kind == UNKNOWN and not self._follows_tonic
+
+    def _moves_picture(self) -> bool:
+        return True
+
+    def _picture_move(self, span: Span, row: int) -> np.ndarray:
+        x_scale, y_scale = _exact_scales(self.sensor_size, self._new_size)
+        return np.array(scaling(float(x_scale), float(y_scale)))
 
     def _moves(self, part: Part) -> bool:
         return self._restarts_clock and super()._moves(part)

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from tonicdp._base import tree
-from tonicdp.batch.layout import Clip
+from tonicdp.batch.layout import Clip, batch_layout
 from tonicdp.errors import EventError
 from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.picture import NO_WAY_BACK, TO_SENSOR, after_move, is_of_window
 from tonicdp.transforms.targets import (
     BOX_KINDS,
     KINDS,
@@ -20,6 +23,7 @@ from tonicdp.transforms.targets import (
     described,
     has_plain_label,
     is_absent,
+    is_of_clip,
     keys_in,
     map_parts,
     parts_of,
@@ -31,7 +35,8 @@ class TargetMovingTransform(EventTransform[Any]):
     """Base class of the transforms that change where or when events lie.
 
     Each part of a target moves with the events, is known to be fixed, or raises an error. A subclass says which parts
-    move in `_moves`, how in `_moved_part`, and which cannot in `refuses`.
+    move in `_moves`, how in `_moved_part`, and which cannot in `refuses`. If it scales or moves the picture, a window's
+    target records that in `to_sensor`.
     """
 
     #: What the parts of a target are, by their names. A number is a position in the sample, and `None` is fixed.
@@ -65,6 +70,14 @@ class TargetMovingTransform(EventTransform[Any]):
 
     def _moved_part(self, part: Part, params: Any, row: int) -> Any:
         """Return the value of a part after the change to the sample in `row`. `_moved_item` calls it."""
+        raise NotImplementedError
+
+    def _moves_picture(self) -> bool:
+        """Return whether it may scale or move the picture. A subclass that does defines `_picture_move` too."""
+        return False
+
+    def _picture_move(self, params: Any, row: int) -> np.ndarray:
+        """Return the 2 × 3 matrix by which the sample in `row` is moved, or `NO_WAY_BACK`. `_on_rest` calls it."""
         raise NotImplementedError
 
     def _needs_declaration(self, part: Part) -> bool:
@@ -121,6 +134,14 @@ class TargetMovingTransform(EventTransform[Any]):
         return super()._reached(samples)
 
     def _reaches(self, sample: Any) -> bool:
+        return self._reaches_parts(sample) or self._records_in(sample[1])
+
+    def _records_in(self, target: Any) -> bool:
+        """Return whether it writes down in this target how it has moved the picture."""
+        return is_of_window(target) and self._moves_picture() and not self._follows_tonic
+
+    def _reaches_parts(self, sample: Any) -> bool:
+        """Return `_reaches`, but for the record of how the picture has moved."""
         if self._has_fixed_label(sample):
             return self._may_change_labels()
         self._require_own_keys(sample)
@@ -224,7 +245,26 @@ class TargetMovingTransform(EventTransform[Any]):
     def _on_rest(self, sample: Any, params: Any, row: int) -> Any:
         later_items = [self._moved_item(sample[position], position, params, row) for position in range(2, len(sample))]
         target = self.on_target(sample[1], params, row)
+        if self._records_in(target):
+            target = self._recorded(target, self._picture_move(params, row))
         return tree.like(sample, [sample[0], target, *later_items])
+
+    def _after_batch(self, batch: Any, params: Any, n_samples: int) -> Any:
+        if not self._records_in(batch[1]):
+            return batch
+        target = batch[1]
+        moves = np.stack([self._picture_move(params, row) for row in range(n_samples)])
+        layout = batch_layout.get()
+        if layout and not layout.batch_first and is_of_clip(target) and layout.has_steps((1, TO_SENSOR)):
+            moves = moves[None]  # The steps' axis is first.
+        return tree.with_item(batch, 1, self._recorded(target, moves))
+
+    def _recorded(self, target: Any, move: np.ndarray) -> Any:
+        """Return a window's target with this move in its `to_sensor`."""
+        declared = {**self._pipe_kinds, **(self.kinds or {})}
+        # With boxes that are declared fixed, nothing says whether detections are on their pixels or the picture's.
+        holds_boxes_still = "boxes" in target and declared.get("boxes", "boxes") is None
+        return after_move(target, NO_WAY_BACK if holds_boxes_still else move)
 
     def _moved_item(self, item: Any, position: int, params: Any, row: int) -> Any:
         """Return the target, or a later item of the sample, with each part moved."""

@@ -16,9 +16,11 @@ from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 from tonicdp.transforms.arguments import sensor
+from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.event_checks import within
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.following import TargetMovingTransform
+from tonicdp.transforms.picture import NO_WAY_BACK
 from tonicdp.transforms.resampling import plane_of, resampled
 from tonicdp.transforms.targets import BOX_KINDS, MAP_KINDS, UNKNOWN, Kinds, Part, as_array, checked_kinds, described
 
@@ -37,7 +39,8 @@ _FORMS = {
 class SpatialTransform(TargetMovingTransform):
     """Base class of the transforms that move pixels, by a 2 × 3 matrix that a subclass gives in `draw`.
 
-    One matrix moves events or frames, and the boxes, points and maps in their target.
+    One matrix moves events or frames, and the boxes, points and maps in their target. A window's target also
+    gets `to_sensor`, the matrix that leads back, by which `boxes_by_sequence` puts boxes on the sensor's own pixels.
 
     The matrix takes pixel `(x, y, 1)` to its new place, so a mirror is `[[-1, 0, width - 1], [0, 1, 0]]`. Events go to
     the nearest pixel, and are dropped if that is off the new sensor. Frames and maps take the nearest old pixel, or 0.
@@ -197,6 +200,13 @@ class SpatialTransform(TargetMovingTransform):
         if matrices.ndim == 2:
             return matrices[None].repeat(len(draws), 0)
         return matrices
+
+    def _moves_picture(self) -> bool:
+        return True
+
+    def _picture_move(self, matrices: np.ndarray, row: int) -> np.ndarray:
+        has_own_rule = any(is_overridden(self, method) for method in ("sources", "on_boxes", "on_points"))
+        return NO_WAY_BACK if has_own_rule else matrices[row]
 
     # Moving a target. A method that returns `None` has found that the array does not have the form of its kind.
 

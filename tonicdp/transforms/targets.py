@@ -14,6 +14,7 @@ import numpy as np
 
 from tonicdp._base import checks, tree
 from tonicdp.events import is_boxes
+from tonicdp.transforms.picture import TO_SENSOR, WINDOW_EDGES, is_of_window
 
 #: The name of a kind, a kind of map with the value of its empty edge, or `None` for a part that is fixed.
 Kind = str | tuple[str, float] | None
@@ -32,8 +33,6 @@ _NAMED_KINDS = {"boxes": "boxes", "pose": "pose", "imu": "pose", "triggers": Non
 _MAP_NAMES = ("depth", "disparity", "flow", "image", "mask", "rectify_map", "semantic")
 #: The class of a semantic map's pixel that has none.
 _NO_CLASS = 255
-#: Where a window lies in its recording. They are on the recording's clock, whichever clock the events are on.
-_WINDOW_EDGES = {"start_us", "end_us"}
 #: The keys that the target of every clip has.
 _CLIP_FLAGS = {"labelled", "padded"}
 _SCALAR_TYPES = (numbers.Number, np.generic, str, bytes, os.PathLike, enum.Enum)
@@ -140,12 +139,14 @@ def map_parts(
         is_batch: Whether the item is collated, so that each part has a first axis for the samples.
     """
     is_clip = is_of_clip(item)
-    is_window = isinstance(item, Mapping) and item.keys() >= _WINDOW_EDGES
+    is_window = is_of_window(item)
     added_axes = int(is_clip) + int(is_batch)
 
     def visit(value: Any, path: tuple[Any, ...]) -> Any:
         if is_window and len(path) == 1 and _is_name_of_time(path[0]):
             return function(Part(value, path[0], None, is_time=True))
+        if is_window and path == (TO_SENSOR,):
+            return function(Part(value, TO_SENSOR, None))
         is_label_of_window = (is_clip or is_window) and path == ("target",)
         is_whole = position == 1 and (not path or is_label_of_window)
         names = [key for key in reversed(tree.named_path(item, path)) if isinstance(key, str)]
@@ -161,7 +162,7 @@ def _has_parts(value: Any) -> bool:
 
 def _is_name_of_time(key: Any) -> bool:
     """Return whether this key of a window's target is that of a time on the events' clock."""
-    return str(key).endswith("_us") and key not in _WINDOW_EDGES
+    return str(key).endswith("_us") and key not in WINDOW_EDGES
 
 
 def _identified(

@@ -10,18 +10,25 @@ import torch
 from tonicdp._base.extras import optional
 from tonicdp._storage.files import PathLike, absolute, staged
 from tonicdp.datasets.targets.boxes import BOX_DTYPE
+from tonicdp.transforms.picture import TO_SENSOR, boxes_on_sensor
+
+# What detectors call the column that has to be `class_confidence`.
+_NAMES_OF_CONFIDENCE = ("score", "scores", "confidence", "conf")
 
 
 def boxes_by_sequence(
     target: Mapping[str, Any], detections: Mapping[str, Any] | None = None, *, from_zero: bool = False
 ) -> dict[str, np.ndarray]:
-    """Return a batch's padded boxes as arrays of `BOX_DTYPE` on each sequence's own clock, for Prophesee's evaluator.
+    """Return a batch's padded boxes as arrays of `BOX_DTYPE` by sequence, for `metrics.detection_ap`.
+
+    The boxes are on the sequence's own clock and the sensor's own pixels, as those of `dataset.boxes(name)` are. What
+    transforms have scaled, shifted or flipped is undone by the target's `to_sensor`. A turned picture is refused.
 
     Args:
         target: The batch's target, of windows or of clips.
         detections: In place of the target's own boxes: columns of shape (B, N) or (B, L, N), with `x`, `y`, `w`, `h`,
-            `class_id`, and perhaps `class_confidence` and `valid`. They get the time of their window's end. Only
-            those of the `labelled` windows are taken.
+            `class_id`, and perhaps `class_confidence` and `valid`. They are on the pixels of the model's input, and get
+            the time of their window's end. Only those of the `labelled` windows are taken.
         from_zero: Whether the dataset was made with `from_zero=True`.
 
     >>> columns = {name: torch.ones(1, 2) for name in (*"xywh", "class_id")}
@@ -32,6 +39,12 @@ def boxes_by_sequence(
     absent = [name for name in ("sequence", "start_us", "end_us") if name not in target]
     if absent:
         raise ValueError(f"The target lacks {absent}. If you gave the windows targets= of your own, add those to each.")
+    if "boxes" in target and TO_SENSOR not in target:
+        raise ValueError(
+            "The target has boxes but no 'to_sensor', which says how transforms have scaled and moved them. If a "
+            "function of yours rebuilds the target, keep that key. If the samples were stored without it, store them "
+            "again. For a target that you make yourself, add to_sensor=np.eye(2, 3) ahead of any transform."
+        )
     given = target["boxes"] if detections is None else detections
     columns = {name: _array(column) for name, column in given.items()}
     # The last axis is that of a window's boxes.
@@ -40,6 +53,9 @@ def boxes_by_sequence(
     absent = [name for name in ("x", "y", "w", "h", "class_id") if name not in columns]
     if absent:
         raise ValueError(f"The boxes lack the columns {absent}.")
+    misnamed = [name for name in _NAMES_OF_CONFIDENCE if name in columns]
+    if misnamed and "class_confidence" not in columns:
+        raise ValueError(f"The boxes' column {misnamed[0]!r} would be ignored. Name it 'class_confidence'.")
     if columns["x"].shape[:-1] != end.shape[:-1]:
         raise ValueError(f"Boxes of shape {columns['x'].shape} do not go with windows of shape {end.shape[:-1]}.")
 
@@ -60,6 +76,9 @@ def boxes_by_sequence(
     boxes = np.zeros(valid.shape, BOX_DTYPE)
     for name in columns.keys() & set(BOX_DTYPE.names or ()):
         boxes[name] = columns[name]
+    if TO_SENSOR in target:
+        to_sensor = np.broadcast_to(_array(target[TO_SENSOR])[..., None, :, :], (*valid.shape, 2, 3))
+        boxes[valid] = boxes_on_sensor(boxes[valid], to_sensor[valid])
     names = np.array(target["sequence"])
     seen = names
     if "padded" in target:

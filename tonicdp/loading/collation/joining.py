@@ -16,6 +16,7 @@ from tonicdp.events import is_boxes, is_events
 from tonicdp.io.recordings.side_streams import is_side_stream
 from tonicdp.loading.collation.padding import Padder, Padding
 from tonicdp.loading.collation.stacking import NUMBERS, Members, by_member, in_parts, number_type
+from tonicdp.transforms.picture import TO_SENSOR, with_records_alike
 from tonicdp.transforms.targets import is_of_clip
 
 _ARRAYS = (np.ndarray, torch.Tensor)
@@ -284,6 +285,7 @@ class TargetJoin(_Join):
 
     def __call__(self, items: Sequence[Any], position: int) -> Any:
         """Join the items that the samples have at `position`."""
+        items = with_records_alike(items)
         if isinstance(items[0], Mapping) and "padded" in items[0]:
             self.clip_length = np.size(items[0]["padded"]) or 1
         if all(map(is_of_clip, items)):
@@ -297,6 +299,8 @@ class TargetJoin(_Join):
         return tree.zip_leaves(joined, items, self._is_branch, (position,))
 
     def _arrays(self, items: Sequence[Any], path: Path) -> torch.Tensor:
+        if path[1:] == (TO_SENSOR,) and not self.clip_length:  # Its rows are no steps, and need no padding.
+            return self.padder.padded(items, Padding(None, len(items[0])))
         lengths = [item.shape[0] for item in items]
         self._mark_applied("target_pad_value", target_names(path))
         value = self.layout.target_padding_of(path)
