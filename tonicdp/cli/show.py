@@ -23,7 +23,8 @@ from tonicdp.datasets.registry import find
 from tonicdp.events import has_rows, is_events
 from tonicdp.io import Recording
 from tonicdp.plot.recordings import overview_of
-from tonicdp.plot.saving import save_figure
+from tonicdp.plot.saving import encoder, is_mp4, save_figure
+from tonicdp.plot.scenes import CutStretch
 from tonicdp.plot.survey import Stretch, Survey, stretch_of
 
 _EVENTS_PER_WINDOW = 5_000_000
@@ -36,7 +37,7 @@ def show(
     subject: Subject,
     index: Annotated[int, typer.Option(help="The sample or, of a file, one window of about 5 million events.")] = 0,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A .png or .gif; by default <name>-<index>.png.")
+        Path | None, typer.Option("--output", "-o", help="A .png, .gif or .mp4; by default <name>-<index>.png.")
     ] = None,
     start: Annotated[
         str | None,
@@ -47,6 +48,10 @@ def show(
         ),
     ] = None,
     duration: Annotated[str | None, typer.Option(metavar="TIME", help="By default, to the end.")] = None,
+    window: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For an .mp4: the time in each picture; by default 1/30 s.")
+    ] = None,
+    fps: Annotated[float | None, typer.Option(help="For an .mp4: pictures a second; by default real time.")] = None,
     root: Root = "data",
     split: Annotated[str | None, typer.Option(help="By default, the first.")] = None,
     verify: Verify = True,
@@ -54,7 +59,7 @@ def show(
     target: Choices = None,
     format: Format = None,
 ) -> None:
-    """Draw a sample with its target, or a file with its event rate and its counts for each pixel."""
+    """Draw a sample with its target, or a file with its event rate and its counts for each pixel, or film either."""
     plot.pyplot()  # Fails now, if it is going to, rather than after a download.
     start_us = parse_time("--start", start)
     duration_us = parse_duration("--duration", duration)
@@ -66,6 +71,11 @@ def show(
     elif not output.suffix:
         output = output.with_suffix(".png")
     picture = absolute(output)
+    window_us = parse_duration("--window", window)
+    if is_mp4(picture):
+        encoder()  # As for Matplotlib above.
+    elif window is not None or fps is not None:
+        raise ValueError("--window and --fps are for a film. Write one with -o NAME.mp4.")
     if path is not None and (sequence or target):
         warnings.warn("--sequence and --target are for datasets, and do nothing here.", stacklevel=1)
 
@@ -86,6 +96,9 @@ def show(
                 refuse_if_input(picture, [path])
             samples = reading.folder(path, format)
         _check_index(index, len(samples), shown)
+        if is_mp4(picture):
+            _film(_windows_of_sample(samples, index, window_us), output, fps)
+            return
         figure, count = _draw_sample(samples, index, shown.name, picture)
     else:
         recording = reading.recording(path, format)
@@ -96,6 +109,9 @@ def show(
                 "--index cannot be combined with --start or --duration, as each chooses a stretch of the file."
             )
         stretch = _window(recording, index, shown) if has_index else _stretch_from(recording, start_us, duration_us)
+        if is_mp4(picture):
+            _film(CutStretch(stretch, window_us=window_us), output, fps)
+            return
         figure, count = _draw_stretch(stretch, shown.name, picture)
     plot.pyplot().close(figure)
     drawn = f"sample {index}" if count is None else f"{count:,} events"
@@ -143,6 +159,26 @@ def _draw_stretch(stretch: Stretch, name: str, output: Path) -> tuple[Any, int]:
     figure.suptitle(f"{name}: {count:,} events in {(stretch.end - stretch.start) / 1e6:,.3f} s", parse_math=False)
     save_figure(figure, output)
     return figure, count
+
+
+def _windows_of_sample(samples: Any, index: int, window_us: int | None) -> Any:
+    """Return what a film of one sample shows: its events cut into windows or, for a window, its whole sequence."""
+    metadata = samples.metadata
+    is_window = "sequence" in metadata and "end_us" in metadata
+    if is_window:
+        windows = samples.subset(np.flatnonzero(metadata["sequence"] == metadata["sequence"][index]))
+    else:
+        windows, _ = data_and_target(samples[index])
+    if is_events(windows):
+        return CutStretch(stretch_of(windows), samples.sensor_size, window_us)
+    if window_us is not None:
+        raise ValueError("--window cuts events, and these samples are windows or frames already. Leave it out.")
+    return windows
+
+
+def _film(windows: Any, output: Path, fps: float | None) -> None:
+    film = plot.video(windows, output, fps=fps)
+    print(f"Drew {film.n_pictures:,} pictures, which play for {film.duration_us / 1e6:,.3f} s, in {output}")
 
 
 def _stretch_from(recording: Recording, start: int | None, duration: int | None) -> Stretch:

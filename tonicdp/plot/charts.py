@@ -7,7 +7,7 @@ import numpy as np
 from tonicdp._base.checks import SensorSize
 from tonicdp.events import validate_events
 from tonicdp.plot.canvas import axes_or_new, figure_of
-from tonicdp.plot.panels import data_of
+from tonicdp.plot.panels import events_of
 
 _MOST_NAMED_CLASSES = 120
 
@@ -20,7 +20,7 @@ def spike_raster(events: np.ndarray, *, sensor_size: SensorSize | None = None, a
         sensor_size: Gives the range of channels.
         ax: The axes to draw on; by default those of a new figure.
     """
-    events, _ = validate_events(data_of(events), sensor_size)
+    events, _ = validate_events(events_of(events), sensor_size)
     axes = axes_or_new(ax, 7, 3.5)
     axes.scatter(events["t"] / 1000, events["x"], s=2, c="black", linewidths=0, rasterized=True)
     axes.set(xlabel="Time (ms)", ylabel="Channel")

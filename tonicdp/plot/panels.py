@@ -1,6 +1,6 @@
 """From events, frames and grids to panels: pictures of ON minus OFF, each with a title."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp.events import has_rows, is_events, is_sample, validate_events
 from tonicdp.io import Recording
+from tonicdp.pipes import Pipe
 from tonicdp.plot.survey import Survey, stretch_of
 from tonicdp.transforms import ToFrame
 
@@ -18,7 +19,8 @@ LAYOUTS = (None, "kp", "pk", "k")
 
 def data_and_target(value: Any) -> tuple[Any, Any]:
     """Return the data and the target of a sample. Bare data has the target `None`."""
-    if isinstance(value, tuple) and is_sample(value):
+    is_list_with_target = isinstance(value, list) and len(value) >= 2 and isinstance(value[1], Mapping)
+    if is_list_with_target or (isinstance(value, tuple) and is_sample(value)):
         return value[0], value[1]
     return value, None
 
@@ -29,10 +31,31 @@ def data_of(value: Any) -> Any:
     return data
 
 
+def events_of(value: Any) -> Any:
+    """Return the data of a sample as `data_of` does, but with the steps of a clip of events joined."""
+    data = data_of(value)
+    _refuse_several(data)
+    return np.concatenate(data) if is_clip_of_events(data) else data
+
+
+def _refuse_several(data: Any) -> None:
+    """Refuse what holds several samples or several cameras, of which NumPy would make no sense."""
+    if isinstance(data, Mapping) and "t" not in data:
+        raise TypeError(f"The data is a dict of {list(data)}. Choose one of them to draw.")
+    is_list_of_samples = isinstance(data, list) and any(isinstance(item, tuple) for item in data)
+    if is_list_of_samples or isinstance(data, Pipe):
+        raise TypeError("This draws one sample, such as pipe[0]. For many windows, use plot.video.")
+
+
+def is_clip_of_events(data: Any) -> bool:
+    """Return whether `data` is a list with the events of each step."""
+    return isinstance(data, list) and len(data) > 0 and all(is_events(step) for step in data)
+
+
 def frames_of_clip(steps: Sequence[np.ndarray], sensor_size: SensorSize | None) -> np.ndarray:
     """Return a frame for each step of a clip of events."""
     _, extent = validate_events(np.concatenate(steps))
-    sensor_size = sensor_size or _smallest_sensor(extent)
+    sensor_size = sensor_size or smallest_sensor(extent)
     frames = []
     for step in steps:
         images, _ = _panels_of_events(step, 1, sensor_size)
@@ -61,6 +84,7 @@ def panels_of(
     """Return ON minus OFF, as (panels, H, W), and a title for each panel."""
     count = checks.whole("n_frames", count)
     checks.one_of("layout", layout, LAYOUTS)
+    _refuse_several(data)
     if isinstance(data, Recording):
         data = Survey(stretch_of(data), sensor_size)
     if isinstance(data, Survey):
@@ -68,7 +92,7 @@ def panels_of(
     if is_events(data):
         return _panels_of_events(data, count, sensor_size)
 
-    frames = as_array(data)
+    frames = frames_of_clip(data, sensor_size) if is_clip_of_events(data) else as_array(data)
     if frames.ndim not in (3, 4) or 0 in frames.shape:
         raise ValueError(f"Expected events, or frames of shape (T, P, H, W) or (P, H, W), not shape {frames.shape}.")
     if frames.ndim == 3:
@@ -82,11 +106,23 @@ def panels_of(
     return images, [f"Frame {number}" for number in chosen]
 
 
+def balance_of(data: Any, sensor_size: SensorSize | None, layout: str | None) -> np.ndarray:
+    """Return ON minus OFF over all the time of some events or frames, as (H, W)."""
+    _refuse_several(data)
+    count = 1
+    if not is_events(data):
+        data = as_array(data)
+        if data.ndim == 4:
+            count = max(len(data), 1)
+    panels, _ = panels_of(data, count, sensor_size, layout)
+    return panels.sum(axis=0)
+
+
 def _panels_of_events(data: np.ndarray, count: int, sensor_size: SensorSize | None) -> tuple[np.ndarray, list[str]]:
     events, extent = validate_events(data)
     if not has_rows(events):
         raise ValueError("These events have no y. Draw them with spike_raster.")
-    frames = ToFrame(sensor_size or _smallest_sensor(extent), n_time_bins=count, dtype=np.int32)(events)
+    frames = ToFrame(sensor_size or smallest_sensor(extent), n_time_bins=count, dtype=np.int32)(events)
     images = np.stack([_signed_bins(frame, None).sum(axis=0) for frame in frames])
     step_ms = (np.ptp(events["t"]) + 1) / count / 1000 if len(events) else 0
     decimals = 1 if step_ms < 10 else 0
@@ -94,7 +130,7 @@ def _panels_of_events(data: np.ndarray, count: int, sensor_size: SensorSize | No
     return images, titles
 
 
-def _smallest_sensor(extent: Any) -> SensorSize:
+def smallest_sensor(extent: Any) -> SensorSize:
     """Return the smallest sensor that holds events of this extent. For no events it has one pixel."""
     return max(extent.max_x + 1, 1), max(extent.max_y + 1, 1), 2
 

@@ -20,8 +20,8 @@ from tonicdp.plot.canvas import (
     panel_inches,
     pyplot,
 )
-from tonicdp.plot.panels import data_of
-from tonicdp.plot.survey import PANEL_US, Survey, stretch_of
+from tonicdp.plot.panels import events_of
+from tonicdp.plot.survey import Survey, stretch_of
 
 _CHART_INCHES = 3.3
 _SECOND_US = 10**6
@@ -34,7 +34,7 @@ def overview(
     *,
     start_us: int | None = None,
     end_us: int | None = None,
-    window_us: int = PANEL_US,
+    window_us: int | None = None,
     sensor_size: SensorSize | None = None,
 ) -> Any:
     """Draw short panels spread over a recording, above its `event_rate` and its `pixel_counts`. Return the figure.
@@ -46,18 +46,20 @@ def overview(
         n_frames: The number of panels. Each stands for an equal share of the time, and is titled on the file's clock.
         start_us: Where to start, in microseconds on the file's clock; by default at the first event.
         end_us: Where to stop; by default past the last event.
-        window_us: The longest time that one panel holds.
+        window_us: The longest time that one panel holds. By default it is 30 ms, or more where events are sparse.
         sensor_size: By default the recording's, or else the smallest that holds the events.
     """
     count = checks.whole("n_frames", n_frames)
-    window_us = checks.whole("window_us", window_us)
-    survey = Survey(stretch_of(data_of(data), start_us, end_us), sensor_size)
+    window_us = None if window_us is None else checks.whole("window_us", window_us)
+    survey = Survey(stretch_of(events_of(data), start_us, end_us), sensor_size)
     return overview_of(survey, count, window_us)
 
 
-def overview_of(survey: Survey, count: int = 6, window_us: int = PANEL_US) -> Any:
+def overview_of(survey: Survey, count: int = 6, window_us: int | None = None) -> Any:
     """Return the figure of `overview`, for events that have been counted already."""
-    width, height = panel_inches(survey.by_pixel.shape)
+    area = survey.active_area() if survey.has_rows else (slice(None), slice(None))
+    shape = survey.by_pixel[area].shape
+    width, height = panel_inches(shape)
     columns = columns_for(count, width)
     rows = math.ceil(count / columns)
     top_inches = 3.0
@@ -77,11 +79,22 @@ def overview_of(survey: Survey, count: int = 6, window_us: int = PANEL_US) -> An
     images, titles = survey.panels(count, window_us)
     limit = colour_limit(images)
     for number, (image, title) in enumerate(zip(images, titles, strict=True), start=1):
-        draw_balance(top.add_subplot(rows, columns, number), image, title, limit)
-    panels_leave_gaps = count * window_us < np.ptp(survey.edges)
+        axes = top.add_subplot(rows, columns, number)
+        draw_balance(axes, image, title, limit)
+        if shape != image.shape:
+            _zoom_to(axes, *area)
+    windows = survey.windows(count, window_us)
+    panels_leave_gaps = sum(end - start for start, end in windows) < np.ptp(survey.edges)
     if panels_leave_gaps:
-        _shade_windows(rate_axes, survey.windows(count, window_us), _origin(survey))
+        _shade_windows(rate_axes, windows, _origin(survey))
     return figure
+
+
+def _zoom_to(axes: Any, rows: slice, columns: slice) -> None:
+    """Show only these pixels of a panel, with ticks that say which they are."""
+    axes.set(xticks=[columns.start, columns.stop - 1], yticks=[rows.start, rows.stop - 1])
+    axes.set(xlim=(columns.start - 0.5, columns.stop - 0.5), ylim=(rows.stop - 0.5, rows.start - 0.5))
+    axes.tick_params(labelsize=7)
 
 
 def event_rate(data: Any, *, start_us: int | None = None, end_us: int | None = None, ax: Any = None) -> Any:
@@ -93,7 +106,7 @@ def event_rate(data: Any, *, start_us: int | None = None, end_us: int | None = N
         end_us: Where to end, in microseconds; by default after the last event.
         ax: The Matplotlib axes to draw on; by default those of a new figure.
     """
-    survey = Survey(stretch_of(data_of(data), start_us, end_us), None)
+    survey = Survey(stretch_of(events_of(data), start_us, end_us), None)
     axes = axes_or_new(ax, 8, 3)
     _draw_rate(axes, survey)
     return figure_of(axes)
@@ -116,7 +129,7 @@ def pixel_counts(
         sensor_size: (width, height, polarities); by default the data's own, or the smallest that holds it.
         ax: The Matplotlib axes to draw on; by default those of a new figure.
     """
-    survey = Survey(stretch_of(data_of(data), start_us, end_us), sensor_size)
+    survey = Survey(stretch_of(events_of(data), start_us, end_us), sensor_size)
     axes = axes_or_new(ax, 6, 4.5)
     _draw_counts(axes, survey)
     return figure_of(axes)

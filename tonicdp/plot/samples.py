@@ -8,7 +8,6 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.files import PathLike
-from tonicdp.events import is_events
 from tonicdp.io import Recording
 from tonicdp.plot.canvas import (
     colour_limit,
@@ -20,8 +19,16 @@ from tonicdp.plot.canvas import (
     pyplot,
     title_panel,
 )
-from tonicdp.plot.panels import as_array, chosen_frames, data_and_target, data_of, frames_of_clip, panels_of
-from tonicdp.plot.saving import save_animation
+from tonicdp.plot.panels import (
+    balance_of,
+    chosen_frames,
+    data_and_target,
+    data_of,
+    frames_of_clip,
+    is_clip_of_events,
+    panels_of,
+)
+from tonicdp.plot.saving import is_mp4, save_animation
 from tonicdp.plot.targets import (
     PREDICTED_COLOUR,
     TRUE_COLOUR,
@@ -111,13 +118,15 @@ def animation(
     It is saved as a GIF if there is a `path`, with `fps` pictures a second.
 
     Args:
-        data: Events or frames, or a sample of them.
-        path: Where to save the GIF.
+        data: Events, frames or a clip, or a sample of them.
+        path: Where to save the GIF. For an MP4, use `video`.
         n_frames: The number of pictures to cut events into.
         fps: The pictures a second.
         sensor_size: (width, height, polarities); by default the data's own, or the smallest that holds it.
         layout: How a grid's channels are ordered. See `frame_grid`.
     """
+    if path is not None and is_mp4(path):
+        raise ValueError(f"animation saves a GIF. Write {path} with plot.video(data, path).")
     images, titles = panels_of(data_of(data), n_frames, sensor_size, layout)
     width, height = panel_inches(images.shape)
     figure, axes = pyplot().subplots(figsize=(2 * width, 2 * height))
@@ -157,13 +166,7 @@ def to_image(
         raise TypeError("to_image takes events or frames. Choose some with recording.between(start_us, end_us).")
     if predicted.maps or predicted.picture is not None:
         raise ValueError("to_image draws only the boxes of predictions. Draw their maps with frame_grid.")
-    count = 1
-    if not is_events(data):
-        data = as_array(data)
-        if data.ndim == 4:
-            count = max(len(data), 1)
-    panels, _ = panels_of(data, count, sensor_size, layout)
-    balance = panels.sum(axis=0)
+    balance = balance_of(data, sensor_size, layout)
     image = coloured(balance, colour_limit(balance), truth.picture)
     outline_boxes(image, truth.boxes, TRUE_COLOUR)
     outline_boxes(image, predicted.boxes, PREDICTED_COLOUR)
@@ -184,6 +187,6 @@ def _unpack(sample: Any, predictions: Any, sensor_size: SensorSize | None) -> tu
     if sensor_size is None and shape:
         height, width = shape
         sensor_size = (width, height, 2)
-    if isinstance(data, list) and data and all(is_events(step) for step in data):
+    if is_clip_of_events(data):
         data = frames_of_clip(data, sensor_size)
     return data, truth, predicted, sensor_size

@@ -1,6 +1,7 @@
 """Counting a long recording's events by time and by pixel, in one pass and in bounded memory."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -15,8 +16,12 @@ from tonicdp.events import has_rows, validate_events
 from tonicdp.io import Recording
 from tonicdp.io.recordings.recording import parts_between
 
-#: The longest time that a panel of a recording holds by default.
-PANEL_US = 30_000
+#: The time that a panel of a recording holds by default, unless that leaves it nearly blank.
+_PANEL_US = 30_000
+#: A panel is nearly blank with fewer events than this share of the pixels that have any, or than the number below.
+_PANEL_SHARE_OF_PIXELS = 0.1
+_PLENTY_OF_EVENTS = 2_000
+_SMALL_SHARE_OF_SENSOR = 0.1
 _EVENTS_PER_BIN = 50
 _FEWEST_BINS = 20
 _MOST_BINS = 600
@@ -35,8 +40,14 @@ class Stretch:
         """Return the events from `start` to before `end`, in parts that fit in memory."""
         if isinstance(self.data, Recording):
             return parts_between(self.data, start, end)
+        return [self.between(start, end)]
+
+    def between(self, start: int, end: int) -> np.ndarray:
+        """Return the events from `start` to before `end`, all at once."""
+        if isinstance(self.data, Recording):
+            return self.data.between(start, end)
         first, stop = self.data["t"].searchsorted([start, end])
-        return [self.data[first:stop]]
+        return self.data[first:stop]
 
 
 def stretch_of(data: Any, start_us: int | None = None, end_us: int | None = None) -> Stretch:
@@ -114,29 +125,47 @@ class Survey:
         self.by_pixel = _grown(self.by_pixel, height, extent.max_x + 1)
         np.add.at(self.by_pixel.reshape(-1), rows * self.by_pixel.shape[1] + events["x"], 1)
 
-    def windows(self, count: int, window_us: int = PANEL_US) -> list[tuple[int, int]]:
+    def windows(self, count: int, window_us: int | None = None) -> list[tuple[int, int]]:
         """Return a window in each of `count` equal shares of the time.
 
-        It lies in the share's middle or, if that is silent, at the share's busiest bin.
+        It lies in the share's middle. If it would be nearly blank there, it goes to the share's busiest bin and,
+        unless `window_us` fixes its length, grows until it has enough events or fills the share.
         """
         duration = self.stretch.end - self.stretch.start
-        windows = []
-        for share in range(count):
-            low = self.stretch.start + duration * share // count
-            high = self.stretch.start + duration * (share + 1) // count
-            length = min(window_us, high - low)
-            start = (low + high - length) // 2
-            is_in_share = (self._first_times >= low) & (self._first_times < high)
-            totals = np.where(is_in_share, self.by_time.sum(axis=1), 0)
-            if totals.any() and self._is_silent(start, start + length):
-                start = min(self._first_times.item(totals.argmax()), high - length)
-            windows.append((start, start + length))
-        return windows
+        bounds = [self.stretch.start + duration * share // count for share in range(count + 1)]
+        wanted = min(math.ceil(_PANEL_SHARE_OF_PIXELS * np.count_nonzero(self.by_pixel)), _PLENTY_OF_EVENTS)
+        return [self._window_in(low, high, window_us, wanted) for low, high in itertools.pairwise(bounds)]
 
-    def _is_silent(self, start: int, end: int) -> bool:
-        return all(len(part) == 0 for part in self.stretch.parts(start, end))
+    def _window_in(self, low: int, high: int, window_us: int | None, wanted: int) -> tuple[int, int]:
+        """Return the window of the share from `low` to `high`, which should hold `wanted` events."""
+        length = min(window_us or _PANEL_US, high - low)
+        start = (low + high - length) // 2
+        if self._count(start, start + length) >= wanted:
+            return start, start + length
 
-    def panels(self, count: int, window_us: int = PANEL_US) -> tuple[np.ndarray, list[str]]:
+        is_in_share = (self._first_times >= low) & (self._first_times < high)
+        totals = np.where(is_in_share, self.by_time.sum(axis=1), 0)
+        busiest = self._first_times.item(totals.argmax()) if totals.any() else start
+        while True:
+            start = min(busiest, high - length)
+            may_grow = window_us is None and length < high - low
+            if not may_grow or self._count(start, start + length) >= wanted:
+                return start, start + length
+            length = min(2 * length, high - low)
+
+    def _count(self, start: int, end: int) -> int:
+        return sum(len(part) for part in self.stretch.parts(start, end))
+
+    def active_area(self) -> tuple[slice, slice]:
+        """Return the rows and columns that hold all events if they are a small part of the sensor, and else all."""
+        height, width = self.by_pixel.shape
+        rows = np.flatnonzero(self.by_pixel.any(axis=1))
+        columns = np.flatnonzero(self.by_pixel.any(axis=0))
+        if len(rows) == 0 or (np.ptp(rows) + 1) * (np.ptp(columns) + 1) > _SMALL_SHARE_OF_SENSOR * height * width:
+            return slice(0, height), slice(0, width)
+        return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+    def panels(self, count: int, window_us: int | None = None) -> tuple[np.ndarray, list[str]]:
         """Return ON minus OFF in each of the `windows`, as (count, H, W), and a title for each."""
         if not self.has_rows:
             raise ValueError("These events have no y. Draw them with overview or spike_raster.")

@@ -34,7 +34,8 @@ class Drawable(NamedTuple):
 def drawable_parts(target: Any) -> Drawable:
     """Return what can be drawn of a target, going by the names that our datasets give. Of a clip's maps, the last."""
     parts = target if isinstance(target, Mapping) else {"boxes": target}
-    boxes = next((part for part in parts.values() if is_boxes(part)), None)
+    # "boxes" goes first, as a target may also have those of the window's start.
+    boxes = next((part for part in (parts.get("boxes"), *parts.values()) if is_boxes(part)), None)
     maps = {}
     for name, part in parts.items():
         is_map = str(name).startswith(_MAPS) and not name.endswith(("valid", "mask"))
@@ -84,10 +85,16 @@ def coloured(balance: np.ndarray, limit: float, picture: np.ndarray | None) -> n
         raise ValueError(
             f"The target's picture is {picture.shape[:2]}, and the events' is {balance.shape}. Resize one of them."
         )
-    strength = np.clip(np.abs(balance) / limit, 0, 1)[..., None]
-    colour = np.where(balance[..., None] > 0, (1, 0, 0), (0, 0, 1))
-    ground = 1 if picture is None else np.atleast_3d(picture)
-    return np.rint(255 * (ground * (1 - strength) + colour * strength)).astype(np.uint8)
+    image = np.empty((*balance.shape, 3), np.uint8)
+    image[...] = 255 if picture is None else np.rint(255 * np.atleast_3d(picture))
+    # Most pixels have no events, so only the others are worked out.
+    has_events = balance != 0
+    values = balance[has_events]
+    strength = np.clip(np.abs(values) / limit, 0, 1)[:, None]
+    colour = np.where(values[:, None] > 0, (1, 0, 0), (0, 0, 1))
+    ground = 1 if picture is None else np.atleast_3d(picture)[has_events]
+    image[has_events] = np.rint(255 * (ground * (1 - strength) + colour * strength))
+    return image
 
 
 def outline_boxes(image: np.ndarray, boxes: np.ndarray | None, colour: tuple[int, int, int]) -> None:
@@ -121,7 +128,7 @@ def draw_boxes(axes: Any, boxes: np.ndarray | None, classes: Sequence[str], is_p
         axes.text(
             max(x, 0),
             y + height if is_predicted else y,
-            _caption(box, classes, is_predicted),
+            caption_of(box, classes, is_predicted),
             color="w",
             fontsize=7,
             bbox={"facecolor": colour, "edgecolor": "none", "pad": 0.8},
@@ -131,7 +138,8 @@ def draw_boxes(axes: Any, boxes: np.ndarray | None, classes: Sequence[str], is_p
         )
 
 
-def _caption(box: Any, classes: Sequence[str], is_predicted: bool) -> str:
+def caption_of(box: Any, classes: Sequence[str], is_predicted: bool) -> str:
+    """Return the name of a box's class and, for a prediction, its confidence."""
     words = []
     if "class_id" in box.dtype.names:
         number = int(box["class_id"])

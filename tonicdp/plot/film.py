@@ -1,0 +1,236 @@
+"""A film of windows, with their true and predicted boxes."""
+
+import base64
+import dataclasses
+import html
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from tonicdp._base import checks
+from tonicdp._base.checks import SensorSize
+from tonicdp._storage.files import PathLike, absolute
+from tonicdp.events import is_boxes, is_events
+from tonicdp.plot.canvas import colour_limit
+from tonicdp.plot.painting import Painter
+from tonicdp.plot.panels import LAYOUTS, as_array, balance_of
+from tonicdp.plot.saving import encoder, is_mp4, save_mp4
+from tonicdp.plot.scenes import Scene, Scenes
+from tonicdp.plot.targets import coloured, drawable_parts
+from tonicdp.transforms.picture import TO_SENSOR, boxes_in_picture
+
+_SECOND_US = 10**6
+#: The number of samples, from all over the film, that set its scale of colour.
+_SAMPLES_FOR_COLOUR = 12
+#: A longer film would make a notebook slow to open and to save.
+_MOST_EMBEDDED_BYTES = 50 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Film:
+    """A film that `video` has written. A notebook plays it, and it can be used as a path.
+
+    Args:
+        path: The MP4 file.
+        n_pictures: The number of its pictures.
+        duration_us: How long it plays, in microseconds.
+    """
+
+    path: Path
+    n_pictures: int
+    duration_us: int
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        size = self.path.stat().st_size
+        if size > _MOST_EMBEDDED_BYTES:
+            return f"<p>{html.escape(str(self.path))} has {size / 1e6:,.0f} MB, too much for a notebook to hold.</p>"
+        content = base64.b64encode(self.path.read_bytes()).decode()
+        return f'<video controls loop muted style="max-width: 100%" src="data:video/mp4;base64,{content}"></video>'
+
+
+def video(
+    windows: Any,
+    path: PathLike,
+    predictions: Mapping[str, np.ndarray] | np.ndarray | None = None,
+    classes: Sequence[str] | None = None,
+    fps: float | None = None,
+    *,
+    sensor_size: SensorSize | None = None,
+    layout: str | None = None,
+) -> Film:
+    """Write an MP4 with a picture for each window, its true boxes in green and the predicted ones in orange.
+
+    It holds one sample at a time, and replaces `path` only once the film is whole.
+
+    Args:
+        windows: A pipe of windows or of clips, or a list or an iterator of them, as `Live` gives. They may hold events
+            or a representation. Or one clip, or a `Recording` or events, which are cut into 30 pictures a second.
+        path: The `.mp4` file to write.
+        predictions: Boxes with `t`, `x`, `y`, `w` and `h` on the sensor's own pixels: a dict of them by sequence, as
+            `boxes_by_sequence` gives, or one array. A picture has those with `start_us < t <= end_us`.
+        classes: The name of each `class_id`; by default the pipe's.
+        fps: The pictures a second. By default the film runs in real time, but skips any gap of over a second.
+        sensor_size: For events; by default the windows' own, or the smallest that holds them all.
+        layout: How a grid's channels are ordered. See `frame_grid`. For a stacked histogram, the pipe tells.
+
+    >>> import tempfile
+    >>> from tonicdp import as_events
+    >>> events = as_events({"x": [0, 2], "y": [0, 1], "t": [0, 99_998], "p": [1, 0]})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     video(events, f"{folder}/events.mp4").n_pictures
+    3
+    """
+    encoder()  # Fails now, if it is going to, rather than after the windows have been read.
+    if not is_mp4(path):
+        raise ValueError(f"video writes an MP4, so {path} has to end in .mp4. For a GIF, use plot.animation.")
+    if fps is not None and not 0.001 <= checks.positive("fps", fps) <= 1000:
+        raise ValueError(f"fps must be from 0.001 to 1000, not {fps}.")
+    checks.one_of("layout", layout, LAYOUTS)
+    if classes is None:
+        classes = getattr(windows, "classes", ())
+    if isinstance(classes, str | Mapping):
+        raise TypeError(f"classes is a list with the name of each class_id, not {classes!r}.")
+
+    predicted = _Predictions(predictions)
+    scenes = Scenes(windows)
+    sensor_size = scenes.sensor_size() if sensor_size is None else checks.sensor_size(sensor_size)
+    pictures = _Pictures(sensor_size, layout or scenes.layout(), [str(name) for name in classes], predicted)
+    pictures.fit_colours(scenes.spread(_SAMPLES_FOR_COLOUR))
+
+    target = absolute(path)
+    with tqdm(scenes, desc="Filming", unit=" pictures", delay=1, disable=None, leave=False) as progress:
+        timed = ((pictures.of(scene), duration_us) for scene, duration_us in _with_durations(progress, fps))
+        n_pictures, duration_us = save_mp4(timed, target)
+    return Film(target, n_pictures, duration_us)
+
+
+def _with_durations(scenes: Iterable[Scene], fps: float | None) -> Iterator[tuple[Scene, int]]:
+    """Yield each scene with the microseconds for which the film shows it."""
+    previous = None
+    for scene in scenes:
+        yield scene, _real_duration(scene, previous) if fps is None else round(_SECOND_US / fps)
+        previous = scene._replace(data=None)
+    if previous is None:
+        raise ValueError("There are no windows to make a film of. Check the pipe, or call flush() on a Live.")
+
+
+def _real_duration(scene: Scene, previous: Scene | None) -> int:
+    """Return the time since the previous window's end or, if this one does not follow that, its own length."""
+    if scene.edges is None:
+        raise ValueError("These samples have no start_us and end_us, so the film cannot run in real time. Pass fps.")
+    start, end = scene.edges
+    if previous is not None and previous.edges is not None and previous.sequence == scene.sequence:
+        _, previous_end = previous.edges
+        if start - _SECOND_US <= previous_end < end:
+            return end - previous_end
+    return max(end - start, 1)
+
+
+class _Predictions:
+    """The predicted boxes of a film, sorted so that those of a window are quick to find."""
+
+    def __init__(self, predictions: Any) -> None:
+        given = predictions if isinstance(predictions, Mapping) else {None: predictions}
+        self._by_sequence = {} if predictions is None else {name: _by_time(boxes) for name, boxes in given.items()}
+        self._are_given = predictions is not None
+        self._sequences_seen: set[str | None] = set()
+
+    def of(self, scene: Scene) -> np.ndarray | None:
+        """Return the boxes of a scene's time, on the pixels of its picture."""
+        if not self._are_given:
+            return None
+        if scene.edges is None:
+            raise ValueError("These samples have no start_us and end_us, which say where the predictions belong.")
+        boxes, times = self._by_sequence[self._name_for(scene.sequence)]
+        first, stop = times.searchsorted(scene.edges, side="right")
+        if TO_SENSOR in scene.target:
+            return boxes_in_picture(boxes[first:stop], as_array(scene.target[TO_SENSOR]))
+        return boxes[first:stop]
+
+    def _name_for(self, sequence: str | None) -> str | None:
+        """Return the key of a sequence's boxes. Where either side has no name, there has to be only one choice."""
+        names = list(self._by_sequence)
+        self._sequences_seen.add(sequence)
+        if names == [None] and len(self._sequences_seen) > 1:
+            raise ValueError("The windows are of several sequences. Give predictions as a dict of boxes by sequence.")
+        if names == [None] or (sequence is None and len(names) == 1):
+            return names[0]
+        if sequence not in self._by_sequence:
+            raise ValueError(
+                f"predictions has nothing for the sequence {sequence!r}; its first names are {names[:3]}. Give an "
+                "array for each sequence of the windows, even an empty one, or one array for a single sequence."
+            )
+        return sequence
+
+
+def _by_time(boxes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return boxes in order of time, and their times."""
+    if not is_boxes(boxes) or "t" not in boxes.dtype.names:
+        raise TypeError(
+            "predictions is a structured array with t, x, y, w and h, or a dict of them by sequence, as "
+            "datasets.boxes_by_sequence gives. Join those of several batches with np.concatenate."
+        )
+    boxes = boxes.reshape(-1)
+    times = boxes["t"].astype(np.int64)
+    order = times.argsort(kind="stable")
+    return boxes[order], times[order]
+
+
+class _Pictures:
+    """Makes the pictures of a film, all of one size and on one scale of colour."""
+
+    def __init__(
+        self, sensor_size: SensorSize | None, layout: str | None, classes: Sequence[str], predicted: _Predictions
+    ) -> None:
+        self._sensor_size = sensor_size
+        self._layout = layout
+        self._classes = classes
+        self._predicted = predicted
+        self._limit: float | None = None
+        self._painter: Painter | None = None
+
+    def fit_colours(self, scenes: Iterable[Scene]) -> None:
+        """Set the scale of colour from some scenes, in which the busy ones count most."""
+        limits = []
+        weights = []
+        for scene in scenes:
+            self._predicted.of(scene)  # Predictions that do not fit are refused now, rather than late in the film.
+            balance = self._balance(scene)
+            limits.append(colour_limit(balance))
+            weights.append(np.count_nonzero(balance))
+        if any(weights):
+            self._limit = float(np.average(limits, weights=weights))
+
+    def of(self, scene: Scene) -> np.ndarray:
+        """Return the picture of a scene."""
+        balance = self._balance(scene)
+        if self._limit is None and balance.any():  # No scene that was looked at beforehand had any events.
+            self._limit = colour_limit(balance)
+        if self._painter is None:
+            self._painter = Painter(balance.shape, self._classes)
+        if balance.shape != self._painter.shape:
+            raise ValueError(
+                f"A film has one size, and its frames are {self._painter.shape} and then {balance.shape}. Give the "
+                "representation a sensor_size, or make a film of each sequence."
+            )
+        truth = drawable_parts(scene.target)
+        fits = truth.picture is not None and truth.picture.shape[:2] == balance.shape
+        image = coloured(balance, self._limit or 1, truth.picture if fits else None)
+        return self._painter.paint(image, truth.boxes, self._predicted.of(scene), _footer(scene))
+
+    def _balance(self, scene: Scene) -> np.ndarray:
+        if is_events(scene.data) and self._sensor_size is None:
+            raise ValueError("An iterator of events does not tell the size of the film. Pass sensor_size.")
+        return np.nan_to_num(balance_of(scene.data, self._sensor_size, self._layout), posinf=0, neginf=0)
+
+
+def _footer(scene: Scene) -> str:
+    """Return the time at a scene's end, and the name of its sequence."""
+    time = "" if scene.edges is None else f"{scene.edges[1] / _SECOND_US:,.3f} s"
+    return time if scene.sequence is None else f"{time} · {Path(str(scene.sequence)).name}"
