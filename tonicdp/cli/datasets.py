@@ -13,6 +13,7 @@ import typer
 from tonicdp._storage.download.resources import extracted_in, is_present, path_in, readers_of, summary_of
 from tonicdp._storage.remote import Location
 from tonicdp.cli.flags import Choices, Reading, Root, StorageOptions, Verify, parse_pairs
+from tonicdp.cli.rvt import verify_rvt
 from tonicdp.cli.sample_report import report_samples
 from tonicdp.cli.saved import verify_saved
 from tonicdp.cli.subjects import path_of_subject
@@ -22,6 +23,7 @@ from tonicdp.datasets.files import name_in
 from tonicdp.datasets.local_copy import LocalCopy
 from tonicdp.datasets.registry import find
 from tonicdp.datasets.sequences.prophesee import MovedResource
+from tonicdp.datasets.sequences.rvt.layout import place_of
 from tonicdp.datasets.windowed import WindowedDataset
 from tonicdp.errors import CorruptFileError, DownloadError, TonicDPError
 from tonicdp.pipes import ManualResource, Resource
@@ -121,7 +123,8 @@ def verify(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="NAME_OR_FOLDER", help="A dataset, or the folder or URL of a saved dataset or of a cache."
+            metavar="NAME_OR_FOLDER",
+            help="A dataset, or the folder or URL of a saved dataset, of a cache or of data preprocessed for RVT.",
         ),
     ],
     root: Root = "data",
@@ -139,7 +142,11 @@ def verify(
     if path is not None:
         if split or sequence or camera or target or option:
             raise ValueError(f"{path} is checked whole. Leave out the flags that choose a part of a dataset.")
-        verify_saved(path, samples, workers)
+        rvt_place = place_of(path)
+        if rvt_place is None:
+            verify_saved(path, samples, workers)
+        else:
+            verify_rvt(rvt_place, workers)
         return
     if storage_option:
         raise ValueError("--storage-option is for the URL of a saved dataset. Leave it out.")

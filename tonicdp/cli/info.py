@@ -8,9 +8,11 @@ from tonicdp._storage.byte_sources import file_name
 from tonicdp._storage.remote import Location
 from tonicdp.cli.datasets import describe_dataset
 from tonicdp.cli.flags import Format, Reading, with_reading_flags
+from tonicdp.cli.rvt import describe_rvt
 from tonicdp.cli.saved import describe_saved, is_saved
 from tonicdp.cli.subjects import path_of_subject, warn_of_unused
 from tonicdp.datasets.registry import find
+from tonicdp.datasets.sequences.rvt.layout import place_of
 from tonicdp.io import Recording
 from tonicdp.io.registry import known, open_file_or_folder
 
@@ -26,12 +28,16 @@ _HEAD_BYTES = 2**16
 def info(reading: Reading, subject: Subject, format: Format = None) -> None:
     """Show a dataset's splits, files and licence, a saved dataset's samples, or a file's format, sensor and streams."""
     path = path_of_subject(subject, reading)
+    rvt_place = None if path is None else place_of(path)
     if path is None:
         warn_of_unused(reading.options | reading.storage_options, format)
         describe_dataset(find(subject))
     elif is_saved(path):
         warn_of_unused(reading.options, format)
         describe_saved(path)
+    elif rvt_place is not None:
+        warn_of_unused(reading.options, format)
+        describe_rvt(path, rvt_place)
     elif reading.holds_classes(path):
         folder = reading.folder(path, format)
         for name, count in zip(folder.classes, folder.class_counts(), strict=True):

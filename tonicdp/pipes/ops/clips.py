@@ -12,16 +12,19 @@ import torch
 
 from tonicdp._base import checks, tree
 from tonicdp._base.random import watched
+from tonicdp.batch import Rows
 from tonicdp.batch.layout import Clip
 from tonicdp.events import is_boxes, is_events
 from tonicdp.pipes.columns import as_targets, assignable, plain, read_only
 from tonicdp.pipes.groups import connected, numbered, of_runs
-from tonicdp.pipes.pipe import Pipe, facts_of, groups_of
-from tonicdp.pipes.plan import ahead, plan_of
+from tonicdp.pipes.pipe import Pipe, facts_of, groups_of, has_hooks
+from tonicdp.pipes.plan import Plan, Request, ahead, plan_of, source_plans
+from tonicdp.pipes.sources.array_windows import ArrayWindows
 from tonicdp.transforms.facts import Facts, Groups
+from tonicdp.transforms.picture import TO_SENSOR, with_records_alike
 
 # The parts that a window's target has even without ground truth.
-_PARTS_OF_ANY_WINDOW = {"sequence", "start_us", "end_us"}
+_PARTS_OF_ANY_WINDOW = {"sequence", "start_us", "end_us", TO_SENSOR}
 # A new sequence begins wherever one of these columns of `metadata` changes.
 _SEQUENCE_COLUMNS = ("sequence", "recording", "dataset_index")
 # A step between two windows may be a gap if it is so many times the usual step.
@@ -127,7 +130,11 @@ class Clips(Pipe):
         return len(self._rows)
 
     def __getitem__(self, index: int) -> tuple[Any, dict[str, Any]]:
-        first, stop, _ = self._rows[self._position(index)].tolist()
+        position = self._position(index)
+        stored = self._read_stored([position])
+        if stored is not None:
+            return stored.samples()[0]
+        first, stop, _ = self._rows[position].tolist()
         windows = [self.source[window] for window in range(first, stop)]
         steps = [window[0] for window in windows]
         targets = [window[1] for window in windows]
@@ -135,6 +142,31 @@ class Clips(Pipe):
             padding = tree.map_leaves(_emptied, steps[-1])
             steps += [padding] * (self.length - len(steps))
         return tree.zip_leaves(_joined_data, steps), self._target(first, targets)
+
+    def _read(self, request: Request) -> Rows | None:
+        return self._read_stored(request.indices.tolist())
+
+    def _calls_functions(self) -> bool:
+        return self._plan_of_stored() is None
+
+    def _plan_of_stored(self) -> Plan | None:
+        """Return the source's plan if it only chooses among windows that are stored as arrays."""
+        (plan,) = source_plans(self, [self.source])
+        is_stored = isinstance(plan.source, ArrayWindows) and has_hooks(plan.source)
+        return plan if is_stored and not plan.steps else None
+
+    def _read_stored(self, positions: list[int]) -> Rows | None:
+        """Return these clips if their windows are stored as arrays, which then go straight into the batch."""
+        plan = self._plan_of_stored()
+        if plan is None:
+            return None
+        clips = []
+        rest = []
+        for first, stop, _ in self._rows[positions].tolist():
+            windows = plan.in_source(np.arange(first, stop)).tolist()
+            clips.append(windows)
+            rest.append((None, self._target(first, [plan.source._target(window) for window in windows])))
+        return Rows(plan.source._clips_drawing(clips, self.length), rest)
 
     def _may_fetch(self) -> bool:
         return plan_of(self.source).may_fetch
@@ -147,6 +179,7 @@ class Clips(Pipe):
         """Return a clip's target, from the `targets` of the windows from `first` on."""
         count = len(targets)
         targets = [target if isinstance(target, Mapping) else {"target": target} for target in targets]
+        targets = with_records_alike(targets)
         labelled = np.zeros(self.length, bool)
         if self._labelled is None:
             labelled[:count] = [_has_ground_truth(target) for target in targets]

@@ -141,6 +141,7 @@ def _search_for_events(file: Hdf5File, camera: str | None) -> str:
     """Return the path of the file's one group of events, or of the one with `camera` in its path."""
     found = groups_with_events(file)
     if not found:
+        _refuse_representations(file)
         raise CorruptFileError(
             f"No events were found in this HDF5 file, which holds {listed(file.names_in('/'))}. They are "
             "arrays or fields named t, x, y and p, or a table of four columns. Pass group= if it has some, or read it "
@@ -154,3 +155,14 @@ def _search_for_events(file: Hdf5File, camera: str | None) -> str:
             f"{file.path} has no {camera} camera. Choose one of {listed(found)} in its place, as in group={found[0]!r}."
         )
     return only_group(of_camera)
+
+
+def _refuse_representations(file: Hdf5File) -> None:
+    """Say what a file of windows that were preprocessed for RVT is. It is intact, but has no events."""
+    with file.reading():
+        holds_windows = file.names_in("/") == ["data"] and getattr(file.item("data"), "ndim", 0) == 4
+    if holds_windows and "event_representations" in str(file.path):
+        raise ValueError(
+            f"{file.path} holds windows that were preprocessed for RVT, and no events. Open the folder that holds "
+            "the splits with datasets.RVTFolder(root, split)."
+        )

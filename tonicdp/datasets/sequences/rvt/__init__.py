@@ -1,0 +1,1 @@
+"""Folders that were preprocessed for the detector RVT."""
