@@ -9,7 +9,7 @@ import tonicdp
 from tonicdp import transforms
 
 MODULES = [tonicdp, transforms.functional] + [
-    getattr(tonicdp, name) for name in ("datasets", "io", "transforms", "pipes", "graph", "nodes", "plot")
+    getattr(tonicdp, name) for name in ("datasets", "io", "transforms", "pipes", "graph", "metrics", "nodes", "plot")
 ]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 # These are for writing transforms, and the manual's page on extending has their examples.

@@ -3,7 +3,7 @@
 from tonicdp._base.collector import collector_paused as _collector_paused
 
 with _collector_paused():
-    from tonicdp import datasets, errors, graph, io, nodes, pipes, plot, transforms
+    from tonicdp import datasets, errors, graph, io, metrics, nodes, pipes, plot, transforms
     from tonicdp._base.random import rng
     from tonicdp.batch import EventBatch
     from tonicdp.events import EVENT_DTYPE, as_events
@@ -44,6 +44,7 @@ __all__ = [
     "graph",
     "io",
     "load_from_disk",
+    "metrics",
     "nodes",
     "pipes",
     "plot",

@@ -271,11 +271,16 @@ class EventTransform(Checked, Generic[Params]):
         frames = batch[0] if batch_first else batch[0].transpose(0, 1)
         n_samples = len(frames)
         draws = Draws(n_samples)
-        changed = self._on_stream(frames.flatten(0, 1), self._drawn(draws, None), draws)
+        params = self._drawn(draws, None)
+        changed = self._on_stream(frames.flatten(0, 1), params, draws)
         changed = changed.unflatten(0, (n_samples, -1))
         if not batch_first:
             changed = changed.transpose(0, 1).contiguous()
-        return with_item(batch, 0, changed)
+        return self._after_batch(with_item(batch, 0, changed), params, n_samples)
+
+    def _after_batch(self, batch: Any, params: Params, n_samples: int) -> Any:
+        """Return a batch whose frames `_on_batch` has changed, with whatever its target has to say of that."""
+        return batch
 
     # Changing the rest of a sample: everything but its data.
 
