@@ -10,12 +10,15 @@ import numpy as np
 from tonicdp.errors import CorruptFileError
 from tonicdp.io.tables.label_table import LabelTable
 from tonicdp.io.tables.text import real_number, whole_number
+from tonicdp.io.tables.thousands import AMBIGUOUS_NUMBER, NO_THOUSANDS
 
 _SIDES = ("x", "y", "w", "h")
 # A remark in brackets that says anything but pixels, as in "x (centre)" or "w [%]".
 _OTHER_MEASURE = re.compile(r"[(\[](?!\s*(?:px|pixels?)\s*[)\]])", re.IGNORECASE)
 # A data frame turns whole numbers into floats if their column has a gap.
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+# No sensor is 10,000 pixels wide, so 12.345 has decimals.
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][.,]\d{3}")
 _LARGEST_PIXEL = 2**24
 
 
@@ -54,6 +57,8 @@ def box_table(
     cells_by_row = zip(*(found.cells(keyword) for keyword in (*_SIDES, "label")), strict=True)
     box_rows = [number for number, cells in enumerate(cells_by_row) if any(cells)]
 
+    if isinstance(table, bytes):
+        _check_marks(found)
     rectangles = np.stack([_pixels(found, side, wanted[side], box_rows) for side in _SIDES], axis=1)
     _check_sizes(rectangles, [found.rows[number] for number in box_rows])
     labels = found.labels("label", box_rows)
@@ -76,6 +81,19 @@ def box_table(
     )
 
 
+def _check_marks(found: LabelTable) -> None:
+    """Refuse a number such as 1.010, which may be 1,010 pixels, unless another shows its mark to be for decimals."""
+    cells = [(cell, row) for side in _SIDES for cell, row in zip(found.cells(side), found.rows, strict=True)]
+    for mark in ".,":
+        marked = [(cell, row) for cell, row in cells if mark in cell]
+        if marked and all(_MAY_BE_THOUSANDS.fullmatch(cell) for cell, _ in marked):
+            cell, row = marked[0]
+            raise CorruptFileError(
+                f"{row}: {cell} may have decimals or thousands. For decimals, save the boxes with four decimal places; "
+                f"for thousands, {NO_THOUSANDS}."
+            )
+
+
 def _pixels(found: LabelTable, keyword: str, asked_for: str, box_rows: list[int]) -> np.ndarray:
     """Return the numbers in one of the columns x, y, w and h."""
     name = found.name(keyword)
@@ -87,7 +105,8 @@ def _pixels(found: LabelTable, keyword: str, asked_for: str, box_rows: list[int]
     values = []
     for number, cell in zip(box_rows, found.texts(keyword, box_rows), strict=True):
         try:
-            value = real_number(cell)
+            has_three_decimals = AMBIGUOUS_NUMBER.fullmatch(cell)  # `_check_marks` has ruled out thousands.
+            value = real_number(cell.replace(",", ".") if has_three_decimals else cell)
             if not math.isfinite(value) or abs(value) > _LARGEST_PIXEL:
                 raise ValueError("is no number of pixels")
         except ValueError as error:

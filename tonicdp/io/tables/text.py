@@ -169,7 +169,8 @@ def real_number(cell: str) -> float:
     try:
         return float(cell.replace(",", "."))
     except ValueError:
-        raise ValueError("is not a number") from None
+        cause = "seems to have separators of thousands" if THOUSANDS.match(cell) else "is not a number"
+        raise ValueError(cause) from None
 
 
 def _plain(name: str) -> str:

@@ -31,6 +31,7 @@ from tonicdp.pipes.sources.takes import (
     require_same_clock,
 )
 from tonicdp.transforms.facts import Facts, Groups, Windowing
+from tonicdp.transforms.picture import TO_SENSOR, with_record
 from tonicdp.transforms.slicers import cut
 
 USUAL_WINDOW_US = 50_000
@@ -223,6 +224,11 @@ class Windows(Pipe):
         return position - self._firsts.item(self._owners.item(position))
 
     def _target(self, position: int) -> Any:
+        """Return a window's target. One with boxes has `to_sensor`, in which transforms record how they move those."""
+        target = self._parts_of_target(position)
+        return with_record(target) if isinstance(target, dict) and "boxes" in target else target
+
+    def _parts_of_target(self, position: int) -> Any:
         take = self._take_at(position)
         start, end = self._edges[position].tolist()
         target = {}
@@ -290,6 +296,8 @@ class Windows(Pipe):
         key = [self._include_end, [take._is_unbroken for take in self.takes.items]]
         if any(_has_dict_labels(take) for take in self.takes.items):
             key.append([_sequence_of(take) for take in self.takes.items])  # Such targets name their sequence.
+        if any("boxes" in take.truths for take in self.takes.items):
+            key.append(TO_SENSOR)
         return key if self._clean is None else [*key, self._clean]
 
     def _stage_facts(self) -> Facts:
