@@ -268,7 +268,7 @@ TorchType = Annotated[torch.dtype | None, Check(_torch_type)]
 
 # Choices.
 Along = Annotated[str, Check(choice("space", "time", "events"))]
-ArrayLayout = Annotated[str | None, Check(optional(choice("frames", "image", "voxels")))]
+ArrayLayout = Annotated[str | None, Check(optional(choice("frames", "image", "voxels", "histogram")))]
 Decay = Annotated[str, Check(choice("exp", "lin"))]
 DropStyle = Annotated[str, Check(choice("tonic", "authors"))]
 ImageKind = Annotated[str, Check(choice("timestamp", "surface", "event_image", "dist"))]

@@ -1,7 +1,7 @@
 """Playing arrays, clips and their targets backwards, for `RandomTimeReversal`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from tonicdp._base import tree
 from tonicdp._base.checks import SensorSize
 from tonicdp.batch.layout import Clip
 from tonicdp.errors import EventError
+from tonicdp.events import is_boxes
 
 
 def possible_layouts(array: np.ndarray, sensor_size: SensorSize | None) -> set[str]:
@@ -39,7 +40,9 @@ def possible_layouts(array: np.ndarray, sensor_size: SensorSize | None) -> set[s
 
 
 def reversed_array(array: np.ndarray, layout: str, flip_polarities: bool) -> np.ndarray:
-    """Return a copy of frames, an image or a voxel grid, played backwards."""
+    """Return a copy of frames, an image, a voxel grid or a stacked histogram, played backwards."""
+    if layout == "histogram":  # Whether time or polarity counts first in its channels, this turns both.
+        return array[::-1].copy()
     if layout == "image":
         return array[::-1].copy() if flip_polarities else array.copy()
     if not flip_polarities:
@@ -86,3 +89,107 @@ def reversed_target(value: Any, n_real_steps: int) -> Any:
     rows = value.copy()
     rows["step"] = n_real_steps - 1 - rows["step"]
     return rows
+
+
+def is_clips_boxes(value: Any) -> bool:
+    """Return whether `value` is the boxes of a clip's steps, with their times."""
+    return is_boxes(value) and {"step", "t"} <= set(value.dtype.names)
+
+
+class ClipWindows(NamedTuple):
+    """Where the real steps of a clip lie, for moving its boxes.
+
+    A window has the boxes after its start, up to and including its end. Played backwards, it ends where it started. So
+    before the clip is reversed, the boxes at a window's end go to the window that starts there.
+    """
+
+    #: On the recording's clock.
+    starts: np.ndarray
+    ends: np.ndarray
+    #: The time of the recording that each window's own times count from: 0, or its start.
+    origins: np.ndarray
+
+    @classmethod
+    def of(cls, target: Mapping[str, Any], boxes: np.ndarray, keeps_clock: bool) -> "ClipWindows":
+        """Return the windows of a clip, on the clock that its boxes are on. `keeps_clock` decides if both fit alike."""
+        n_real_steps = count_real_steps(target)
+        starts = np.asarray(target["start_us"])[:n_real_steps]
+        ends = np.asarray(target["end_us"])[:n_real_steps]
+        clocks = [cls(starts, ends, np.zeros_like(starts)), cls(starts, ends, starts)]
+        if not keeps_clock:
+            clocks.reverse()
+        fitting = [windows for windows in clocks if windows.hold(boxes)]
+        if not fitting or (np.diff(ends) < 0).any():
+            raise EventError(
+                "RandomTimeReversal cannot tell which step a clip's boxes go to, as their times are not within their "
+                "windows' start_us and end_us. Use it once, before any other transform of time."
+            )
+        return max(fitting, key=lambda windows: np.count_nonzero(windows.are_at_end(boxes)))
+
+    @property
+    def last_time(self) -> int:
+        """Where the clip ends, on the clock of its boxes."""
+        return int((self.ends - self.origins).max(initial=0))
+
+    def hold(self, boxes: np.ndarray) -> bool:
+        """Return whether every box lies within the window of its step."""
+        steps = boxes["step"]
+        times = boxes["t"] + self.origins[steps]
+        return bool(np.all((self.starts[steps] <= times) & (times <= self.ends[steps])))
+
+    def are_at_end(self, boxes: np.ndarray) -> np.ndarray:
+        """Return which boxes lie at the very end of their window."""
+        steps = boxes["step"]
+        return boxes["t"] + self.origins[steps] == self.ends[steps]
+
+    def successors(self) -> np.ndarray:
+        """Return, for each window, the one that starts at its end, or -1 if the clip has none.
+
+        Windows that are aligned to labels are not evenly spaced, so the nearest start counts, within half a step.
+        """
+        successors = np.full(len(self.ends), -1)
+        for step in range(1, len(self.ends)):
+            start = self.starts[step]
+            length = self.ends[step] - start
+            gap = start - self.ends[step - 1]
+            if 2 * gap > length:
+                raise EventError(
+                    f"RandomTimeReversal cannot move the boxes of a clip whose windows are {gap:,} µs apart, as no "
+                    "reversed window would end at their time. Use windows that follow each other, as with "
+                    'align="targets".'
+                )
+            distances = np.abs(self.ends[:step] - start)
+            stride = self.ends[step] - self.ends[step - 1]
+            if 2 * distances.min() <= stride:
+                successors[distances.argmin()] = step
+        return successors
+
+    def handed_on(self, boxes: np.ndarray, successors: np.ndarray) -> np.ndarray:
+        """Return the boxes with those at a window's end in its successor. If it has none, they are dropped."""
+        old_steps = boxes["step"]
+        steps = np.where(self.are_at_end(boxes), successors[old_steps], old_steps)
+        moved = boxes.copy()
+        moved["step"] = steps
+        moved["t"] = boxes["t"] + self.origins[old_steps] - self.origins[steps]
+        moved = moved[steps >= 0]
+        return moved[np.argsort(moved["step"], kind="stable")]
+
+    def labelled_after(self, labelled: np.ndarray, boxes: np.ndarray, successors: np.ndarray) -> np.ndarray:
+        """Return which steps have ground truth once `boxes` are handed on.
+
+        A labelled step without boxes is an empty scene, which is taken to be labelled at its end.
+        """
+        is_at_end = self.are_at_end(boxes)
+        steps = np.arange(len(successors))
+        was_labelled = np.asarray(labelled)[steps]
+        keeps_label = was_labelled & np.isin(steps, boxes["step"][~is_at_end])
+        passes_label = was_labelled & (np.isin(steps, boxes["step"][is_at_end]) | ~keeps_label)
+        after = np.zeros(len(labelled), bool)
+        after[steps] = keeps_label
+        after[successors[passes_label & (successors >= 0)]] = True
+        return after
+
+
+def times_and_steps(arrays: list[np.ndarray]) -> np.ndarray:
+    """Return the fields `t` and `step` of several arrays of boxes, such as those of two cameras, as one array."""
+    return np.concatenate([boxes[["t", "step"]].astype([("t", "i8"), ("step", "i8")]) for boxes in arrays])

@@ -29,7 +29,17 @@ from tonicdp.transforms.event_checks import raising, refusing_overflow
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.slice_labels import cut_rows, is_of_one_time, is_window_target, refuse_far_labels
-from tonicdp.transforms.targets import KINDS, STEP_KINDS, Kinds, Part, described, is_of_clip, kinds_field, parts_of
+from tonicdp.transforms.targets import (
+    KINDS,
+    STEP_KINDS,
+    Kinds,
+    Part,
+    described,
+    is_of_clip,
+    kinds_field,
+    map_parts,
+    parts_of,
+)
 
 
 @dataclass(frozen=True)
@@ -295,13 +305,15 @@ class RandomTimeReversal(CountsFromSpan):
     """With probability `p`, play events, frames or a clip backwards. Reversed events start at t = 0.
 
     `flip_polarities` also swaps ON and OFF, as a scene played backwards would. Polarity that came as −1/1 stays so.
-    A clip's last window comes first, in its target too, and its padding stays at the end.
+    A clip's last window comes first, in its target too, and its padding stays at the end. A reversed window ends
+    where it started, so the boxes at a window's end go to the step before, and `labelled` with them. Those at the
+    clip's end are dropped.
 
     Args:
         p: The chance of a reversal, from 0 to 1.
         flip_polarities: Also swap ON and OFF, which in a voxel grid turns the signs.
-        layout: What an array is, if it could be several things: `"frames"`, (T, P, ...); `"image"`, (P, ...); or
-            `"voxels"`, (K, ...) with ON counted up and OFF down.
+        layout: What an array is, if it could be several things: `"frames"`, (T, P, ...); `"image"`, (P, ...);
+            `"voxels"`, (K, ...) with ON counted up and OFF down; or `"histogram"`, as `ToStackedHistogram` gives.
         kinds: What the parts of the target are. Boxes and points with a field `t` follow, and other kinds are refused.
 
     >>> from tonicdp import as_events
@@ -314,12 +326,22 @@ class RandomTimeReversal(CountsFromSpan):
     flip_polarities: bool = True
     layout: ArrayLayout = field(default=None, kw_only=True, repr=False)
     kinds: Kinds | None = kinds_field()
-    version = 2
+    version = 3
     _tied_to_clock = KINDS
     _follows_if_timed = ("boxes", "xywh", "points")
     _keeps_sign = True
     #: The pipe's `sensor_size`, which says whether an array has rows of pixels.
     _pipe_sensor = None
+    #: False if the pipe says that each window's times count from its own start.
+    _pipe_keeps_clock = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.layout == "histogram" and not self.flip_polarities:
+            raise ValueError(
+                'layout="histogram" reverses time and polarity together, as they share an axis. To keep the '
+                "polarities, put RandomTimeReversal before the histogram."
+            )
 
     def steps(self) -> list[Step]:
         steps = [Step(timing.reverse, refusal=refuse_long_span)]
@@ -328,16 +350,47 @@ class RandomTimeReversal(CountsFromSpan):
         return steps
 
     def on_target(self, target: Any, span: Span, row: int) -> Any:
-        target = super().on_target(target, span, row)
-        if span.drawn[row] and is_of_clip(target):
-            return reversal.reversed_target(target, reversal.count_real_steps(target))
-        return target
+        if not is_of_clip(target):
+            return super().on_target(target, span, row)
+        # Boxes that cannot follow are an error whatever was drawn.
+        handed_on, last_time = self._with_boxes_handed_on(target)
+        if span.last is None:
+            span = span._replace(last=last_time)
+        if not span.drawn[row]:
+            return super().on_target(target, span, row)
+        moved = super().on_target(handed_on, span, row)
+        return reversal.reversed_target(moved, reversal.count_real_steps(target))
+
+    def _with_boxes_handed_on(self, target: Any) -> tuple[Any, int | None]:
+        """Return a clip's target with each box in the step that has it after a reversal, and where the clip ends.
+
+        That needs boxes, and the edges of windows. Without them the target stays as it is, and the time is `None`.
+        """
+
+        def follows(part: Part) -> bool:
+            return reversal.is_clips_boxes(part.value) and self._moves(part)
+
+        arrays = [part.value for part in parts_of((None, target), *self._declarations) if follows(part)]
+        if not arrays or not is_window_target(target):
+            return target, None
+        boxes = reversal.times_and_steps(arrays)
+        windows = reversal.ClipWindows.of(target, boxes, self._pipe_keeps_clock)
+        successors = windows.successors()
+
+        def handed_on(part: Part) -> Any:
+            return windows.handed_on(part.value, successors) if follows(part) else part.value
+
+        moved = map_parts(handed_on, target, 1, *self._declarations)
+        labelled = windows.labelled_after(target["labelled"], boxes, successors)
+        return {**moved, "labelled": labelled}, windows.last_time
 
     def _drawing_steps(self) -> list[Step]:
         return [Step(timing.draw_whether, self.p)]
 
     def _fitted_to(self, facts: Facts) -> Self:
         fitted = super()._fitted_to(facts)
+        if facts.windows is not None and not facts.windows.keeps_clock:
+            fitted = fitted._but(_pipe_keeps_clock=False)
         return fitted if facts.sensor_size is None else fitted._but(_pipe_sensor=facts.sensor_size)
 
     def _reaches(self, sample: Any) -> bool:
@@ -364,7 +417,8 @@ class RandomTimeReversal(CountsFromSpan):
             raise EventError(
                 f"RandomTimeReversal cannot tell where time and polarity are in an array of {array.dtype} and shape "
                 f'{array.shape}. Put it before the representation, or pass layout="frames" for (T, P, ...), '
-                'layout="image" for (P, ...) or layout="voxels" for a grid of signed values.'
+                'layout="image" for (P, ...), layout="voxels" for a grid of signed values or layout="histogram" for '
+                "a stacked histogram."
             )
         return possible.pop()
 
@@ -387,7 +441,8 @@ class RandomTimeReversal(CountsFromSpan):
         return reversal.with_clips_reversed(data, n_real_steps) if reverses else data
 
     def _moved_part(self, part: Part, span: Span, row: int) -> Any:
-        if span.last is None:
+        are_frames = span.first is None
+        if are_frames and (span.last is None or not reversal.is_clips_boxes(part.value)):
             raise EventError(
                 f"RandomTimeReversal cannot move the times in {described(part.key)}, as frames do not say when they "
                 f"end. Put it before the representation or, to leave those times, pass kinds={{{part.key!r}: None}}."
