@@ -17,7 +17,8 @@ def add_built_in(things: Iterable[Any]) -> None:
     for thing in things:
         if isinstance(thing, type):
             _CLASSES.update(thing.__mro__)
-            _EXPORTED.setdefault(thing.__name__, thing)  # Those of `compat` come later, under the same names.
+            if thing.__module__.startswith("tonicdp.transforms."):  # `compat` has classes of the same names.
+                _EXPORTED[thing.__name__] = thing
     _is_defined_by_user.cache_clear()
 
 

@@ -19,14 +19,10 @@ from tonicdp.transforms.facts import FROM_PIPE
 _FORMAT = "tonicdp.transform"
 _VERSION = 1
 
+_NUMPY_TYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")]
 #: The classes that may stand for a type of array, as in `dtype=np.int16`.
-_SCALAR_TYPES: dict[str, type] = {
-    **{kind.__name__: kind for kind in (bool, int, float)},
-    **{
-        f"numpy.{np.dtype(code).name}": np.dtype(code).type
-        for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
-    },
-}
+_SCALAR_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
+_SCALAR_TYPES |= {f"numpy.{dtype.name}": dtype.type for dtype in _NUMPY_TYPES}
 _TORCH_TYPES = {str(kind): kind for kind in vars(torch).values() if type(kind) is torch.dtype}
 _CURE_FOR_DAMAGE = "Pass the whole dict that to_dict gave, unchanged."
 
@@ -117,7 +113,7 @@ def _is_left_out(step: Storable, name: str) -> bool:
     """Return whether an argument was not given, where passing the value that stands in for it would mean more."""
     if name == "sensor_size":
         return getattr(step, name) is FROM_PIPE or getattr(step, "_wants_size", False)
-    return not getattr(step, f"_is_{name}_named", True)
+    return not getattr(step, f"_is_{name}_named", True)  # As `Resize` marks a `mode` that it chose itself.
 
 
 def _plain_arguments(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -145,8 +141,6 @@ def _plain(value: Any, place: str) -> Any:
         return {"dtype": _plain(np.lib.format.dtype_to_descr(value), place)}
     if isinstance(value, torch.dtype):
         return {"torch_dtype": str(value)}
-    if isinstance(value, torch.Tensor):
-        return {"tensor": _plain_array(value.numpy(force=True), place)}
     if isinstance(value, np.generic):
         return {"scalar": _plain_array(np.asarray(value), place)}
     if isinstance(value, np.ndarray):
@@ -162,7 +156,7 @@ def _plain(value: Any, place: str) -> Any:
         )
     raise TypeError(
         f"{place} holds a {type(value).__name__}, which cannot be stored. Give it as numbers, text, lists, dicts or "
-        "arrays."
+        "NumPy arrays."
     )
 
 
@@ -266,8 +260,6 @@ def _built_tagged(plain: dict[str, Any], own_classes: dict[str, type]) -> Any:
             return _built_array(array)
         case {"scalar": array}:
             return _built_array(array)[()]
-        case {"tensor": array}:
-            return _built_tensor(array)
     raise _damage(f"{plain!r:.60} is no argument")
 
 
@@ -295,14 +287,6 @@ def _built_array(plain: Any) -> np.ndarray:
         return values.reshape(tuple(plain["shape"])).copy()
     except (TypeError, ValueError):
         raise _damage(f"the bytes of an array do not make {dtype} of the shape {plain['shape']!r:.60}") from None
-
-
-def _built_tensor(plain: Any) -> torch.Tensor:
-    array = _built_array(plain)
-    try:
-        return torch.from_numpy(array)
-    except (TypeError, ValueError):
-        raise _damage(f"a tensor cannot hold {array.dtype}") from None
 
 
 def _damage(cause: str) -> ValueError:
