@@ -22,7 +22,7 @@ def describe_rvt(path: Location, place: Place) -> None:
         halved = ", halved" if windows.pixel_step == 2 else ""
         print(f"{windows.split_name}: {windows.representation}, {sequences[0].data.dtype} of {shape}{halved}")
         print(
-            f"  {len(sequences):,} sequences, {len(windows):,} windows, {windows.metadata['labelled'].sum():,} "
+            f"  {len(sequences):,} sequence(s), {len(windows):,} windows, {windows.metadata['labelled'].sum():,} "
             f"labelled, {sum(len(sequence.boxes) for sequence in sequences):,} boxes"
         )
     print(f"Open it with datasets.RVTFolder({str(place.root)!r}, {place.splits[0]!r}).")

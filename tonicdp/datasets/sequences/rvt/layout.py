@@ -109,3 +109,13 @@ def chosen_representation(sequence: Location, name: str | None) -> str:
     if name is not None and name not in names:
         raise MissingFileError(f"{sequence} has no representation {name!r}. Choose one of {names}.")
     return name or names[0]
+
+
+def refuse_preprocessed(path: Location) -> None:
+    """Raise an error that says how to open `path`, if it is in RVT's layout and so holds no recordings."""
+    place = place_of(path)
+    if place is not None:
+        raise ValueError(
+            f"{path} holds windows that were preprocessed for RVT, and no events. Open it with "
+            f"datasets.RVTFolder({str(place.root)!r}, {place.splits[0]!r})."
+        )

@@ -29,10 +29,8 @@ class Hdf5Rows:
             array = file[name]
             self.shape: tuple[int, ...] = array.shape
             self.dtype: np.dtype = array.dtype.newbyteorder("=")
-            has_chunk_per_row = array.chunks == (1, *self.shape[1:])
-            self._has_blosc_rows = (
-                has_chunk_per_row and self.dtype.itemsize == 1 and filters_of(array) == [BLOSC_FILTER]
-            )
+            is_row_a_chunk = array.chunks == (1, *self.shape[1:])
+            self._has_blosc_rows = is_row_a_chunk and self.dtype.itemsize == 1 and filters_of(array) == [BLOSC_FILTER]
         with naming(file.path):
             check_written(file, name, is_read_through=False)
 
