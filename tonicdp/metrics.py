@@ -181,7 +181,7 @@ def _in_pictures(
     all_detections = [no_boxes]
     all_true_boxes = [no_boxes]
     n_pictures = 0
-    for name in truth:
+    for name in sorted(truth, key=str):  # Equal confidences go by this order, so the batches' must not decide it.
         true_boxes = _counted(truth[name], protocol)
         times, pictures = np.unique(true_boxes["t"], return_inverse=True)
         true_boxes["picture"] = n_pictures + pictures

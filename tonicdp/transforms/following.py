@@ -11,6 +11,7 @@ from tonicdp.errors import EventError
 from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.fitting import steps_in
 from tonicdp.transforms.picture import NO_WAY_BACK, TO_SENSOR, after_move, is_of_window
 from tonicdp.transforms.targets import (
     BOX_KINDS,
@@ -138,7 +139,10 @@ class TargetMovingTransform(EventTransform[Any]):
 
     def _records_in(self, target: Any) -> bool:
         """Return whether it writes down in this target how it has moved the picture."""
-        return is_of_window(target) and self._moves_picture() and not self._follows_tonic
+        return is_of_window(target) and self._records_moves()
+
+    def _records_moves(self) -> bool:
+        return self._moves_picture() and not self._follows_tonic
 
     def _reaches_parts(self, sample: Any) -> bool:
         """Return `_reaches`, but for the record of how the picture has moved."""
@@ -273,3 +277,8 @@ class TargetMovingTransform(EventTransform[Any]):
             return self._moved_part(part, params, row) if self._moves(part) else part.value
 
         return map_parts(moved, item, position, *self._declarations)
+
+
+def moves_picture(step: Any) -> bool:
+    """Return whether `step`, or a step within it, records in a window's target that it has moved the picture."""
+    return any(isinstance(inner, TargetMovingTransform) and inner._records_moves() for inner in steps_in(step))

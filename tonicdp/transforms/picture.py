@@ -106,9 +106,7 @@ def boxes_in_picture(boxes: np.ndarray, to_sensor: np.ndarray) -> np.ndarray:
     if len(boxes) == 0:
         return boxes
     if not np.isfinite(to_sensor).all():
-        raise ValueError(
-            "The sensor's boxes have no place in this picture. Leave out the transform that wraps or warps it."
-        )
+        raise ValueError("The sensor's boxes have no place in this picture. Leave out the step that wraps it.")
     return moved_boxes(boxes, np.linalg.inv(np.vstack([to_sensor, [0, 0, 1]]))[:2])
 
 
