@@ -25,6 +25,7 @@ from tonicdp.datasets.sequences.etram import ETraM
 from tonicdp.datasets.sequences.m3ed import M3ED
 from tonicdp.datasets.sequences.mvsec import MVSEC
 from tonicdp.datasets.sequences.prophesee import Gen1, Gen4, Gen4Mini
+from tonicdp.datasets.sequences.rvt.folder import RVTFolder
 from tonicdp.datasets.sequences.tumvie import TUMVIE
 from tonicdp.datasets.targets.boxes import BOX_DTYPE, BoxTruth
 from tonicdp.datasets.targets.results import boxes_by_sequence, write_dsec_flow
@@ -92,6 +93,7 @@ __all__ = [
     "PEDRo",
     "PngTruth",
     "PrimateReaching",
+    "RVTFolder",
     "Randman",
     "Recordings",
     "SLAnimalsDVS",

@@ -23,6 +23,7 @@ from tonicdp.datasets.custom.contents import TABLE_SUFFIXES, Contents, contents_
 from tonicdp.datasets.custom.recording_files import files_of_recording
 from tonicdp.datasets.custom.stated_size import FolderSize, GivenOrStated, held_to, size_of_folder
 from tonicdp.datasets.files import is_zip
+from tonicdp.datasets.sequences.rvt.layout import refuse_preprocessed
 from tonicdp.errors import CorruptFileError, MissingFileError, TonicDPError, TruncatedFileError
 from tonicdp.events import validate_events
 from tonicdp.io.format import SNIFFED_BYTES, Format, decode_as, is_built_in
@@ -111,6 +112,8 @@ class EventFolder(Pipe):
 
     def _list_files(self) -> Iterable[Member]:
         if self.path.is_dir():
+            if isinstance(self.path, Path):  # Looking would cost a store many requests.
+                refuse_preprocessed(self.path)
             return FolderLister(self.path)
         if self.path.is_file() and is_zip(self.path):
             return ZipArchiveLoader(FileOpener(self.path))
