@@ -9,6 +9,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.random import as_one_sample
+from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws
 from tonicdp.batch.draws import purpose_word
 from tonicdp.transforms.base import (
@@ -23,7 +24,9 @@ from tonicdp.transforms.base import (
     purpose_of,
 )
 from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.following import moves_picture
 from tonicdp.transforms.fusing import Code, branching
+from tonicdp.transforms.picture import is_of_window, with_record
 
 Function = Callable[[Any], Any]
 
@@ -82,7 +85,10 @@ class Branching(Forking):
             return super().apply_sample(sample)
         with as_one_sample():
             number = self._chosen(Draws()).item()
-            return self._branches[number].apply_sample(sample)
+            sample = self._branches[number].apply_sample(sample)
+        if is_of_window(sample[1]) and moves_picture(self):  # The targets of all branches need the same keys.
+            return with_item(sample, 1, with_record(sample[1]))
+        return sample
 
     def _set_branches(self, steps: Iterable[Function | None], weights: Sequence[float]) -> None:
         """Store a branch for each step. A subclass calls it once its own arguments are set."""

@@ -22,7 +22,8 @@ from tonicdp.transforms.chain import AnyStep, CompiledRun, fuse, has_users_code,
 from tonicdp.transforms.choosing import Forking
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import steps_in
-from tonicdp.transforms.following import TargetMovingTransform
+from tonicdp.transforms.following import TargetMovingTransform, moves_picture
+from tonicdp.transforms.picture import NO_WAY_BACK, after_move, is_of_window
 from tonicdp.transforms.targets import Part, has_plain_label, without_fill
 
 
@@ -66,14 +67,14 @@ class Views(Forking):
         layout = batch_layout.get()
         if layout is None:
             self._require_fixed_target(sample)
-            return super().apply_sample(sample)
+            return self._with_no_way_back(super().apply_sample(sample))
 
         # It is a loader's `batch_transform`. Its steps need the whole batch, and refuse to move targets themselves.
         batches = self._each_view(Compose.apply_sample, sample)
         positions = [0] if layout.lengths_at is None else [0, layout.lengths_at]
         for position in positions:
             sample = with_item(sample, position, tuple(batch[position] for batch in batches))
-        return sample
+        return self._with_no_way_back(sample)
 
     def _each_view(self, apply: Callable[[Compose, Any], Any], value: Any) -> tuple[Any, ...]:
         results = []
@@ -86,9 +87,10 @@ class Views(Forking):
         return tuple(results)
 
     def _on_rows(self, rows: Rows, draws: Draws) -> Rows | None:
-        if type(rows.rest) is not Labels:
-            for sample in rows.rest or ():
+        if type(rows.rest) is not Labels and rows.rest is not None:
+            for sample in rows.rest:
                 self._require_fixed_target(sample)
+            rows = Rows(rows.data, [self._with_no_way_back(sample) for sample in rows.rest])
         return super()._on_rows(rows, draws)
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
@@ -136,8 +138,15 @@ class Views(Forking):
         if has_plain_label(sample):
             return
         for step in self._movers():
-            if step._reaches(sample):
+            reaches = step._reaches_parts if isinstance(step, TargetMovingTransform) else step._reaches
+            if reaches(sample):
                 _refuse_moving(step)
+
+    def _with_no_way_back(self, sample: Any) -> Any:
+        """Return the sample. If the views move their pictures, a window's one `to_sensor` cannot hold for them all."""
+        if is_of_window(sample[1]) and moves_picture(self):
+            return with_item(sample, 1, after_move(sample[1], NO_WAY_BACK))
+        return sample
 
 
 def _refuse_moving(step: Transform) -> NoReturn:
