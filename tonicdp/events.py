@@ -1,5 +1,6 @@
 """The event types, and the conversion of other arrays to them."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ def has_rows(events: np.ndarray) -> bool:
 
 
 def as_events(array: np.ndarray | Mapping[str, Any] | Any) -> np.ndarray:
-    """Convert a structured array, a mapping of columns or a data frame to the package's event type.
+    """Convert a structured array, a mapping of columns, a table or a driver's packet to the package's event type.
 
     The fields may come in any order and numeric type, and polarity as −1/1. The result has int64 fields
     `x, y, t, p` (no `y` if there was none), then any extra fields as they were. The order of the events
@@ -60,7 +61,9 @@ def as_events(array: np.ndarray | Mapping[str, Any] | Any) -> np.ndarray:
 
     Args:
         array: The events. Their columns may have any name that the file readers know, such as `timestamp` and
-            `polarity`. Times are whole microseconds, unless their name states another unit, as `t_ms` does.
+            `polarity`. Times are whole microseconds, unless their name states another unit, as `t_ms` does, or
+            they are durations. Tables of pandas, Polars and Arrow are taken, and so are dv-processing's `EventStore`
+            and evutils' `EventArray`.
 
     >>> as_events({"t": [5, 9], "x": [1, 2], "y": [0, 3], "p": [-1, 1]}).tolist()
     [(1, 0, 5, 0), (2, 3, 9, 1)]
@@ -173,14 +176,50 @@ def with_native_fields(array: Any) -> np.ndarray:
     return events
 
 
+def unwrapped(packet: Any) -> Any:
+    """Return the structured array that a driver's packet holds, and anything else as it is."""
+    if isinstance(packet, np.ndarray):
+        return packet
+    if hasattr(packet, "numpy") and hasattr(packet, "polarities"):  # dv-processing's EventStore.
+        return packet.numpy()
+    if hasattr(packet, "to_aos"):  # evutils' EventArray.
+        return np.asarray(packet)
+    return packet
+
+
+@functools.lru_cache(64)
+def short_named(dtype: np.dtype) -> np.dtype | None:
+    """Return a structured type with its fields named x, y, t and p, for a view of the same bytes.
+
+    It is `None` if the type has other fields too, or if its values need more than widening.
+    """
+    if dtype.hasobject or len(dtype.names or ()) != 4:
+        return None
+    event = np.zeros(1, dtype)
+    columns = _columns(event)
+    if columns.keys() != set("xytp"):
+        return None
+    fields = {}
+    for name, column in columns.items():
+        is_whole = column.ndim == 1 and column.dtype.kind in "biu" and column.dtype.isnative
+        if not is_whole or not np.shares_memory(column, event):
+            return None
+        fields[name] = (column.dtype, column.ctypes.data - event.ctypes.data)
+    formats, offsets = zip(*fields.values(), strict=True)
+    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": dtype.itemsize})
+
+
 def _columns(array: Any) -> dict[str, np.ndarray]:
-    """Return the columns of a structured array, a mapping or a data frame by name, and refuse anything else."""
+    """Return the columns of whatever `as_events` takes by name, and refuse anything else."""
+    array = unwrapped(array)
     if isinstance(array, Mapping):
         columns = {name: np.atleast_1d(column) for name, column in array.items()}
     elif isinstance(array, np.ndarray) and array.dtype.fields and array.squeeze().ndim <= 1:
         # A field can have a title as a second name, as `on` has `p` in the `aedat` package.
         titles = {name: title[0] for name, (_, _, *title) in array.dtype.fields.items() if title}
         columns = {titles.get(name, name): array.reshape(-1)[name] for name in array.dtype.names or ()}
+    elif hasattr(array, "column_names") and hasattr(array, "column"):  # A table or a record batch of Arrow.
+        columns = {name: np.asarray(array.column(name)) for name in array.column_names}
     elif hasattr(array, "columns") and hasattr(array, "to_numpy"):  # A data frame of pandas or polars.
         columns = {str(name): np.asarray(array[name]) for name in array.columns}
     else:
@@ -201,6 +240,8 @@ def _columns(array: Any) -> dict[str, np.ndarray]:
     if len({len(column) for column in columns.values()}) > 1:
         lengths = {name: len(column) for name, column in columns.items()}
         raise EventError(f"The columns of events must have one length, not {lengths}.")
+    if columns["t"].dtype.kind == "m":
+        columns["t"] = _duration_in_microseconds(columns["t"])
     return columns
 
 
@@ -217,8 +258,17 @@ def _with_short_names(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         [name] = candidates
         _, unit = named[name]
         column = renamed.pop(name)
-        renamed[field] = column if unit in (None, "us") else _in_microseconds(name, column, unit)
+        needs_scaling = unit not in (None, "us") and column.dtype.kind != "m"  # A duration has its own unit.
+        renamed[field] = _in_microseconds(name, column, unit) if needs_scaling else column
     return renamed
+
+
+def _duration_in_microseconds(times: np.ndarray) -> np.ndarray:
+    """Return times of the type `timedelta64`, to the nearest microsecond."""
+    if np.isnat(times).any():
+        raise EventError("Field 't' has missing values. Drop those events first.")
+    unit, count = np.datetime_data(times.dtype)
+    return _in_microseconds("t", times.astype(np.int64) * count, unit)
 
 
 def _in_microseconds(name: str, times: np.ndarray, unit: str | None) -> np.ndarray:

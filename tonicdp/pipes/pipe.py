@@ -29,7 +29,7 @@ from tonicdp.transforms.targets import checked_kinds
 if TYPE_CHECKING:
     from tonicdp.pipes.ops.stream import Stream
     from tonicdp.pipes.plan import Request
-    from tonicdp.transforms import Slicer
+    from tonicdp.transforms import Compose, Slicer
 
 
 #: The attributes that a chain's plan is made from. Assigning one again edits the chain.
@@ -365,6 +365,22 @@ class Pipe(MapDataPipe[Any]):
         from tonicdp.pipes.statistics import statistics_of
 
         return statistics_of(self)
+
+    def fixed_steps(self) -> "Compose":
+        """Return what this chain does to each sample's data, without its augmentations, for `Live` or a checkpoint.
+
+        The steps are the filters of its recordings, the dataset's `transform` and what has been mapped since, with
+        their sizes filled in. Steps on the target alone are left out. A few samples are read to find the random steps.
+        One that changes the sensor's size, as `RandomCrop` does, cannot be left out, and is refused.
+
+        >>> from tonicdp import as_events, transforms
+        >>> pipe = as_pipe([(as_events({"x": [0], "y": [0], "t": [5], "p": [1]}), 0)])
+        >>> pipe.map(transforms.TimeJitter(10)).map(transforms.Decimation(2)).fixed_steps()
+        Compose([Decimation(n=2)])
+        """
+        from tonicdp.pipes.ops.fixed_steps import fixed_steps_of
+
+        return fixed_steps_of(self)
 
     def sample_name(self, index: int) -> str:
         """Return where a sample comes from, as errors name it.

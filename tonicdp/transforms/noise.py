@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
+from tonicdp._base import checks
 from tonicdp._kernels.steps import filters
 from tonicdp.batch.program import Step
 from tonicdp.transforms.arguments import (
+    Check,
     Count,
     DurationOrRange,
     NaturalOrRange,
@@ -19,6 +22,11 @@ from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 
 
+def _four_or_eight(name: str, value: Any) -> int:
+    checks.one_of(name, value, (4, 8))
+    return int(value)
+
+
 @dataclass(frozen=True)
 class Denoise(EventTransform):
     """Drop isolated events.
@@ -28,6 +36,7 @@ class Denoise(EventTransform):
 
     Args:
         filter_time: How long an event supports its neighbours, in microseconds.
+        neighbours: 4, or 8 to count the diagonal ones too, as dv-processing does.
         legacy: Act as if every pixel had fired at t = 0, as Tonic 1.7.0 does.
 
     >>> from tonicdp import as_events
@@ -37,9 +46,15 @@ class Denoise(EventTransform):
     """
 
     filter_time: PositiveDuration
+    neighbours: Annotated[int, Check(_four_or_eight)] = 4
     _: KW_ONLY
     legacy: bool = False
     _is_random = False
+
+    @property
+    def _outside_the_key(self) -> tuple[str, ...]:
+        """Caches from before there was a choice of neighbours stay valid."""
+        return ("neighbours",) if self.neighbours == 4 else ()
 
     @property
     def look_back_us(self) -> int:
@@ -47,7 +62,9 @@ class Denoise(EventTransform):
         return math.ceil(self.filter_time)
 
     def steps(self) -> list[Step]:
-        return [Step(filters.denoise, math.ceil(self.filter_time), bool(self.legacy), refusal=require_few_pixels)]
+        reach = math.ceil(self.filter_time)
+        with_diagonals = self.neighbours == 8
+        return [Step(filters.denoise, reach, bool(self.legacy), with_diagonals, refusal=require_few_pixels)]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp._base.checks import MOST_WINDOWS
-from tonicdp._base.jit import helper, stay_scalar
+from tonicdp._base.jit import helper, kernel, stay_scalar
 from tonicdp._base.linking import array_at
 from tonicdp._kernels.edges import cut
 from tonicdp._kernels.randomness import below, between, next_word
@@ -27,6 +27,8 @@ from tonicdp._kernels.steps.timing import span_of
 
 #: The left, top, width and height of a table with a cell for each pixel.
 Grid = tuple[int, int, int, int]
+#: A stream is filtered so many events at a time, which are then still in the processor's cache to be moved together.
+_BLOCK = 512
 
 
 @helper
@@ -65,7 +67,8 @@ def _needs_wide_clock(t: np.ndarray, n: int, reach: int) -> bool:
 def denoise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
     """Drop the events that have no recent neighbour.
 
-    The arguments are how long an event supports its neighbours, and whether every pixel fired at time 0.
+    The arguments are how long an event supports its neighbours, whether every pixel fired at time 0, and whether the
+    diagonals are neighbours too.
     """
     n = compact(events, n)
     grid = _grid_around(events, n)
@@ -74,33 +77,60 @@ def denoise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> in
     if n == 0:
         return n
     reach = ints[0]
-    fired_at_zero = ints[1] != 0
     if _needs_wide_clock(events.t, n, reach):
-        _denoise(events, n, grid, np.zeros(_n_cells(grid), np.uint64), reach, fired_at_zero)
+        _denoise(events, n, grid, np.zeros(_n_cells(grid), np.uint64), ints)
     else:
-        _denoise(events, n, grid, np.zeros(_n_cells(grid), np.uint32), reach, fired_at_zero)
+        _denoise(events, n, grid, np.zeros(_n_cells(grid), np.uint32), ints)
     return n
 
 
 @helper
-def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, reach: int, fired_at_zero: bool) -> None:
-    """`latest` gets each pixel's last time. It counts from out of every event's reach, so that 0 stands for never."""
-    stay_scalar()
+def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, ints: np.ndarray) -> None:
     left, top, width, height = grid
-    x, y, t, keep = events.x, events.y, events.t, events.keep
+    t = events.t
+    reach = ints[0]
+    fired_at_zero = ints[1] != 0
     first = t[0]
-    lead = np.uint64(reach + 1)
     if fired_at_zero and first <= reach:
-        zero = np.uint64(min(-first, t[n - 1] - first)) + lead  # No later time is needed to support them all.
+        # No later time is needed to support them all.
+        zero = np.uint64(min(-first, t[n - 1] - first)) + np.uint64(reach + 1)
         for row in range(-top, height - 1):
             for column in range(-left, width - 1):
                 latest[row * width + column] = zero
+    _keep_supported(events.x[:n], events.y, t, events.keep, grid, latest, first, reach, ints[2] != 0)
+
+
+@helper
+def _keep_supported(
+    x: np.ndarray,
+    y: np.ndarray,
+    t: np.ndarray,
+    keep: np.ndarray,
+    grid: Grid,
+    latest: np.ndarray,
+    origin: int,
+    reach: int,
+    with_diagonals: bool,
+) -> None:
+    """Flag the events that have a recent neighbour.
+
+    `latest` has the time, since `origin`, from which each pixel supports no more, plus 1. So 0 stands for never.
+    """
+    stay_scalar()
+    _, _, width, _ = grid
+    lead = np.uint64(reach + 1)
     down = np.uint64(width)
     one = np.uint64(1)
-    for i in range(n):
+    for i in range(len(x)):
         at = _cell(x[i], y[i], grid)
-        elapsed = np.uint64(t[i] - first)
-        nearby = max(max(latest[at - one], latest[at + one]), max(latest[at - down], latest[at + down]))
+        above = at - down
+        under = at + down
+        elapsed = np.uint64(t[i] - origin)
+        nearby = max(max(latest[at - one], latest[at + one]), max(latest[above], latest[under]))
+        if with_diagonals:
+            upper = max(latest[above - one], latest[above + one])
+            lower = max(latest[under - one], latest[under + one])
+            nearby = max(nearby, max(upper, lower))
         keep[i] = nearby > elapsed + one
         latest[at] = elapsed + lead
 
@@ -115,24 +145,61 @@ def refractory(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
         return REFUSED
     if n == 0:
         return n
-    if _needs_wide_clock(events.t, n, period):
-        _refractory(events, n, grid, np.zeros(_n_cells(grid), np.uint64), period)
+    x, y, t, keep = events.x[:n], events.y, events.t, events.keep
+    if _needs_wide_clock(t, n, period):
+        _keep_rested(x, y, t, keep, grid, np.zeros(_n_cells(grid), np.uint64), t[0], period)
     else:
-        _refractory(events, n, grid, np.zeros(_n_cells(grid), np.uint32), period)
+        _keep_rested(x, y, t, keep, grid, np.zeros(_n_cells(grid), np.uint32), t[0], period)
     return n
 
 
 @helper
-def _refractory(events: Columns, n: int, grid: Grid, ready: np.ndarray, period: int) -> None:
-    """`ready` has the time, since the first event, from which each pixel may fire again."""
+def _keep_rested(
+    x: np.ndarray,
+    y: np.ndarray,
+    t: np.ndarray,
+    keep: np.ndarray,
+    grid: Grid,
+    ready: np.ndarray,
+    origin: int,
+    period: int,
+) -> None:
+    """Flag the events whose pixel has rested. `ready` has the time, since `origin`, from which each may fire again."""
     stay_scalar()
-    x, y, t, keep = events.x, events.y, events.t, events.keep
-    first = t[0]
-    for i in range(n):
+    for i in range(len(x)):
         at = _cell(x[i], y[i], grid)
-        elapsed = np.uint64(t[i] - first)
+        elapsed = np.uint64(t[i] - origin)
         keep[i] = ready[at] <= elapsed
         ready[at] = elapsed + np.uint64(period + 1)
+
+
+@kernel
+def filter_stream(
+    events: np.ndarray,
+    keep: np.ndarray,
+    grid: Grid,
+    times: np.ndarray,
+    origin: int,
+    reach: int,
+    neighbours: int,
+) -> int:
+    """Filter the next events of a stream as `denoise` does or, with no neighbours, as `refractory` does.
+
+    `times` is their table, which the caller keeps from call to call. The grid has to hold the events with a margin of
+    one. Those that are kept are flagged in `keep` and moved to the front, and their number is returned.
+    """
+    count = np.uint64(0)
+    for first in range(0, len(events), _BLOCK):
+        block = events[first : first + _BLOCK]
+        flags = keep[first : first + _BLOCK]
+        if neighbours:
+            _keep_supported(block["x"], block["y"], block["t"], flags, grid, times, origin, reach, neighbours == 8)
+        else:
+            _keep_rested(block["x"], block["y"], block["t"], flags, grid, times, origin, reach)
+        for i in range(len(block)):  # Writing each, and moving on past those kept, leaves no branch to mispredict.
+            events[count] = block[i]
+            count += np.uint64(flags[i])
+    return np.int64(count)
 
 
 @step

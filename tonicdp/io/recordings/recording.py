@@ -16,7 +16,7 @@ from tonicdp._base.prefetch import in_threads
 from tonicdp._storage.byte_sources import ByteSource, LocalSource, file_states, path_of
 from tonicdp._storage.inputs import Input, note_read
 from tonicdp._storage.remote import RemotePath
-from tonicdp.events import EVENT_DTYPE, as_events
+from tonicdp.events import EVENT_DTYPE, as_events, copied
 from tonicdp.io.recordings.filtering import (
     Filter,
     filtered,
@@ -183,6 +183,17 @@ class Recording(abc.ABC):
         """
         n_std = checks.number("n_std", n_std, minimum=0)
         return hot_pixels_in(parts_between(self, *self.time_range), n_std)
+
+    def packets(self, duration_us: int) -> Iterator[np.ndarray]:
+        """Return an iterator over the events in packets, as a camera's driver gives them, to try out `Live` on.
+
+        The first packet starts at the first event. A stretch with no events gives an empty packet. Nothing waits for
+        real time to pass.
+
+        Args:
+            duration_us: The time that each packet covers, in microseconds.
+        """
+        return _packets_of(self, checks.whole("duration_us", checks.microseconds("duration_us", duration_us)))
 
     def frames(self, start_us: int, end_us: int) -> np.ndarray:
         """Return the pictures with `start_us <= t < end_us`, as a structured array in order of time.
@@ -468,6 +479,26 @@ def _parts_step_by_step(recording: Recording, start: int, end: int) -> Iterator[
         start += step
         step_for_a_piece = step * EVENTS_A_PIECE // (len(part) + 1)
         step = max(min(step_for_a_piece, 2 * step, longest_step), 1)
+
+
+def _packets_of(recording: Recording, duration_us: int) -> Iterator[np.ndarray]:
+    """Yield the packets of `Recording.packets`. They are cut from long parts, as each read has to seek."""
+    first, last = recording.time_range
+    end = first + duration_us
+    held: list[np.ndarray] = []  # The pieces of the packet that runs up to `end`.
+    for part in parts_between(recording, first, last):
+        while len(part) > 0 and part["t"].item(-1) >= end:
+            count = count_before(part, end)
+            yield copied(*held, part[:count])
+            held = []
+            part = part[count:]
+            end += duration_us
+        held.append(part)
+    if not held:
+        return
+    yield copied(*held)
+    for _ in range(end, last, duration_us):  # A filter may have dropped the last events.
+        yield held[0][:0].copy()
 
 
 def pieces_of(events: np.ndarray) -> Iterator[np.ndarray]:
