@@ -28,6 +28,8 @@ SUITES = [
     "imagenet",
     "caching",
     "windows",
+    "rvt_folder",
+    "live",
     "remote",
     "saved",
     "startup",

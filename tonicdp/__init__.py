@@ -11,6 +11,7 @@ with _collector_paused():
     from tonicdp.integrations import lightning as _lightning  # noqa: F401
     from tonicdp.integrations.data_module import DataModule
     from tonicdp.integrations.protocols import Downloadable, HasClassCounts, InMemory, MovableToLocal
+    from tonicdp.live.live import Live
     from tonicdp.loading.collation.collator import collate
     from tonicdp.loading.ensemble import StackedLoader, stacked_batch_loader
     from tonicdp.loading.loader import Loader
@@ -30,6 +31,7 @@ __all__ = [
     "EventBatch",
     "HasClassCounts",
     "InMemory",
+    "Live",
     "Loader",
     "MovableToLocal",
     "MultiDataset",

@@ -163,15 +163,18 @@ def decimation(events: np.ndarray, n: int) -> np.ndarray:
     return Decimation(n).apply(events)
 
 
-def denoise(events: np.ndarray, filter_time: float = 10_000, *, legacy: bool = False) -> np.ndarray:
+def denoise(
+    events: np.ndarray, filter_time: float = 10_000, neighbours: int = 4, *, legacy: bool = False
+) -> np.ndarray:
     """Keep the events that follow one on a neighbouring pixel within `filter_time`. See `Denoise`.
 
     Args:
         events: The events of one recording.
         filter_time: How long an event supports its neighbours, in microseconds.
+        neighbours: 4, or 8 to count the diagonal ones too.
         legacy: Act as if every pixel had fired at t = 0, as Tonic 1.7.0 does.
     """
-    return Denoise(filter_time, legacy=legacy).apply(events)
+    return Denoise(filter_time, neighbours, legacy=legacy).apply(events)
 
 
 def downsample(

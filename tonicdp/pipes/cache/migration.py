@@ -23,6 +23,8 @@ _RESPELLINGS = {
     r"Mapper\(read_either_copy,": "Mapper(functools.partial(<function read_picture>, upright=False),",
     # It had no such argument, and always dropped the last, shorter window.
     r"(\bToTimesurface\(sensor_size=[^=]*, dt=[^=]*, tau=[^=,)]*)\)": r"\1, include_incomplete=False)",
+    # It had no such argument, and always took four neighbours.
+    r"(\bDenoise\(filter_time=[^=,)]*), legacy=": r"\1, neighbours=4, legacy=",
 }
 
 #: A dtype that was shown as it was given: as a class, such as `np.float32` or `int`, or as a text, such as `"f4"`.
