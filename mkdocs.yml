@@ -14,6 +14,7 @@ nav:
       - spiking.md
       - own-recordings.md
       - detection-and-flow.md
+      - scoring.md
       - remote.md
       - fast.md
       - clusters.md

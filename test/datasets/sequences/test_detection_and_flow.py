@@ -314,4 +314,4 @@ def test_the_manuals_recipes(root, monkeypatch, number, shape):
     exec(IMPORTS + RECIPES[number].replace(", 8, ", ", 5, "), scope := {})
     assert scope["x"].shape[1:] == shape and len(RECIPES[number].splitlines()) < 20 and len(RECIPES) == 4
     if number == 1:
-        np.testing.assert_equal(scope["detected"], scope["truth"])
+        assert scope["score"] == {"AP": 1, "AP50": 1, "AP75": 1}
