@@ -25,7 +25,8 @@ def boxes_by_sequence(
     transforms have scaled, shifted or flipped is undone by the target's `to_sensor`. A turned picture is refused.
 
     Args:
-        target: The batch's target, of windows or of clips.
+        target: The batch's target, of windows or of clips. Those with no `sequence`, as `Live` gives them, count as
+            one sequence with the name `""`.
         detections: In place of the target's own boxes: columns of shape (B, N) or (B, L, N), with `x`, `y`, `w`, `h`,
             `class_id`, and perhaps `class_confidence` and `valid`. They are on the pixels of the model's input, and get
             the time of their window's end. Only those of the `labelled` windows are taken.
@@ -36,7 +37,7 @@ def boxes_by_sequence(
     >>> boxes_by_sequence(target, columns)["a"]["t"].tolist()
     [50000, 50000]
     """
-    absent = [name for name in ("sequence", "start_us", "end_us") if name not in target]
+    absent = [name for name in ("start_us", "end_us") if name not in target]
     if absent:
         raise ValueError(f"The target lacks {absent}. If you gave the windows targets= of your own, add those to each.")
     if "boxes" in target and TO_SENSOR not in target:
@@ -79,7 +80,7 @@ def boxes_by_sequence(
     if TO_SENSOR in target:
         to_sensor = np.broadcast_to(_array(target[TO_SENSOR])[..., None, :, :], (*valid.shape, 2, 3))
         boxes[valid] = boxes_on_sensor(boxes[valid], to_sensor[valid])
-    names = np.array(target["sequence"])
+    names = np.array(target.get("sequence", [""] * len(end)))
     seen = names
     if "padded" in target:
         # A row that has finished is padded with a clip that bears the name of a sequence which it never saw.
