@@ -120,3 +120,37 @@ def test_each_step_of_a_clip_has_its_own_boxes(as_frames):
     panels = plot.frame_grid(clips[0]).axes
     assert [[box.get_x() + 0.5 for box in panel.patches] for panel in panels] == [[0], [1], [2], []]
     assert [panel.images[0].get_array()[0].tolist() for panel in panels] == np.eye(4, 3).tolist()
+
+
+def test_every_picture_takes_a_clip_of_events(tmp_path):
+    clip = ([EVENTS[:2], EVENTS[2:3], EVENTS[3:]], {})
+    plot.animation(clip, tmp_path / "a.gif")
+    assert Image.open(tmp_path / "a.gif").n_frames == 3
+    assert plot.to_image(clip).tolist() == plot.to_image(EVENTS).tolist()
+    assert plot.pixel_counts(clip).axes[0].images[0].get_array().tolist() == [[0, 1, 1], [2, 0, 0]]
+    assert pictures(plot.overview(clip, 1).subfigs[0]) == pictures(plot.overview(EVENTS, 1).subfigs[0])
+    assert len(plot.spike_raster(clip).axes[0].collections[0].get_offsets()) == 4
+
+
+@pytest.mark.parametrize("draw", [plot.frame_grid, plot.animation, plot.to_image, plot.overview, plot.spike_raster])
+def test_several_samples_or_cameras_are_refused(draw):
+    samples = [(EVENTS, 0), (EVENTS[:1], 1)]
+    for data, remedy in (samples, "plot.video"), (Listed(samples), "plot.video"), ({"left": EVENTS}, "Choose one"):
+        with pytest.raises(TypeError, match=remedy):
+            draw(data)
+
+
+def test_the_panels_of_sparse_events_grow_and_close_in():
+    # Each of 400 pixels in a corner has one event, and they are a second apart.
+    y, x = np.divmod(np.arange(400), 20)
+    events = make(np.arange(400) * 10**6, 600 + x, 400 + y)
+    top = plot.overview(events, 2, sensor_size=(640, 480, 2)).subfigs[0]
+    assert all(40 <= np.sum(picture) <= 80 for picture in pictures(top))
+    assert (top.axes[0].get_xlim(), top.axes[0].get_ylim()) == ((599.5, 619.5), (419.5, 399.5))
+    assert np.sum(pictures(plot.overview(events, 2, window_us=30_000).subfigs[0])) == 2
+
+
+@pytest.mark.parametrize("name", ["more/metavision_ecoli.hdf5", "aedat2/DVS128-2017-03-21-short.aedat"])
+def test_no_panel_of_a_real_sparse_file_is_blank(samples, name):
+    top = plot.overview(tonicdp.io.open_recording(samples / name)).subfigs[0]
+    assert min(np.count_nonzero(picture) for picture in pictures(top)) > 200

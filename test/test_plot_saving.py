@@ -29,12 +29,17 @@ def frames(path):
     play_frame(np.random.default_rng(0).random((2, 2, 30, 40)), path)
 
 
-@pytest.mark.parametrize(("draw", "name"), [(grid, "a.png"), (animation, "a.gif"), (frames, "a.gif")])
+def film(path):
+    pytest.importorskip("av")
+    plot.video(EVENTS, path, sensor_size=SIZE)
+
+
+@pytest.mark.parametrize(("draw", "name"), [(grid, "a.png"), (animation, "a.gif"), (frames, "a.gif"), (film, "a.mp4")])
 def test_a_full_disk_keeps_the_earlier_picture(tmp_path, draw, name):
     path = tmp_path / name
     draw(path)
     earlier = path.read_bytes()
-    assert path.suffix[1:].upper().encode() in earlier[:4]
+    assert {".png": b"PNG", ".gif": b"GIF", ".mp4": b"ftyp"}[path.suffix] in earlier[:8]
 
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -194,6 +194,9 @@ class _Pictures:
         self._predicted = predicted
         self._limit: float | None = None
         self._painter: Painter | None = None
+        self._sequence: str | None = None
+        #: The sequence's latest camera frame. It stays until the next, or windows without one would flash white.
+        self._background: np.ndarray | None = None
 
     def fit_colours(self, scenes: Iterable[Scene]) -> None:
         """Set the scale of colour from some scenes, in which the busy ones count most."""
@@ -220,8 +223,12 @@ class _Pictures:
                 "representation a sensor_size, or make a film of each sequence."
             )
         truth = drawable_parts(scene.target)
-        fits = truth.picture is not None and truth.picture.shape[:2] == balance.shape
-        image = coloured(balance, self._limit or 1, truth.picture if fits else None)
+        if scene.sequence != self._sequence:
+            self._sequence = scene.sequence
+            self._background = None
+        if truth.picture is not None and truth.picture.shape[:2] == balance.shape:
+            self._background = truth.picture
+        image = coloured(balance, self._limit or 1, self._background)
         return self._painter.paint(image, truth.boxes, self._predicted.of(scene), _footer(scene))
 
     def _balance(self, scene: Scene) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 
 from tonicdp import graph
 from tonicdp._base.checks import SensorSize
+from tonicdp.datasets.sequences.rvt.folder import RVTFolder
 from tonicdp.events import has_rows, is_boxes, is_events, validate_events
 from tonicdp.io import Recording
 from tonicdp.pipes import Pipe
@@ -114,6 +115,8 @@ class Scenes:
         """Return the order of the channels, if the pipe shows that they are those of a stacked histogram."""
         stages = graph.list_dps(self._samples) if isinstance(self._samples, Pipe) else []
         for stage in stages:
+            if isinstance(stage, RVTFolder) and stage.representation.startswith("stacked_histogram"):
+                return "pk"
             for step in steps_in(vars(stage).get("fn")):
                 if isinstance(step, ToStackedHistogram):
                     return "pk" if step.style == "rvt" else "kp"
