@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fixtures.events import make
+from fixtures.rvt import counts, write_sequence
 from tonicdp import Loader, datasets, io
 from tonicdp import transforms as T
 from tonicdp.errors import EventError
@@ -76,6 +77,8 @@ def test_windows_that_overlap_or_nearly_meet_hand_on_their_boxes(windows):
     assert placed(windows(ends, ends_us=ends).clips(4).map(REVERSE)[0][1]) == [(0, 15), (1, 10)]
     ends = [1_000, 2_050, 3_000]
     assert placed(windows(ends, ends_us=ends).clips(3).map(REVERSE)[0][1]) == [(0, 20.5), (1, 10)]
+    ends = [1_000, 3_500, 6_000]  # In the proportions of RVT's windows of Gen1.
+    assert placed(windows(ends, ends_us=ends).clips(3).map(REVERSE)[0][1]) == [(0, 35), (1, 10)]
 
 
 def test_a_step_that_a_crop_has_emptied_hands_on_its_label(windows):
@@ -126,8 +129,8 @@ def test_a_loader_gives_reversed_boxes_but_not_in_sequence(windows, workers):
 
 @pytest.mark.parametrize("p", [0, 1])
 def test_boxes_that_cannot_follow_are_refused_whatever_is_drawn(windows, p):
-    ends = [1_000, 3_000, 5_000]
-    with pytest.raises(EventError, match="1,000 µs apart"):
+    ends = [1_000, 5_000]
+    with pytest.raises(EventError, match="3,000 µs apart"):
         windows(ends, ends_us=ends).clips(3).map(T.RandomTimeReversal(p))[0]
     with pytest.raises(EventError, match="before any other transform of time"):
         windows(ends).clips(3).map(T.TimeSkew(2)).map(T.RandomTimeReversal(p))[0]
@@ -136,3 +139,14 @@ def test_boxes_that_cannot_follow_are_refused_whatever_is_drawn(windows, p):
 def test_a_histogram_cannot_keep_its_polarities():
     with pytest.raises(ValueError, match="before the histogram"):
         T.RandomTimeReversal(flip_polarities=False, layout="histogram")
+
+
+def test_stored_histograms_are_reversed_with_their_boxes(tmp_path):
+    data = counts((5, 4, 24, 32))
+    write_sequence(tmp_path / "train" / "a", data, {0: [(2, 4, 6, 8, 0)], 2: [], 3: [(9, 4, 6, 8, 1)]})
+    clips = datasets.RVTFolder(tmp_path, "train").clips(6)
+    arrays, target = clips.map(T.RandomFlipUD(p=1)).map(T.RandomTimeReversal(1, layout="histogram"))[0]
+    np.testing.assert_array_equal(arrays[:5], data[::-1, ::-1, ::-1])
+    assert target["boxes"][["step", "t", "x", "y"]].tolist() == [(0, 50_000, 9, 12), (3, 200_000, 2, 12)]
+    assert target["labelled"].tolist() == [True, True, False, True, False, False]
+    assert not arrays[5].any()

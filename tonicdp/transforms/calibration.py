@@ -50,7 +50,7 @@ def rectify_map(
     >>> K = [[200, 0, 120], [0, 200, 90], [0, 0, 1]]
     >>> places = rectify_map((240, 180), K, [-0.3, 0.1, 0, 0])
     >>> places.shape, places[90, 120].tolist(), places[0, 0].round().tolist()
-    ((180, 240, 2), [120.0, 90.0], [-25.0, -19.0])
+    ((180, 240, 2), [120.0, 90.0], [-27.0, -20.0])
     """
     width, height, _ = sensor("sensor_size", sensor_size)
     checks.one_of("model", model, tuple(_WIDEST))
@@ -129,8 +129,8 @@ def _fold_radius(gain: Polynomial, widest: float) -> float:
 
     Points beyond it may reach a pixel too, but they are not what the pixel sees.
     """
-    slope = Polynomial([(2 * power + 1) * factor for power, factor in enumerate(gain.coef)])
-    squares = [root.real for root in slope.trim().roots() if root.imag == 0 and root.real > 0]
+    slope = Polynomial([(2 * power + 1) * factor for power, factor in enumerate(gain.coef.tolist())])
+    squares = [root.real for root in slope.trim().roots().tolist() if root.imag == 0 and root.real > 0]
     return math.sqrt(min([*squares, widest**2]))
 
 

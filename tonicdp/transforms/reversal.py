@@ -11,6 +11,9 @@ from tonicdp.batch.layout import Clip
 from tonicdp.errors import EventError
 from tonicdp.events import is_boxes
 
+#: The longest gap that boxes are moved across, in windows' lengths. RVT's windows of Gen1 have gaps of 1.5.
+_LONGEST_GAP = 2
+
 
 def possible_layouts(array: np.ndarray, sensor_size: SensorSize | None) -> set[str]:
     """Return the layouts that do not contradict the array.
@@ -145,14 +148,15 @@ class ClipWindows(NamedTuple):
     def successors(self) -> np.ndarray:
         """Return, for each window, the one that starts at its end, or -1 if the clip has none.
 
-        Windows that are aligned to labels are not evenly spaced, so the nearest start counts, within half a step.
+        Windows that are aligned to labels are not evenly spaced, so one that starts a little later counts too.
+        Among windows that overlap, the nearest start counts, within half a step.
         """
         successors = np.full(len(self.ends), -1)
         for step in range(1, len(self.ends)):
             start = self.starts[step]
             length = self.ends[step] - start
             gap = start - self.ends[step - 1]
-            if 2 * gap > length:
+            if gap > _LONGEST_GAP * length:
                 raise EventError(
                     f"RandomTimeReversal cannot move the boxes of a clip whose windows are {gap:,} µs apart, as no "
                     "reversed window would end at their time. Use windows that follow each other, as with "
@@ -160,7 +164,7 @@ class ClipWindows(NamedTuple):
                 )
             distances = np.abs(self.ends[:step] - start)
             stride = self.ends[step] - self.ends[step - 1]
-            if 2 * distances.min() <= stride:
+            if gap >= 0 or 2 * distances.min() <= stride:
                 successors[distances.argmin()] = step
         return successors
 
