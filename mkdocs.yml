@@ -15,6 +15,7 @@ nav:
       - own-recordings.md
       - detection-and-flow.md
       - scoring.md
+      - live.md
       - remote.md
       - fast.md
       - clusters.md
