@@ -92,7 +92,10 @@ def test_a_flip_moves_keeps_or_knowingly_refuses_each_part_of_the_target(built_i
     flipped = samples.map(RandomFlipLR(p=1, kinds=fixed))
     for (events, target), (new_events, new_target) in zip(samples, flipped, strict=True):
         assert new_events["x"].tolist() == (width - 1 - events["x"]).tolist()
-        expected = {name: mirrored(name, part, width) for name, part in parts_by_name(built_in, target).items()}
+        parts = parts_by_name(built_in, target)
+        expected = {name: mirrored(name, part, width) for name, part in parts.items() if name != "to_sensor"}
+        if "end_us" in parts:
+            expected["to_sensor"] = np.array([[-1, 0, width], [0, 1, 0]])
         np.testing.assert_equal(parts_by_name(built_in, new_target), expected)
 
 

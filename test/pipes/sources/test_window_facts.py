@@ -160,6 +160,7 @@ def test_a_flip_of_a_clip_moves_what_its_truths_declare_and_leaves_what_was_adde
     before = clips[0][1]
     _, after = clips.map(T.RandomFlipLR(p=1))[0]
     assert after.pop("gaze").tolist() == [[[28, 4]]] * 2
+    assert after.pop("to_sensor").tolist() == [[[-1, 0, 32], [0, 1, 0]]] * 2
     assert after.pop("flow")[:, :, 0, 0].tolist() == [[-1, 1]] * 2
     np.testing.assert_equal(after, {name: before[name] for name in before.keys() - {"gaze", "flow"}})
     for labels in [5, 6], np.eye(2):
