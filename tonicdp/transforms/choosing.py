@@ -26,7 +26,7 @@ from tonicdp.transforms.base import (
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.following import moves_picture
 from tonicdp.transforms.fusing import Code, branching
-from tonicdp.transforms.picture import is_of_window, with_record
+from tonicdp.transforms.picture import takes_record, with_record
 
 Function = Callable[[Any], Any]
 
@@ -86,7 +86,7 @@ class Branching(Forking):
         with as_one_sample():
             number = self._chosen(Draws()).item()
             sample = self._branches[number].apply_sample(sample)
-        if is_of_window(sample[1]) and moves_picture(self):  # The targets of all branches need the same keys.
+        if takes_record(sample[1]) and moves_picture(self):  # The targets of all branches need the same keys.
             return with_item(sample, 1, with_record(sample[1]))
         return sample
 

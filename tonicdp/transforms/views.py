@@ -23,7 +23,7 @@ from tonicdp.transforms.choosing import Forking
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import steps_in
 from tonicdp.transforms.following import TargetMovingTransform, moves_picture
-from tonicdp.transforms.picture import NO_WAY_BACK, after_move, is_of_window
+from tonicdp.transforms.picture import NO_WAY_BACK, after_move, takes_record
 from tonicdp.transforms.targets import Part, has_plain_label, without_fill
 
 
@@ -144,7 +144,7 @@ class Views(Forking):
 
     def _with_no_way_back(self, sample: Any) -> Any:
         """Return the sample. If the views move their pictures, a window's one `to_sensor` cannot hold for them all."""
-        if is_of_window(sample[1]) and moves_picture(self):
+        if takes_record(sample[1]) and moves_picture(self):
             return with_item(sample, 1, after_move(sample[1], NO_WAY_BACK))
         return sample
 
