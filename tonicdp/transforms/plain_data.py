@@ -1,6 +1,6 @@
 """Transforms and slicers as plain data, which JSON and `torch.load(weights_only=True)` accept.
 
-This is a stored format, so every later release has to read it. `docs/transforms.md` gives its layout.
+This is a stored format, so every later release has to read it. `docs/live.md` gives its layout.
 """
 
 import base64
