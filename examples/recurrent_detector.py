@@ -1,4 +1,4 @@
-"""Trains a tiny recurrent detector on clips of a made-up moving box, and draws its predictions.
+"""Trains a tiny recurrent detector on clips of a made-up moving box, scores it, and draws its predictions.
 
 The box stops now and then. It gives no events while it stands, so only a model with a memory can still find it.
 """
@@ -13,6 +13,7 @@ from torch import nn
 
 import tonicdp
 from tonicdp import datasets, io, plot
+from tonicdp.metrics import detection_ap
 from tonicdp.transforms import RandomFlipLR, ToStackedHistogram
 
 SIDE, WINDOW_US, WINDOWS = 32, 50_000, 24
@@ -58,12 +59,16 @@ def as_boxes(box):
     return np.array([tuple(box.tolist())], [(name, "f4") for name in "xywh"])
 
 
-def overlap(first, second):
-    """Intersection over union."""
-    near = torch.maximum(first[..., :2], second[..., :2])
-    far = torch.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
-    shared = (far - near).relu().prod(-1)
-    return shared / (first[..., 2:].prod(-1) + second[..., 2:].prod(-1) - shared)
+def score(results, is_moving):
+    """The average precision in the windows in which the box moves, or in those in which it stands."""
+    detected, truth = [], []
+    for found, target, has_events in results:
+        chosen = target | {"labelled": target["labelled"] & (has_events == is_moving)}
+        columns = dict(zip("xywh", found.split(1, -1), strict=True))
+        columns["class_id"] = torch.zeros_like(columns["x"])  # With several boxes, add class_confidence and valid.
+        detected.append(datasets.boxes_by_sequence(chosen, columns))
+        truth.append(datasets.boxes_by_sequence(chosen))
+    return detection_ap(detected, truth)
 
 
 def main(folder, epochs):
@@ -84,14 +89,14 @@ def main(folder, epochs):
             nn.functional.smooth_l1_loss(found, stacked(target)).backward()
             optimizer.step()
 
-    state, moving, standing = None, [], []
+    state, results = None, []
     with torch.no_grad():
         for x, target, begins in tonicdp.Loader(test.map(histogram), 2, sequential="whole", exactly_once=True):
             found, state = model(x, state, begins)
-            scores, has_events = overlap(found, stacked(target)), x.flatten(2).any(2)
-            moving += scores[target["labelled"] & has_events].tolist()
-            standing += scores[target["labelled"] & ~has_events].tolist()
-    print(f"Overlap with the true box: {np.mean(moving):.1%} as it moves, and {np.mean(standing):.1%} as it stands")
+            has_events = x.flatten(2).any(2)
+            results.append((found, target, has_events))
+    moving, standing = score(results, is_moving=True), score(results, is_moving=False)
+    print(f"AP50: {moving['AP50']:.1%} as the box moves, and {standing['AP50']:.1%} as it stands")
 
     figure, axes = plot.pyplot().subplots(2, 4, figsize=(10, 5.5), layout="constrained")
     for step, panel in enumerate(axes.flat):  # The last batch's first clip.

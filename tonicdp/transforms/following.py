@@ -12,7 +12,7 @@ from tonicdp.transforms.built_in import is_overridden
 from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import Facts
 from tonicdp.transforms.fitting import steps_in
-from tonicdp.transforms.picture import NO_WAY_BACK, TO_SENSOR, after_move, is_of_window
+from tonicdp.transforms.picture import NO_WAY_BACK, TO_SENSOR, after_move, takes_record
 from tonicdp.transforms.targets import (
     BOX_KINDS,
     KINDS,
@@ -139,7 +139,7 @@ class TargetMovingTransform(EventTransform[Any]):
 
     def _records_in(self, target: Any) -> bool:
         """Return whether it writes down in this target how it has moved the picture."""
-        return is_of_window(target) and self._records_moves()
+        return takes_record(target) and self._records_moves()
 
     def _records_moves(self) -> bool:
         return self._moves_picture() and not self._follows_tonic

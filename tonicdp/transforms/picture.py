@@ -28,6 +28,14 @@ def is_of_window(target: Any) -> bool:
     return isinstance(target, Mapping) and target.keys() >= WINDOW_EDGES
 
 
+def takes_record(target: Any) -> bool:
+    """Return whether a move is to be recorded in this target.
+
+    A window with boxes has `to_sensor` from the start. If that has been dropped, a new one would hide the loss.
+    """
+    return is_of_window(target) and (TO_SENSOR in target or "boxes" not in target)
+
+
 def with_record(target: Any) -> Any:
     """Return a window's target with `to_sensor`, which says that nothing has moved unless it is there already."""
     if not is_of_window(target) or TO_SENSOR in target:
@@ -43,8 +51,13 @@ def with_record(target: Any) -> Any:
 def with_records_alike(targets: Sequence[Any]) -> Sequence[Any]:
     """Return targets that can be joined: if any window has `to_sensor`, all have."""
     if is_of_window(targets[0]) and any(isinstance(target, Mapping) and TO_SENSOR in target for target in targets):
-        return [with_record(target) for target in targets]
+        return [_with_any_record(target) for target in targets]
     return targets
+
+
+def _with_any_record(target: Any) -> Any:
+    has_lost_it = is_of_window(target) and not takes_record(target)
+    return after_move(target, NO_WAY_BACK) if has_lost_it else with_record(target)
 
 
 def after_move(target: Mapping[str, Any], matrix: np.ndarray) -> dict[str, Any]:
