@@ -2,8 +2,10 @@
 
 import gc
 import pickle
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import fsspec
 import h5py
@@ -15,7 +17,7 @@ import torch
 from fixtures.rvt import HISTOGRAM, LABEL_DTYPE, PUBLISHED, counts, end_of, write_sequence
 from tonicdp import Loader, collate, io, load_from_disk
 from tonicdp import transforms as T
-from tonicdp.datasets import BOX_DTYPE, EventFolder, RVTFolder, boxes_by_sequence
+from tonicdp.datasets import BOX_DTYPE, EventFolder, Gen1, RVTFolder, boxes_by_sequence
 from tonicdp.errors import CorruptFileError, MissingFileError
 
 SHAPE = (4, 24, 32)
@@ -430,3 +432,25 @@ def test_verify_reads_every_window(root, copy, command):
     error, output = command("verify", copy)
     assert error == 1
     assert output.startswith(f"FAILED: {copy / WINDOWS}")
+
+
+def test_gen1_points_to_rvt_folder(root, tmp_path):
+    shutil.copytree(root, tmp_path / "Gen1")
+    with pytest.raises(ValueError, match="datasets.RVTFolder"):
+        Gen1(tmp_path, "train", download=False)
+
+
+def test_the_manuals_recipe(tmp_path, monkeypatch):
+    for name in "abcd":
+        write_sequence(
+            tmp_path / "data/gen1/train" / name, counts((45, *SHAPE)), dict.fromkeys((22, 40), BOXES["b"][0])
+        )
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[3] / "docs/rvt-folders.md").read_text("utf-8")
+    names = {}
+    for block in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        exec(block, names)
+    assert names["x"].shape == (8, 21, *SHAPE)
+    assert names["x"].dtype == torch.uint8
+    assert names["boxes"]["valid"][names["target"]["labelled"]].any()
+    assert len(names["random_clips"]) == 8

@@ -15,6 +15,7 @@ from tonicdp._storage.files import PathLike
 from tonicdp._storage.remote import Location, RemotePath, located
 from tonicdp.batch import Events
 from tonicdp.datasets.files import beside, files_in
+from tonicdp.datasets.sequences.rvt.layout import refuse_preprocessed
 from tonicdp.datasets.targets import aligning
 from tonicdp.datasets.targets.boxes import END_OF_TIME, BoxTruth
 from tonicdp.datasets.windowed import Names, WindowedDataset, listed
@@ -183,6 +184,8 @@ class DetectionDataset(WindowedDataset):
     def build(self) -> Pipe:
         places = self.files()
         recordings = self._recordings_in(places)
+        if not recordings:
+            refuse_preprocessed(places[0])
         names = self.variant["sequences"]
         if names in (None, ["all"]):
             names = sorted(recordings)

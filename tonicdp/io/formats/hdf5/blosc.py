@@ -5,9 +5,12 @@ Zstandard decoder for every block, and copies the result. One call for all the b
 """
 
 import struct
+import time
 from typing import Any
 
 import numpy as np
+
+from tonicdp._base.jit import meter
 
 BLOSC_FILTER = 32_001
 
@@ -77,5 +80,12 @@ def _blocks(chunk: bytes, n_bytes: int, block_bytes: int) -> list[tuple[int, mem
 
 def _decode(frames: list[memoryview], out: np.ndarray, codecs: Any) -> None:
     """Decode Zstandard frames, which have to fill `out` between them."""
-    if frames and len(codecs.zstd_decode(b"".join(frames), out=out)) != len(out):
+    if not frames:
+        return
+    packed = b"".join(frames)
+    started = time.perf_counter()
+    decoded = codecs.zstd_decode(packed, out=out)
+    if meter.seconds is not None:  # `Loader.explain` counts the time without the GIL.
+        meter.seconds += time.perf_counter() - started
+    if len(decoded) != len(out):
         raise ValueError("a Blosc chunk holds less than it states")
