@@ -14,6 +14,7 @@ nav:
       - spiking.md
       - own-recordings.md
       - detection-and-flow.md
+      - rvt-folders.md
       - scoring.md
       - live.md
       - remote.md
