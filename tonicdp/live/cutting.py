@@ -40,16 +40,17 @@ class Cutter(abc.ABC):
     is then filtered once, however many windows it is in.
 
     Args:
+        pending: An empty queue for the events.
         filters: What the events go through first.
         length: From a window's start to its end.
         stride: From one window's start to the next.
     """
 
-    def __init__(self, filters: Sequence[Filter], length: int, stride: int) -> None:
+    def __init__(self, pending: Pending, filters: Sequence[Filter], length: int, stride: int) -> None:
         self._filters = [over_stream(step) for step in filters]
         self._length = length
         self._stride = stride
-        self._pending = Pending()
+        self._pending = pending
         #: The filtered pieces that a later window still needs.
         self._pieces: collections.deque[_Piece] = collections.deque()
         #: Where the next window starts, and up to where the events have been filtered.
@@ -64,8 +65,9 @@ class Cutter(abc.ABC):
         staged, box = self._pending.stage(packet)
         if len(staged) == 0:
             return 0
-        is_in_time = self._earliest is None or staged["t"].item(0) >= self._earliest
-        n_late = 0 if is_in_time else count_before(staged, self._earliest)  # type: ignore[arg-type]
+        n_late = 0
+        if self._earliest is not None and staged["t"].item(0) < self._earliest:
+            n_late = count_before(staged, self._earliest)
         if n_late < len(staged):
             self._admit(staged["t"][n_late:])
         self._pending.add(staged, box, n_late)
@@ -127,9 +129,15 @@ class ByTime(Cutter):
     """Windows on a grid in time. See `Live` for the arguments."""
 
     def __init__(
-        self, filters: Sequence[Filter], window_us: int, stride_us: int, origin_us: int | None, max_empty: int
+        self,
+        pending: Pending,
+        filters: Sequence[Filter],
+        window_us: int,
+        stride_us: int,
+        origin_us: int | None,
+        max_empty: int,
     ) -> None:
-        super().__init__(filters, window_us, stride_us)
+        super().__init__(pending, filters, window_us, stride_us)
         self._origin_us = origin_us
         self._max_empty = max_empty
         #: The time of the latest event, and the latest time that an event or `advance` has told.
@@ -198,9 +206,14 @@ class ByCount(Cutter):
     """Windows of a number of events, which count before the filters. See `Live` for the arguments."""
 
     def __init__(
-        self, filters: Sequence[Filter], event_count: int, stride_events: int, include_incomplete: bool
+        self,
+        pending: Pending,
+        filters: Sequence[Filter],
+        event_count: int,
+        stride_events: int,
+        include_incomplete: bool,
     ) -> None:
-        super().__init__(filters, event_count, stride_events)
+        super().__init__(pending, filters, event_count, stride_events)
         self._include_incomplete = include_incomplete
 
     def advance(self, now_us: int) -> None:

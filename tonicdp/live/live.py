@@ -13,6 +13,7 @@ from tonicdp._base.checks import SensorSize
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.io.recordings.filtering import has_users_code
 from tonicdp.live.cutting import ByCount, ByTime, Cutter, Window
+from tonicdp.live.pending import Pending
 from tonicdp.pipes.pipe import as_pipe
 from tonicdp.pipes.probing import augmentation_in
 from tonicdp.pipes.sources.placing import duration
@@ -83,6 +84,7 @@ class Live:
 
         is_by_time = window_us is not None or stride_us is not None or origin_us is not None
         is_by_count = event_count is not None or stride_events is not None or include_incomplete
+        self._pending = Pending()
         self._new_cutter: Callable[[], Cutter]
         if window_us is not None and not is_by_count:
             length = duration("window_us", window_us)
@@ -90,11 +92,11 @@ class Live:
             if origin_us is not None:
                 origin_us = checks.whole("origin_us", checks.microseconds("origin_us", origin_us), minimum=-math.inf)
             max_empty = checks.whole("max_empty", max_empty)
-            self._new_cutter = functools.partial(ByTime, filters, length, stride, origin_us, max_empty)
+            self._new_cutter = functools.partial(ByTime, self._pending, filters, length, stride, origin_us, max_empty)
         elif event_count is not None and not is_by_time:
             length = checks.whole("event_count", event_count)
             stride = length if stride_events is None else checks.whole("stride_events", stride_events)
-            self._new_cutter = functools.partial(ByCount, filters, length, stride, include_incomplete)
+            self._new_cutter = functools.partial(ByCount, self._pending, filters, length, stride, include_incomplete)
         else:
             raise ValueError(_CHOICES)
 
@@ -131,14 +133,19 @@ class Live:
 
     def flush(self) -> list[Sample]:
         """End the stream, and return the samples of its remaining windows. The next packet begins a new stream."""
-        cutter = self._cutter
-        self._cutter = self._new_cutter()
-        return self._samples_of(cutter.last_windows())
+        try:
+            return self._samples_of(self._cutter.last_windows())
+        finally:
+            self._begin_stream()
 
     def reset(self) -> None:
         """Forget all events, and set `n_late` to 0. The next packet begins a new stream."""
-        self._cutter: Cutter = self._new_cutter()
+        self._begin_stream()
         self.n_late = 0
+
+    def _begin_stream(self) -> None:
+        self._pending.clear()
+        self._cutter = self._new_cutter()
 
     def _samples_of(self, windows: list[Window]) -> list[Sample]:
         return [self._sample_of(window) for window in windows]

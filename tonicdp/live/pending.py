@@ -57,7 +57,7 @@ class Pending:
         self._block = np.empty(0, EVENT_DTYPE)
         self._first = 0
         self._stop = 0
-        #: How many events the next block should have room for.
+        #: About how many events are taken at a time. The next block has room for twice as many.
         self._usual_size = 0
         self._has_type = False
         #: A box that holds all the events that wait.
@@ -70,6 +70,11 @@ class Pending:
     def events(self) -> np.ndarray:
         """A view of the events that wait."""
         return self._block[self._first : self._stop]
+
+    def clear(self) -> None:
+        """Forget the events, but keep the memory for the next stream."""
+        self._first = self._stop
+        self._has_type = False
 
     def stage(self, packet: Any) -> tuple[np.ndarray, Box]:
         """Copy a packet behind the events that wait, and return it sorted, with its box. `add` then makes it count."""
@@ -113,11 +118,12 @@ class Pending:
         taken = self.events[:count]
         self._first += count
         # A short window is copied, so that it does not keep a long block alive.
-        if 4 * count < len(self._block):
+        if 8 * count < len(self._block):
+            self._usual_size = max(count, self._usual_size // 2)
             return copied(taken)
-        # The block goes with the window, so that it can be used again as soon as that is let go.
-        if len(self) <= count:
-            self._usual_size = count + len(self)
+        self._usual_size = count
+        # If little has to move, the next window starts a block. It then fits, and need not move when it is long.
+        if 8 * len(self) <= count:
             self._move_to_block(len(self), self._block.dtype)
         return taken
 

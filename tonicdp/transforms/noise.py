@@ -51,6 +51,11 @@ class Denoise(EventTransform):
     legacy: bool = False
     _is_random = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.legacy and self.neighbours == 8:
+            raise ValueError("legacy follows Tonic, which has four neighbours only. Pass legacy=False for eight.")
+
     @property
     def _outside_the_key(self) -> tuple[str, ...]:
         """Caches from before there was a choice of neighbours stay valid."""

@@ -85,19 +85,15 @@ def denoise(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> in
 
 
 @helper
-def _denoise(events: Columns, n: int, grid: Grid, latest: np.ndarray, ints: np.ndarray) -> None:
-    left, top, width, height = grid
-    t = events.t
+def _denoise(events: Columns, n: int, grid: Grid, times: np.ndarray, ints: np.ndarray) -> None:
     reach = ints[0]
     fired_at_zero = ints[1] != 0
-    first = t[0]
+    with_diagonals = ints[2] != 0
+    first = events.t[0]
     if fired_at_zero and first <= reach:
-        # No later time is needed to support them all.
-        zero = np.uint64(min(-first, t[n - 1] - first)) + np.uint64(reach + 1)
-        for row in range(-top, height - 1):
-            for column in range(-left, width - 1):
-                latest[row * width + column] = zero
-    _keep_supported(events.x[:n], events.y, t, events.keep, grid, latest, first, reach, ints[2] != 0)
+        _denoise_as_tonic(events, n, grid, times, reach)
+    else:
+        _keep_supported(events.x[:n], events.y, events.t, events.keep, grid, times, first, reach, with_diagonals)
 
 
 @helper
@@ -107,30 +103,57 @@ def _keep_supported(
     t: np.ndarray,
     keep: np.ndarray,
     grid: Grid,
-    latest: np.ndarray,
+    until: np.ndarray,
     origin: int,
     reach: int,
     with_diagonals: bool,
 ) -> None:
-    """Flag the events that have a recent neighbour.
+    """Flag the events with a recent neighbour. `until` has the time, since `origin`, when each pixel's support ends.
 
-    `latest` has the time, since `origin`, from which each pixel supports no more, plus 1. So 0 stands for never.
+    An event writes to its neighbours, which is much quicker than reading them, as nothing has to wait for a write.
     """
     stay_scalar()
     _, _, width, _ = grid
-    lead = np.uint64(reach + 1)
-    down = np.uint64(width)
     one = np.uint64(1)
     for i in range(len(x)):
         at = _cell(x[i], y[i], grid)
-        above = at - down
-        under = at + down
+        above = at - np.uint64(width)
+        under = at + np.uint64(width)
         elapsed = np.uint64(t[i] - origin)
-        nearby = max(max(latest[at - one], latest[at + one]), max(latest[above], latest[under]))
+        end = elapsed + np.uint64(reach)
+        keep[i] = elapsed < until[at]
+        until[at - one] = end
+        until[at + one] = end
+        until[above] = end
+        until[under] = end
         if with_diagonals:
-            upper = max(latest[above - one], latest[above + one])
-            lower = max(latest[under - one], latest[under + one])
-            nearby = max(nearby, max(upper, lower))
+            until[above - one] = end
+            until[above + one] = end
+            until[under - one] = end
+            until[under + one] = end
+
+
+@helper
+def _denoise_as_tonic(events: Columns, n: int, grid: Grid, latest: np.ndarray, reach: int) -> None:
+    """Denoise as if every pixel had fired at time 0, which may be later than the events.
+
+    `latest` gets each pixel's last time. It counts from out of every event's reach, so that 0 stands for never.
+    """
+    stay_scalar()
+    left, top, width, height = grid
+    x, y, t, keep = events.x, events.y, events.t, events.keep
+    first = t[0]
+    lead = np.uint64(reach + 1)
+    zero = np.uint64(min(-first, t[n - 1] - first)) + lead  # No later time is needed to support them all.
+    for row in range(-top, height - 1):
+        for column in range(-left, width - 1):
+            latest[row * width + column] = zero
+    down = np.uint64(width)
+    one = np.uint64(1)
+    for i in range(n):
+        at = _cell(x[i], y[i], grid)
+        elapsed = np.uint64(t[i] - first)
+        nearby = max(max(latest[at - one], latest[at + one]), max(latest[at - down], latest[at + down]))
         keep[i] = nearby > elapsed + one
         latest[at] = elapsed + lead
 
@@ -185,8 +208,8 @@ def filter_stream(
 ) -> int:
     """Filter the next events of a stream as `denoise` does or, with no neighbours, as `refractory` does.
 
-    `times` is their table, which the caller keeps from call to call. The grid has to hold the events with a margin of
-    one. Those that are kept are flagged in `keep` and moved to the front, and their number is returned.
+    `times` is their table, which counts from `origin` and is kept from call to call. The grid has to hold the events
+    with a margin of one. Those that are kept are flagged in `keep` and moved to the front. Returns their number.
     """
     count = np.uint64(0)
     for first in range(0, len(events), _BLOCK):

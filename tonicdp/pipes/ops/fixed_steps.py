@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from tonicdp.io.recordings.filtering import has_users_code
 from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.ops.multi import MultiDataset
 from tonicdp.pipes.pipe import Pipe, as_pipe, facts_of, function_text, has_built_in_indexing, stage_text
 from tonicdp.pipes.probing import augmentation_in, refuse_augmented
 from tonicdp.pipes.sources.windows import Windows
 from tonicdp.transforms.base import Compose, Transform, acts_on_targets, steps_in_turn
+from tonicdp.transforms.dropping import DropOffSensor
 from tonicdp.transforms.look_back import stated_look_back
 
 _BY_HAND = "Make the Compose yourself."
@@ -58,15 +60,20 @@ def _filters_of(source: Any) -> list[Any]:
     """Return the filters that the recordings of some windows apply."""
     if not isinstance(source, Windows):
         return []
-    if source._clean is not None:
-        raise ValueError(
-            f"These windows are cleaned by a function of each file's path, which is no step. Map a filter over them "
-            f"instead, or: {_BY_HAND}"
-        )
     recordings = [recording for take in source.takes.items for recording in take.recordings]
     filters = [steps_in_turn(Compose(getattr(recording, "filters", ()))) for recording in recordings]
     _require_alike(filters, "The recordings")
-    return filters[0] if filters else []
+    return _cleaning_steps(source._clean) + (filters[0] if filters else [])
+
+
+def _cleaning_steps(clean: Any) -> list[Any]:
+    """Return the steps that do what the `clean` of some windows does. Our datasets' only keep events on the sensor."""
+    if clean is None:
+        return []
+    if has_users_code(clean):
+        raise ValueError(f"These windows have a clean that takes each file's path, so it is no step. {_BY_HAND}")
+    sensor_size = getattr(clean, "sensor_size", None)
+    return [] if sensor_size is None else [DropOffSensor(sensor_size)]
 
 
 def _require_alike(lists_of_steps: list[list[Any]], owners: str) -> None:
