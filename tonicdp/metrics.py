@@ -48,8 +48,8 @@ def detection_ap(
         detected: A dict from each sequence's name to its detections, or a list of such dicts, one for each batch, as
             `datasets.boxes_by_sequence` gives them. Boxes are a structured array with the fields `t` (µs), `x`, `y`,
             `w`, `h` (the sensor's pixels), `class_id` and `class_confidence`.
-        truth: The true boxes in the same form, as `dataset.boxes(name)` gives them for each name. They need no
-            `class_confidence`.
+        truth: The true boxes in the same form, as `dataset.boxes(name)` gives them for each name. For a part of
+            a split, take them from `boxes_by_sequence(target)` of each batch. They need no `class_confidence`.
         protocol: `"gen1"` or `"gen4"` leaves out of both lists what RVT's evaluator does: the first 0.5 s, and boxes
             with a side under 10 pixels or a diagonal under 30. For `"gen4"` those are 20 and 60.
         tolerance_us: A detection counts in every picture that is at most this far from it in time. Prophesee's

@@ -255,3 +255,9 @@ def test_the_sensor_is_the_one_that_the_files_state(tmp_path):
     assert mixed.sensor_size == SENSOR
     with pytest.raises(EventError, match="a.dat states"):
         mixed[1]
+
+
+def test_a_table_that_is_named_after_its_recording_is_not_taken_for_it(folder):
+    table = write(folder / "a.csv", f"{HEADER}a,0.5,1,2,3,4,car\n".encode())
+    for given in table, "a.csv":
+        assert Boxes(folder, given, sensor_size=SENSOR).metadata["sequence"].tolist() == ["a.dat"]

@@ -114,7 +114,7 @@ class Boxes(Windows):
         class_names, class_numbers = numbered_labels(found.labels, classes, row_names[found.box_rows])
 
         options = {"sensor_size": sensor_size, **(reader_options or {})}
-        names, file_numbers = files_of_rows(root, found.files, row_names.tolist(), options)
+        names, file_numbers = files_of_rows(root, table_name, found.files, row_names.tolist(), options)
         files = LazyRecordings([root / name for name in names.tolist()], options)
         recordings = [files.to_keep(number) for number in range(len(files))]
         sizes = [recording.sensor_size for recording in recordings]

@@ -49,10 +49,10 @@ def open_table(table: Any, root: Location, storage_options: Mapping[str, Any] | 
 
 
 def files_of_rows(
-    root: Location, cells: Sequence[str], row_names: Sequence[str], reader_options: Mapping[str, Any]
+    root: Location, table_name: str, cells: Sequence[str], row_names: Sequence[str], reader_options: Mapping[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted names in `root` of the files that a column's `cells` mean, and the number of each row's."""
-    finder = FileFinder(root, known().named(reader_options.get("format")))
+    finder = FileFinder(root, known().named(reader_options.get("format")), table_name)
     real_names: dict[str, str] = {}  # A table may leave out a file's suffix.
     for cell, row_name in zip(cells, row_names, strict=True):
         if cell not in real_names:

@@ -67,9 +67,10 @@ def files_of_recording(recording: Location) -> list[Location]:
 class FileFinder:
     """Finds the file that a table's cell means, as people write it: on Windows, in another case, or with no suffix."""
 
-    def __init__(self, folder: Location, format: Format | None) -> None:
+    def __init__(self, folder: Location, format: Format | None, table_name: str) -> None:
         self._folder = folder
         self._format = format
+        self._table_name = table_name
         #: The files that each spelling may mean. The folder is only listed once a cell is no exact local name.
         self._by_spelling: dict[str, list[str]] = collections.defaultdict(list)
 
@@ -84,6 +85,8 @@ class FileFinder:
         candidates = self._by_spelling.get(composed(name).casefold(), [])
         if name in candidates:
             return name
+        # A table is often named after its recording, and its suffix may be that of a format.
+        candidates = [each for each in candidates if str(self._folder / each) != self._table_name]
         if len(candidates) > 1:
             raise CorruptFileError(f"{row}: {cell!r} could be any of {candidates[:5]}. Write the whole name.")
         if not candidates:

@@ -263,7 +263,7 @@ class Segments(_Stretches):
         row_names = [f"{table_name}: {row}" for row in found.rows]
 
         options = self._reader_options(reader_options)
-        names, numbers = files_of_rows(root, found.files, row_names, options)
+        names, numbers = files_of_rows(root, table_name, found.files, row_names, options)
 
         recordings = LazyRecordings([root / name for name in names.tolist()], options)
         super().__init__(recordings, numbers, found.edges, row_names, clock, from_zero)
