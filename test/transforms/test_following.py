@@ -79,8 +79,11 @@ def test_an_array_that_nothing_accounts_for_stops_the_chain_until_it_is_declared
 @pytest.mark.parametrize(("name", "arguments"), FOLLOWED)
 def test_what_is_known_to_be_fixed_needs_no_declaration(name, arguments):
     window = {"sequence": "a", "start_us": 0, "end_us": 10_000, "labelled": True, "target": np.arange(4)}
-    for target in 3, "wave", np.arange(4.0), [1, 2], {"n": np.float32(2), "words": ["a", "b"], "none": None}, window:
+    for target in 3, "wave", np.arange(4.0), [1, 2], {"n": np.float32(2), "words": ["a", "b"], "none": None}:
         np.testing.assert_equal(through(name, arguments, (timed_events(), target))[0][1], target)
+    after = dict(through(name, arguments, (timed_events(), window))[0][1])
+    after.pop("to_sensor", None)  # A window's target gains the record of a move, and nothing else.
+    np.testing.assert_equal(after, window)
 
 
 @pytest.mark.parametrize(("name", "arguments"), FOLLOWED)
