@@ -1,7 +1,7 @@
 """Goes from a recording and a table of boxes to a detector that runs on a camera's packets, and a film of it.
 
-The table has the columns file, t, x, y, w, h and label. With no arguments, the program makes up a recording and a
-table. Everything that it writes goes into one folder.
+The table has the columns file, t, x, y, w, h and label, and all its rows name that recording. Its times count from the
+first event. With no arguments, the program makes up a recording and a table. It writes only into the folder --out.
 """
 
 import argparse
@@ -25,14 +25,14 @@ def make_up(folder):
     """Writes a noisy recording of a drifting ring and cross, and a table of their boxes. Returns the two paths."""
     random = np.random.default_rng(0)
     sensor = np.array([128, 96])
-    duration_us = 300 * WINDOW_US
+    duration_us = 200 * WINDOW_US
     sides = {"cross": 24, "ring": 32}
 
     def corner(label, t):
         periods_us = {"cross": [2.3e6, 3.1e6], "ring": [3.7e6, 1.9e6]}[label]
         return (sensor - sides[label]) * (1 + np.sin(2 * np.pi * t[:, None] / periods_us)) / 2
 
-    n = 150_000  # The events of each of four sources: the cross, the ring, noise and hot pixels.
+    n = 100_000  # The events of each of four sources: the cross, the ring, noise and hot pixels.
     t = random.integers(duration_us, size=(4, n))
     t[0, 0] = 0  # The table's times count from the first event.
     along = random.random(n)
@@ -47,7 +47,7 @@ def make_up(folder):
     order = t.argsort(axis=None)
     x, y = np.concatenate(places).astype(int).clip(0, sensor - 1)[order].T
     events = {"x": x, "y": y, "t": t.ravel()[order], "p": random.integers(2, size=4 * n)}
-    io.write_events(folder / "shapes.dat", events, sensor_size=(*sensor, 2))
+    io.write_events(folder / "shapes.dat", events, sensor_size=(*sensor, 2), overwrite=True)
 
     ends = np.arange(WINDOW_US, duration_us + 1, WINDOW_US)
     with (folder / "shapes.csv").open("w", newline="") as file:
@@ -83,6 +83,8 @@ class Detector(nn.Sequential):
         sample = truth["valid"].nonzero()[:, 0]
         true_boxes = torch.stack([truth[name] for name in "xywh"], -1)[truth["valid"]]
         column, row = ((true_boxes[:, :2] + true_boxes[:, 2:] / 2) // CELL).long().T
+        row = row.clamp(0, scores.shape[2] - 1)  # A box may reach beyond the sensor.
+        column = column.clamp(0, scores.shape[3] - 1)
         is_centre = torch.zeros_like(scores)
         is_centre[sample, truth["class_id"][truth["valid"]].long(), row, column] = 1
         missed = functional.binary_cross_entropy_with_logits(scores, is_centre, reduction="sum")
@@ -135,11 +137,13 @@ def main(recording_path, table_path, folder, epochs):
     recording = io.open_recording(recording_path)
     hot_pixels = recording.hot_pixels()
     cleaning = transforms.Compose([transforms.DropPixel(hot_pixels), transforms.Denoise(10_000, neighbours=8)])
+    n_kept = recording.map(cleaning).n_events
+    print(f"Cleaning drops {len(hot_pixels)} hot pixels, and keeps {n_kept:,} of {recording.n_events:,} events")
 
     # The windows of one recording are cut in time, so no event is in both parts.
     windows = datasets.Boxes(recording_path.parent, table_path, WINDOW_US)
     train, test = windows.map(cleaning).split([0.8, 0.2])
-    print(f"Dropped {len(hot_pixels)} hot pixels. {len(train)} windows are for training and {len(test)} for the test.")
+    print(f"{len(train)} windows are for training, and {len(test)} for the test")
 
     scaling = transforms.Downsample(target_size=INPUT_SIZE)
     to_input = transforms.Compose([scaling, transforms.ToStackedHistogram(n_time_bins=2)])

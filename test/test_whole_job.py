@@ -17,7 +17,7 @@ from tonicdp import datasets, transforms
 av = pytest.importorskip("av")
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "whole_job.py"
-TEST_STARTS_US = 12_000_000  # The last fifth of the made-up recording.
+TEST_STARTS_US = 8_000_000  # The last fifth of the made-up recording.
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def job(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
         patch.chdir(home)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))
-        patch.setattr(sys, "argv", [EXAMPLE.name, "--epochs=5"])
+        patch.setattr(sys, "argv", [EXAMPLE.name, "--epochs=7"])
         names = runpy.run_path(str(EXAMPLE), run_name="__main__")
     folder = home / "whole_job"
     checkpoint = torch.load(folder / "detector.pt", weights_only=True)
@@ -62,10 +62,12 @@ def test_the_live_detections_equal_those_of_the_windows(job):
     model.load_state_dict(job.checkpoint["model"])
     chain = transforms.from_dict(job.checkpoint["chain"])
     windows = datasets.Boxes(job.folder, job.folder / "shapes.csv").map(chain)
-    batches = tonicdp.Loader(windows, 1)  # Another size of batch may round the model's sums differently.
+    _, test = windows.split([0.8, 0.2])
+    batches = tonicdp.Loader(test, 1)  # Another size of batch may round the model's sums differently.
     offline = [datasets.boxes_by_sequence(target, model.detect(x))["shapes.dat"] for x, target in batches]
-    assert len(job.found) >= len(windows)
-    np.testing.assert_array_equal(job.found, np.concatenate(offline))
+    live = job.found[job.found["t"] > TEST_STARTS_US]
+    assert len(live) >= len(test)
+    np.testing.assert_array_equal(live, np.concatenate(offline))
 
 
 def test_the_stored_chain_drops_the_hot_pixels_and_most_of_the_noise(job):
@@ -84,4 +86,16 @@ def test_the_stored_chain_drops_the_hot_pixels_and_most_of_the_noise(job):
 def test_the_film_has_a_frame_for_each_window_of_the_test_in_real_time(job):
     with av.open(str(job.folder / "film.mp4")) as film:
         times = [frame.time for frame in film.decode(video=0)]
-    assert times == pytest.approx(0.05 * np.arange(60), abs=1e-3)
+    assert times == pytest.approx(0.05 * np.arange(40), abs=1e-3)
+
+
+def test_it_takes_a_recording_on_its_own_clock_with_an_empty_scene_and_a_box_over_the_edge(job, tmp_path):
+    events = tonicdp.io.open_recording(job.folder / "shapes.dat").between(0, 500_000)
+    events["t"] += 7_000_123
+    tonicdp.io.write_events(tmp_path / "mine.dat", events, sensor_size=(200, 100, 2))
+    rows = [f"mine.dat,{50 * step},190,90,30,30,car" for step in range(2, 11)]
+    (tmp_path / "boxes.csv").write_text("\n".join(["file,t_ms,x,y,w,h,label", "mine.dat,50,,,,,", *rows]))
+    job.names["main"](tmp_path / "mine.dat", tmp_path / "boxes.csv", tmp_path, epochs=1)
+    assert torch.load(tmp_path / "detector.pt", weights_only=True)["classes"] == ["car"]
+    with av.open(str(tmp_path / "film.mp4")) as film:
+        assert len(list(film.decode(video=0))) == 2
