@@ -14,6 +14,8 @@ from tonicdp.transforms.noise import Denoise, RefractoryPeriod
 
 #: The greatest time that a table of four bytes a pixel is given.
 _NARROW_CLOCK = 2**31
+#: A table may grow to this size without a look at where the events really are.
+_MOST_PIXELS_UNASKED = 2**21
 
 
 class PixelTimes:
@@ -34,8 +36,10 @@ class PixelTimes:
 
     def __call__(self, events: np.ndarray, box: Box) -> np.ndarray:
         """Return those of the next events that are kept. It overwrites `events`, which lie within `box`."""
-        if self._box.joined(box) != self._box:
-            self._grow(Box.around(events))  # An earlier filter may have dropped the events that lay outside.
+        wanted = self._box.joined(box)
+        if wanted != self._box:
+            # A large box may be due to stray events, which an earlier filter has dropped.
+            self._grow(box if wanted.n_pixels <= _MOST_PIXELS_UNASKED else Box.around(events))
         origin = self._origin_for(events["t"].item(0), events["t"].item(-1))
         height, width = self._times.shape
         grid = (self._box.left - 1, self._box.top - 1, width, height)

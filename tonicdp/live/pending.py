@@ -18,7 +18,7 @@ _BLOCKS_KEPT = 4
 
 
 class Box(NamedTuple):
-    """The least and the greatest x and y of some events, and of pixel (0, 0)."""
+    """Bounds on the x and y of some events, which hold pixel (0, 0) too."""
 
     left: int = 0
     top: int = 0
@@ -29,6 +29,10 @@ class Box(NamedTuple):
     def around(cls, events: np.ndarray) -> "Box":
         _, extent = validate_events(events)
         return cls().joined(cls(extent.min_x, extent.min_y, extent.max_x, extent.max_y))
+
+    @property
+    def n_pixels(self) -> int:
+        return (self.right - self.left + 1) * (self.bottom - self.top + 1)
 
     def joined(self, other: "Box") -> "Box":
         """Return the box that holds both."""

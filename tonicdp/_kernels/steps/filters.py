@@ -3,7 +3,7 @@
 import numpy as np
 
 from tonicdp._base.checks import MOST_WINDOWS
-from tonicdp._base.jit import helper, kernel, stay_scalar
+from tonicdp._base.jit import helper, kernel, prefetch, stay_scalar
 from tonicdp._base.linking import array_at
 from tonicdp._kernels.edges import cut
 from tonicdp._kernels.randomness import below, between, next_word
@@ -28,7 +28,7 @@ from tonicdp._kernels.steps.timing import span_of
 #: The left, top, width and height of a table with a cell for each pixel.
 Grid = tuple[int, int, int, int]
 #: A stream is filtered so many events at a time, which are then still in the processor's cache to be moved together.
-_BLOCK = 512
+_BLOCK = 128
 
 
 @helper
@@ -112,7 +112,6 @@ def _keep_supported(
 
     An event writes to its neighbours, which is much quicker than reading them, as nothing has to wait for a write.
     """
-    stay_scalar()
     _, _, width, _ = grid
     one = np.uint64(1)
     for i in range(len(x)):
@@ -124,13 +123,12 @@ def _keep_supported(
         keep[i] = elapsed < until[at]
         until[at - one] = end
         until[at + one] = end
-        until[above] = end
-        until[under] = end
-        if with_diagonals:
-            until[above - one] = end
-            until[above + one] = end
-            until[under - one] = end
-            until[under + one] = end
+        if with_diagonals:  # In this order, the compiler joins neighbouring writes.
+            until[above - one] = until[above] = until[above + one] = end
+            until[under - one] = until[under] = until[under + one] = end
+        else:
+            until[above] = end
+            until[under] = end
 
 
 @helper
@@ -188,7 +186,6 @@ def _keep_rested(
     period: int,
 ) -> None:
     """Flag the events whose pixel has rested. `ready` has the time, since `origin`, from which each may fire again."""
-    stay_scalar()
     for i in range(len(x)):
         at = _cell(x[i], y[i], grid)
         elapsed = np.uint64(t[i] - origin)
@@ -211,6 +208,10 @@ def filter_stream(
     `times` is their table, which counts from `origin` and is kept from call to call. The grid has to hold the events
     with a margin of one. Those that are kept are flagged in `keep` and moved to the front. Returns their number.
     """
+    # numba counts no references to arrays that are made from addresses, which each block would pay for.
+    events = array_at(np.int64(events.ctypes.data), len(events), events.dtype)
+    keep = array_at(np.int64(keep.ctypes.data), len(keep), np.bool_)
+    times = array_at(np.int64(times.ctypes.data), len(times), times.dtype.type)
     count = np.uint64(0)
     for first in range(0, len(events), _BLOCK):
         block = events[first : first + _BLOCK]
@@ -219,7 +220,9 @@ def filter_stream(
             _keep_supported(block["x"], block["y"], block["t"], flags, grid, times, origin, reach, neighbours == 8)
         else:
             _keep_rested(block["x"], block["y"], block["t"], flags, grid, times, origin, reach)
+        later_block = np.int64(events.ctypes.data) + (first + 2 * _BLOCK) * events.itemsize
         for i in range(len(block)):  # Writing each, and moving on past those kept, leaves no branch to mispredict.
+            prefetch(later_block + i * events.itemsize)
             events[count] = block[i]
             count += np.uint64(flags[i])
     return np.int64(count)
