@@ -243,3 +243,16 @@ def test_any_wrong_value_gives_a_transform_or_a_value_error():
                     refusals += 1
             container[key] = right
     assert refusals > 300
+
+
+def test_data_that_stands_for_far_more_than_it_holds_is_refused():
+    doubled = [0]
+    for _ in range(60):
+        doubled = [doubled, doubled]
+    array = {"dtype": "|u1", "shape": [3_000], "base64": "A" * 4_000}
+    stored = T.DropEvent(0.1).to_dict()
+    for hostile in doubled, [{"array": dict(array)} for _ in range(100)]:
+        stored["transform"]["arguments"]["p"] = hostile
+        for data in hostile, stored:
+            with pytest.raises(ValueError, match="repeats its own parts"):
+                T.from_dict(data)

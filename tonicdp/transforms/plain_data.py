@@ -24,6 +24,9 @@ _NUMPY_TYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "
 _SCALAR_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
 _SCALAR_TYPES |= {f"numpy.{dtype.name}": dtype.type for dtype in _NUMPY_TYPES}
 _TORCH_TYPES = {str(kind): kind for kind in vars(torch).values() if type(kind) is torch.dtype}
+#: Values, or letters of text, that data may repeat by reference. A tiny pickle can so stand for endless data.
+_MOST_REPEATED = 100_000
+_MOST_LEVELS = 200
 _CURE_FOR_DAMAGE = "Pass the whole dict that to_dict gave, unchanged."
 
 
@@ -57,6 +60,7 @@ def from_dict(data: Mapping[str, Any], *, classes: Iterable[type] = ()) -> Any:
     Compose([DropEvent(p=0.1)])
     """
     own_classes = _by_name(classes)
+    _require_bounded(data)
     if not isinstance(data, Mapping) or data.get("format") != _FORMAT:
         raise ValueError(f"This is not a stored transform: {data!r:.60}. {_CURE_FOR_DAMAGE}")
     version = data.get("version")
@@ -67,10 +71,7 @@ def from_dict(data: Mapping[str, Any], *, classes: Iterable[type] = ()) -> Any:
             f"The transform is stored in version {version} of the format, and this release reads up to version "
             f"{_VERSION}. Upgrade tonicdp."
         )
-    try:
-        return _built_step(data.get("transform"), own_classes)
-    except RecursionError:
-        raise _damage("it is nested without end") from None
+    return _built_step(data.get("transform"), own_classes)
 
 
 # Writing.
@@ -171,6 +172,28 @@ def _plain_array(array: np.ndarray, place: str) -> dict[str, Any]:
 
 
 # Reading.
+
+
+def _require_bounded(data: Any) -> None:
+    """Refuse data that would take far longer to build, or to name in an error, than its size suggests."""
+    seen = set()
+    n_repeated = 0
+    waiting = [(data, 0)]
+    while waiting:
+        value, level = waiting.pop()
+        if level > _MOST_LEVELS:
+            raise _damage("it is nested without end")
+        if not isinstance(value, str | Mapping | list | tuple):
+            continue
+        is_name = isinstance(value, str) and len(value) < 100  # Python shares short text unasked.
+        if id(value) in seen and not is_name:
+            n_repeated += len(value)
+        if n_repeated > _MOST_REPEATED:
+            raise _damage("it repeats its own parts without end")
+        seen.add(id(value))
+        if not isinstance(value, str):
+            parts = [*value, *value.values()] if isinstance(value, Mapping) else value
+            waiting += [(part, level + 1) for part in parts]
 
 
 def _known_class(name: str) -> type | None:
