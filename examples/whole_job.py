@@ -122,13 +122,7 @@ def detect_live(checkpoint_path, packets, origin_us):
     model = Detector(len(checkpoint["classes"])).eval()
     model.load_state_dict(checkpoint["model"])
     live = tonicdp.Live(transforms.from_dict(checkpoint["chain"]), checkpoint["window_us"], origin_us=origin_us)
-
-    def windows():
-        for packet in packets:
-            yield from live.push(packet)
-        yield from live.flush()
-
-    for window in windows():
+    for window in live.run(packets):
         x, target = tonicdp.collate([window])
         yield from datasets.boxes_by_sequence(target, model.detect(x)).values()
 

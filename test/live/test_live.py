@@ -308,3 +308,13 @@ def test_packets_cover_a_recording_in_equal_stretches(monkeypatch, duration_us):
         expected = [whole[(whole["t"] >= start) & (whole["t"] < start + duration_us)].tolist() for start in starts]
         assert [packet.tolist() for packet in packets] == expected
         assert {packet.dtype for packet in packets} == {EVENT_DTYPE}
+
+
+def test_run_yields_each_window_as_soon_as_it_ends_and_then_the_rest():
+    packets = iter([at(0, 50), at(120), at(130, 210)])
+    samples = Live(len, 100).run(packets)
+    assert next(samples) == (2, {"start_us": 0, "end_us": 100})
+    assert packets.__length_hint__() == 1
+    assert [count for count, _ in samples] == [2, 1]
+    with pytest.raises(TypeError, match="this is one"):
+        list(Live(len, 100).run(at(0, 50)))

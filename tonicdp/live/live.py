@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,18 @@ class Live:
         self._transform = Compose(steps) if steps else None
         self._from_zero = from_zero
         self.reset()
+
+    def run(self, packets: Iterable[Any]) -> Iterator[Sample]:
+        """Yield the samples of a stream as its packets come, and those of `flush` once they end.
+
+        Args:
+            packets: Each in a form that `push` takes, as from `recording.packets` or a driver's iterator.
+        """
+        if isinstance(packets, np.ndarray | Mapping):
+            raise TypeError("run takes many packets, and this is one. Pass [packet], or call push.")
+        for packet in packets:
+            yield from self.push(packet)
+        yield from self.flush()
 
     def push(self, packet: Any) -> list[Sample]:
         """Take in a packet, and return the samples of the windows that it completes, which are often none.
