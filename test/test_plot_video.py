@@ -87,6 +87,8 @@ def boxes(*rows):
 
 
 def window(start_ms, end_ms, data=EVENTS[:0], **target):
+    if "boxes" in target:
+        target["to_sensor"] = np.eye(2, 3)  # As a dataset's windows have.
     return data, {"start_us": 1000 * start_ms, "end_us": 1000 * end_ms, **target}
 
 
@@ -182,6 +184,8 @@ def test_the_list_that_live_gives(path):
     live = Live(T.ToStackedHistogram(SIZE, 2, style="rvt"), 50_000)
     windows = live.push(EVENTS) + live.flush()
     pictures = decoded(plot.video(windows, path, boxes((100_000, 10, 5, 8, 6)), layout="pk"))
+    with pytest.raises(ValueError, match="layout='pk'"):
+        plot.video(windows, path)
     assert [dots(picture) for picture in pictures] == DOTS
     assert [outline(picture, "orange") for picture in pictures] == [None, [10, 5, 8, 6], None, None]
 
@@ -253,6 +257,7 @@ def test_what_cannot_be_filmed_is_refused(recording, path):
         (Loader(recording.windows(50_000), 2), {}, "loader's pipe"),
         ([(frame, 3)], {}, "Pass fps"),
         ([(frame, 3)], {"fps": 1, "predictions": boxes()}, "where the predictions belong"),
+        ([(frame, {"start_us": 0, "end_us": 9, "boxes": boxes()})], {"predictions": boxes()}, "no 'to_sensor'"),
         (named, {"fps": 0}, "fps"),
         (named, {"predictions": boxes()}, "several sequences"),
         (named, {"predictions": {"a": boxes()}}, "nothing for the sequence 'b'"),
@@ -291,6 +296,25 @@ def test_show_films_a_file_or_a_sample(command, recording, path, tmp_path):
     io.write_events(tmp_path / "classes/cat/a.h5", EVENTS, sensor_size=SIZE)
     assert command("show", tmp_path / "classes", "-o", path)[0] is None
     assert timing(path)[1] == 200
+
+
+def test_show_needs_the_layout_of_saved_histograms(command, recording, path, tmp_path):
+    recording.windows(50_000).map(T.ToStackedHistogram(n_time_bins=2, style="rvt")).save_to_disk(tmp_path / "saved")
+    assert "--layout" in command("show", tmp_path / "saved", "-o", path)[0]
+    assert command("show", tmp_path / "saved", "-o", path, "--layout", "pk")[0] is None
+    assert [dots(picture) for picture in decoded(path)] == DOTS
+
+
+def test_show_takes_a_folder_of_rvt(command, path, tmp_path):
+    rvt = pytest.importorskip("fixtures.rvt")
+    data = np.zeros((2, 4, 20, WIDTH), np.uint8)
+    data[:, 1, 2, 3] = 1  # OFF, in the second bin.
+    for name, counts in ("train/a", data[:1]), ("val/b", data[:1]), ("val/c", data):
+        rvt.write_sequence(tmp_path / "rvt" / name, counts, {0: [(20, 10, 6, 6, 0)]})
+    for choice in [tmp_path / "rvt/val/c"], [tmp_path / "rvt", "--split", "val", "--sequence", "c"]:
+        assert command("show", *choice, "-o", path)[0] is None
+        assert [dots(picture) for picture in decoded(path)] == [{(3, 2): "blue"}] * 2
+    assert command("show", tmp_path / "rvt", "-o", tmp_path / "a.png")[0] is None
 
 
 def test_a_real_recording_looks_as_its_windows_do(samples, path):

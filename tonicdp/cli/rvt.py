@@ -1,4 +1,4 @@
-"""What `tonicdp info` and `tonicdp verify` do with a folder in RVT's layout."""
+"""What `tonicdp info`, `show` and `verify` do with a folder in RVT's layout."""
 
 from collections.abc import Iterator
 
@@ -26,6 +26,12 @@ def describe_rvt(path: Location, place: Place) -> None:
             f"labelled, {sum(len(sequence.boxes) for sequence in sequences):,} boxes"
         )
     print(f"Open it with datasets.RVTFolder({str(place.root)!r}, {place.splits[0]!r}).")
+
+
+def shown_rvt(place: Place, split: str | None, sequences: list[str] | None) -> RVTFolder:
+    """Open what `info` lists first, of the split and the sequences that were chosen."""
+    chosen = Place(place.root, [split] if split else place.splits, sequences or place.sequences)
+    return next(_opened(chosen))
 
 
 def verify_rvt(place: Place, workers: int) -> None:

@@ -15,16 +15,18 @@ from tonicdp._storage.remote import Location
 from tonicdp.cli.datasets import own_arguments
 from tonicdp.cli.flags import Choices, Format, Reading, Root, Verify, parse_duration, parse_time, with_reading_flags
 from tonicdp.cli.info import Subject
+from tonicdp.cli.rvt import shown_rvt
 from tonicdp.cli.sample_report import data_and_target
 from tonicdp.cli.saved import is_saved
 from tonicdp.cli.subjects import path_of_subject, warn_of_unused
 from tonicdp.datasets import load
 from tonicdp.datasets.registry import find
+from tonicdp.datasets.sequences.rvt.layout import place_of
 from tonicdp.events import has_rows, is_events
 from tonicdp.io import Recording
 from tonicdp.plot.recordings import overview_of
 from tonicdp.plot.saving import encoder, is_mp4, save_figure
-from tonicdp.plot.scenes import CutStretch
+from tonicdp.plot.scenes import CutStretch, stated_layout
 from tonicdp.plot.survey import Stretch, Survey, stretch_of
 
 _EVENTS_PER_WINDOW = 5_000_000
@@ -52,6 +54,9 @@ def show(
         str | None, typer.Option(metavar="TIME", help="For an .mp4: the time in each picture; by default 1/30 s.")
     ] = None,
     fps: Annotated[float | None, typer.Option(help="For an .mp4: pictures a second; by default real time.")] = None,
+    layout: Annotated[
+        str | None, typer.Option(help="The order of a saved grid's channels: kp, pk (as in RVT's histograms) or k.")
+    ] = None,
     root: Root = "data",
     split: Annotated[str | None, typer.Option(help="By default, the first.")] = None,
     verify: Verify = True,
@@ -76,11 +81,12 @@ def show(
         encoder()  # As for Matplotlib above.
     elif window is not None or fps is not None:
         raise ValueError("--window and --fps are for a film. Write one with -o NAME.mp4.")
-    if path is not None and (sequence or target):
+    rvt_place = None if path is None else place_of(path)
+    if path is not None and (target or (sequence and not rvt_place)):
         warnings.warn("--sequence and --target are for datasets, and do nothing here.", stacklevel=1)
 
     is_saved_dataset = path is not None and is_saved(path)
-    if path is None or is_saved_dataset or reading.holds_classes(path):
+    if path is None or is_saved_dataset or rvt_place or reading.holds_classes(path):
         if has_times:
             raise ValueError(f"--start and --duration are for a file. Choose a sample of {shown} with --index.")
         refuse_link_into(picture, path or root)
@@ -91,15 +97,19 @@ def show(
             warn_of_unused(reading.options, format)
             refuse_if_input(picture, [path])
             samples = load_from_disk(path)
+        elif rvt_place:
+            warn_of_unused(reading.options, format)
+            samples = shown_rvt(rvt_place, split, sequence)
         else:
             if path.is_file():
                 refuse_if_input(picture, [path])
             samples = reading.folder(path, format)
         _check_index(index, len(samples), shown)
+        layout = layout or stated_layout(samples)
         if is_mp4(picture):
-            _film(_windows_of_sample(samples, index, window_us), output, fps)
+            _film(_windows_of_sample(samples, index, window_us), output, fps, layout)
             return
-        figure, count = _draw_sample(samples, index, shown.name, picture)
+        figure, count = _draw_sample(samples, index, shown.name, picture, layout)
     else:
         recording = reading.recording(path, format)
         refuse_if_input(picture, recording._files_read())
@@ -129,17 +139,18 @@ def _dataset_arguments(
     return own | {key: chosen for key, chosen in choices.items() if chosen}
 
 
-def _draw_sample(samples: Any, index: int, name: str, output: Path) -> tuple[Any, int | None]:
+def _draw_sample(samples: Any, index: int, name: str, output: Path, layout: str | None) -> tuple[Any, int | None]:
     """Save a picture of one sample. Return the figure and the number of events, which is `None` for frames."""
     data, target = data_and_target(samples[index])
     count = len(data) if is_events(data) else None
     sensor_size = samples.sensor_size
     if output.suffix.lower() == ".gif":
-        return plot.animation(data, output, sensor_size=sensor_size), count
+        return plot.animation(data, output, sensor_size=sensor_size, layout=layout), count
     if is_events(data) and not has_rows(data):
         figure = plot.spike_raster(data, sensor_size=sensor_size)
     else:
-        figure = plot.frame_grid((data, target), sensor_size=sensor_size, classes=getattr(samples, "classes", ()))
+        classes = getattr(samples, "classes", ())
+        figure = plot.frame_grid((data, target), sensor_size=sensor_size, layout=layout, classes=classes)
     label = target
     if isinstance(target, int | np.integer):
         label = samples.classes[target] if 0 <= target < len(samples.classes) else str(target)
@@ -176,8 +187,8 @@ def _windows_of_sample(samples: Any, index: int, window_us: int | None) -> Any:
     return windows
 
 
-def _film(windows: Any, output: Path, fps: float | None) -> None:
-    film = plot.video(windows, output, fps=fps)
+def _film(windows: Any, output: Path, fps: float | None, layout: str | None = None) -> None:
+    film = plot.video(windows, output, fps=fps, layout=layout)
     print(f"Drew {film.n_pictures:,} pictures, which play for {film.duration_us / 1e6:,.3f} s, in {output}")
 
 

@@ -18,9 +18,9 @@ from tonicdp.plot.canvas import colour_limit
 from tonicdp.plot.painting import Painter
 from tonicdp.plot.panels import LAYOUTS, as_array, balance_of
 from tonicdp.plot.saving import encoder, is_mp4, save_mp4
-from tonicdp.plot.scenes import Scene, Scenes
+from tonicdp.plot.scenes import Scene, Scenes, stated_layout
 from tonicdp.plot.targets import coloured, drawable_parts
-from tonicdp.transforms.picture import TO_SENSOR, boxes_in_picture
+from tonicdp.transforms.picture import TO_SENSOR, boxes_in_picture, takes_record
 
 _SECOND_US = 10**6
 #: The number of samples, from all over the film, that set its scale of colour.
@@ -77,7 +77,8 @@ def video(
         classes: The name of each `class_id`; by default the pipe's.
         fps: The pictures a second. By default the film runs in real time, but skips any gap of over a second.
         sensor_size: For events; by default the windows' own, or the smallest that holds them all.
-        layout: How a grid's channels are ordered. See `frame_grid`. For a stacked histogram, the pipe tells.
+        layout: How a grid's channels are ordered. See `frame_grid`. Stacked histograms need it, unless they
+            come from the pipe that makes them.
 
     >>> import tempfile
     >>> from tonicdp import as_events
@@ -100,7 +101,7 @@ def video(
     predicted = _Predictions(predictions)
     scenes = Scenes(windows)
     sensor_size = scenes.sensor_size() if sensor_size is None else checks.sensor_size(sensor_size)
-    pictures = _Pictures(sensor_size, layout or scenes.layout(), [str(name) for name in classes], predicted)
+    pictures = _Pictures(sensor_size, layout or stated_layout(windows), [str(name) for name in classes], predicted)
     pictures.fit_colours(scenes.spread(_SAMPLES_FOR_COLOUR))
 
     target = absolute(path)
@@ -147,6 +148,11 @@ class _Predictions:
             return None
         if scene.edges is None:
             raise ValueError("These samples have no start_us and end_us, which say where the predictions belong.")
+        if not takes_record(scene.target):
+            raise ValueError(
+                "These windows have boxes and no 'to_sensor', which says where the sensor's pixels are in the picture. "
+                "Keep that key. For a target that you make yourself, add to_sensor=np.eye(2, 3) ahead of any transform."
+            )
         boxes, times = self._by_sequence[self._name_for(scene.sequence)]
         first, stop = times.searchsorted(scene.edges, side="right")
         if TO_SENSOR in scene.target:
@@ -234,7 +240,18 @@ class _Pictures:
     def _balance(self, scene: Scene) -> np.ndarray:
         if is_events(scene.data) and self._sensor_size is None:
             raise ValueError("An iterator of events does not tell the size of the film. Pass sensor_size.")
+        if self._layout is None and not is_events(scene.data) and _may_be_stacked(scene.data):
+            raise ValueError(
+                "These look like stacked histograms, and nothing tells the order of their channels. Pass layout='pk' "
+                "for RVT's, or layout='kp' for ToStackedHistogram's default. The command takes it as --layout."
+            )
         return np.nan_to_num(balance_of(scene.data, self._sensor_size, self._layout), posinf=0, neginf=0)
+
+
+def _may_be_stacked(data: Any) -> bool:
+    """Return whether these are counts with several pairs of channels, whose colours depend on the layout."""
+    grid = as_array(data)
+    return grid.dtype == np.uint8 and grid.ndim >= 3 and grid.shape[-3] > 2 and grid.shape[-3] % 2 == 0
 
 
 def _footer(scene: Scene) -> str:

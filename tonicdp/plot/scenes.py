@@ -111,17 +111,6 @@ class Scenes:
             height = max(height, own_height)
         return width, height, 2
 
-    def layout(self) -> str | None:
-        """Return the order of the channels, if the pipe shows that they are those of a stacked histogram."""
-        stages = graph.list_dps(self._samples) if isinstance(self._samples, Pipe) else []
-        for stage in stages:
-            if isinstance(stage, RVTFolder) and stage.representation.startswith("stacked_histogram"):
-                return "pk"
-            for step in steps_in(vars(stage).get("fn")):
-                if isinstance(step, ToStackedHistogram):
-                    return "pk" if step.style == "rvt" else "kp"
-        return None
-
     def _scenes_of(self, sample: Any, index: int) -> Iterator[Scene]:
         data, target = data_and_target(sample)
         if isinstance(data, Mapping):
@@ -142,6 +131,18 @@ class Scenes:
             if is_events(scene.data) and not has_rows(scene.data):
                 raise ValueError("These events have no y. Draw them with spike_raster.")
             yield scene
+
+
+def stated_layout(samples: Any) -> str | None:
+    """Return the order of the channels, if these are a pipe that shows them to be those of a stacked histogram."""
+    stages = graph.list_dps(samples) if isinstance(samples, Pipe) else []
+    for stage in stages:
+        if isinstance(stage, RVTFolder) and stage.representation.startswith("stacked_histogram"):
+            return "pk"
+        for step in steps_in(vars(stage).get("fn")):
+            if isinstance(step, ToStackedHistogram):
+                return "pk" if step.style == "rvt" else "kp"
+    return None
 
 
 def _samples_of(windows: Any) -> Any:
