@@ -11,6 +11,7 @@ from fixtures import formats, rvt
 from fixtures.archives import write
 from fixtures.events import random_events
 from tonicdp import Loader, datasets
+from tonicdp import transforms as T
 from tonicdp.datasets import BOX_DTYPE, Gen1, Gen4, boxes_by_sequence
 from tonicdp.metrics import detection_ap
 
@@ -226,12 +227,26 @@ def run(folder, monkeypatch):
 
 @pytest.mark.parametrize("number", range(len(RECIPES)))
 def test_perfect_detections_score_1_by_the_manuals_recipes(run, number):
-    assert run(LOOP + RECIPES[number])["score"] == PERFECT
+    # The score does not depend on the number of bins, and ten of them take long to fill.
+    assert run(LOOP + RECIPES[number].replace("bins=10", "bins=1"))["score"] == PERFECT
 
 
 def test_perfect_detections_score_1_by_rvts_recipe(run):
     [recipe] = RVT_RECIPES
     assert run(RVT_IMPORTS + recipe.replace(", 8, ", ", 1, "))["score"] == PERFECT
+
+
+def test_the_arrays_of_all_batches_can_be_joined_for_another_evaluator(folder):
+    windows = Gen1(folder / "data", "val", filter_boxes="rvt", align="rvt", **LOCAL)
+    histogram = T.ToStackedHistogram((320, 256, 2), 1, clip=10, style="rvt")
+    clips = windows.clips(21, runs="from_first_label").map(histogram)
+    found = {}
+    for _, target, _ in Loader(clips, 2, sequential="whole", exactly_once=True):
+        for name, detected in boxes_by_sequence(target, target["boxes"]).items():
+            found.setdefault(name, []).append(detected)
+    assert sorted(found) == list("abc")
+    for name, arrays in found.items():
+        assert np.concatenate(arrays).tolist() == windows.boxes(name).tolist()
 
 
 def test_perfect_detections_score_1_on_halved_default_windows_at_60_hz(run):

@@ -1,5 +1,7 @@
 """A window's record of how its picture has moved, and the way of boxes back to the sensor's pixels."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -188,3 +190,42 @@ def test_a_confidence_under_another_name_is_refused(windows):
     detections = {name: target["boxes"][name] for name in (*"xywh", "class_id")}
     with pytest.raises(ValueError, match="'scores' would be ignored"):
         boxes_by_sequence(target, detections | {"scores": detections["x"]})
+
+
+def test_a_move_of_the_data_alone_leaves_boxes_and_record_on_the_sensor(windows):
+    assert_back_on_the_sensor(target_of(windows.map(T.Downsample(spatial_factor=0.5), input_col=0)))
+
+
+def test_a_window_that_a_batch_repeats_is_taken_once(windows):
+    [(_, filled, _)] = Loader(windows, len(windows) + 3, pad_last=True)
+    assert_back_on_the_sensor(filled)
+    assert_back_on_the_sensor(target_of(windows.clips(3, stride=1)))
+
+
+def test_detections_in_a_reversed_clip_are_refused(windows):
+    target = target_of(windows.clips(4).map(T.RandomTimeReversal(p=1)))
+    with pytest.raises(ValueError, match="played backwards"):
+        boxes_by_sequence(target, target["boxes"])
+
+
+@pytest.mark.parametrize("detections", [torch.ones(7, 2, 6), [{"boxes": torch.ones(2, 4)}] * 7])
+def test_detections_in_another_form_are_told_which_to_take(windows, detections):
+    with pytest.raises(TypeError, match="dict of columns"):
+        boxes_by_sequence(target_of(windows), detections)
+
+
+@pytest.mark.parametrize("key", [None, "halved"])
+@pytest.mark.parametrize("copies", [None, 2])
+def test_a_cache_from_before_the_record_is_built_again(bare, tmp_path, monkeypatch, copies, key):
+    halved = bare.map(T.Downsample(spatial_factor=0.5))
+    pipe = halved.map(T.DropEvent(0.5)) if copies else halved
+    with monkeypatch.context() as earlier:
+        earlier.setattr("tonicdp.transforms.following.takes_record", lambda target: False)
+        assert "to_sensor" not in pipe.cache(tmp_path, copies=copies, key=key)[0][1]
+    [path] = tmp_path.glob("*/manifest.json")
+    manifest = json.loads(path.read_text())
+    manifest.pop("draws", None)
+    path.write_text(json.dumps(manifest))
+
+    _, target = pipe.cache(tmp_path, copies=copies, key=key)[0]
+    assert target["to_sensor"].tolist() == [[2, 0, 0], [0, 2, 0]]

@@ -23,6 +23,7 @@ def boxes_by_sequence(
 
     The boxes are on the sequence's own clock and the sensor's own pixels, as those of `dataset.boxes(name)` are. What
     transforms have scaled, shifted or flipped is undone by the target's `to_sensor`. A turned picture is refused.
+    A window that the batch has several times, as after `Loader(pad_last=True)`, is taken once.
 
     Args:
         target: The batch's target, of windows or of clips. Those with no `sequence`, as `Live` gives them, count as
@@ -47,6 +48,11 @@ def boxes_by_sequence(
             "again. For a target that you make yourself, add to_sensor=np.eye(2, 3) ahead of any transform."
         )
     given = target["boxes"] if detections is None else detections
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"The boxes must be a batch's dict of columns x, y, w, h and class_id, not a {type(given).__name__}. Give "
+            "each column the shape (B, N), or (B, L, N) for clips, and mark any padding as false in a column 'valid'."
+        )
     columns = {name: _array(column) for name, column in given.items()}
     # The last axis is that of a window's boxes.
     start = _array(target["start_us"])[..., None]
@@ -61,9 +67,10 @@ def boxes_by_sequence(
         raise ValueError(f"Boxes of shape {columns['x'].shape} do not go with windows of shape {end.shape[:-1]}.")
 
     valid = columns.get("valid", np.ones(columns["x"].shape, bool)).astype(bool)
-    if "labelled" in target:
-        valid = valid & _array(target["labelled"])[..., None]
+    names = np.array(target.get("sequence", [""] * len(end)))
+    valid = valid & _windows_to_take(target, names)[..., None]
     if detections is not None:
+        _require_forwards(target)
         columns["t"] = np.broadcast_to(end, valid.shape)
     elif from_zero:
         columns["t"] = columns["t"] + start
@@ -80,7 +87,6 @@ def boxes_by_sequence(
     if TO_SENSOR in target:
         to_sensor = np.broadcast_to(_array(target[TO_SENSOR])[..., None, :, :], (*valid.shape, 2, 3))
         boxes[valid] = boxes_on_sensor(boxes[valid], to_sensor[valid])
-    names = np.array(target.get("sequence", [""] * len(end)))
     seen = names
     if "padded" in target:
         # A row that has finished is padded with a clip that bears the name of a sequence which it never saw.
@@ -91,6 +97,33 @@ def boxes_by_sequence(
         rows = names == name
         by_sequence[name] = boxes[rows][valid[rows]]
     return by_sequence
+
+
+def _windows_to_take(target: Mapping[str, Any], names: np.ndarray) -> np.ndarray:
+    """Return whether each window of a batch is labelled, and is not a repeat of an earlier one."""
+    starts = _array(target["start_us"])
+    ends = _array(target["end_us"])
+    is_taken = np.ones(ends.shape, bool)
+    if "labelled" in target:
+        is_taken = is_taken & _array(target["labelled"]).astype(bool)
+    met = set()
+    for place in map(tuple, np.argwhere(is_taken)):
+        window = (names[place[0]], starts[place], ends[place])
+        is_taken[place] = window not in met
+        met.add(window)
+    return is_taken
+
+
+def _require_forwards(target: Mapping[str, Any]) -> None:
+    """Refuse clips that are played backwards. A detection there is of its window's start, and not of its end."""
+    if "padded" not in target:
+        return
+    goes_back = np.diff(_array(target["end_us"])) < 0
+    if (goes_back & ~_array(target["padded"])[..., 1:]).any():
+        raise ValueError(
+            "A clip is played backwards, so its detections have no time on the sequence's clock. Leave "
+            "RandomTimeReversal out of the chain that you evaluate."
+        )
 
 
 def write_dsec_flow(folder: PathLike, target: Mapping[str, Any], flow: Any) -> list[Path]:

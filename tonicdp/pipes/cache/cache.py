@@ -29,6 +29,7 @@ from tonicdp.pipes.ops.mapper import Mapper
 from tonicdp.pipes.pipe import Pipe, chain_text, facts_of
 from tonicdp.pipes.plan import Request, ahead, sample_of
 from tonicdp.transforms.facts import Facts
+from tonicdp.transforms.picture import TO_SENSOR, is_of_window
 
 #: A block is the records that one process builds at a time.
 _MIN_BLOCK = 4
@@ -172,7 +173,7 @@ class Cache(Pipe):
                 is_match = self._resembles(store)
             else:
                 is_match = store.key == self._key_from_stored_probes(store, identity)
-            if is_match:
+            if is_match and not self._lacks_to_sensor(store):
                 matches.append(store)
         if len(matches) != 1:
             return
@@ -181,6 +182,18 @@ class Cache(Pipe):
             self._adopt(store)
         self._key = store.key
         self._has_earlier_draws = True
+
+    def _lacks_to_sensor(self, store: RecordStore) -> bool:
+        """Return whether the chain's targets say how their picture has moved, and an earlier cache's do not."""
+        data, places = store.find(self._probed_slots)
+        for slot, place in zip(self._probed_slots, places, strict=True):
+            if place is None:
+                continue
+            record, _ = self._make(slot, watch_globals=True)
+            is_needed = _has_to_sensor(self._codec.decode(record, 0, len(record)))
+            if is_needed and not _has_to_sensor(self._codec.decode(data, *place)):
+                return True
+        return False
 
     def _key_from_stored_probes(self, store: RecordStore, identity: list[Any]) -> str:
         data, places = store.find(self._probed_slots)
@@ -487,6 +500,10 @@ def _digest(*parts: Any) -> str:
 
 def _hash_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _has_to_sensor(sample: Any) -> bool:
+    return isinstance(sample, tuple) and len(sample) > 1 and is_of_window(sample[1]) and TO_SENSOR in sample[1]
 
 
 def _label_of(sample: Any) -> Any:
