@@ -37,7 +37,7 @@ def test_torch_sees_the_whole_chain(dataset):
 def test_repr_shows_the_chain(dataset):
     assert repr(dataset.map(Denoise(5)).subset([1, 2])) == (
         "FileOpener -> ZipArchiveLoader -> Index -> FileReader -> Mapper(read_atis, input_col=0) -> NMNIST('train') -> "
-        "Mapper(Denoise(filter_time=5, legacy=False)) -> Subset  [2 samples]"
+        "Mapper(Denoise(filter_time=5, neighbours=4, legacy=False)) -> Subset  [2 samples]"
     )
 
 
