@@ -1,1 +1,1 @@
-"""The cache behind `Pipe.cache` and `Pipe.in_memory`. `docs/caching.md` describes the format of its files."""
+"""The cache behind `Pipe.cache` and `Pipe.in_memory`. `docs/saving.md` describes the format of its files."""
