@@ -13,34 +13,34 @@ from tonicdp.datasets import SyntheticNMNIST
 SENSOR, PANELS, ZOOM = (34, 34, 2), 4, 3
 #: A call that starts with "frames: " takes frames, and one with "batch: " a batch of them.
 CALLS = {
-    "Noise": ["Denoise(5_000)", "RefractoryPeriod(20_000)", "Decimation(3)", "UniformNoise(sensor_size, 2_000)"],
+    "Noise": ["Denoise(5_000)", "RefractoryPeriod(20_000)", "Decimation(3)", "UniformNoise(n=2_000)"],
     "Dropping": [
         "DropEvent(0.7)",
         "DropEventByTime(0.4)",
-        "DropEventByArea(sensor_size, 0.5)",
-        "EventDrop(sensor_size)",
+        "DropEventByArea(area_ratio=0.5)",
+        "EventDrop()",
         "DropPixel([(x, 16) for x in range(34)])",
-        "RandomDropPixel(0.4, sensor_size)",
+        "RandomDropPixel(0.4)",
         "DropOffSensor((17, 34, 2))",
-        "Cutout(sensor_size, 16)",
+        "Cutout(length=16)",
         "RandomEventRun(1_500)",
         "DropEventRun(0.6)",
         "frames: KeepFrames(2)",
         "frames: RandomMask(3)",
     ],
     "Geometry": [
-        "CenterCrop(sensor_size, 18)",
-        "RandomCrop(sensor_size, (22, 22))",
-        "RandomFlipLR(sensor_size, p=1)",
-        "RandomFlipUD(sensor_size, p=1)",
-        "Resize(sensor_size, 17, 'nearest')",
+        "CenterCrop(size=18)",
+        "RandomCrop(target_size=(22, 22))",
+        "RandomFlipLR(p=1)",
+        "RandomFlipUD(p=1)",
+        "Resize(target_size=17, mode='nearest')",
         "Downsample(spatial_factor=0.5)",
-        "EventDownsampling(sensor_size, (17, 17), dt=10, noise_threshold=2)",
-        "RandomShift(sensor_size, 8)",
-        "RandomRotation(sensor_size, 60)",
-        "RandomShear(sensor_size, 40)",
-        "RandomZoom(sensor_size, (1.4, 1.6))",
-        "SpatialJitter(sensor_size, 3, 3)",
+        "EventDownsampling(target_size=(17, 17), dt=10, noise_threshold=2)",
+        "RandomShift(max_shift=8)",
+        "RandomRotation(degrees=60)",
+        "RandomShear(degrees=40)",
+        "RandomZoom(factors=(1.4, 1.6))",
+        "SpatialJitter(var_x=3, var_y=3)",
     ],
     "Time and polarity": [
         "CropTime(0, 120_000)",
@@ -53,15 +53,15 @@ CALLS = {
     ],
     "Mixing a batch": ["batch: MixUp(10, alpha=20)", "batch: CutMix(10, alpha=20)", "batch: EventMix(10)"],
     "Representations": [
-        "ToFrame(sensor_size, n_time_bins=4)",
-        "ToImage(sensor_size)",
-        "ToStackedHistogram(sensor_size, 2)",
-        "ToVoxelGrid(sensor_size, 4)",
-        "ToTimesurface(sensor_size, dt=70_000, tau=30_000)",
-        "ToTimestampImage(sensor_size)",
-        "ToMixedDensityStack(sensor_size, 4)",
-        "ToERGO12(sensor_size)",
-        "ToTORE(sensor_size, 2)",
+        "ToFrame(n_time_bins=4)",
+        "ToImage()",
+        "ToStackedHistogram(n_time_bins=2)",
+        "ToVoxelGrid(n_time_bins=4)",
+        "ToTimesurface(dt=70_000, tau=30_000)",
+        "ToTimestampImage()",
+        "ToMixedDensityStack(n_time_bins=4)",
+        "ToERGO12()",
+        "ToTORE(k=2)",
         "frames: ToBinaRep(2, 2)",
     ],
 }
@@ -69,7 +69,7 @@ INTRODUCTION = """# Gallery of transforms
 
 Each picture has a synthetic digit above, and the same digit after the transform below. A row is four stretches of
 75 ms, with ON events in red and OFF events in blue. A representation's lower row shows its first channels, with
-positive values in red and negative ones in blue. `sensor_size` is `(34, 34, 2)`.
+positive values in red and negative ones in blue. Each call is mapped over a pipe of 34 × 34 pixels.
 A random transform shows one draw.
 """
 IN_TIME = transforms.ToFrame(SENSOR, time_window=75_000, start_time=0, end_time=300_000)
@@ -94,7 +94,7 @@ def of_channels(array):
 
 def after(call, digits, theme, seed):
     kind, _, code = call.rpartition(": ")
-    step = eval(code, {"sensor_size": SENSOR, **vars(transforms)})
+    step = eval(code, dict(vars(transforms)))
     if kind == "batch":
         return of_frames(
             next(iter(Loader(digits.map(IN_TIME).subset([3, 0]), 2, seed=seed, batch_transform=step)))[0][0]

@@ -13,7 +13,7 @@ from tonicdp.datasets import registry
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
-RECIPES = "recipes.md", "detection-and-flow.md", "rvt-folders.md", "scoring.md"
+RECIPES = "recipes.md", "detection-and-flow.md", "scoring.md"
 
 
 def test_importing_loads_nothing_heavy():

@@ -61,7 +61,7 @@ def run(folder, monkeypatch):
 def test_every_recipe_is_run_and_is_short():
     other_tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("recipes/test_*.py"))
     assert [name for name in RECIPES if name not in SHAPES and f'"{name}"' not in other_tests] == []
-    assert max(len(code.splitlines()) for code in RECIPES.values()) <= 10
+    assert max(len(code.splitlines()) for code in RECIPES.values()) < 10
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -78,5 +78,7 @@ def test_a_recipe_gives_the_same_batches_for_any_workers_and_after_a_resume(run,
 def test_sparchs_frames_are_those_of_its_rule_for_every_time_that_the_files_hold(run):
     seconds = np.arange(2**14, dtype=np.uint16).view(np.float16).astype(float)
     seconds = seconds[seconds < 1.4]
-    counts = run("sparch").pipe.fn(make(np.rint(seconds * 1e6).astype(int), 0, None, 1))[:, 0]
+    spikes = tonicdp.as_pipe([(make(np.rint(seconds * 1e6).astype(int), 0, None, 1), 0)])
+    spikes.sensor_size = SHD.sensor_size
+    counts = spikes.map(run("sparch").pipe.fn)[0][0][:, 0]
     assert counts.tolist() == np.bincount(1 + (99 * seconds / 1.4).astype(int), minlength=100).tolist()

@@ -1,8 +1,6 @@
 """Clips, RVT's windows and filters, DSEC's pairs and MVSEC's flow, and the manual's recipes for them."""
 
 import functools
-import re
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,13 +13,19 @@ from fixtures.archives import write
 from fixtures.events import assert_same, random_events
 from fixtures.functions import Listed
 from fixtures.published import VALUES
+from fixtures.recipes import read_recipes
 from tonicdp import Loader, datasets
 from tonicdp import transforms as T
 from tonicdp.datasets import BOX_DTYPE, DSEC, MVSEC, Gen1, Gen4, boxes_by_sequence, write_dsec_flow
 from tonicdp.datasets.local_copy import LocalCopy
 
-PAGE = (Path(__file__).parents[3] / "docs/detection-and-flow.md").read_text("utf-8")
-IMPORTS, *RECIPES = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+IMPORTS, RECIPES = read_recipes("detection-and-flow.md")
+SHAPES = {
+    "RVT: training": (21, 20, 256, 320),
+    "RVT: evaluation": (21, 20, 256, 320),
+    "E-RAFT": (2, 15, 480, 640),
+    "E2VID": (5, 264, 352),
+}
 LOCAL, SIZE = {"download": False, "verify": False}, (304, 240, 2)
 LABELS = {"a": [349_999, 599_999, 849_999], "b": [599_999, 1_599_999, 3_099_999], "c": [249_999], "d": [50_000]}
 HISTOGRAM = T.ToStackedHistogram(SIZE, 2, style="rvt", pixel_step=8)
@@ -304,14 +308,16 @@ def test_mvsecs_flow_between_frames_is_ev_flownets(tmp_path, case):
     assert MVSEC(tmp_path, targets="flow", **LOCAL).metadata["flow_index"].tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("number", "shape"), [(0, (21, 20, 256, 320)), (1, (21, 20, 256, 320)), (2, (2, 15, 480, 640)), (3, (5, 264, 352))]
-)
-def test_the_manuals_recipes(root, monkeypatch, number, shape):
+def test_every_recipe_of_the_manual_is_run():
+    assert set(RECIPES) == {*SHAPES, "RVT's preprocessed folders"}  # That one runs with the tests of `RVTFolder`.
+
+
+@pytest.mark.parametrize("heading", SHAPES)
+def test_the_manuals_recipes(root, monkeypatch, heading):
     monkeypatch.chdir(root.parent)
     for name in "Gen1", "DSEC":
         monkeypatch.setattr(datasets, name, functools.partial(getattr(datasets, name), **LOCAL))
-    exec(IMPORTS + RECIPES[number].replace(", 8, ", ", 5, "), scope := {})
-    assert scope["x"].shape[1:] == shape and len(RECIPES[number].splitlines()) < 20 and len(RECIPES) == 4
-    if number == 1:
+    exec(IMPORTS + RECIPES[heading].replace(", 8, ", ", 5, "), scope := {})
+    assert scope["x"].shape[1:] == SHAPES[heading] and len(RECIPES[heading].splitlines()) < 20
+    if heading == "RVT: evaluation":
         assert scope["score"] == {"AP": 1, "AP50": 1, "AP75": 1}

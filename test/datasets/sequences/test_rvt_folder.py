@@ -2,10 +2,8 @@
 
 import gc
 import pickle
-import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import fsspec
 import h5py
@@ -14,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+from fixtures.recipes import code_of
 from fixtures.rvt import HISTOGRAM, LABEL_DTYPE, PUBLISHED, counts, end_of, write_sequence
 from tonicdp import Loader, collate, io, load_from_disk
 from tonicdp import transforms as T
@@ -446,10 +445,8 @@ def test_the_manuals_recipe(tmp_path, monkeypatch):
             tmp_path / "data/gen1/train" / name, counts((45, *SHAPE)), dict.fromkeys((22, 40), BOXES["b"][0])
         )
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[3] / "docs/rvt-folders.md").read_text("utf-8")
     names = {}
-    for block in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-        exec(block, names)
+    exec(code_of("RVT's preprocessed folders", "detection-and-flow.md"), names)
     assert names["x"].shape == (8, 21, *SHAPE)
     assert names["x"].dtype == torch.uint8
     assert names["boxes"]["valid"][names["target"]["labelled"]].any()
