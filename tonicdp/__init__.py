@@ -21,7 +21,7 @@ with _collector_paused():
     from tonicdp.pipes.pipe import as_pipe
     from tonicdp.pipes.saved.loading import load_from_disk
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "EVENT_DTYPE",
