@@ -6,45 +6,45 @@ hooks:
   - docs/gallery.py
 nav:
   - Home: index.md
-  - Tutorial:
+  - Start here:
       - install.md
       - tutorial.md
-  - How-to guides:
-      - recipes.md
-      - spiking.md
-      - own-recordings.md
-      - detection-and-flow.md
-      - rvt-folders.md
-      - scoring.md
-      - live.md
-      - remote.md
-      - fast.md
-      - clusters.md
+      - concepts.md
       - from-tonic.md
       - from-spikingjelly.md
-      - frameworks.md
-      - experiments.md
+  - Spiking and vision:
+      - recipes.md
+      - spiking.md
+      - detection-and-flow.md
+      - scoring.md
+  - Your own data:
+      - own-recordings.md
+      - long-recordings.md
+      - live.md
       - pictures.md
       - writing.md
-      - editing.md
-      - adding-a-dataset.md
+  - Training:
+      - experiments.md
+      - frameworks.md
+      - fast.md
+      - caching.md
+      - clusters.md
+      - remote.md
+      - saving.md
+  - Extending:
       - extending.md
+      - adding-a-dataset.md
+      - architecture.md
   - Reference:
       - datasets.md
+      - downloads.md
+      - formats.md
       - transforms.md
       - gallery.md
-      - published-code.md
       - loading.md
-      - caching.md
-      - saving.md
-      - formats.md
-      - long-recordings.md
-      - downloads.md
       - api.md
-  - Explanation:
-      - concepts.md
       - performance.md
-      - architecture.md
+      - tested.md
 plugins:
   - search
   - mkdocstrings:

@@ -32,7 +32,7 @@ else:
     train, test = SyntheticNMNIST(scratch.name, "train", 600), SyntheticNMNIST(scratch.name, "test", 300)
 
 torch.manual_seed(0)
-to_frames = ToFrame(NMNIST.sensor_size, n_time_bins=3, clip=1)
+to_frames = ToFrame(n_time_bins=3, clip=1)
 augmented = train.map(Compose([DropEvent(0.1), to_frames]))
 loader = tonicdp.stacked_batch_loader(augmented, options.members, batch_size=32, subset_size=len(train) // 2)
 

@@ -72,14 +72,14 @@ def score(results, is_moving):
 
 
 def main(folder, epochs):
-    random, histogram = np.random.default_rng(0), ToStackedHistogram(SIZE, 2)
+    random, histogram = np.random.default_rng(0), ToStackedHistogram(n_time_bins=2)
     recordings = [made_up_windows(folder / f"{number}.dat", random) for number in range(24)]
     train, test = (tonicdp.MultiDataset(*part).clips(8) for part in (recordings[:20], recordings[20:]))
 
     torch.manual_seed(0)
     model = Detector()
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
-    clips = train.map(histogram).map(RandomFlipLR(SIZE))
+    clips = train.map(histogram).map(RandomFlipLR())
     loader = tonicdp.Loader(clips, 6, shuffle=True, seed=0, sequential=True, random_rows=2, drop_last=True)
     for _ in range(epochs):
         state = None

@@ -31,7 +31,7 @@ else:
     train, test = SyntheticNMNIST(scratch.name, "train", 401), SyntheticNMNIST(scratch.name, "test", 101)
 
 torch.manual_seed(0)
-to_frames = ToFrame(NMNIST.sensor_size, n_time_bins=3, clip=1)
+to_frames = ToFrame(n_time_bins=3, clip=1)
 # No sampler is needed: each rank gets its share.
 loader = tonicdp.Loader(train.map(Compose([DropEvent(0.1), to_frames])), 16, shuffle=True, seed=0, num_workers=1)
 network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 2 * 34 * 34, 32), nn.ReLU(), nn.Linear(32, 10))
