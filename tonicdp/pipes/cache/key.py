@@ -316,6 +316,8 @@ def _as_text(value: Any) -> str | None:
         return repr(value)
     if kind is np.ndarray and not _may_hold_text(value):
         return f"array {value.dtype!r} {value.shape} {_sha256(value.tobytes())}"
+    if issubclass(kind, np.number | np.bool_) and not _is_users_class(kind):  # NumPy 1 and 2 pickle these differently.
+        return f"number {value.dtype!r} {value.tobytes().hex()}"
     if issubclass(kind, type) and not _is_users_class(value):
         return f"class {_module_of(value)}.{value.__qualname__}"
     if _is_module(value) and not _is_users_module(value.__name__):
