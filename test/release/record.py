@@ -3,6 +3,10 @@
     git worktree add ../release <the release's commit>
     PYTHONPATH=../release:test python test/release/record.py
 
+To record a release while it is being made, raise the version and run this in its own checkout:
+
+    PYTHONPATH=test python test/release/record.py --this-checkout
+
 Run it once for each release, and to add cases. It keeps every pin and file that is already there, so it cannot make a
 test pass. A case that the release cannot run is reported and left out.
 
@@ -18,7 +22,7 @@ from pathlib import Path
 import tonicdp
 from fixtures.archives import tar_bytes
 from fixtures.inputs import SENSOR
-from release import file_cases, order_cases
+from release import file_cases, order_cases, portable_cases
 from release.disk import ROOT, STORED, file_states, fixed_folder
 from release.pinning import digest
 
@@ -58,11 +62,33 @@ def orders(name):
     return order_cases.ORDERS[name]()
 
 
+def saved(name):
+    with fixed_folder():
+        pipe = portable_cases.windows_with_boxes(ROOT)
+        inputs = file_states()
+        pipe.save_to_disk(ROOT / "saved")
+        store(name, file_states().keys() - inputs.keys())
+        return portable_cases.contents(pipe)
+
+
+def reshaped(shape):
+    state = portable_cases.state_after_a_change_of_ranks()
+    return {"state": state, "then": portable_cases.resumed_in(shape, state)}
+
+
+def chains(name):
+    chain = portable_cases.CHAINS[name]()
+    return {"data": chain.to_dict(), "result": portable_cases.result_of(chain)}
+
+
 PARTS = {
     files: file_cases.FILES,
     recordings: file_cases.WRITTEN,
     checkpoints: [f"{name}: {moment}" for name in order_cases.CHECKPOINTED for moment in order_cases.MOMENTS],
     orders: order_cases.ORDERS,
+    saved: ["saved_windows_with_boxes"],
+    reshaped: portable_cases.SHAPES,
+    chains: portable_cases.CHAINS,
 }
 
 
@@ -82,8 +108,12 @@ def record(part, names):
 
 
 if __name__ == "__main__":
-    if Path(__file__).resolve().parents[2] in Path(tonicdp.__file__).resolve().parents:
-        sys.exit("This would record the working tree. Put a checkout of the release on PYTHONPATH.")
+    is_this_checkout = Path(__file__).resolve().parents[2] in Path(tonicdp.__file__).resolve().parents
+    if is_this_checkout and "--this-checkout" not in sys.argv:
+        sys.exit(
+            "This would record the working tree. Put a checkout of the release on PYTHONPATH, or pass "
+            "--this-checkout if this is the release."
+        )
     FOLDER.mkdir(exist_ok=True)
     for part, names in PARTS.items():
         record(part, names)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fixtures.events import assert_same
-from release import file_cases, order_cases
+from release import file_cases, order_cases, portable_cases
 from release.disk import ROOT, file_states, fixed_folder, needs_a_fixed_path, place
 from release.pinning import digest, pinned
 from tonicdp import io, transforms
@@ -14,11 +14,18 @@ FILES = pinned("files")
 RECORDINGS = pinned("recordings")
 CHECKPOINTS = pinned("checkpoints")
 ORDERS = pinned("orders")
+SAVED = pinned("saved")
+RESHAPED = pinned("reshaped")
+CHAINS = pinned("chains")
 #: What has to be made again, as it may hold a result that was corrected since.
 REBUILT = {("0.1.0", "recording_index_of_evt3"): "0.2.0 corrected the decoder"}
-#: Caches without `key=` or `copies=`. Their keys were no hashes of pickles, and building them again loses nothing.
-PLAIN_CACHES = [(release, name) for release, name in FILES if name.startswith("cache_of") and "copies" not in name]
-COPIES_WITHOUT_A_KEY = [(release, name) for release, name in FILES if name == "cache_of_copies"]
+#: The files of the releases whose keys were no hashes of pickles.
+EARLY_FILES = [(release, name) for release, name in FILES if release in ("0.1.0", "0.2.0")]
+#: Their caches without `key=` or `copies=`. Building them again loses nothing.
+PLAIN_CACHES = [
+    (release, name) for release, name in EARLY_FILES if name.startswith("cache_of") and "copies" not in name
+]
+COPIES_WITHOUT_A_KEY = [(release, name) for release, name in EARLY_FILES if name == "cache_of_copies"]
 
 
 @needs_a_fixed_path
@@ -76,3 +83,23 @@ def test_a_checkpoint_resumes_with_the_same_samples(release, name):
 @pytest.mark.parametrize(("release", "name"), ORDERS)
 def test_epochs_bags_and_ungrouped_splits_keep_their_order(release, name):
     assert order_cases.ORDERS[name]() == ORDERS[release, name]
+
+
+@needs_a_fixed_path
+@pytest.mark.parametrize(("release", "name"), SAVED)
+def test_a_saved_folder_gives_the_samples_and_facts_of_the_pipe_that_was_saved(release, name):
+    with fixed_folder():
+        place(f"{release}/{name}")
+        assert portable_cases.saved_contents(ROOT / "saved") == SAVED[release, name]
+
+
+@pytest.mark.parametrize(("release", "shape"), RESHAPED)
+def test_a_checkpoint_from_after_a_change_of_ranks_resumes_with_the_same_samples(release, shape):
+    pin = RESHAPED[release, shape]
+    assert portable_cases.resumed_in(shape, pin["state"]) == pin["then"]
+
+
+@pytest.mark.parametrize(("release", "name"), CHAINS)
+def test_a_stored_chain_gives_the_result_of_the_chain_that_was_stored(release, name):
+    pin = CHAINS[release, name]
+    assert portable_cases.result_of(transforms.from_dict(pin["data"])) == pin["result"]
