@@ -2,6 +2,8 @@ site_name: tonicdp
 exclude_docs: |
   *.py
   __pycache__/
+validation:
+  anchors: warn
 hooks:
   - docs/gallery.py
 nav:

@@ -59,12 +59,13 @@ def save_mp4(pictures: Iterable[tuple[np.ndarray, int]], path: Path) -> tuple[in
     # "faststart" puts the index first, so that a browser can play the film while it loads.
     with staged(path) as staging, av.open(str(staging), "w", "mp4", options={"movflags": "+faststart"}) as file:
         stream = file.add_stream("libx264", _NOMINAL_FPS, options=_H264_OPTIONS)
-        stream.pix_fmt = "yuv420p"
         stream.time_base = _MICROSECOND
-        stream.codec_context.time_base = _MICROSECOND
+        codec = stream.codec_context
+        codec.pix_fmt = "yuv420p"
+        codec.time_base = _MICROSECOND
         for picture, duration_us in pictures:
             if count == 0:
-                stream.height, stream.width = picture.shape[:2]
+                codec.height, codec.width = picture.shape[:2]
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             frame.time_base = _MICROSECOND
             frame.pts = time_us
