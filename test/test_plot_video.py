@@ -154,7 +154,8 @@ def test_a_film_has_one_scale_of_colour(path):
         assert picture[10, 10] == pytest.approx([255, 128, 128], abs=8)
 
 
-def test_boxes_are_those_of_the_windows_time_and_sequence(path):
+@pytest.mark.parametrize("is_by_batch", [False, True])
+def test_boxes_are_those_of_the_windows_time_and_sequence(path, is_by_batch):
     windows = [
         window(0, 50, sequence="a", boxes=boxes((50_000, 2, 3, 10, 8))),
         window(50, 100, sequence="a", boxes=boxes()),
@@ -164,6 +165,8 @@ def test_boxes_are_those_of_the_windows_time_and_sequence(path):
         "a": boxes((50_001, 9, 9, 3, 3), (0, 0, 0, 29, 19), (50_000, 2, 3, 10, 8)),
         "b": boxes((100_000, 1, 1, 5, 5)),
     }
+    if is_by_batch:
+        predictions = [{"a": predictions["a"][:1]}, {"a": predictions["a"][1:], "b": predictions["b"]}]
     pictures = decoded(plot.video(windows, path, predictions, sensor_size=SIZE))
     assert [outline(picture, "green") for picture in pictures] == [[2, 3, 10, 8], None, [0, 3, 5, 8]]
     assert [outline(picture, "orange") for picture in pictures] == [[2, 3, 10, 8], [9, 9, 3, 3], None]
@@ -261,7 +264,7 @@ def test_what_cannot_be_filmed_is_refused(recording, path):
         (named, {"fps": 0}, "fps"),
         (named, {"predictions": boxes()}, "several sequences"),
         (named, {"predictions": {"a": boxes()}}, "nothing for the sequence 'b'"),
-        (named, {"predictions": {"a": [boxes()]}}, "np.concatenate"),
+        (named, {"predictions": {"a": [boxes()]}}, "a list of such dicts"),
         (named, {"classes": "car"}, "a list"),
         ([window(0, 50, frame), window(50, 100, frame[:, 1:])], {}, "one size"),
         (iter([window(0, 50)]), {}, "Pass sensor_size"),

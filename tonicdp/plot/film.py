@@ -57,7 +57,7 @@ class Film:
 def video(
     windows: Any,
     path: PathLike,
-    predictions: Mapping[str, np.ndarray] | np.ndarray | None = None,
+    predictions: Mapping[str, np.ndarray] | list[Mapping[str, np.ndarray]] | np.ndarray | None = None,
     classes: Sequence[str] | None = None,
     fps: float | None = None,
     *,
@@ -73,7 +73,8 @@ def video(
             or a representation. Or one clip, or a `Recording` or events, which are cut into 30 pictures a second.
         path: The `.mp4` file to write.
         predictions: Boxes with `t`, `x`, `y`, `w` and `h` on the sensor's own pixels: a dict of them by sequence, as
-            `boxes_by_sequence` gives, or one array. A picture has those with `start_us < t <= end_us`.
+            `boxes_by_sequence` gives, a list of such dicts, or one array. A picture has those with
+            `start_us < t <= end_us`.
         classes: The name of each `class_id`; by default the pipe's.
         fps: The pictures a second. By default the film runs in real time, but skips any gap of over a second.
         sensor_size: For events; by default the windows' own, or the smallest that holds them all.
@@ -137,8 +138,13 @@ class _Predictions:
     """The predicted boxes of a film, sorted so that those of a window are quick to find."""
 
     def __init__(self, predictions: Any) -> None:
-        given = predictions if isinstance(predictions, Mapping) else {None: predictions}
-        self._by_sequence = {} if predictions is None else {name: _by_time(boxes) for name, boxes in given.items()}
+        parts: dict[str | None, list[Any]] = {}
+        if predictions is not None:
+            for batch in predictions if isinstance(predictions, list) else [predictions]:
+                named = batch if isinstance(batch, Mapping) else {None: batch}
+                for name, boxes in named.items():
+                    parts.setdefault(name, []).append(boxes)
+        self._by_sequence = {name: _by_time(arrays) for name, arrays in parts.items()}
         self._are_given = predictions is not None
         self._sequences_seen: set[str | None] = set()
 
@@ -175,14 +181,14 @@ class _Predictions:
         return sequence
 
 
-def _by_time(boxes: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return boxes in order of time, and their times."""
-    if not is_boxes(boxes) or "t" not in boxes.dtype.names:
+def _by_time(arrays: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the boxes of all these arrays in order of time, and their times."""
+    if not all(is_boxes(boxes) and "t" in boxes.dtype.names for boxes in arrays):
         raise TypeError(
-            "predictions is a structured array with t, x, y, w and h, or a dict of them by sequence, as "
-            "datasets.boxes_by_sequence gives. Join those of several batches with np.concatenate."
+            "predictions is a structured array with t, x, y, w and h, a dict of them by sequence, as "
+            "datasets.boxes_by_sequence gives, or a list of such dicts."
         )
-    boxes = boxes.reshape(-1)
+    boxes = np.concatenate(arrays, axis=None)
     times = boxes["t"].astype(np.int64)
     order = times.argsort(kind="stable")
     return boxes[order], times[order]

@@ -128,6 +128,7 @@ def test_a_mapping_with_its_own_names_units_and_clock(folder):
     ("rows", "error", "message"),
     [
         ("a,0.5,1,2,3,4,car\na,1.5,1,2,3,4,car", CorruptFileError, "Line 3: the time .* lies outside .*a.dat"),
+        ("a,1.8,1,2,3,4,car", CorruptFileError, 'table.s 1,800,000 µs was counted .* pass clock="file"'),
         ("a,-0.1,1,2,3,4,car", CorruptFileError, "Line 2: the time .* lies outside"),
         ("a,500,1,2,3,4,car", CorruptFileError, "milliseconds too"),
         ("c,0.5,1,2,3,4,car", MissingFileError, "Line 2: .* no file 'c'"),

@@ -42,6 +42,9 @@ class SHD(_Heidelberg):
 
     `metadata` has each sample's `speaker`. Most speakers are in both published splits, so `split` goes by sample too.
 
+    The files are `root/SHD/shd_train.h5` and `shd_test.h5`, each as it is or in its published ZIP archive. They hold
+    `spikes/times` in seconds, `spikes/units`, `labels`, `extra/speaker` and `extra/keys`.
+
     Args:
         root: The folder or URL that holds the dataset's folder. It may be given as `save_to`.
         split: "train", which is the default, or "test".

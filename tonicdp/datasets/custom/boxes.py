@@ -214,7 +214,7 @@ def _checked_origin(
     outside = np.flatnonzero((times < first - margin) | (times >= last + margin) | (first == last))
     if len(outside) > 0:
         what = f"{row_names[rows[outside[0]]]}: the time {times[outside[0]]:,} µs"
-        raise outside_error(what, recording.path, recording.time_range, clock)
+        raise outside_error(what, times.item(outside[0]) - origin, recording.path, recording.time_range, clock)
     return origin
 
 

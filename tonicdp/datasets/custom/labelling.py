@@ -82,14 +82,18 @@ def origin_of_table(
     return origin
 
 
-def outside_error(what: str, path: Location, time_range: tuple[int, int], clock: str) -> CorruptFileError:
-    """Return the error for a row that misses its recording. `what` begins it, with the row and its times."""
+def outside_error(what: str, written: int, path: Location, time_range: tuple[int, int], clock: str) -> CorruptFileError:
+    """Return the error for a row that misses its recording.
+
+    `what` begins it, with the row and its times on the file's clock. `written` is its time as the table has it.
+    """
     first, last = time_range
+    remedy = f"Correct the row, or check time_unit= and clock=, which is {clock!r}."
+    if clock == "first_event" and first <= written < last:
+        remedy = f"The table's {written:,} µs was counted from the first event. If it is the camera's time, pass "
+        remedy += 'clock="file".'
     events = f"whose events run from {first:,} to {last - 1:,}" if first < last else "which has no events"
-    return CorruptFileError(
-        f"{what} on the file's clock lies outside {path}, {events}. Correct the row, or check time_unit= and clock=, "
-        f"which is {clock!r}."
-    )
+    return CorruptFileError(f"{what} on the file's clock lies outside {path}, {events}. {remedy}")
 
 
 def numbered_labels(

@@ -102,7 +102,7 @@ class _Stretches(Pipe):
         is_outside = high <= first or last <= low
         if is_outside and tuple(self._segment_edges[position]) != _WHOLE_FILE:
             what = f"{self._row_names[position]}: the segment from {low:,} to {high:,} µs"
-            raise outside_error(what, path, time_range, self.clock)
+            raise outside_error(what, low - origin, path, time_range, self.clock)
         return origin
 
     def windows(self, window_us: int, stride_us: int | None = None, *, from_zero: bool | None = None) -> Pipe:
