@@ -7,6 +7,7 @@ import sys
 
 SUITES = [
     "engine",
+    "floor",
     "loading",
     "workers",
     "gil",

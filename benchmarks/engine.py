@@ -1,4 +1,4 @@
-"""Twelve workloads on one thread, as Tonic's CPU time over ours, in the table of docs/performance.md"""
+"""Twelve workloads on one thread, as Tonic's CPU time over ours"""
 
 import functools
 import math
