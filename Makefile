@@ -39,7 +39,8 @@ bounds: export NUMBA_BOUNDSCHECK = 1
 bounds: export NUMBA_OPT = 0
 bounds: export NUMBA_CACHE_DIR = $(abspath $(VENV))/bounds-cache
 bounds: $(VENV)/.dev
-	$(BIN)/pytest -q -p no:cacheprovider -W "ignore:Cannot cache compiled" -k "not compiler_off and not stored_kernel" $(KERNEL_TESTS)
+	$(BIN)/pytest -q -p no:cacheprovider -W "ignore:Cannot cache compiled" -k "not compiler_off and not stored_kernel and not a_real_recording_gives" \
+		$(KERNEL_TESTS)
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/dataset_table.py

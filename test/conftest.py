@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import json
 import multiprocessing
@@ -21,6 +22,12 @@ from tonicdp.pipes import HttpResource
 
 torch.set_num_threads(1)
 pytest.register_assert_rewrite("fixtures.dataset_contract")
+# Compiling makes millions of objects. At the usual thresholds, the collector would go over them again and again.
+gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests stay to the end, so no collection has to look at them.
 
 
 @pytest.fixture(autouse=True)

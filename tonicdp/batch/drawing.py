@@ -70,7 +70,8 @@ class Canvas(NamedTuple):
 
     def holds(self, dtype: np.dtype) -> bool:
         """Whether values of that type can be drawn in it."""
-        return self.flat.dtype.kind == "f" or np.can_cast(dtype, self.flat.dtype)
+        own = self.flat.dtype
+        return own.kind == "f" or own == dtype or np.can_cast(dtype, own)
 
     def holds_values(self, array: np.ndarray) -> bool:
         """Whether a kernel can copy these into it, with no large value rounded."""

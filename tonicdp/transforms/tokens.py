@@ -122,9 +122,11 @@ class ToSpikeList(Checked):
 
     def _lists_of(self, events: Events) -> NamedDrawings:
         events = without_off_sensor(events, self.sensor_size).within(self.sensor_size)
-        counts, first_times, last_times = events.spans()
-        self._require_room(int(counts.max()))
-        _require_float32(int(first_times.min()), int(last_times.max()))
+        spans = events.spans()
+        counts = spans[0]
+        _, first_times, last_times = spans.tolist()  # For so few, NumPy's calls take longer.
+        self._require_room(max(counts.tolist()))
+        _require_float32(min(first_times), max(last_times))
 
         lengths = counts if self.n_events is None else np.full(len(counts), self.n_events)
         offsets = offsets_of(lengths)
