@@ -26,10 +26,6 @@ pytest.register_assert_rewrite("fixtures.dataset_contract")
 gc.set_threshold(50_000, 20, 100)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # The modules and the tests stay to the end, so no collection has to look at them.
-
-
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))

@@ -1,8 +1,8 @@
 """Fast, exact and reproducible event-based datasets for PyTorch."""
 
-from tonicdp._base.collector import collector_paused as _collector_paused
+from tonicdp._base.collector import making_lasting_objects as _making_lasting_objects
 
-with _collector_paused():
+with _making_lasting_objects():
     from tonicdp import datasets, errors, graph, io, metrics, nodes, pipes, plot, transforms
     from tonicdp._base.random import rng
     from tonicdp.batch import EventBatch

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of work that makes many objects and no garbage."""
+"""Keeping Python's cycle collector out of a piece of work."""
 
 import contextlib
 import gc
@@ -7,14 +7,25 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Pause the cycle collector. With torch loaded, a full collection outlasts the import or listing that starts it."""
+    """Pause the cycle collector."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         if was_enabled:
-            if gc.get_freeze_count() == 0:  # This files the new objects as old ones, without looking at them.
-                gc.freeze()
-                gc.unfreeze()
             gc.enable()
+
+
+@contextlib.contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """Pause the collector for an import or a listing, which a full collection would outlast once torch is loaded.
+
+    It is too slow for each read: in a worker process, counting the frozen objects takes milliseconds.
+    """
+    was_enabled = gc.isenabled()
+    with collector_paused():
+        yield
+        if was_enabled and gc.get_freeze_count() == 0:  # This files the new objects as old ones, unexamined.
+            gc.freeze()
+            gc.unfreeze()

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.collector import collector_paused
+from tonicdp._base.collector import making_lasting_objects
 
 #: The size of a line of the processor's cache.
 LINE_BYTES = 64
@@ -338,7 +338,7 @@ call_c = _Instruction(_call, "int64", _build_call)
 
 @functools.cache
 def load_numba() -> Any:
-    with collector_paused():
+    with making_lasting_objects():
         import numba.extending
     return numba
 

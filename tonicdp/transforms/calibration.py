@@ -147,14 +147,14 @@ def _undistorted(
 
     p1, p2 = tangential
     is_solved = np.zeros(len(u), bool)
-    todo = np.arange(len(u))
+    pending = np.arange(len(u))
     for _ in range(_MAX_ITERATIONS):
-        x = a[todo]
-        y = b[todo]
+        x = a[pending]
+        y = b[pending]
         square = x * x + y * y
         factor = gain(square)
-        error_u = x * factor + 2 * p1 * x * y + p2 * (square + 2 * x * x) - u[todo]
-        error_v = y * factor + 2 * p2 * x * y + p1 * (square + 2 * y * y) - v[todo]
+        error_u = x * factor + 2 * p1 * x * y + p2 * (square + 2 * x * x) - u[pending]
+        error_v = y * factor + 2 * p2 * x * y + p1 * (square + 2 * y * y) - v[pending]
 
         # The Jacobian is symmetric.
         slope = 2 * gain.deriv()(square)
@@ -165,11 +165,11 @@ def _undistorted(
 
         has_converged = np.hypot(error_u, error_v) < _TOLERANCE
         is_unfolded = (square < fold**2) & (determinant > 0) & (du_dx > 0)
-        is_solved[todo] = has_converged & is_unfolded
-        a[todo] -= (dv_dy * error_u - across * error_v) / determinant
-        b[todo] -= (du_dx * error_v - across * error_u) / determinant
-        todo = todo[~has_converged]
-        if len(todo) == 0:
+        is_solved[pending] = has_converged & is_unfolded
+        a[pending] -= (dv_dy * error_u - across * error_v) / determinant
+        b[pending] -= (du_dx * error_v - across * error_u) / determinant
+        pending = pending[~has_converged]
+        if len(pending) == 0:
             break
     return a, b, is_solved
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tonicdp._base.collector import collector_paused
+from tonicdp._base.collector import making_lasting_objects
 from tonicdp._base.datapipes import items_of
 from tonicdp._storage.archives.members import MAX_MEMBER_BYTES, Member, MemberReader, Storage, files_holding
 from tonicdp._storage.archives.names import MEND_NAMES, GarbledName, composed, with_lower_suffix
@@ -69,7 +69,7 @@ class _MemberTable:
         if found is not None:
             self._restore(*found)
         else:
-            with collector_paused():
+            with making_lasting_objects():
                 self._list(members, re.compile(rf"(?:^|/)(?:{composed(pattern)})$"))
                 self._sort()
             if saved is not None and len(self.names) >= saved_listings.MANY and not self.names.dtype.hasobject:
