@@ -1,6 +1,7 @@
 """What programs for SHD and SSC rely on: subclasses that read the files themselves, and a sensor of height 0."""
 
 import pickle
+import sys
 from pathlib import Path
 
 import h5py
@@ -31,7 +32,9 @@ def write_split(folder, name, form):
 def read_by_workers(dataset):
     dataset[0]  # The main process has opened its files before the workers start.
     unpickled = pickle.loads(pickle.dumps(dataset))
-    return [list(DataLoader(each, None, num_workers=1)) for each in (dataset, unpickled)]
+    # Only a forked worker finds the classes of this module.
+    options = {"num_workers": 1, "multiprocessing_context": "fork"} if sys.platform == "linux" else {}
+    return [list(DataLoader(each, None, **options)) for each in (dataset, unpickled)]
 
 
 class OpensItsFile:
