@@ -49,12 +49,16 @@ def test_a_table_of_events_stays_int64_whatever_its_times(batch_of):
         assert (x.dtype, x[0, :, 2].tolist()) == (torch.int64, [start, start + 1])
 
 
+def times_and_many_zeros(kind, events):
+    return np.pad(events["t"].astype(kind), (0, 200))
+
+
 @every_way
 @pytest.mark.parametrize("kind", [np.int64, np.float64])
 def test_times_that_float32_would_merge_are_refused(batch_of, kind):
     assert batch_of(EVENTS.map(T.NumpyAsType(kind)))[0].dtype == torch.float32
     late = Listed([(make([UNIX_US, UNIX_US + 50_000]), 0)])
-    last_times = late.map(lambda events: np.pad(events["t"].astype(kind), (0, 200)), input_col=0)  # Mostly zeros.
+    last_times = late.map(functools.partial(times_and_many_zeros, kind), input_col=0)
     for pipe in late.map(T.NumpyAsType(kind)), last_times:
         with pytest.raises(ValueError, match="dtype=None"):
             batch_of(pipe)
