@@ -13,7 +13,7 @@ KERNEL_TESTS := \
 	test/io/test_writing.py test/datasets/test_nmnist.py test/datasets/custom/test_folder_batches.py \
 	test/pipes/test_blending.py test/transforms/test_spike_lists.py \
 	test/transforms/test_time_crops.py test/transforms/test_frame_edges.py test/transforms/test_simulating.py \
-	test/transforms/test_encoders.py test/live \
+	test/transforms/test_encoders.py test/transforms/test_sparse_and_masked_frames.py test/live \
 	$(foreach name,SHD NImageNet,"test/datasets/test_contract.py::TestOurDatasets::test_what_was_written_is_read[$(name)]")
 
 .PHONY: demo test suite types bounds docs bench

@@ -265,6 +265,29 @@ def mark_labels(labels: np.ndarray, lowest: int, vectors: np.ndarray) -> bool:
 
 
 @kernel
+def clear_runs(
+    flat: np.ndarray, shape: np.ndarray, lengths: np.ndarray, axis: int, max_length: int, shares: np.ndarray
+) -> None:
+    """Clear a run along `axis` in each sample. Two of `shares` for each, from 0 to 1, set its length and its start.
+
+    The samples lie end to end along the first axis of an array of `shape`.
+    """
+    item_size = shape[1:].prod()
+    step = shape[axis + 1 :].prod()
+    stop = 0
+    for row in range(len(lengths)):
+        start = stop
+        stop = start + lengths[row] * item_size
+        side = lengths[row] if axis == 0 else shape[axis]
+        length = min(int(shares[2 * row] * max_length), side)
+        first = int(shares[2 * row + 1] * (side - length + 1))
+        for line in range(start, stop, max(side * step, 1)):
+            run = flat[line + first * step :]
+            for i in range(length * step):
+                run[i] = 0
+
+
+@kernel
 def places_in_frames(cells: np.ndarray, bounds: np.ndarray, size: int) -> np.ndarray:
     """Where each window's cells lie if frames of `size` cells follow each other. Windows may share cells."""
     places = np.empty((bounds[:, 1] - bounds[:, 0]).sum(), np.int64)
@@ -277,11 +300,42 @@ def places_in_frames(cells: np.ndarray, bounds: np.ndarray, size: int) -> np.nda
 
 
 @kernel
-def count_from_each_start(values: np.ndarray, offsets: np.ndarray, starts: np.ndarray) -> None:
-    """Subtract `starts[row]` from `values[offsets[row] : offsets[row + 1]]`."""
-    for row in range(len(offsets) - 1):
-        for i in range(offsets[row], offsets[row + 1]):
-            values[i] -= starts[row]
+def count_distinct(places: np.ndarray) -> int:
+    """Return the number of different values among sorted ones."""
+    later = places[1:]
+    count = min(len(places), 1)
+    for i in range(len(later)):
+        count += later[i] != places[i]
+    return count
+
+
+@kernel
+def list_cells(
+    places: np.ndarray, frame_offsets: np.ndarray, shape: np.ndarray, indices: np.ndarray, counts: np.ndarray
+) -> int:
+    """Fill in the indices of `SparseFrames` from sorted places, and how often each occurs. Returns the highest count.
+
+    `frame_offsets` has each sample's first frame, and `shape` is that of a frame.
+    """
+    sample = 0
+    highest = 0
+    stop = 0
+    for cell in range(len(counts)):
+        start = stop
+        rest = places[start]
+        while stop < len(places) and places[stop] == rest:
+            stop += 1
+        counts[cell] = stop - start
+        highest = max(highest, stop - start)
+        for axis in range(len(shape) - 1, -1, -1):
+            outer = np.int64(np.uint64(rest) // np.uint64(shape[axis]))
+            indices[2 + axis, cell] = rest - outer * shape[axis]
+            rest = outer
+        while rest >= frame_offsets[sample + 1]:
+            sample += 1
+        indices[0, cell] = sample
+        indices[1, cell] = rest - frame_offsets[sample]
+    return highest
 
 
 @kernel

@@ -75,10 +75,30 @@ def _copy(values: np.ndarray, out: np.ndarray, step: int, size: int, count: int)
 
 
 @kernel
-def copy(out: np.ndarray, step: int, row: int, values: np.ndarray, offsets: np.ndarray, size: int) -> bool:
-    """Draw a sample whose array exists already."""
-    _copy(values[offsets[row] * size :], out, step, size, offsets[row + 1] - offsets[row])
-    return False
+def copy_each(
+    flat: np.ndarray, starts: np.ndarray, layout: tuple[int, int, int], values: np.ndarray, lengths: np.ndarray
+) -> None:
+    """Draw samples whose arrays exist already, end to end in `values`. `layout` is as for `paint_each`."""
+    step, size, n_to_clear = layout
+    first = 0
+    for row in range(len(starts)):
+        out = flat[starts[row] :]
+        _copy(values[first * size :], out, step, size, lengths[row])
+        _clear(out[lengths[row] * step :], (step, size, n_to_clear - lengths[row]))
+        first += lengths[row]
+
+
+@kernel
+def pad_each(
+    flat: np.ndarray, starts: np.ndarray, layout: tuple[int, int, int], lengths: np.ndarray, value: Any
+) -> None:
+    """Put `value` after each sample. `layout` is the step between items, their size, and the padded length."""
+    step, size, width = layout
+    for row in range(len(starts)):
+        for k in range(lengths[row], width):
+            item = flat[starts[row] + k * step :]
+            for i in range(size):
+                item[i] = value
 
 
 @helper

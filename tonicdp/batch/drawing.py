@@ -154,7 +154,7 @@ class Drawing:
             return self.paint is not None and bool(self.paint(canvas))
         if not canvas.holds_values(self.whole):
             return False
-        canvas.paint(painting.copy, self.whole.reshape(-1), offsets_of(self.lengths), canvas.size)
+        painting.copy_each(canvas.flat, canvas.starts, canvas.layout, self.whole.reshape(-1), self.lengths)
         return True
 
     @classmethod

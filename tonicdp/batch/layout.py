@@ -1,6 +1,7 @@
 """How a collated batch is laid out, for the transforms that run on one."""
 
 import contextvars
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ import numpy as np
 import torch
 
 from tonicdp._base.tree import with_item
-from tonicdp._kernels.tails import fill_tails
 from tonicdp.batch.casting import fits, require_fit, torch_dtype
 from tonicdp.batch.tensors import beside
 from tonicdp.errors import EventError, in_sample
@@ -106,27 +106,24 @@ def fill_padding(rows: torch.Tensor, lengths: Sequence[int], value: float, argum
     """Put `value` in place of the zeros after each sample, in a batch that has the samples along its first axis."""
     if value == 0 or min(lengths) == rows.shape[1]:
         return
-    if rows.is_floating_point():
-        is_held = not math.isfinite(value) or abs(value) <= torch.finfo(rows.dtype).max
-    else:
-        is_held = fits(np.array([value]), rows.dtype)
-    if rows.is_sparse or not is_held:
-        batch = "sparse batch" if rows.is_sparse else "batch"
-        raise ValueError(
-            f"{argument}={value} does not fit a {batch} of {rows.dtype}. Choose another. For the parts of a dict, "
-            f"{argument} may be a dict by name."
-        )
-    if _is_table_of_lists(rows):
-        table = rows.numpy()
-        fill_tails(table, np.array(lengths, np.int64), table.dtype.type(value))
-        return
+    require_padding(value, rows.dtype, argument, rows.is_sparse)
     for row, length in zip(rows, lengths, strict=True):
         row[length:] = value
 
 
-def _is_table_of_lists(rows: torch.Tensor) -> bool:
-    """Whether the batch is like those of tokens or spikes, whose rows are too short to pay for a call each."""
-    return rows.ndim == 2 and rows.dtype in (torch.int32, torch.float32) and rows.is_cpu and not rows.requires_grad
+@functools.lru_cache(maxsize=64)
+def require_padding(value: float, dtype: torch.dtype, argument: str, is_sparse: bool = False) -> None:
+    """Raise unless a batch of `dtype` can be padded with `value`, which is not 0. `argument` is what has set that."""
+    if dtype.is_floating_point:
+        is_held = not math.isfinite(value) or abs(value) <= torch.finfo(dtype).max
+    else:
+        is_held = fits(np.array([value]), dtype)
+    if is_sparse or not is_held:
+        batch = "sparse batch" if is_sparse else "batch"
+        raise ValueError(
+            f"{argument}={value} does not fit a {batch} of {dtype}. Choose another. For the parts of a dict, "
+            f"{argument} may be a dict by name."
+        )
 
 
 class Clip(list[Any]):

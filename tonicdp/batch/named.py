@@ -16,8 +16,8 @@ class NamedDrawings:
     drawings: dict[Any, Drawing]
     #: The length of each sample, without any padding that its arrays already have.
     lengths: np.ndarray
-    #: Whether each sample is a tuple instead, as `Views` gives. The names are then its positions.
-    is_tuple: bool = False
+    #: What each sample is: a kind of dict, or a tuple, as `Views` gives. The names are then its positions.
+    kind: type = dict
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -25,11 +25,11 @@ class NamedDrawings:
     def items(self) -> list[Any]:
         """Return each sample's dict or tuple."""
         columns = [drawing.items() for drawing in self.drawings.values()]
-        return [self.shaped(arrays) for arrays in zip(*columns, strict=True)]
+        return [self.kind(self.shaped(arrays)) for arrays in zip(*columns, strict=True)]
 
     def shaped(self, values: Sequence[Any]) -> Any:
-        """Return a value for each drawing in the structure that the samples have."""
-        return tuple(values) if self.is_tuple else dict(zip(self.drawings, values, strict=True))
+        """Return a value for each drawing, in a tuple or a plain dict."""
+        return tuple(values) if self.kind is tuple else dict(zip(self.drawings, values, strict=True))
 
     @classmethod
     def are_alike(cls, parts: Sequence[Any]) -> bool:
@@ -53,4 +53,4 @@ class NamedDrawings:
         for name in parts[0].drawings:
             pieces = [part.drawings[name] for part in parts]
             drawings[name] = Drawing.merged(pieces, places, lengths_of(pieces))
-        return cls(drawings, lengths_of(parts), parts[0].is_tuple)
+        return cls(drawings, lengths_of(parts), parts[0].kind)

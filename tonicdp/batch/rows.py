@@ -12,6 +12,7 @@ from tonicdp.batch.events import Events, offsets_of
 from tonicdp.batch.layout import Clip
 from tonicdp.batch.named import NamedDrawings
 from tonicdp.batch.sinks import read_now
+from tonicdp.batch.sparse import SparseFrames
 from tonicdp.batch.unread import Unread, merged
 from tonicdp.events import is_events, is_sample
 
@@ -79,7 +80,7 @@ def are_stacked(rest: Any) -> TypeGuard[StackedTargets]:
 class Rows(NamedTuple):
     """The samples' data in the cheapest form that it has, and what else each sample holds."""
 
-    data: list[Any] | Blobs | Unread | Events | Drawing | NamedDrawings
+    data: list[Any] | Blobs | Unread | Events | Drawing | NamedDrawings | SparseFrames
     #: Each `(data, target, ...)`, with `None` for its data. `None` if `data` has the whole samples.
     rest: Sequence[Any] | None = None
 

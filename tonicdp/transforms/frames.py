@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
+from tonicdp._base.memory import scratch
 from tonicdp._kernels import grids
 from tonicdp.batch import Drawing, Draws, EventBatch, Events, Rows
 from tonicdp.batch.sinks import Sink
+from tonicdp.batch.sparse import SparseFrames
 from tonicdp.transforms import devices
 from tonicdp.transforms.arguments import missing_argument
 from tonicdp.transforms.base import Transform
@@ -408,7 +410,7 @@ class ToSparseTensor(Transform):
         return self.sensor_size
 
     def apply(self, data: Any) -> torch.Tensor:
-        return sparse_frames(self._frames, Events.of(data))[0]
+        return sparse_frames(self._frames, Events.of(data)).items()[0]
 
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Events) or not self.sensor_size:
@@ -416,31 +418,19 @@ class ToSparseTensor(Transform):
         return sparse_frames(self._frames, data)
 
 
-def sparse_frames(to_frame: ToFrame, events: Events) -> list[torch.Tensor]:
-    """Return, for each sample, the frames that `to_frame` would make, as a sparse tensor of int16."""
+def sparse_frames(to_frame: ToFrame, events: Events) -> SparseFrames:
+    """Return the frames that `to_frame` would make, in int16 and without their zeros."""
     if to_frame._leaves_out_off_sensor():
         events = without_off_sensor(events, to_frame.sensor_size)
     cells, bounds, frame_offsets, shape = locate(events, to_frame.sensor_size, to_frame._windows, "ToSparseTensor")
-    frame_size = math.prod(shape)
 
     # A place is an index into the flattened frames of all the samples, laid end to end.
-    places, counts = np.unique(grids.places_in_frames(cells, bounds, frame_size), return_counts=True)
-    dtype = np.dtype(np.int16)
-    if counts.max(initial=0) > largest_count(dtype):
-        raise overflow_error(dtype)
-    values = counts.astype(dtype)
-    value_offsets = np.searchsorted(places, frame_offsets * frame_size)
-    indices = np.stack(np.unravel_index(places, (len(bounds), *shape)))
-    frame_numbers = indices[0]
-    grids.count_from_each_start(frame_numbers, value_offsets, frame_offsets)
-
-    # One call cuts them for all the samples, as calls for each would hold the GIL for longer.
-    value_counts = np.diff(value_offsets).tolist()
-    split = cast(Any, torch.split_with_sizes_copy)  # torch declares that it returns nothing.
-    indices_of_each = split(torch.from_numpy(indices), value_counts, dim=1)
-    values_of_each = torch.from_numpy(values).split_with_sizes(value_counts)
-    frame_counts = np.diff(frame_offsets).tolist()
-    return [
-        torch.sparse_coo_tensor(own_indices, own_values, (n_frames, *shape), check_invariants=False, is_coalesced=True)
-        for own_indices, own_values, n_frames in zip(indices_of_each, values_of_each, frame_counts, strict=True)
-    ]
+    places = grids.places_in_frames(cells, bounds, math.prod(shape))
+    places.sort()
+    n_cells = grids.count_distinct(places)
+    n_axes = 2 + len(shape)
+    indices = scratch.empty(n_axes * n_cells, np.int64).reshape(n_axes, n_cells)
+    values = scratch.empty(n_cells, np.int16)
+    if grids.list_cells(places, frame_offsets, np.array(shape), indices, values) > largest_count(values.dtype):
+        raise overflow_error(values.dtype)
+    return SparseFrames(indices, values, frame_offsets[1:] - frame_offsets[:-1], shape)

@@ -894,7 +894,7 @@ def to_sparse_tensor(
         legacy=legacy,
         remainder=remainder,
     )
-    return sparse_frames(dense, Events.of(events))[0]
+    return sparse_frames(dense, Events.of(events)).items()[0]
 
 
 def to_stacked_histogram(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tonicdp._base.tree import with_item
+from tonicdp._kernels import grids
 from tonicdp._kernels.steps import dropping
 from tonicdp.batch import Drawing, Draws, Events, offsets_of
 from tonicdp.batch.layout import batch_layout
@@ -108,14 +109,13 @@ class RandomMask(FrameTransform):
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
         # An array that exists already may be a caller's, so it is copied.
-        joined = frames.joined() if frames.whole is None else frames.whole.astype(frames.dtype)
-        samples = np.split(joined, offsets_of(frames.lengths)[1:-1])
-        numbers = draws.random(2).reshape(-1, 2).tolist()
-        for sample, (length_draw, start_draw) in zip(samples, numbers, strict=True):
-            along_axis = np.moveaxis(sample, self.axis, 0)
-            length = min(int(length_draw * self.max_length), len(along_axis))
-            start = int(start_draw * (len(along_axis) - length + 1))
-            along_axis[start : start + length] = 0
+        joined = frames.joined() if frames.whole is None else frames.whole.astype(frames.dtype, order="C")
+        if not -joined.ndim <= self.axis < joined.ndim:
+            raise np.exceptions.AxisError(self.axis, joined.ndim)
+        as_bytes = joined.reshape(-1).view(np.uint8)
+        shape = np.array([*joined.shape, joined.itemsize])
+        axis = self.axis % joined.ndim
+        grids.clear_runs(as_bytes, shape, frames.lengths, axis, self.max_length, draws.random(2))
         return Drawing.of(joined, frames.lengths)
 
 

@@ -106,7 +106,7 @@ class Views(Forking):
                 results.append(_run(steps, Rows(given, stand_ins), draws))
         drawings = [rows.data for rows in results if isinstance(rows.data, Drawing) and kernels_take(rows.data.dtype)]
         if len(drawings) == len(results):  # Each view can then be drawn straight into its batch.
-            return NamedDrawings(dict(enumerate(drawings)), drawings[0].lengths, is_tuple=True)
+            return NamedDrawings(dict(enumerate(drawings)), drawings[0].lengths, kind=tuple)
         return list(zip(*(rows.items() for rows in results), strict=True))
 
     @property

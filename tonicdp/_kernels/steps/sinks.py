@@ -104,7 +104,7 @@ def _write_riders(events: Columns, n: int, at: int) -> int:
 
 
 @helper
-def _height(events: Columns, n: int, height: int) -> int:
+def frame_height(events: Columns, n: int, height: int) -> int:
     """Return the frames' height. Events with no y are put in one row, whatever a step has left in that column."""
     if events.state[HAS_ROWS]:
         return height
@@ -115,7 +115,7 @@ def _height(events: Columns, n: int, height: int) -> int:
 
 
 @helper
-def _find_cells(events: Columns, n: int, width: int, height: int, polarities: int, cells: np.ndarray) -> bool:
+def find_cells(events: Columns, n: int, width: int, height: int, polarities: int, cells: np.ndarray) -> bool:
     """Write each event's place in a flattened frame. Returns whether all that are kept lie on the sensor."""
     x, y, p = events.x, events.y, events.p
     least_p = np.uint32(least_polarity(events, n, polarities))
@@ -163,7 +163,7 @@ def to_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> i
     if len(events.out) < 4 * (at + n):
         return wants(state, NEEDS_OUT, 4 * (at + n))
     cells = events.out.view(np.uint32)[at:]
-    if not _find_cells(events, n, ints[0], _height(events, n, ints[1]), ints[2], cells):
+    if not find_cells(events, n, ints[0], frame_height(events, n, ints[1]), ints[2], cells):
         return REFUSED
     count = count_kept(events.keep, n)
     n_windows = _cut_kept(events, n, count, ints[3:], floats[3:])
@@ -228,7 +228,7 @@ def to_stacked_cells(events: Columns, n: int, ints: np.ndarray, floats: np.ndarr
     new_width = ints[5]
     new_height = ints[6]
     n = compact(events, n)
-    if not is_on_sensor(events, n, width, _height(events, n, height), polarities):
+    if not is_on_sensor(events, n, width, frame_height(events, n, height), polarities):
         return REFUSED
     if len(events.out) < 4 * (state[OUT_AT] + n):
         return wants(state, NEEDS_OUT, 4 * (state[OUT_AT] + n))
@@ -298,7 +298,7 @@ def to_weights(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
     """
     state = events.state
     n = compact(events, n)
-    if not is_on_sensor(events, n, ints[0], _height(events, n, ints[1]), ints[2]):
+    if not is_on_sensor(events, n, ints[0], frame_height(events, n, ints[1]), ints[2]):
         return REFUSED
     x, y, t, p = events.x, events.y, events.t, events.p
     has_start = ints[3]

@@ -10,11 +10,10 @@ import torch
 
 from tonicdp._base import checks, tree
 from tonicdp._base.memory import Pool
-from tonicdp.batch import Drawing, Events, Labels, Rows
+from tonicdp.batch import Drawing, Labels, Rows
 from tonicdp.batch.layout import Layout
-from tonicdp.batch.named import NamedDrawings
 from tonicdp.batch.rows import are_stacked
-from tonicdp.loading.collation.joining import Argument, DataJoin, TargetJoin
+from tonicdp.loading.collation.joining import JOINED_FORMS, Argument, DataJoin, TargetJoin
 from tonicdp.loading.collation.padding import FreshMemory, Padder, Padding
 from tonicdp.loading.collation.stacking import by_member
 
@@ -173,7 +172,7 @@ class Collator:
             if frames is not None:
                 return frames, by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
 
-        if not isinstance(data, Events | Drawing | NamedDrawings):
+        if not isinstance(data, JOINED_FORMS):
             data = rows.items()
         if len(data) == 0:
             raise ValueError("A batch needs at least one sample.")

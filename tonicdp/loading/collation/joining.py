@@ -11,6 +11,7 @@ from tonicdp._base import tree
 from tonicdp.batch import Drawing, EventBatch, Events
 from tonicdp.batch.layout import Clip, Graph, Layout, Path, target_names
 from tonicdp.batch.named import NamedDrawings
+from tonicdp.batch.sparse import SparseFrames
 from tonicdp.batch.tensors import event_batch
 from tonicdp.events import is_boxes, is_events
 from tonicdp.io.recordings.side_streams import is_side_stream
@@ -19,6 +20,8 @@ from tonicdp.loading.collation.stacking import NUMBERS, Members, by_member, in_p
 from tonicdp.transforms.picture import TO_SENSOR, with_records_alike
 from tonicdp.transforms.targets import is_of_clip
 
+#: The forms of many samples' data that `DataJoin` takes as they are.
+JOINED_FORMS = (Events, Drawing, NamedDrawings, SparseFrames)
 _ARRAYS = (np.ndarray, torch.Tensor)
 #: The dicts whose arrays are the columns of one sequence, and so have one length.
 _SEQUENCES = ({"tokens", "steps"}, {"idx", "time"})
@@ -206,13 +209,15 @@ class DataJoin(_Join):
             return event_batch(items, self.padder.pool)
         if isinstance(items, NamedDrawings):
             return items.shaped([self._drawn(drawing, (name,)) for name, drawing in items.drawings.items()])
+        if isinstance(items, SparseFrames):
+            return self.padder.sparse(items, self._padding(items.lengths.tolist(), (), is_int64_tensor=False))
         return self._walk(items, ())
 
     def lengths(self, items: Any) -> Any:
         """Return each sample's length before padding, in the structure of the data."""
-        if isinstance(items, NamedDrawings) and items.is_tuple:
+        if isinstance(items, NamedDrawings) and items.kind is tuple:
             return tuple(self.lengths(drawing) for drawing in items.drawings.values())
-        if isinstance(items, Events | Drawing | NamedDrawings):
+        if isinstance(items, JOINED_FORMS):
             return by_member(torch.tensor(items.lengths), self.padder.members)
 
         def is_branch(parts: Sequence[Any], path: Path) -> bool:

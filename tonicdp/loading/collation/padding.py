@@ -12,10 +12,12 @@ import torch
 from tonicdp._base import checks
 from tonicdp._base.jit import LINE_BYTES
 from tonicdp._base.memory import Pool
+from tonicdp._kernels.painting import pad_each
 from tonicdp.batch import Canvas, Drawing
-from tonicdp.batch.casting import require_fit, torch_dtype
+from tonicdp.batch.casting import fits, require_fit, torch_dtype
 from tonicdp.batch.drawing import kernels_take, multiples
-from tonicdp.batch.layout import fill_padding
+from tonicdp.batch.layout import fill_padding, require_padding
+from tonicdp.batch.sparse import SparseFrames
 from tonicdp.errors import LimitError, in_sample
 from tonicdp.loading.collation.stacking import by_member
 from tonicdp.loading.devices import DeferredFrames
@@ -109,7 +111,11 @@ class Padder:
         canvas = Canvas(batch.ravel(), multiples(count, sample_stride), frame_stride, frame_size, frames_to_clear)
         if not drawing.draw_on(canvas):
             return None
-        return self._finished(torch.from_numpy(batch), lengths, padding)
+        if padding.value != 0 and min(lengths) < longest:
+            require_padding(padding.value, dtype, padding.argument)
+            layout = frame_stride, frame_size, longest
+            pad_each(canvas.flat, canvas.starts, layout, drawing.lengths, batch.dtype.type(padding.value))
+        return by_member(torch.from_numpy(batch), self.members, batch_first)
 
     def padded(self, items: Sequence[Any], padding: Padding) -> torch.Tensor:
         """Return one padded tensor of arrays or tensors that differ at most in the length of their first axis."""
@@ -126,12 +132,24 @@ class Padder:
 
         shape = self._shape(lengths, tuple(items[0].shape[1:]), dtype, padding)
         batch, is_zero = self.pool.take(shape, NUMPY_TYPES[dtype])
-        if not is_zero and min(lengths) < padding.width:
+        is_padded = min(lengths) < padding.width
+        if is_padded and padding.value != 0:
+            require_padding(padding.value, dtype, padding.argument)
+            batch.fill(padding.value)
+        elif is_padded and not is_zero:
             _clear(batch)
         rows = batch if padding.batch_first else batch.swapaxes(0, 1)
         for item, row, length in zip(items, rows, lengths, strict=True):
             row[:length] = item.numpy() if isinstance(item, torch.Tensor) else item
-        return self._finished(torch.from_numpy(batch), lengths, padding)
+        return by_member(torch.from_numpy(batch), self.members, padding.batch_first)
+
+    def sparse(self, frames: SparseFrames, padding: Padding) -> torch.Tensor:
+        """Return the frames as one sparse tensor."""
+        dtype = padding.dtype or torch_dtype(frames.values.dtype)
+        if not fits(frames.values, dtype):
+            return self.padded(frames.items(), padding)  # It names the sample at fault.
+        batch = frames.batch(padding.width, padding.batch_first).to(dtype)
+        return self._finished(batch, frames.lengths.tolist(), padding)
 
     def _shape(
         self, lengths: list[int], rest: tuple[int, ...], dtype: torch.dtype, padding: Padding
