@@ -125,22 +125,34 @@ def _number_events(events: Columns, n: int) -> None:
             down[i] = given_down[i]
 
 
+@helper
+def _is_unchanged(crc32: int, item: np.ndarray) -> bool:
+    """Whether the record of an item of `from_cache` has its CRC. An item without a record was checked before."""
+    record = item[SALT], item[RECORD_AT], item[RECORD_BYTES]
+    return item[RECORD_BYTES] == 0 or call_c(crc32, record) & 0xFFFFFFFF == item[CRC]
+
+
 @kernel
-def unpack_items(data: np.ndarray, items: np.ndarray, events: np.ndarray) -> None:
-    """Unpack the events of these items of `from_cache` end to end, for Python to read. They lie in `data`."""
+def unpack_items(crc32: int, data: np.ndarray, items: np.ndarray, events: np.ndarray) -> bool:
+    """Unpack the events of these items of `from_cache` end to end, for Python to read. They lie in `data`.
+
+    Returns whether all their records are unchanged.
+    """
     first = 0
     for item in items:
+        if not _is_unchanged(crc32, item):
+            return False
         stop = first + item[0]
         unpack(data, item[HEADER_AT] - np.int64(data.ctypes.data), item[WORD_BYTES], events[first:stop])
         first = stop
+    return True
 
 
 @step
 def from_cache(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> int:
     """Check a cache's record, with the CRC function at `ints[0]`, and unpack its events. See `records`."""
     item = events.item
-    record = item[SALT], item[RECORD_AT], item[RECORD_BYTES]
-    if item[RECORD_BYTES] and call_c(ints[0], record) & 0xFFFFFFFF != item[CRC]:
+    if not _is_unchanged(ints[0], item):
         return REFUSED
     header = array_at(item[HEADER_AT], HEADER_BYTES // 8, np.int64)
     first_time = header[FIRST_TIME]

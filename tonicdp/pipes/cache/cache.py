@@ -431,10 +431,8 @@ class Cache(Pipe):
 
     def _events(self, locations: Locations, slots: np.ndarray, dtype: np.dtype) -> Events | list[np.ndarray]:
         """Return the events of slots that were whole when they were located. Any damaged by now are made again."""
-        found = self._store.find_together(slots)
-        if found is not None and found[0] is locations.data:
-            return unpack_events(locations.data, locations.items.take(slots, 0), dtype)
-        return [self._sample(slot)[0] for slot in slots.tolist()]
+        events = unpack_events(locations.data, locations.items.take(slots, 0), dtype)
+        return [self._sample(slot)[0] for slot in slots.tolist()] if events is None else events
 
     def _sample(self, slot: int, has_data: bool = True) -> Any:
         data, (place,) = self._store.find([slot])

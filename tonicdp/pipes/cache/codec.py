@@ -18,7 +18,7 @@ import functools
 import json
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ from tonicdp._base.memory import scratch
 from tonicdp._kernels import records
 from tonicdp._kernels.steps import sources
 from tonicdp._storage.archives.inflating import c_functions
-from tonicdp.batch import Canvas, Drawing, Events, Rows, offsets_of
+from tonicdp.batch import Canvas, Drawing, Events, Labels, Rows, offsets_of
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, Graph, Tokens
 from tonicdp.batch.program import Step
@@ -69,6 +69,8 @@ class _Layout(NamedTuple):
     size: int = 0
     #: The sample without its data, if the outline holds all of that.
     rest: Any = None
+    #: The target, if the sample is a plain `(data, label)`.
+    label: int | None = None
 
 
 class Codec:
@@ -110,12 +112,14 @@ class Codec:
         edges = records.first_pieces(np.frombuffer(data, np.uint8), rows)
         outline_starts, outline_stops = edges[:2].tolist()
         layouts = [self._layouts(data[start:stop]) for start, stop in zip(outline_starts, outline_stops, strict=True)]
-        forms, sizes, rests = zip(*layouts, strict=True)
+        forms, sizes, rests, labels = zip(*layouts, strict=True)
         form = forms[0]
-        if form is None or len(set(forms)) > 1:
+        if form is None or forms.count(form) < len(forms):
             return None
-        without_data = list(rests)
-        if not all(rests):
+        without_data: Sequence[Any]
+        if None not in labels:
+            without_data = Labels(np.array(labels, np.int64))
+        else:
             without_data = [
                 rest or self.decode(data, start, start + length, has_data=False)
                 for rest, (start, length, _) in zip(rests, rows.tolist(), strict=True)
@@ -142,15 +146,17 @@ class Codec:
         rest = None
         if not any(isinstance(other, list) for other in others):
             rest = self._readers(text, False)(None, [])
+        is_labelled = type(rest) is tuple and len(rest) == 2 and type(rest[1]) is int and abs(rest[1]) < 2**63
+        label = others[0] if is_labelled else None
         is_tensor = isinstance(data, list) and data[0] == "tensor"
         match data[1] if is_tensor else data:
             case ["events", _, fields, word_bytes]:
-                return _Layout(("events", "y" in fields), word_bytes, rest)
+                return _Layout(("events", "y" in fields), word_bytes, rest, label)
             case ["sparse", _, str(dtype_name), [length, *shape], stored_dtype]:
                 dtype = np.dtype(dtype_name)
                 # Whether wide integers survive a batch's float32 depends on their values.
                 if kernels_take(dtype) and (np.dtype(stored_dtype).itemsize <= 2 or dtype.kind == "f"):
-                    return _Layout(("sparse", tuple(shape), dtype, is_tensor), length, rest)
+                    return _Layout(("sparse", tuple(shape), dtype, is_tensor), length, rest, label)
         return _Layout(None)
 
     def _outline(self, value: Any, pieces: list[bytes]) -> Any:
@@ -314,18 +320,24 @@ def _pack_events(events: np.ndarray) -> tuple[int, bytes] | None:
 
 
 @functools.cache
+def _crc_function() -> int:
+    """Return the address of the CRC function, or 0. Without one, no item of `from_cache` has a record to check."""
+    functions = c_functions()
+    return functions.libdeflate_crc32 if functions else 0
+
+
+@functools.cache
 def reading_steps() -> tuple[Step, ...]:
     """Return the compiled steps that bring a cache's packed events into the columns."""
-    functions = c_functions()
-    return (Step(sources.from_cache, functions.libdeflate_crc32 if functions else 0),)
+    return (Step(sources.from_cache, _crc_function()),)
 
 
-def unpack_events(data: Any, items: np.ndarray, dtype: np.dtype) -> Events:
-    """Return the events of these items of `from_cache`, exactly as they were stored."""
+def unpack_events(data: Any, items: np.ndarray, dtype: np.dtype) -> Events | None:
+    """Return the events of these items of `from_cache` exactly as they were stored, or `None` if one is damaged."""
     offsets = offsets_of(items[:, 0])
     buffer = scratch.empty(offsets.item(-1), EVENT_DTYPE)
-    sources.unpack_items(np.frombuffer(data, np.uint8), items, buffer)
-    return Events(buffer, offsets, dtype)
+    are_whole = sources.unpack_items(_crc_function(), np.frombuffer(data, np.uint8), items, buffer)
+    return Events(buffer, offsets, dtype) if are_whole else None
 
 
 def _unpack_one(data: Any, start: int, stop: int, word_bytes: int, has_rows: bool) -> np.ndarray:
