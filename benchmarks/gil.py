@@ -10,12 +10,44 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.harness import SENSOR, augmented, drain, nmnist
 from benchmarks.transforms import cases
 from tonicdp import Loader, MultiDataset, transforms
 from tonicdp.transforms import Denoise, ToFrame, ToVoxelGrid
 
 TARGET = 0.2
+#: The arguments of the transforms that `cases` lacks.
+OURS_ALONE = {
+    "Cutout": (SENSOR, 8),
+    "DropEventRun": (0.3,),
+    "DropOffSensor": (SENSOR,),
+    "RandomApply": (transforms.DropEvent(0.2), 0.5),
+    "RandomChoice": ([transforms.DropEvent(0.2), transforms.TimeSkew(2)],),
+    "RandomEventRun": (2_000,),
+    "RandomRotation": (SENSOR, 30),
+    "RandomShear": (SENSOR, 30),
+    "RandomShift": (SENSOR, 2),
+    "RandomZoom": (SENSOR, (0.7, 1.2)),
+    "Rectify": (np.stack(np.meshgrid(np.arange(34), np.arange(34)), 2) * 1.01 - 0.2,),
+    "Resize": (SENSOR, (32, 32), "nearest"),
+    "ToERGO12": (SENSOR,),
+    "ToMixedDensityStack": (SENSOR, 3),
+    "ToTimestampImage": (SENSOR,),
+    "ToTokens": (SENSOR,),
+    "ToTORE": (SENSOR, 2),
+}
+ON_FRAMES = [
+    transforms.Cutout(SENSOR, 8),
+    transforms.KeepFrames(4),
+    transforms.NormalizeNonzero(),
+    transforms.RandomCrop(SENSOR, (32, 32)),
+    transforms.RandomFlipLR(SENSOR),
+    transforms.RandomMask(5),
+    transforms.RandomRotation(SENSOR, 30),
+    transforms.RandomShift(SENSOR, 2),
+]
 
 
 def chains(events, folder):
@@ -29,7 +61,7 @@ def chains(events, folder):
     yield "Cache, events", cached
     yield "Cache of 10 ms frames", events.map(frames).cache(folder)
     yield "Two caches joined, 10 bins", MultiDataset(cached, cached).map(bins)
-    for name, arguments in (cases(SENSOR, events[0][0]) | {"DropOffSensor": (SENSOR,)}).items():
+    for name, arguments in (cases(SENSOR, events[0][0]) | OURS_ALONE).items():
         step = getattr(transforms, name)(*arguments)
         if name.startswith("Slice"):
             yield f"Cache, {name}, 10 bins", cached.slice(step).map(bins)
@@ -39,6 +71,8 @@ def chains(events, folder):
             yield f"Cache, {name}", cached.map(step)
         else:
             yield f"Cache, {name}, 10 bins", cached.map(step).map(bins)
+    for step in ON_FRAMES:
+        yield f"Cache, 10 bins, {type(step).__name__}", cached.map(bins).map(step)
 
 
 def measure():

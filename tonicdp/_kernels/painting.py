@@ -52,14 +52,19 @@ def paint_each_aside(
 
 @kernel
 def _clear(out: np.ndarray, layout: tuple[int, int, int]) -> None:
+    _fill(out, layout, 0)  # LLVM makes this a memset.
+
+
+@helper
+def _fill(out: np.ndarray, layout: tuple[int, int, int], value: Any) -> None:
     step, size, count = layout
-    if step == size and count > 0:  # The items follow each other, so they are cleared as one.
+    if step == size and count > 0:  # The items follow each other, so they are filled as one.
         size *= count
         count = 1
     for k in range(count):
         item = out[k * step :]
-        for i in range(size):  # LLVM makes this a memset.
-            item[i] = 0
+        for i in range(size):
+            item[i] = value
 
 
 @kernel
@@ -89,16 +94,25 @@ def copy_each(
 
 
 @kernel
+def copy_padded(flat: np.ndarray, values: np.ndarray, lengths: np.ndarray, size: int, padding: Any) -> None:
+    """Fill a batch that has its samples along the first axis, from `values`. An item of a sample has `size` values."""
+    row_size = len(flat) // len(lengths)
+    first = 0
+    for row in range(len(lengths)):
+        count = lengths[row] * size
+        _copy(values[first:], flat[row * row_size :], 1, 1, count)
+        _fill(flat[row * row_size + count :], (1, 1, row_size - count), padding)
+        first += count
+
+
+@kernel
 def pad_each(
     flat: np.ndarray, starts: np.ndarray, layout: tuple[int, int, int], lengths: np.ndarray, value: Any
 ) -> None:
     """Put `value` after each sample. `layout` is the step between items, their size, and the padded length."""
     step, size, width = layout
     for row in range(len(starts)):
-        for k in range(lengths[row], width):
-            item = flat[starts[row] + k * step :]
-            for i in range(size):
-                item[i] = value
+        _fill(flat[starts[row] + lengths[row] * step :], (step, size, width - lengths[row]), value)
 
 
 @helper

@@ -30,6 +30,18 @@ def find_sources(matrices: np.ndarray, width: int, height: int, sources: np.ndar
 
 
 @kernel
+def find_sources_around(boxes: np.ndarray, sources: np.ndarray) -> None:
+    """Make each pixel its own source, but for those in the sample's box (left, top, width, height), which get none."""
+    _, height, width = sources.shape
+    for row in range(len(boxes)):
+        left, top, box_width, box_height = boxes[row]
+        for y in range(height):
+            for x in range(width):
+                is_in_box = (left <= x) & (x < left + box_width) & (top <= y) & (y < top + box_height)
+                sources[row, y, x] = -1 if is_in_box else y * width + x
+
+
+@kernel
 def composed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the table of sources that moves pixels as `first` and then `second` do."""
     sources = np.full(second.shape, -1, np.int32)

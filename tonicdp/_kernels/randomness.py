@@ -154,7 +154,8 @@ def fill_integers(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, sizes
 
 @kernel
 def fill_choices(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
-    """Clear all but `counts[k]` of each run of flags in `out`, which are all set."""
+    """Set `counts[k]` of each run of flags in `out`, and clear the others."""
+    out[:] = True
     at = 0
     for k in range(len(rows)):
         rng = _generator_of(table, rows[k], True)

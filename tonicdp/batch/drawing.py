@@ -116,14 +116,17 @@ class Drawing:
         self.shape = tuple(self.shape)
         self.dtype = np.dtype(self.dtype)
         if self.fill is not None and self.whole is None:
-            longest = int(self.lengths.max(initial=0))
+            lengths = self.lengths.tolist()
+            longest = max(lengths, default=0)
             shape = checks.array_shape((len(self), longest, *self.shape), self.dtype.itemsize)
             out = scratch.zeros(math.prod(shape), self.dtype).reshape(shape)
             returned = self.fill(out)
             if isinstance(returned, np.ndarray) and returned.size and not np.may_share_memory(returned, out):
                 raise TypeError("A Drawing's fill has to write into the array that it is given, not return another.")
-            is_used = np.arange(longest) < self.lengths[:, None]
-            self.whole = out.reshape(is_used.size, *self.shape) if is_used.all() else out[is_used]
+            if lengths.count(longest) == len(lengths):
+                self.whole = out.reshape(len(lengths) * longest, *self.shape)
+            else:
+                self.whole = out[np.arange(longest) < self.lengths[:, None]]
 
     @classmethod
     def of(cls, whole: np.ndarray, lengths: Any) -> "Drawing":
@@ -154,7 +157,7 @@ class Drawing:
             return self.paint is not None and bool(self.paint(canvas))
         if not canvas.holds_values(self.whole):
             return False
-        painting.copy_each(canvas.flat, canvas.starts, canvas.layout, self.whole.reshape(-1), self.lengths)
+        painting.copy_each(canvas.flat, canvas.starts, canvas.layout, self.whole.ravel(), self.lengths)
         return True
 
     @classmethod
@@ -206,7 +209,7 @@ class Drawing:
         size = math.prod(self.shape)
         shape = checks.array_shape((sum(lengths), *self.shape), self.dtype.itemsize)
         dtype = self.dtype if kernels_take(self.dtype) else np.dtype(np.float64)
-        if len(lengths) > 1 and min(lengths) == max(lengths):  # Each sample is then cleared as it is drawn.
+        if len(lengths) > 1 and lengths.count(lengths[0]) == len(lengths):  # Each is then cleared as it is drawn.
             flat = scratch.empty(shape[0] * size, dtype)
             canvas = Canvas(flat, multiples(len(lengths), lengths[0] * size), size, size, lengths[0])
         else:

@@ -74,14 +74,18 @@ class Draws:
     def integers(self, sizes: np.ndarray | int, counts: np.ndarray | int = 1) -> np.ndarray:
         """Whole numbers from 0 to below each sample's size."""
         counts = self._each(counts)
-        values = scratch.empty(counts.sum(), np.int64)
+        values = scratch.empty(sum(counts.tolist()), np.int64)
         randomness.fill_integers(self._table(), self._rows, counts, self._each(sizes, 1), values)
         return values
 
-    def choose(self, offsets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def choose(self, offsets: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         """A mask over runs that lie end to end, which marks `counts` items of each at random."""
-        lengths = self._each(np.diff(offsets))
-        mask = np.ones(lengths.sum(), bool)
+        offsets = np.asarray(offsets)
+        return self._choose(self._each(offsets[1:] - offsets[:-1]), counts)
+
+    def _choose(self, lengths: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
+        """As `choose`, for runs of these lengths, which have been checked."""
+        mask = np.empty(sum(lengths.tolist()), bool)
         randomness.fill_choices(self._table(), self._rows, lengths, self._each(counts), mask)
         return mask
 
@@ -119,7 +123,7 @@ class Draws:
 
     def _floats(self, counts: np.ndarray | int, are_normal: bool) -> np.ndarray:
         counts = self._each(counts)
-        values = scratch.empty(counts.sum(), np.float64)
+        values = scratch.empty(sum(counts.tolist()), np.float64)
         randomness.fill_floats(self._table(), self._rows, counts, are_normal, values)
         return values
 
@@ -128,12 +132,11 @@ class Draws:
         if type(numbers) is int and numbers >= least:
             return np.array([numbers]).repeat(len(self))
         numbers = np.asarray(numbers)
-        checked = np.full(len(self), numbers, np.int64) if self._are_counts(numbers) else None
-        if checked is None or (checked < least).any():
-            raise ValueError(
-                f"Expected a whole number from {least}, or one for each of {len(self)} samples: {numbers}."
-            )
-        return checked
+        if self._are_counts(numbers):
+            checked = numbers.astype(np.int64) if numbers.ndim else numbers.astype(np.int64).repeat(len(self))
+            if min(checked.tolist(), default=least) >= least:  # For so few, NumPy's calls take longer.
+                return checked
+        raise ValueError(f"Expected a whole number from {least}, or one for each of {len(self)} samples: {numbers}.")
 
     def _are_counts(self, numbers: np.ndarray) -> bool:
         return numbers.dtype.kind in "biu" and numbers.shape in ((), (len(self),))

@@ -239,8 +239,8 @@ class Events:
 
     def within_limits(self) -> Self:
         """Raise unless the times are within the limit that lets a kernel subtract any two."""
-        _, first, last = self.spans()
-        if first.min() <= -TIME_LIMIT or last.max() >= TIME_LIMIT:
+        _, first, last = self.spans().tolist()  # For so few, NumPy's calls take longer.
+        if min(first) <= -TIME_LIMIT or max(last) >= TIME_LIMIT:
             require_limits(self.buffer)
         return self
 

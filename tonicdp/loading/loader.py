@@ -419,10 +419,9 @@ class Loader:
     def _checked_order(self) -> Order:
         """Return the current order. Raise if a default would leave some ranks waiting for a step that others lack."""
         order = self._current_order()
-        ranks = self._shard.world_size
         is_once_by_default = self._once_chosen_by == "default" and order.exactly_once
-        if is_once_by_default and ranks > 1:
-            _require_equal_steps(order, ranks)
+        if is_once_by_default and self._shard.world_size > 1:
+            _require_equal_steps(order, self._shard.world_size)
         return order
 
     def _require_equal_steps_from(self, progress: Progress, order: Order) -> None:
@@ -439,9 +438,9 @@ class Loader:
     def _follow_ranks(self) -> None:
         """Share out the rest of a restored epoch again, if the ranks were started after it was loaded."""
         loaded = self._upcoming
-        ranks = self._shard.world_size
-        if loaded.world_size is None or loaded.world_size == ranks:
+        if loaded.world_size is None or loaded.world_size == self._shard.world_size:
             return
+        ranks = self._shard.world_size
         samples_done = loaded.samples_done(self._order, loaded.world_size)
         progress = Progress.after(loaded.epoch, samples_done, self._order, ranks)
         self._require_equal_steps_from(progress, self._order)
@@ -499,15 +498,17 @@ class Loader:
         seed = self.seed
 
         # The epoch is claimed at the first batch, so an iterator that a framework makes and drops costs none.
-        progress = copy.copy(self._upcoming)
+        progress = Progress(**vars(self._upcoming))
         self._under_way = progress
         self._upcoming = Progress(progress.epoch + 1)
         if self._is_finished(progress):
             _finish_empty_passes()
 
-        count = self._last_step(progress) if self._has_length else None
-        shard = self._shard._replace(start=progress.start)
-        steps_done = progress.step - self._order.first_step(shard.world_size, shard.start)
+        rank, world_size, _ = self._shard
+        shard = Shard(rank, world_size, progress.start)
+        first_step = self._order.first_step(world_size, progress.start)
+        count = first_step + self._checked_order().count(shard) if self._has_length else None
+        steps_done = progress.step - first_step
         jobs: Iterator[Job]
         jobs, jobs_done = itertools.tee(self._order.jobs(seed, shard, progress.epoch, steps_done))
         output = self._output

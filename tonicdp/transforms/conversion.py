@@ -57,6 +57,8 @@ class NumpyAsType(Checked):
             return None
         if isinstance(data, Drawing) and _can_cast(data.dtype, self.dtype):
             return data.as_type(self.dtype, is_tensor=False)
+        if isinstance(data, Events) and data.dtype == EVENT_DTYPE and _can_cast(np.dtype(np.int64), self.dtype):
+            return Drawing.of(_as_table(data), data.lengths).as_type(self.dtype, is_tensor=False)
         return Drawing.of(self._cast(data.joined()), data.lengths)
 
     def _cast(self, data: Any) -> np.ndarray:
@@ -197,12 +199,15 @@ class ToPointCloud(Checked, Representation):
     def prepare(self, events: Events, draws: Draws) -> Drawing:  # type: ignore[override]
         lengths, first, last = events.within(self.sensor_size).within_limits().spans()
         counts = for_each(len(events), self.n_points)
-        is_long = lengths >= self.n_points
-        if is_long.any():
-            choose(events, counts, draws, is_long)
-        is_short = (lengths > 0) & ~is_long
-        if is_short.any():
-            self._repeat_events(events, lengths, is_short, draws)
+        if min(lengths.tolist()) >= self.n_points:
+            choose(events, counts, draws, None)
+        else:
+            is_long = lengths >= self.n_points
+            if is_long.any():
+                choose(events, counts, draws, is_long)
+            is_short = (lengths > 0) & ~is_long
+            if is_short.any():
+                self._repeat_events(events, lengths, is_short, draws)
 
         width, height, _ = self.sensor_size
         layout = width, height, events.has_rows, bool(self.normalize)

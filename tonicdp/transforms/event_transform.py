@@ -198,7 +198,8 @@ class EventTransform(Checked, Generic[Params]):
         """Run `_drawing_steps` alone, and return each sample's parameters as a row. They start from `table`."""
         if table is None:
             table = np.zeros((len(draws), self._n_params))
-        no_events = Unread(FROM_NOTHING, np.zeros((1, 1), np.int64), np.zeros(len(draws), np.int64), EVENT_DTYPE, list)
+        rows = np.zeros(len(draws), np.int64)
+        no_events = Unread(FROM_NOTHING, np.zeros((1, 1), np.int64), rows, EVENT_DTYPE, list, most_events=0)
         kept(self, "_kept_draw", _fused_drawing_steps).many(no_events, draws, table)
         return table
 
@@ -225,7 +226,10 @@ class EventTransform(Checked, Generic[Params]):
     def _on_data(self, data: Any, params: Params, draws: Draws) -> Any:
         """Return the changed `Events` or `Drawing` of many samples."""
         if isinstance(data, Drawing):
-            return dataclasses.replace(self.on_frames(data, params, draws), is_tensor=data.is_tensor)
+            frames = self.on_frames(data, params, draws)
+            if frames.is_tensor == data.is_tensor:
+                return frames
+            return dataclasses.replace(frames, is_tensor=data.is_tensor)
         events = self.on_events(data, params, draws)
         if not isinstance(events, Events):
             raise TypeError(f"{type(self).__name__}.on_events has to return Events, not {type(events).__name__}.")

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tonicdp._base import tree
+from tonicdp.batch import Labels
 from tonicdp.batch.layout import Clip, batch_layout
 from tonicdp.errors import EventError
 from tonicdp.transforms.built_in import is_overridden
@@ -130,6 +131,8 @@ class TargetMovingTransform(EventTransform[Any]):
         return has_plain_label(sample) and not (self.kinds and self.kinds.get(1))
 
     def _reached(self, samples: Sequence[Any]) -> list[bool]:
+        if type(samples) is Labels and self._keeps_labels():
+            return []
         if all(map(self._has_fixed_label, samples)) and not self._may_change_labels():
             return []
         return super()._reached(samples)

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from tonicdp._base.memory import scratch
 from tonicdp._base.tree import with_item
-from tonicdp._kernels import grids
+from tonicdp._kernels import grids, planes
 from tonicdp._kernels.steps import dropping
-from tonicdp.batch import Drawing, Draws, Events, offsets_of
+from tonicdp.batch import Drawing, Draws, Events
 from tonicdp.batch.layout import batch_layout
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
@@ -28,9 +29,6 @@ from tonicdp.transforms.event_transform import EventTransform
 from tonicdp.transforms.facts import FROM_PIPE, Facts
 from tonicdp.transforms.resampling import plane_of, resampled
 from tonicdp.transforms.targets import STEP_KINDS, described, without_fill
-
-#: In a table of the pixels that a frame is resampled from: a pixel that stays empty.
-_NO_SOURCE = -1
 
 
 @dataclass(frozen=True)
@@ -77,11 +75,8 @@ class Cutout(EventTransform):
     def on_frames(self, frames: Drawing, boxes: np.ndarray, draws: Draws) -> Drawing:
         plane = plane_of(self, frames, self.sensor_size)
         width, height, _ = self.sensor_size
-        # Each pixel is its own source, but for those in the square.
-        identity = np.arange(width * height, dtype=np.int32).reshape(1, height, width)
-        sources = identity.repeat(len(frames), axis=0)
-        for table, (left, top, box_width, box_height) in zip(sources, boxes.tolist(), strict=True):
-            table[max(top, 0) : top + box_height, max(left, 0) : left + box_width] = _NO_SOURCE
+        sources = scratch.empty(len(frames) * height * width, np.int32).reshape(len(frames), height, width)
+        planes.find_sources_around(np.asarray(boxes, np.int64).reshape(len(frames), 4), sources)
         return resampled(frames, plane, sources)
 
 
@@ -140,7 +135,7 @@ class KeepFrames(FrameTransform):
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
         is_kept = self._choose(frames.lengths, draws)
-        return Drawing.of(frames.joined()[is_kept], for_each(len(frames), self.count))
+        return Drawing.of(frames.joined().compress(is_kept, axis=0), for_each(len(frames), self.count))
 
     def apply_sample(self, sample: Any) -> Any:
         layout = batch_layout.get()
@@ -158,11 +153,10 @@ class KeepFrames(FrameTransform):
 
     def _choose(self, lengths: np.ndarray, draws: Draws) -> np.ndarray:
         """Return a mask over the frames of samples with these lengths, laid end to end."""
-        if lengths.min() < self.count:
-            raise EventError(
-                f"KeepFrames cannot keep {self.count} of {lengths.min()} frames. Make more, or keep fewer."
-            )
-        return draws.choose(offsets_of(lengths), for_each(len(lengths), self.count))
+        fewest = min(lengths.tolist())
+        if fewest < self.count:
+            raise EventError(f"KeepFrames cannot keep {self.count} of {fewest} frames. Make more, or keep fewer.")
+        return draws._choose(lengths, self.count)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from tonicdp.errors import EventError
 def plane_of(step: Any, frames: Drawing, sensor_size: SensorSize | None) -> tuple[int, ...]:
     """Return the shape of the frames' plane. It raises, in the name of `step`, unless that is the sensor's."""
     n_axes = 2 if sensor_size is None or sensor_size[1] > 1 else 1
-    shape = (int(frames.lengths.max()), *frames.shape)
+    shape = (max(frames.lengths.tolist()), *frames.shape)
     plane = shape[-n_axes:]
     # If a sample is just one plane, its length is a side of that plane.
     is_ragged = len(shape) == n_axes and frames.lengths.min() < shape[0]
@@ -63,7 +63,8 @@ def resampled(frames: Drawing, plane: tuple[int, ...], sources: np.ndarray) -> D
     table = np.ascontiguousarray(sources, np.int32).reshape(len(frames), math.prod(sources.shape[1:]))
     if isinstance(frames, _Resampled) and frames.sources.shape[1] == n_pixels:
         return dataclasses.replace(frames, shape=shape, sources=planes.composed(frames.sources, table))
-    items = frames.joined().reshape(frames.lengths.sum(), math.prod(leading_axes), n_pixels)
+    joined = frames.joined()
+    items = joined.reshape(len(joined), math.prod(leading_axes), n_pixels)
     return _Resampled(
         frames.lengths,
         shape,

@@ -12,7 +12,7 @@ import torch
 from tonicdp._base import checks
 from tonicdp._base.jit import LINE_BYTES
 from tonicdp._base.memory import Pool
-from tonicdp._kernels.painting import pad_each
+from tonicdp._kernels.painting import copy_padded, pad_each
 from tonicdp.batch import Canvas, Drawing
 from tonicdp.batch.casting import fits, require_fit, torch_dtype
 from tonicdp.batch.drawing import kernels_take, multiples
@@ -96,7 +96,18 @@ class Padder:
         if dtype not in _DRAWN_TYPES:
             return None
 
+        is_padded = padding.value != 0 and min(lengths) < longest
+        if is_padded:
+            require_padding(padding.value, dtype, padding.argument)
+
         batch, is_zero = self.pool.take(shape, _DRAWN_TYPES[dtype])
+        flat = batch.ravel()
+        whole = drawing.whole
+        if whole is not None and batch_first and whole.dtype == flat.dtype:  # Tokens and spikes only need copying.
+            value = flat.dtype.type(padding.value if is_padded else 0)
+            copy_padded(flat, whole.ravel(), drawing.lengths, frame_size, value)
+            return by_member(torch.from_numpy(batch), self.members)
+
         if not is_zero and drawing.n_writes is not None and _is_cleared_at_once(batch, drawing.n_writes, batch_first):
             _clear(batch)
             is_zero = True
@@ -107,14 +118,12 @@ class Padder:
         else:
             sample_stride = frame_size
             frame_stride = frame_size * count
-        frames_to_clear = 0 if is_zero else longest
-        canvas = Canvas(batch.ravel(), multiples(count, sample_stride), frame_stride, frame_size, frames_to_clear)
-        if not drawing.draw_on(canvas):
+        starts = multiples(count, sample_stride)
+        if not drawing.draw_on(Canvas(flat, starts, frame_stride, frame_size, 0 if is_zero else longest)):
             return None
-        if padding.value != 0 and min(lengths) < longest:
-            require_padding(padding.value, dtype, padding.argument)
+        if is_padded:
             layout = frame_stride, frame_size, longest
-            pad_each(canvas.flat, canvas.starts, layout, drawing.lengths, batch.dtype.type(padding.value))
+            pad_each(flat, starts, layout, drawing.lengths, flat.dtype.type(padding.value))
         return by_member(torch.from_numpy(batch), self.members, batch_first)
 
     def padded(self, items: Sequence[Any], padding: Padding) -> torch.Tensor:

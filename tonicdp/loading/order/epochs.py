@@ -186,7 +186,7 @@ class Order:
     def _edges(self, size: int, shard: Shard) -> list[int]:
         """Return where each of this rank's batches starts among its positions, and where the last ends."""
         mine = len(self._positions(size, shard))
-        most = len(self._positions(size, shard._replace(rank=0)))
+        most = len(self._positions(size, shard._replace(rank=0))) if shard.rank else mine
         if self.drop_last:
             return list(range(0, mine + 1, self.batch_size))
         edges = [*range(0, mine, self.batch_size), mine]

@@ -250,11 +250,16 @@ class Locations:
         self._forms = np.full(len(table), UNSEEN, np.uint8)
         #: The most events in any slot that has been located.
         self._longest = 0
+        self._n_located = 0
+        #: The type of the events, once every slot has been found to hold that one.
+        self._dtype_of_all: np.dtype | None = None
 
     def dtype_of(self, slots: np.ndarray) -> np.dtype | None:
         """Return the type of these slots' events, if all have the same and their rows of `items` can be used."""
         if not self._is_readable():
             return None
+        if self._dtype_of_all is not None:
+            return self._dtype_of_all
         forms = self._forms.take(slots).tobytes()
         if UNSEEN in forms:
             self._locate(slots[np.frombuffer(forms, np.uint8) == UNSEEN])
@@ -287,6 +292,9 @@ class Locations:
         event_counts = self.items[slots[is_usable], 0]
         self._longest = max(self._longest, int(event_counts.max(initial=0)))
         self._forms[slots] = forms  # It comes last, as other threads then use the rows.
+        self._n_located += len(slots)
+        if self._n_located >= len(self._forms) and (self._forms == forms[0]).all():
+            self._dtype_of_all = _DTYPE_OF_FORM.get(forms.item(0))
 
 
 def summary(folder: Path) -> tuple[int, str]:
