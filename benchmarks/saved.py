@@ -31,27 +31,19 @@ DISTINCT = 100
 SMALL_EVENTS = 8
 
 
-def against_a_cache(events, folder):
-    events.save_to_disk(folder / "saved")
-    to_frames = ToFrame(SENSOR, time_window=10_000)
-    pipes = {
-        "saved": load_from_disk(folder / "saved").map(to_frames),
-        "cache": events.cache(folder / "cache").map(to_frames),
-    }
+def beside_a_cache(title, samples, folder, step=None, workers=0):
+    """A second cache of the same samples shows how far equal loaders differ in this run."""
+    if not folder.exists():
+        samples.save_to_disk(folder / "saved")
+    pipes = {"saved": load_from_disk(folder / "saved")}
+    pipes |= {name: samples.cache(folder / name) for name in ("cache", "second cache")}
+    if step is not None:
+        pipes = {name: pipe.map(step) for name, pipe in pipes.items()}
     require_equal_batches(Loader(pipes["saved"], 64), Loader(pipes["cache"], 64))
-    for workers in 0, 2:
-        loaders = {name: Loader(pipe, 64, shuffle=True, num_workers=workers) for name, pipe in pipes.items()}
-        each = per_sample(loaders, rounds=11)
-        report(f"Saved events to 10 ms frames, {workers} threads", each["saved"], each["cache"], "a cache")
-
-
-def frames_against_a_cache(events, folder):
-    frames = events.map(ToFrame(SENSOR, time_window=10_000))
-    frames.save_to_disk(folder / "saved")
-    pipes = {"saved": load_from_disk(folder / "saved"), "cache": frames.cache(folder / "cache")}
-    require_equal_batches(Loader(pipes["saved"], 64), Loader(pipes["cache"], 64))
-    each = per_sample({name: Loader(pipe, 64, shuffle=True) for name, pipe in pipes.items()}, rounds=11)
-    report("Saved 10 ms frames, 0 threads", each["saved"], each["cache"], "a cache")
+    loaders = {name: Loader(pipe, 64, shuffle=True, num_workers=workers) for name, pipe in pipes.items()}
+    each = per_sample(loaders, rounds=101)
+    report(f"Saved {title}, {workers} threads", each["saved"], each["cache"], "a cache")
+    report("  A second cache", each["second cache"], each["cache"], "a cache")
 
 
 def shortened(events):
@@ -150,7 +142,9 @@ def from_a_store(events, folder, samples):
 
 def main(largest=1_000_000, remote_samples=256):
     with nmnist() as (events, _), tempfile.TemporaryDirectory() as name:
-        against_a_cache(events, Path(name, "local"))
-        frames_against_a_cache(events, Path(name, "frames"))
+        to_frames = ToFrame(SENSOR, time_window=10_000)
+        for workers in 0, 2:
+            beside_a_cache("events to 10 ms frames", events, Path(name, "events"), to_frames, workers)
+        beside_a_cache("10 ms frames", events.map(to_frames), Path(name, "frames"))
         from_a_store(events, Path(name, "store"), remote_samples)
         at_scale(Path(name, "scale"), largest)

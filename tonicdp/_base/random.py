@@ -122,7 +122,8 @@ class Keys:
     def table(self) -> np.ndarray:
         """A row for each sample."""
         if self.made is None:
-            table = np.zeros((self.count, 4), np.uint64)
+            table = np.empty((self.count, 4), np.uint64)
+            table.fill(0)  # `np.zeros` would give up the GIL, and then have to wait for it.
             self._fill(table)
             self._first = table.copy()
             self.made = table

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tonicdp._base.jit import helper, kernel, prefetch
+from tonicdp._base.jit import LINE_BYTES, helper, kernel, prefetch
+from tonicdp._base.linking import array_at
 from tonicdp._kernels.locating import OTHER, locate_one
 from tonicdp._kernels.records import (
     FIRST_TIME,
@@ -61,12 +62,18 @@ def _sum_of_steps(words: np.ndarray, time_shift: int) -> int:
     return total
 
 
+@helper
+def _is_known_sound(sound_bits: np.ndarray, slot: int) -> bool:
+    """Whether a slot's bit is set. A folder that keeps no bits has an empty array."""
+    return len(sound_bits) > 0 and (sound_bits[slot >> 3] >> (slot & 7) & 1) == 1
+
+
 @kernel
 def are_known_sound(sound_bits: np.ndarray, slots: np.ndarray) -> bool:
-    """Whether the bits of all these slots are set. A folder that keeps no bits has an empty array."""
-    are_known = len(sound_bits) > 0
+    """Whether the bits of all these slots are set."""
+    are_known = True
     for slot in slots:
-        are_known = are_known and (sound_bits[slot >> 3] >> (slot & 7) & 1) == 1
+        are_known = are_known and _is_known_sound(sound_bits, slot)
     return are_known
 
 
@@ -81,35 +88,44 @@ def note_sound(sound_bits: np.ndarray, slot: int) -> None:
 def locate_checked(
     crc32: int,
     data: np.ndarray,
-    rows: np.ndarray,
+    table: np.ndarray,
+    places: np.ndarray,
     salt: int,
     slots: np.ndarray,
     sound_bits: np.ndarray,
     items: np.ndarray,
     labels: np.ndarray,
-) -> int:
-    """Fill in an item and a label for each of `rows`, as `locate` does, and return the form that they share.
+) -> tuple[int, int]:
+    """Fill in an item and a label for each of the records `table[places]`, as `locate` does.
 
-    That is `OTHER` unless all are sound `(events, label)` records of one form. A record that is known to be sound only
-    has to be unchanged, so whoever reads it checks its CRC.
+    Returns their form, and their number of events. The form is `OTHER` unless all are sound `(events, label)` records
+    of one form. A record that is known to be sound only has to be unchanged, so whoever reads it checks its CRC.
     """
-    for row in rows:  # Each would otherwise be waited for in turn.
-        prefetch(np.int64(data.ctypes.data) + row[0])
+    # numba counts no references to arrays that are made from addresses. Counting would take half of the time.
+    address = np.int64(data.ctypes.data)
+    data = array_at(address, len(data), np.uint8)
+    for place in places:  # Each would otherwise be waited for in turn.
+        prefetch(address + table[place, 0])
+        prefetch(address + table[place, 0] + LINE_BYTES)
     shared = OTHER
-    for i in range(len(rows)):
-        if rows[i, 0] % 8:
-            return OTHER
-        form, labels[i] = locate_one(data, rows[i], salt + slots[i], items[i])
+    n_events = 0
+    for i in range(len(places)):
+        row = array_at(np.int64(table.ctypes.data) + places[i] * table.strides[0], table.shape[1], np.int64)
+        item = array_at(np.int64(items.ctypes.data) + i * items.strides[0], items.shape[1], np.int64)
+        if row[0] % 8:
+            return OTHER, 0
+        form, labels[i] = locate_one(data, row, salt + slots[i], item)
         if form == OTHER or (i > 0 and form != shared):
-            return OTHER
+            return OTHER, 0
         shared = form
-        if not are_known_sound(sound_bits, slots[i : i + 1]):
-            start = items[i, HEADER_AT] - np.int64(data.ctypes.data)
+        n_events += item[0]
+        if not _is_known_sound(sound_bits, slots[i]):
+            start = item[HEADER_AT] - address
             stop = start + data[start - 8 : start].view(np.int64)[0]
-            has_more_pieces = stop + -stop % 8 != rows[i, 0] + rows[i, 1]
-            if has_more_pieces or not is_whole(crc32, data, rows[i], salt + slots[i]):
-                return OTHER
-            if not are_sound_events(data, start, stop, items[i, WORD_BYTES]):
-                return OTHER
+            has_more_pieces = stop + -stop % 8 != row[0] + row[1]
+            if has_more_pieces or not is_whole(crc32, data, row, salt + slots[i]):
+                return OTHER, 0
+            if not are_sound_events(data, start, stop, item[WORD_BYTES]):
+                return OTHER, 0
             note_sound(sound_bits, slots[i])
-    return shared
+    return shared, n_events

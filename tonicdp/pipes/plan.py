@@ -140,7 +140,7 @@ class Plan:
     def in_source(self, indices: np.ndarray) -> np.ndarray:
         """Turn indices into the dataset into indices into its source."""
         for choice in self.choices:
-            indices = choice.take(indices)
+            indices = choice[indices]
         return indices
 
     def sample(self, index: int) -> Any:

@@ -71,6 +71,15 @@ def test_a_label_that_is_damaged_after_it_was_read_is_refused(folder):
         pipe.map(FRAMES)[0]
 
 
+@pytest.mark.parametrize("name", ["records", "table"])
+def test_a_mapped_file_that_is_cut_after_it_was_read_is_refused(folder, monkeypatch, name):
+    monkeypatch.setattr("tonicdp.pipes.saved.files._SMALL_TABLE_BYTES", 0)
+    pipe = load_from_disk(folder)
+    assert next(iter(Loader(pipe.map(FRAMES), 2)))[1].tolist() == [1, 2]
+    (folder / name).write_bytes(b"")
+    assert_refused(pipe)
+
+
 def test_a_record_that_follows_the_manual_is_read(folder):
     pipe = forged(folder, record_of(["events", 0, "xytp", 2], packed()))
     for events, _ in [pipe[0], *pipe.__getitems__([0, 1])]:

@@ -276,7 +276,8 @@ class MemberReader:
             archives = {number: self._archives.get(containers[number], has_checksums) for number in distinct}
         except OSError:
             return None
-        members = np.zeros((len(table), DESCRIPTOR + 1), np.int64)
+        members = np.empty((len(table), DESCRIPTOR + 1), np.int64)
+        members[:, :SIZE] = 0
         members[:, SIZE:DESCRIPTOR] = table[:, SIZE:]
         members[:, DESCRIPTOR] = [archives[number].descriptor for number in numbers]
         return Opened(members, list(archives.values()))

@@ -61,9 +61,11 @@ def _is_list_of_bytes(files: Any) -> bool:
 def _unread_events(members: Unread, sort: bool) -> Unread:
     """Return the members as events that a step will decode. It does not sort: every compiled run begins with that."""
     table = members.table.copy()
-    table[:, 0] = table[:, SIZE] // _RECORD_BYTES  # A row starts with the most events that its sample can have.
+    counts = table[:, SIZE] // _RECORD_BYTES
+    table[:, 0] = counts  # A row starts with the most events that its sample can have.
     read = functools.partial(_read_now, members.read, sort)
-    return Unread(_reading_steps(), table, members.rows, EVENT_DTYPE, read, members.owner)
+    n_events = sum(counts.tolist())
+    return Unread(_reading_steps(), table, members.rows, EVENT_DTYPE, read, members.owner, most_events=n_events)
 
 
 def _read_now(read_files: Callable[[], Any], sort: bool) -> Any:

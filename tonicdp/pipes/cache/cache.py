@@ -420,7 +420,7 @@ class Cache(Pipe):
             read = functools.partial(self._events, locations, slots, dtype)
             most_events = locations.most_events(len(slots))
             unread = Unread(reading_steps(), locations.items, slots, dtype, read, locations, most_events=most_events)
-            return Rows(unread, Labels(locations.labels.take(slots)))
+            return Rows(unread, Labels(locations.labels[slots]))
 
         found = self._store.find_together(slots)
         if found is not None:

@@ -260,10 +260,10 @@ class Locations:
             return None
         if self._dtype_of_all is not None:
             return self._dtype_of_all
-        forms = self._forms.take(slots).tobytes()
+        forms = self._forms[slots].tobytes()
         if UNSEEN in forms:
             self._locate(slots[np.frombuffer(forms, np.uint8) == UNSEEN])
-            forms = self._forms.take(slots).tobytes()
+            forms = self._forms[slots].tobytes()
         if forms.count(forms[0]) != len(forms):
             return None
         return _DTYPE_OF_FORM.get(forms[0])

@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import deflate
 import numpy as np
@@ -16,9 +16,24 @@ from tonicdp.pipes.cache.folders import FOLDER_PREFIX, KEY_DIGITS
 from tonicdp.pipes.cache.store import ROW_BYTES
 from tonicdp.pipes.saved.checking import damaged
 
-#: A remote table up to this size is fetched whole. A larger one costs a second request for each sample.
+#: A table up to this size is read whole. A larger remote one costs a second request for each sample.
 _SMALL_TABLE_BYTES = 2**21
 _CACHE_NAME = re.compile(rf"{FOLDER_PREFIX}([0-9a-f]{{{KEY_DIGITS}}})")
+
+
+class Found(NamedTuple):
+    """Where some records lie. Nothing about them has been checked."""
+
+    #: Bytes that hold the records.
+    data: Any
+    #: Rows of an offset in `data`, a length and a CRC.
+    table: np.ndarray
+    #: Each record's row in `table`.
+    places: np.ndarray
+
+    def rows(self) -> np.ndarray:
+        """Return each record's offset, length and CRC."""
+        return self.table.take(self.places, 0)
 
 
 class MappedFiles:
@@ -26,18 +41,21 @@ class MappedFiles:
 
     def __init__(self, folder: Path, count: int) -> None:
         self._folder = folder
-        self._mapped_table = _mapped(folder / "table", count)
-        _require_rows(folder, len(self._mapped_table), count)
-        self._table = np.frombuffer(self._mapped_table, "<i8").reshape(-1, 3)
+        table = _mapped(folder / "table", count)
+        _require_rows(folder, len(table), count)
+        if len(table) <= _SMALL_TABLE_BYTES:
+            table = bytes(table)
+        self._table = np.frombuffer(table, "<i8").reshape(-1, 3)
         self._data = _mapped(folder / "records", count)
+        self._mappings = [each for each in (table, self._data) if isinstance(each, mmap.mmap)]
 
-    def find(self, slots: np.ndarray) -> tuple[Any, np.ndarray]:
-        """Return bytes that hold the records, and each one's offset, length and CRC. None of these is checked."""
-        for mapped in (self._mapped_table, self._data):
+    def find(self, slots: np.ndarray) -> Found:
+        """Return where the records of these slots lie."""
+        for mapping in self._mappings:
             # Touching what was cut off a mapped file would kill the process.
-            if mapped and mapped.size() < len(mapped):
+            if mapping.size() < len(mapping):
                 raise damaged(self._folder, "a file has become shorter since it was opened")
-        return self._data, self._table.take(slots, 0)
+        return Found(self._data, self._table, slots)
 
     def ahead(self, slots: np.ndarray) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -56,8 +74,8 @@ class RemoteFiles:
         is_small = self._table.size <= _SMALL_TABLE_BYTES
         self._whole_table = self._table.read_unchecked(0, self._table.size) if is_small else None
 
-    def find(self, slots: np.ndarray) -> tuple[Any, np.ndarray]:
-        """Return what `MappedFiles.find` does."""
+    def find(self, slots: np.ndarray) -> Found:
+        """Fetch the records of these slots, and return where they lie."""
         rows = np.zeros((len(slots), 3), np.int64)
         parts = []
         start = 0
@@ -66,7 +84,7 @@ class RemoteFiles:
             rows[row] = start, len(record), crc
             parts.append(record + bytes(-len(record) % 8))
             start += len(parts[-1])
-        return b"".join(parts), rows
+        return Found(b"".join(parts), rows, np.arange(len(slots)))
 
     def ahead(self, slots: np.ndarray) -> contextlib.AbstractContextManager[None]:
         """Return a context within which `find` has these records fetched many at once."""
@@ -108,9 +126,9 @@ def salt_of_cache(folder: Location, files: MappedFiles | RemoteFiles) -> int:
     name = _CACHE_NAME.fullmatch(folder.name)
     if name:
         return int(name[1][:8], 16)
-    data, rows = files.find(np.zeros(1, np.int64))
-    start, length, crc = rows[0].tolist()
-    return _start_of_crc(data[start : start + length], crc % 2**32)
+    found = files.find(np.zeros(1, np.int64))
+    start, length, crc = found.rows()[0].tolist()
+    return _start_of_crc(found.data[start : start + length], crc % 2**32)
 
 
 def _start_of_crc(record: bytes, crc: int) -> int:

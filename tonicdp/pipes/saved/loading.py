@@ -28,7 +28,7 @@ from tonicdp.pipes.groups import each_alone
 from tonicdp.pipes.pipe import Pipe
 from tonicdp.pipes.plan import Request
 from tonicdp.pipes.saved.checking import damaged, reporting_damage, require_sound
-from tonicdp.pipes.saved.files import MappedFiles, RemoteFiles, open_files, salt_of_cache
+from tonicdp.pipes.saved.files import Found, MappedFiles, RemoteFiles, open_files, salt_of_cache
 from tonicdp.pipes.saved.groups import read_groups
 from tonicdp.pipes.saved.manifest import MANIFEST, has_column, read_column, read_manifest
 from tonicdp.transforms.facts import Facts, Groups
@@ -125,19 +125,28 @@ class Saved(Pipe):
     def _read(self, request: Request) -> Rows | None:
         slots = np.ascontiguousarray(request.indices, np.int64)
         if self._copies == 1:
-            data, rows = self._files.find(slots)
+            found = self._files.find(slots)
         else:
             request.draws.begin_step()
             slots = slots * self._copies + request.draws.integers(self._copies)
             with self._files.ahead(slots):
-                data, rows = self._files.find(slots)
+                found = self._files.find(slots)
 
-        labelled_events = self._labelled_events(data, rows, slots)
-        if labelled_events is not None:
-            return labelled_events
+        data = found.data
+        events_at = self._located(found, slots)
+        if events_at is not None:
+            items, labels, dtype, n_events = events_at
+            read = functools.partial(self._events, data, items, slots, dtype)
+            places = multiples(len(slots), 1)
+            return Rows(Unread(reading_steps(), items, places, dtype, read, data, most_events=n_events), Labels(labels))
+
+        rows = found.rows()
         self._require_sound(data, rows, slots)
-        with reporting_damage(self._folder / "records"):
+        try:
             together = self._codec.decode_together(data, rows)
+        except Exception:
+            with reporting_damage(self._folder / "records"):
+                raise
         if together is not None:
             return together
         records = zip(slots.tolist(), rows.tolist(), strict=True)
@@ -147,11 +156,10 @@ class Saved(Pipe):
         if type(position) is not int or not 0 <= position < len(self) or self._copies > 1 or self._may_fetch():
             return None
         slots = np.array([position])
-        data, rows = self._files.find(slots)
-        found = self._located(data, rows, slots)
-        if found is None:
+        events_at = self._located(self._files.find(slots), slots)
+        if events_at is None:
             return None
-        items, labels, dtype = found
+        items, labels, dtype, _ = events_at
         return reading_steps(), items, 0, dtype, labels.item()
 
     def _require_sound(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> None:
@@ -164,39 +172,32 @@ class Saved(Pipe):
         for slot, row in zip(slots.tolist(), rows.tolist(), strict=True):
             self._check(data, slot, row)
 
-    def _located(
-        self, data: Any, rows: np.ndarray, slots: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.dtype] | None:
-        """Return the items of `from_cache`, the labels and the events' type, if all are sound `(events, label)`."""
+    def _located(self, found: Found, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.dtype, int] | None:
+        """Return the items of `from_cache`, the labels, and the events' type and number.
+
+        That is `None` unless all the records are sound `(events, label)`.
+        """
         functions = c_functions()
         if functions is None:
             return None
         items = np.empty((len(slots), CACHE_ITEM), np.int64)
         labels = np.empty(len(slots), np.int64)
+        data, table, places = found
         whole = np.frombuffer(data, np.uint8)
         crc32 = functions.libdeflate_crc32
-        form = locate_checked(crc32, whole, rows, self._salt, slots, self._sound_bits, items, labels)
+        form, n_events = locate_checked(crc32, whole, table, places, self._salt, slots, self._sound_bits, items, labels)
         if form == OTHER:
             return None
-        return items, labels, EVENT_DTYPE if form == WITH_ROWS else EVENT_DTYPE_1D
+        return items, labels, EVENT_DTYPE if form == WITH_ROWS else EVENT_DTYPE_1D, n_events
 
-    def _labelled_events(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> Rows | None:
-        """Return the records for compiled steps to read, if they can."""
-        found = self._located(data, rows, slots)
-        if found is None:
-            return None
-        items, labels, dtype = found
-
-        def read() -> Events:
-            if not self._may_fetch():  # What was fetched has just been checked.
-                self._require_sound(data, rows, slots)
-            return unpack_events(data, items, dtype)
-
-        return Rows(Unread(reading_steps(), items, multiples(len(slots), 1), dtype, read, data), Labels(labels))
+    def _events(self, data: Any, items: np.ndarray, slots: np.ndarray, dtype: np.dtype) -> Events | list[np.ndarray]:
+        """Return the events of slots that were sound when they were located. Raise for one that is damaged by now."""
+        events = unpack_events(data, items, dtype)
+        return [self._sample(slot)[0] for slot in slots.tolist()] if events is None else events
 
     def _sample(self, slot: int, has_data: bool = True) -> Any:
-        data, rows = self._files.find(np.array([slot]))
-        row = rows[0].tolist()
+        data, table, places = self._files.find(np.array([slot]))
+        row = table[places.item()].tolist()
         self._check(data, slot, row)
         return self._decoded(data, slot, row, has_data)
 

@@ -25,7 +25,7 @@ from tonicdp.batch.unread import Unread
 from tonicdp.errors import CorruptFileError
 from tonicdp.pipes.columns import assignable, read_only
 from tonicdp.pipes.pipe import Pipe
-from tonicdp.pipes.plan import Request, plan_of
+from tonicdp.pipes.plan import Request, plan_of, source_plans
 from tonicdp.pipes.sources import saved_listings
 from tonicdp.pipes.sources.saved_listings import SavedListing
 
@@ -324,12 +324,12 @@ class FileReader(Pipe):
 
     def _read(self, request: Request) -> Rows | None:
         """Read straight from the table of an `Index`. Where they can, compiled steps read the bytes later."""
-        plan = plan_of(self.source)
+        (plan,) = source_plans(self, [self.source])
         if type(plan.source) is not Index or plan.steps:
             return None
         table = plan.source._table
         indices = plan.in_source(request.indices)
-        labels = Labels(plan.source._targets.take(indices))
+        labels = Labels(plan.source._targets[indices])
         if table.is_remote:
             members = [table.member(position) for position in indices.tolist()]
             with self._reader.fetching(members):
