@@ -12,6 +12,7 @@ from fixtures.events import assert_same, make, random_events
 from tonicdp import Loader
 from tonicdp.errors import CorruptFileError, LimitError, MissingExtraError, TruncatedFileError
 from tonicdp.io import decode_events, open_recording, read_events
+from tonicdp.io.formats.aedat4 import lz4_packets
 from tonicdp.io.formats.aedat4.container import Aedat4File
 from tonicdp.io.recordings import indexed
 
@@ -181,6 +182,7 @@ def test_entities_in_the_header_are_refused():
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     data = aedat4.davis(EVENTS[:1])
     monkeypatch.setitem(sys.modules, "lz4.frame", None)
+    monkeypatch.setattr(lz4_packets, "_lz4_functions", lz4_packets._lz4_functions.__wrapped__)  # As if never found.
     with pytest.raises(MissingExtraError, match=r"pip install 'tonicdp\[formats\]'"):
         decode_events(data)
 

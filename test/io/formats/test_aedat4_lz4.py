@@ -40,6 +40,14 @@ def test_threads_share_out_the_packets(monkeypatch, n_threads):
     assert_same(decode_aedat4(aedat4.davis(EVENTS)), EVENTS)
 
 
+def test_a_forked_process_has_threads_of_its_own(monkeypatch, fork):
+    monkeypatch.setattr(lz4_packets, "_n_threads", lambda n_events: 2)
+    data = aedat4.davis(EVENTS)
+    decode_aedat4(data)
+    with fork.Pool(1) as pool:
+        assert_same(pool.apply(decode_aedat4, (data,)), EVENTS)
+
+
 def test_a_damaged_file_gives_what_its_packets_give_one_by_one(monkeypatch):
     intact = aedat4.davis(EVENTS[:130])
     first_packet = intact.index(b"</dv>")

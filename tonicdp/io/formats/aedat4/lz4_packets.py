@@ -7,14 +7,14 @@ own functions, which a kernel can call in a loop.
 Nothing here raises for a damaged file. It gives up, and the packets are read one by one, which says what is wrong.
 """
 
-import _thread
+import contextlib
 import ctypes
 import functools
 import multiprocessing
 import os
-import queue
 import threading
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,10 @@ _HEAD_BYTES = 128
 #: The columns of the table of a stream's packets: its bytes in the file, the length that it claims to expand to, and
 #: where its events go in the result.
 _START, _STOP, _LENGTH, _FIRST_EVENT, _STOP_EVENT = range(5)
+_N_COLUMNS = 5
+_NO_TABLE = np.empty((0, _N_COLUMNS), np.int64)
 
-#: A thread pays for its start if it has this many events to decode.
+#: A thread pays for being woken if it has this many events to decode.
 _EVENTS_A_THREAD = 40_000
 _MOST_THREADS = 4
 #: The packets are divided into about this many runs. Each thread takes the next, so one that starts late does fewer.
@@ -52,10 +54,10 @@ _USUAL_BLOCK_BYTES = 2**16
 
 
 class _Lz4(NamedTuple):
-    """The functions of LZ4 that are used. Kernels call the last two."""
+    """The addresses of the functions of LZ4 that the kernels call."""
 
-    create_context: Any
-    free_context: Any
+    create_context: int
+    free_context: int
     decompress_frame: int
     decompress_start_of_block: int
 
@@ -70,57 +72,38 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
         stream: The number of the stream of events.
         listed: The numbers of all the file's streams.
     """
-    lz4 = _functions_of(optional("lz4.frame", "formats", "AEDAT 4"))
+    lz4 = _lz4_functions()
     if lz4 is None or not start <= end <= len(data):
         return None
-    packets = np.frombuffer(data, np.uint8)[start:end]
-    packets.flags.writeable = False  # Otherwise numba would compile for both kinds of buffer.
+    packets = np.frombuffer(memoryview(data).toreadonly()[start:end], np.uint8)  # numba then compiles for one type.
     numbers = np.array(listed, np.int64)
-    n_packets = _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, np.empty((0, 5), np.int64))
+    n_packets, _, _ = _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, _NO_TABLE)
     if n_packets <= 0:
         return None
-    table = np.empty((n_packets, 5), np.int64)
-    if _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, table) != n_packets:
+    table = np.empty((n_packets, _N_COLUMNS), np.int64)
+    n_listed, count, longest = _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, table)
+    if n_listed != n_packets:
         return None
-    count = table.item(-1, _STOP_EVENT)
-    longest = max(table[:, _LENGTH].tolist())
     if longest > ALWAYS_ALLOWED_BYTES or count * _EVENT_BYTES > max(MAX_EXPANSION * len(data), ALWAYS_ALLOWED_BYTES):
         return None
 
     events = np.empty(count, EVENT_DTYPE)
-
-    runs_taken = np.zeros(1, np.int64)
-
-    n_shared = table[:, _FIRST_EVENT].searchsorted(count - _EVENTS_KEPT_BACK)
-    shared = table[:n_shared]
-
-    def decode(own: np.ndarray) -> bool:
-        context = ctypes.c_void_p()
-        if lz4.create_context(ctypes.byref(context), _LZ4_VERSION) != 0:
-            return False
-        try:
-            content = np.empty(longest + _USUAL_BLOCK_BYTES, np.uint8)
-            decompress = lz4.decompress_frame
-            return bool(_decode_runs(decompress, context.value, packets, shared, runs_taken, own, content, events))
-        finally:
-            lz4.free_context(context)
-
-    are_decoded: queue.SimpleQueue[bool] = queue.SimpleQueue()
-
-    def decode_and_report() -> None:
-        is_decoded = False
-        try:
-            is_decoded = decode(table[:0])
-        finally:
-            are_decoded.put(is_decoded)
-
-    n_helpers = _n_threads(count) - 1
-    for _ in range(n_helpers):
-        # A `threading.Thread` would make this one wait until it runs, which takes a tenth of a small file's time.
-        _thread.start_new_thread(decode_and_report, ())
-    results = [decode(table[n_shared:])]
-    results += [are_decoded.get() for _ in range(n_helpers)]
+    runs_taken = np.array([0], np.int64)
+    functions = lz4.create_context, lz4.free_context, lz4.decompress_frame
+    decode = functools.partial(_decode_share, *functions, packets, table, longest, runs_taken, events)
+    shares = []
+    with contextlib.suppress(RuntimeError):  # No other thread takes work while Python exits.
+        for _ in range(_n_threads(count) - 1):
+            shares.append(_helper_threads(os.getpid()).submit(decode, False))
+    results = [decode(True)]
+    results += [share.result() for share in shares if not share.cancel()]  # One that has not begun is not needed.
     return events if all(results) else None
+
+
+@functools.cache
+def _helper_threads(process: int) -> ThreadPoolExecutor:
+    """Return a process's own threads. They are kept, as starting one takes a sixth of a small file's time."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1, thread_name_prefix="tonicdp-aedat4")
 
 
 def _n_threads(n_events: int) -> int:
@@ -132,18 +115,20 @@ def _n_threads(n_events: int) -> int:
 
 
 @functools.cache
-def _functions_of(frame_module: Any) -> _Lz4 | None:
+def _lz4_functions() -> _Lz4 | None:
     """Return LZ4's functions, or `None` where the extension does not export them."""
+    frame_module = optional("lz4.frame", "formats", "AEDAT 4")
     try:
         library = ctypes.CDLL(frame_module._frame.__file__)
-        return _Lz4(
+        functions = (
             library.LZ4F_createDecompressionContext,
             library.LZ4F_freeDecompressionContext,
-            ctypes.cast(library.LZ4F_decompress, ctypes.c_void_p).value or 0,
-            ctypes.cast(library.LZ4_decompress_safe_partial, ctypes.c_void_p).value or 0,
+            library.LZ4F_decompress,
+            library.LZ4_decompress_safe_partial,
         )
     except (AttributeError, OSError):
         return None
+    return _Lz4(*(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions))
 
 
 @helper
@@ -182,14 +167,16 @@ def _read_head(decompress_start: int, frame: np.ndarray, head: np.ndarray) -> in
 @kernel
 def _list_packets(
     decompress_start: int, packets: np.ndarray, stream: int, listed: np.ndarray, table: np.ndarray
-) -> int:
-    """Check every packet's size, and return the number of the stream's, or `_GIVE_UP`.
+) -> tuple[int, int, int]:
+    """Check every packet's size, and give those of the stream a row of `table` each, as far as it has any.
 
-    The stream's packets get a row of `table` each, as far as it has any.
+    Returns the number of the stream's packets, or `_GIVE_UP`. Then come the number of events in those with a row, and
+    the greatest length that one expands to.
     """
     head = np.empty(_HEAD_BYTES, np.uint8)
     n_packets = 0
     n_events = 0
+    longest = 0
     stop = 0
     while stop < len(packets):
         number = _number_at(packets, stop, 4)
@@ -200,24 +187,25 @@ def _list_packets(
         for each in listed:
             is_listed |= each == number
         if not is_listed or size <= 0 or stop > len(packets):
-            return _GIVE_UP
+            return _GIVE_UP, 0, 0
         if number == stream and n_packets < len(table):
             known = _read_head(decompress_start, packets[start:stop], head)
             if known < 4:
-                return _GIVE_UP
+                return _GIVE_UP, 0, 0
             length = _number_at(head, 0, 4)
             _, count = _stored_events(head[4:known], length)
             if count == _GIVE_UP:
-                return _GIVE_UP
+                return _GIVE_UP, 0, 0
             row = table[n_packets]
             row[_START] = start
             row[_STOP] = stop
             row[_LENGTH] = 4 + length
+            longest = max(longest, row[_LENGTH])
             row[_FIRST_EVENT] = n_events
             n_events += count
             row[_STOP_EVENT] = n_events
         n_packets += number == stream
-    return n_packets
+    return n_packets, n_events, longest
 
 
 @helper
@@ -258,24 +246,42 @@ def _widen(words: np.ndarray, events: np.ndarray) -> None:
 
 
 @kernel
-def _decode_runs(
+def _decode_share(
+    create_context: int,
+    free_context: int,
     decompress: int,
-    context: int,
     packets: np.ndarray,
-    shared: np.ndarray,
+    table: np.ndarray,
+    longest: int,
     runs_taken: np.ndarray,
-    own: np.ndarray,
-    content: np.ndarray,
     events: np.ndarray,
+    is_caller: bool,
 ) -> bool:
-    """Decode runs of the `shared` rows while any are left, and then the `own` rows. Returns as `_decode` does."""
-    run_length = len(shared) // _N_RUNS + 1
-    while True:
+    """Decode runs of the table's rows while any are left. The last rows are the calling thread's alone.
+
+    Returns as `_decode` does.
+    """
+    n_shared = len(table)
+    while n_shared > 0 and table[n_shared - 1, _FIRST_EVENT] >= len(events) - _EVENTS_KEPT_BACK:
+        n_shared -= 1
+    run_length = n_shared // _N_RUNS + 1
+    content = np.empty(longest + _USUAL_BLOCK_BYTES, np.uint8)
+    handle = np.zeros(1, np.int64)
+    if call_c(create_context, (np.int64(handle.ctypes.data), _LZ4_VERSION)) != 0:
+        return False
+    context = handle[0]
+
+    is_decoded = True
+    while is_decoded:
         first = run_length * take_turn(np.int64(runs_taken.ctypes.data))
-        if first >= len(shared):
-            return _decode(decompress, context, packets, own, content, events)
-        if not _decode(decompress, context, packets, shared[first : first + run_length], content, events):
-            return False
+        if first >= n_shared:
+            break
+        run = table[first : min(first + run_length, n_shared)]
+        is_decoded = _decode(decompress, context, packets, run, content, events)
+    if is_decoded and is_caller:
+        is_decoded = _decode(decompress, context, packets, table[n_shared:], content, events)
+    call_c(free_context, (context,))
+    return is_decoded
 
 
 @helper
