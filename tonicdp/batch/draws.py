@@ -45,8 +45,6 @@ class Draws:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Draws":
         """Some of the samples' generators. Drawing from them moves them here too."""
-        if type(rows) is np.ndarray and rows.dtype.kind == "i":
-            return Draws.of(self._keys, self._rows.take(rows))  # It is quicker than indexing.
         return Draws.of(self._keys, np.ascontiguousarray(self._rows[rows]))
 
     def afresh(self) -> "Draws":

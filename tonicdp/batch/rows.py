@@ -162,7 +162,7 @@ class Rows(NamedTuple):
 
         def in_order(lists: list[Any]) -> Any:
             if set(map(type, lists)) == {Labels}:
-                return Labels(np.concatenate([each.array for each in lists]).take(order))
+                return Labels(np.concatenate([each.array for each in lists])[order])
             return _rows_of(list(itertools.chain(*lists)), order)
 
         unread = merged([part.data for part in parts], order)

@@ -120,7 +120,7 @@ class MultiDataset(Pipe):
     def _read(self, request: Request) -> Rows | None:
         """Read each pipe's share of the request in one go, and put the samples back in the request's order."""
         order = request.indices.argsort()
-        ascending = request.indices.take(order)
+        ascending = request.indices[order]
         edges = ascending.searchsorted(self._offset_array).tolist()
         parts = []
         places = []

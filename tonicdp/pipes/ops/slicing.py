@@ -222,7 +222,7 @@ class Sliced(Pipe):
         ranges = self._slices.ranges
         if ranges is None:
             return None
-        owners = self._slices.recordings.take(request.indices)
+        owners = self._slices.recordings[request.indices]
         # A recording is read once for each of its slices, which does not pay if it has two or more on average.
         if 2 * len(set(owners.tolist())) <= len(owners):
             return None
