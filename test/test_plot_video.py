@@ -224,6 +224,14 @@ def test_captions_are_plain_text_with_the_pipes_classes(path):
     assert outline(named, "green")[2] > 8
 
 
+def test_unix_times_count_from_each_sequences_first_window(path, monkeypatch):
+    written = []
+    monkeypatch.setattr("PIL.ImageDraw.ImageDraw.text", lambda pen, place, text, **style: written.append(text))
+    starts_ms = [("a", 1_700_000_000_123), ("a", 1_700_000_002_123), ("b", 1_600_000_000_000), ("c", 7_000)]
+    plot.video([window(start, start + 50, sequence=name) for name, start in starts_ms], path, sensor_size=SIZE)
+    assert written == ["+0.050 s · a", "+2.050 s · a", "+0.050 s · b", "7.050 s · c"]
+
+
 def test_samples_are_not_kept(path):
     alive = weakref.WeakValueDictionary()
     counts = []

@@ -23,6 +23,8 @@ from tonicdp.plot.targets import coloured, drawable_parts
 from tonicdp.transforms.picture import TO_SENSOR, boxes_in_picture, takes_record
 
 _SECOND_US = 10**6
+#: A sequence that starts later is taken to be on a clock of its own, such as Unix time.
+_LATEST_PLAIN_START_US = 1000 * _SECOND_US
 #: The number of samples, from all over the film, that set its scale of colour.
 _SAMPLES_FOR_COLOUR = 12
 #: A longer film would make a notebook slow to open and to save.
@@ -65,6 +67,9 @@ def video(
     layout: str | None = None,
 ) -> Film:
     """Write an MP4 with a picture for each window, its true boxes in green and the predicted ones in orange.
+
+    Below each picture is the time at its end. If a sequence starts after 1,000 s, as with Unix times, that counts from
+    its first window in the film, and has a sign: "+0.050 s".
 
     It holds one sample at a time, and replaces `path` only once the film is whole.
 
@@ -209,6 +214,8 @@ class _Pictures:
         self._sequence: str | None = None
         #: The sequence's latest camera frame. It stays until the next, or windows without one would flash white.
         self._background: np.ndarray | None = None
+        #: The start of each sequence's first window in the film.
+        self._starts: dict[str | None, int] = {}
 
     def fit_colours(self, scenes: Iterable[Scene]) -> None:
         """Set the scale of colour from some scenes, in which the busy ones count most."""
@@ -241,7 +248,22 @@ class _Pictures:
         if truth.picture is not None and truth.picture.shape[:2] == balance.shape:
             self._background = truth.picture
         image = coloured(balance, self._limit or 1, self._background)
-        return self._painter.paint(image, truth.boxes, self._predicted.of(scene), _footer(scene))
+        return self._painter.paint(image, truth.boxes, self._predicted.of(scene), self._footer(scene))
+
+    def _footer(self, scene: Scene) -> str:
+        """Return the time at a scene's end, and the name of its sequence."""
+        time = self._time_of(scene)
+        return time if scene.sequence is None else f"{time} · {Path(str(scene.sequence)).name}"
+
+    def _time_of(self, scene: Scene) -> str:
+        """Return the time on the recording's clock or, where that is too long to read, since its first window."""
+        if scene.edges is None:
+            return ""
+        start, end = scene.edges
+        first_start = self._starts.setdefault(scene.sequence, start)
+        if abs(first_start) > _LATEST_PLAIN_START_US:
+            return f"{(end - first_start) / _SECOND_US:+,.3f} s"
+        return f"{end / _SECOND_US:,.3f} s"
 
     def _balance(self, scene: Scene) -> np.ndarray:
         if is_events(scene.data) and self._sensor_size is None:
@@ -258,9 +280,3 @@ def _may_be_stacked(data: Any) -> bool:
     """Return whether these are counts with several pairs of channels, whose colours depend on the layout."""
     grid = as_array(data)
     return grid.dtype == np.uint8 and grid.ndim >= 3 and grid.shape[-3] > 2 and grid.shape[-3] % 2 == 0
-
-
-def _footer(scene: Scene) -> str:
-    """Return the time at a scene's end, and the name of its sequence."""
-    time = "" if scene.edges is None else f"{scene.edges[1] / _SECOND_US:,.3f} s"
-    return time if scene.sequence is None else f"{time} · {Path(str(scene.sequence)).name}"
