@@ -134,3 +134,12 @@ def test_a_file_in_the_root_with_another_hash_is_passed_over(data, message, tmp_
     write(tmp_path / "train.zip", data)
     with pytest.raises(MissingFileError, match=message):
         Mine.download(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "forms"),
+    [(datasets.SHD, "shd_train.h5"), (datasets.NMNIST, "Train"), (datasets.DailyDVS200, "action_*[0-9]")],
+)
+def test_a_missing_archive_is_reported_with_what_may_take_its_place(kind, forms, tmp_path):
+    with pytest.raises(MissingFileError, match=re.escape(f"the dataset's folder may hold {forms}.")):
+        kind(tmp_path, download=False)

@@ -176,7 +176,22 @@ class Resource:
         """Return the advice to fetch the file by hand."""
         published = PureWindowsPath(self._names[-1]).name
         or_as_published = f", or beside that as {published}" if published != path.name else ""
-        return f"Fetch {published} by hand ({self._where_to_get()}) and put it at {path}{or_as_published}."
+        advice = f"Fetch {published} by hand ({self._where_to_get()}) and put it at {path}{or_as_published}."
+        others = self._other_forms()
+        if others:
+            advice += f" In its place, the dataset's folder may hold {' or '.join(others)}."
+        return advice
+
+    def _other_forms(self) -> list[str]:
+        """Return the globs of `extracted`, less those that only look for a name that is known in deeper folders."""
+        known = {self.filename}
+        forms = []
+        for pattern in self.extracted:
+            name = re.sub(r"^(\*+/)+", "", pattern)
+            if name not in known:
+                known.add(name)
+                forms.append(pattern)
+        return forms
 
     def _download(self, readers: list[HttpReader], path: Path, verify: bool) -> None:
         """Save the file from the first reader that gives it whole."""
