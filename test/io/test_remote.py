@@ -1,5 +1,6 @@
 """Files on a store give what the local files give, for few requests."""
 
+import gc
 import io
 import json
 import pickle
@@ -121,6 +122,18 @@ def test_an_hdf5_file_is_read_by_range(key, web):
     assert_same(open_recording(f"{web.url}/a.h5").between(300_000, 301_000), between(events, 300_000, 301_000))
     assert web.bytes_sent < len(data) / 2
     assert len(web.seen) < 80
+
+
+def test_a_remote_hdf5_read_does_not_count_the_frozen_objects(in_memory, monkeypatch):
+    """A worker process freezes all of its parent's objects, and counting them takes milliseconds."""
+    events = long_events(600)
+    recording = open_recording(in_memory("a.h5", dsec_file(events)))
+    recording.between(0, 100)  # Imports and the loading of kernels may count them, as they happen once.
+    counted = []
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: counted.append(True) or 1)
+    assert_same(recording.between(300, 400), between(events, 300, 400))
+    assert counted == []
+    assert gc.isenabled()
 
 
 @pytest.mark.parametrize("key", ["dat2", "evt2", "dsec"])
