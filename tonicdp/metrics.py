@@ -7,6 +7,7 @@ import numpy as np
 from tonicdp._base import checks
 from tonicdp.batch import run_indices
 from tonicdp.datasets.sequences.prophesee import _SKIPPED_US, Gen1, Gen4
+from tonicdp.datasets.targets.results import gathered, joined_by_time
 from tonicdp.datasets.targets.truths import whole_times
 
 __all__ = ["detection_ap"]
@@ -63,8 +64,8 @@ def detection_ap(
     """
     checks.one_of("protocol", protocol, (None, *_LIMITS))
     tolerance_us = checks.whole("tolerance_us", tolerance_us, minimum=0)
-    detected = _gathered("detected", detected, _DETECTED_FIELDS)
-    truth = _gathered("truth", truth, _TRUTH_FIELDS)
+    detected = _checked("detected", detected, _DETECTED_FIELDS)
+    truth = _checked("truth", truth, _TRUTH_FIELDS)
     _require_same_sequences(detected, truth)
     _require_common_times(detected, truth, tolerance_us)
 
@@ -88,21 +89,12 @@ def detection_ap(
 # Checking the two lists.
 
 
-def _gathered(
+def _checked(
     argument: str, given: BoxesBySequence | Iterable[BoxesBySequence], fields: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """Return each sequence's boxes from all the batches, as one array of `_SCORED` in order of time."""
-    parts: dict[str, list[np.ndarray]] = {}
-    for batch in [given] if isinstance(given, Mapping) else given:
-        if not isinstance(batch, Mapping):
-            raise TypeError(
-                f"{argument} must be a dict of box arrays by the sequence's name, or a list of such dicts, but it "
-                f"holds a {type(batch).__name__}. For one sequence, pass {{'name': boxes}}."
-            )
-        for name, boxes in batch.items():
-            parts.setdefault(name, []).append(_as_scored(f"{argument}[{name!r}]", boxes, fields))
-
-    gathered = {}
+    batches = [given] if isinstance(given, Mapping) else given
+    parts = gathered(_scored_batch(argument, batch, fields) for batch in batches)
     for name, arrays in parts.items():
         times_of_batches = np.concatenate([np.unique(boxes["t"]) for boxes in arrays])
         times, n_batches = np.unique(times_of_batches, return_counts=True)
@@ -111,9 +103,17 @@ def _gathered(
                 f"{argument} has the boxes of {name!r} at {times[n_batches > 1][0]:,} µs in several batches, so they "
                 "would count twice. Gather one epoch, of clips that do not overlap, with Loader(exactly_once=True)."
             )
-        boxes = np.concatenate(arrays)
-        gathered[name] = boxes[boxes["t"].argsort(kind="stable")]
-    return gathered
+    return {name: joined_by_time(arrays) for name, arrays in parts.items()}
+
+
+def _scored_batch(argument: str, batch: BoxesBySequence, fields: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return a checked copy of one batch's boxes."""
+    if not isinstance(batch, Mapping):
+        raise TypeError(
+            f"{argument} must be a dict of box arrays by the sequence's name, or a list of such dicts, but it "
+            f"holds a {type(batch).__name__}. For one sequence, pass {{'name': boxes}}."
+        )
+    return {name: _as_scored(f"{argument}[{name!r}]", boxes, fields) for name, boxes in batch.items()}
 
 
 def _as_scored(what: str, boxes: np.ndarray, fields: Sequence[str]) -> np.ndarray:

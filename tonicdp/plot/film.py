@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from tonicdp._base import checks
 from tonicdp._base.checks import SensorSize
 from tonicdp._storage.files import PathLike, absolute
+from tonicdp.datasets.targets.results import gathered, joined_by_time
 from tonicdp.events import is_boxes, is_events
 from tonicdp.plot.canvas import colour_limit
 from tonicdp.plot.painting import Painter
@@ -143,12 +144,9 @@ class _Predictions:
     """The predicted boxes of a film, sorted so that those of a window are quick to find."""
 
     def __init__(self, predictions: Any) -> None:
-        parts: dict[str | None, list[Any]] = {}
-        if predictions is not None:
-            for batch in predictions if isinstance(predictions, list) else [predictions]:
-                named = batch if isinstance(batch, Mapping) else {None: batch}
-                for name, boxes in named.items():
-                    parts.setdefault(name, []).append(boxes)
+        batches = predictions if isinstance(predictions, list) else [predictions]
+        named = [batch if isinstance(batch, Mapping) else {None: batch} for batch in batches]
+        parts = {} if predictions is None else gathered(named)
         self._by_sequence = {name: _by_time(arrays) for name, arrays in parts.items()}
         self._are_given = predictions is not None
         self._sequences_seen: set[str | None] = set()
@@ -193,10 +191,8 @@ def _by_time(arrays: list[Any]) -> tuple[np.ndarray, np.ndarray]:
             "predictions is a structured array with t, x, y, w and h, a dict of them by sequence, as "
             "datasets.boxes_by_sequence gives, or a list of such dicts."
         )
-    boxes = np.concatenate(arrays, axis=None)
-    times = boxes["t"].astype(np.int64)
-    order = times.argsort(kind="stable")
-    return boxes[order], times[order]
+    boxes = joined_by_time(arrays)
+    return boxes, boxes["t"].astype(np.int64)
 
 
 class _Pictures:

@@ -1,6 +1,6 @@
 """From a model's batches back to what the benchmarks' evaluators take."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +97,21 @@ def boxes_by_sequence(
         rows = names == name
         by_sequence[name] = boxes[rows][valid[rows]]
     return by_sequence
+
+
+def gathered(batches: Iterable[Mapping[Any, np.ndarray]]) -> dict[Any, list[np.ndarray]]:
+    """Return each sequence's arrays of boxes, from what `boxes_by_sequence` gave for many batches."""
+    parts: dict[Any, list[np.ndarray]] = {}
+    for batch in batches:
+        for name, boxes in batch.items():
+            parts.setdefault(name, []).append(boxes)
+    return parts
+
+
+def joined_by_time(arrays: list[np.ndarray]) -> np.ndarray:
+    """Return the boxes of all these arrays in order of time. Those of one time keep their order."""
+    boxes = np.concatenate(arrays, axis=None)
+    return boxes[boxes["t"].argsort(kind="stable")]
 
 
 def _windows_to_take(target: Mapping[str, Any], names: np.ndarray) -> np.ndarray:
