@@ -299,3 +299,26 @@ def test_events_beyond_the_limits_are_an_error():
 
 def test_an_empty_pipe_stays_empty():
     assert list(recordings(CAMERA, [20]).subset([]).blend()) == []
+
+
+@pytest.mark.parametrize("encoder", [T.ToEvents(10), T.LatencyEncode(5, 10), T.RateEncode(3, 10)])
+def test_an_encoders_events_are_blended_as_any_others(encoder):
+    pictures = [np.ones((20, 30)), np.tri(20, 30), np.zeros((20, 30))]
+    encoded = Listed(pictures, [0, 1, 2], None).map(encoder, input_col=0)
+    blends = encoded.blend(keep=1)  # Each is alone in its class, and so its own partner.
+    (batch,) = Loader(blends, 3, collate_fn=list)
+    for index, picture in enumerate(pictures):
+        events = encoder(picture)
+        expected = plain_blend(events, events, encoded.sensor_size).tolist()
+        assert blends[index][0].tolist() == expected
+        assert batch[index][0].tolist() == expected
+
+
+def test_an_event_that_is_moved_past_the_limit_of_x_is_dropped():
+    last = 2**31 - 1
+    pair = [spikes([(0, 0), (1, last)]), spikes([(0, last), (1, last)])]
+    blends = Listed(pair, [0, 0], (2**33, 1, 2)).blend(keep=1)
+    np.random.seed(0)
+    seen = {tuple(blends[0][0]["x"].tolist()) for _ in range(20)}
+    shift = last // 4
+    assert seen == {(0, 0, last, last), (shift, last - shift, last - shift)}

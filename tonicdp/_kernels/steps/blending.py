@@ -38,6 +38,8 @@ PAIR_AT = 2
 _CHANCE, _WIDTH, _HEIGHT, _STEPS_AT = range(4)
 
 _P_BITS = 8
+#: A pixel beyond this would wrap around in its column.
+_LONGEST_SIDE = 2**31
 #: The words of events are below this, so it ends a list of them.
 _END = 2**62
 #: Each comparison of a merge waits for the one before it, so this many stretches of the result are merged in turns.
@@ -104,8 +106,8 @@ def from_pair(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) -> 
     state[IS_SIGNED] = 0
     state[IS_SORTED] = 1
 
-    width = ints[_WIDTH]
-    height = ints[_HEIGHT]
+    width = min(ints[_WIDTH], _LONGEST_SIDE)
+    height = min(ints[_HEIGHT], _LONGEST_SIDE)
     if n_own and n_partner and not state[HAS_PLACES]:
         first_time = max(min(own.t[0] + shift.t, partner.t[0] + back.t), 0)
         last_time = max(own.t[n_own - 1] + shift.t, partner.t[n_partner - 1] + back.t)

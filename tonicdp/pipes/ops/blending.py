@@ -74,8 +74,7 @@ class Blended(Pipe):
         # With keys of their own, the two draw apart in any augmentation before the blend.
         draws = Draws.of(Keys.of(words[:, _SOURCE_KEYS:].ravel()))
         rows = self._read_source(Request(pair_indices, draws, request.timings))
-        is_unread = type(rows.data) is Unread and rows.data.dtype is not None
-        pairs: Any = rows.data if is_unread else rows.together()
+        pairs: Any = rows.data if _can_stay_unread(rows.data) else rows.together()
         if rows.rest is None or not isinstance(pairs, Unread | Events):
             raise EventError(_NEEDS_EVENTS)
         rest = rows.rest.take(np.arange(0, len(pair_indices), 2)) if are_stacked(rows.rest) else rows.rest[::2]
@@ -117,6 +116,13 @@ class Blended(Pipe):
 
     def _describe(self) -> str:
         return f"Blended(keep={self.keep})"
+
+
+def _can_stay_unread(data: Any) -> bool:
+    """Return whether the blending step can read these recordings itself. It has to know the room that each needs."""
+    if type(data) is not Unread or data.dtype is None:
+        return False
+    return bool(data.table[data.rows, 0].any())  # An encoder states 0, as it finds out only while it runs.
 
 
 def _require_labelled_events(source: Pipe) -> None:
