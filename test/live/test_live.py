@@ -318,3 +318,22 @@ def test_run_yields_each_window_as_soon_as_it_ends_and_then_the_rest():
     assert [count for count, _ in samples] == [2, 1]
     with pytest.raises(TypeError, match="this is one"):
         list(Live(len, 100).run(at(0, 50)))
+
+
+def test_a_users_filter_that_moves_events_cannot_take_them_off_the_next_filters_table():
+    def moves_later_events(events):
+        events["x"][events["t"] >= 100] += 5000  # The trial on the first events does not show this.
+        return events
+
+    moves_later_events.look_back_us = 0
+    live = Live(T.Compose([moves_later_events, T.RefractoryPeriod(5)]), 100)
+    samples = list(live.run([at(0, 1, 100, 101)]))
+    assert [events[["x", "t"]].tolist() for events, _ in samples] == [[(1, 0)], [(5001, 100)]]
+
+
+@pytest.mark.parametrize("field", "xyt")
+def test_an_unsigned_value_beyond_int64_does_not_wrap_around(field):
+    packet = np.zeros(1, [(name, np.uint64) for name in "xytp"])
+    packet[field] = 2**64 - 5
+    with pytest.raises(EventError, match="too large for int64"):
+        Live(None, 100).push(packet)

@@ -9,10 +9,10 @@ import numpy as np
 
 from tonicdp.errors import LimitError
 from tonicdp.events import copied
-from tonicdp.io.recordings.filtering import Filter
+from tonicdp.io.recordings.filtering import Filter, has_users_code
 from tonicdp.io.recordings.seeking import count_before
 from tonicdp.live.filters import over_stream
-from tonicdp.live.pending import Pending
+from tonicdp.live.pending import Box, Pending
 
 
 class Window(NamedTuple):
@@ -48,6 +48,7 @@ class Cutter(abc.ABC):
 
     def __init__(self, pending: Pending, filters: Sequence[Filter], length: int, stride: int) -> None:
         self._filters = [over_stream(step) for step in filters]
+        self._are_users = [has_users_code(step) for step in filters]
         self._length = length
         self._stride = stride
         self._pending = pending
@@ -113,9 +114,11 @@ class Cutter(abc.ABC):
         events = self._pending.take(self._n_pending_before(place))
         self._done = place
         first_time = events["t"].item(0) if len(events) else None
-        for step in self._filters:
+        for step, is_users in zip(self._filters, self._are_users, strict=True):
             if len(events):
                 events = step(events, box)
+            if is_users and len(events):  # It may have moved events, and a kernel would write outside its table.
+                box = Box.around(events)
         self._pieces.append(_Piece(start, first_time, events))
 
     def _joined(self, pieces: list[_Piece]) -> np.ndarray:

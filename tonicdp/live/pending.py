@@ -98,6 +98,8 @@ class Pending:
             is_usual, right, bottom = widen(packet.view(dtype), staged)
             if is_usual:
                 return _within_time_limit(staged), Box(0, 0, right, bottom)
+            if any(dtype[name] == np.uint64 for name in "xytp"):
+                as_events(packet)  # This refuses a value that has wrapped around to a negative one.
         staged[:] = validate_events(staged)[0]
         return _within_time_limit(staged), Box.around(staged)
 
