@@ -346,3 +346,8 @@ def test_the_steps_in_a_manifest_are_as_documented_and_may_be_absent(tmp_path):
     path.write_text(json.dumps(manifest))
     frames, _ = tonicdp.load_from_disk(tmp_path / "saved").map(FRAMES)[0]
     np.testing.assert_array_equal(frames, expected[5:6])
+
+
+def test_steps_whose_events_overflow_a_count_meet_the_limit_of_a_sample():
+    with pytest.raises(LimitError, match="limit for one sample"):
+        RateEncode(2**61, 1)(np.ones(4))

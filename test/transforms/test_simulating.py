@@ -156,6 +156,7 @@ def test_bad_arguments_are_refused_when_it_is_made(arguments, message):
         (pixel(1j, 5), "numbers"),
         (np.zeros(3, EVENT_DTYPE), "not events"),
         (pixel(0, 5), "eps above 0"),
+        (pixel(np.longdouble(1e-300) ** 2, 5), "eps above 0"),
     ],
 )
 def test_bad_videos_are_refused(video, message):

@@ -99,7 +99,7 @@ class SimulateEvents(Encoder):
     def _require_values(self, values: np.ndarray) -> None:
         if not values.size:
             return
-        darkest = values.min()
+        darkest = float(values.min())  # The logarithms are float64, in which a tiny long double is black.
         brightest = values.max()
         if np.isnan(darkest):
             raise EventError("SimulateEvents was given a video with NaN in it. Replace those, as np.nan_to_num does.")

@@ -106,7 +106,9 @@ def from_rates(events: Columns, n: int, ints: np.ndarray, floats: np.ndarray) ->
     n = 0
     for number in range(n_steps):
         if n + n_lit >= events.state[ROOM]:
-            return wants(events.state, NEEDS_ROOM, n // max(number, 1) * n_steps + n_lit + n_steps + 1)
+            per_step = n // max(number, 1) + 1
+            expected = per_step * min(n_steps, int(_MOST_COUNTED))  # More steps could overflow the product.
+            return wants(events.state, NEEDS_ROOM, expected + n_lit + 1)
         for i in range(len(words)):
             words[i] = mixed(state + np.uint64(i + 1) * GOLDEN)
         state += np.uint64(len(words)) * GOLDEN
