@@ -44,7 +44,7 @@ def test_a_sparse_batch_has_each_samples_counts(batch_first, dtype):
     loader = Loader(sparse_pipe(recordings()), 6, **options)
     for _ in range(2):  # The first batch is read in parts, and later ones whole.
         [(batch, _, lengths)] = loader
-        assert (batch.is_sparse, batch.dtype) == (True, dtype or torch.int16)
+        assert (batch.is_sparse, batch.is_coalesced(), batch.dtype) == (True, False, dtype or torch.int16)
         assert lengths.tolist() == list(map(len, frames))
         np.testing.assert_array_equal(batch.to_dense(), expected if batch_first else expected.swapaxes(0, 1))
         assert batch.coalesce().values().sum() == sum(map(len, recordings()))

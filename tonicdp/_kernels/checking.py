@@ -100,6 +100,7 @@ def locate_checked(
 
     Returns their form, and their number of events. The form is `OTHER` unless all are sound `(events, label)` records
     of one form. A record that is known to be sound only has to be unchanged, so whoever reads it checks its CRC.
+    Each of `places` has to be a row of the table, as the indices of a `Request` are.
     """
     # numba counts no references to arrays that are made from addresses. Counting would take half of the time.
     address = np.int64(data.ctypes.data)

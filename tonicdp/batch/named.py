@@ -37,7 +37,8 @@ class NamedDrawings:
         if any(type(part) is not cls for part in parts):
             return False
         forms = [
-            [(name, each.shape, each.dtype, each.is_tensor) for name, each in part.drawings.items()] for part in parts
+            [(part.kind, name, each.shape, each.dtype, each.is_tensor) for name, each in part.drawings.items()]
+            for part in parts
         ]
         return all(form == forms[0] for form in forms)
 

@@ -28,16 +28,17 @@ class SparseFrames:
         tensors = []
         for length, (start, stop) in zip(self.lengths.tolist(), itertools.pairwise(edges), strict=True):
             indices = np.ascontiguousarray(self.indices[1:, start:stop])
-            tensors.append(_coo(indices, self.values[start:stop], (length, *self.shape)))
+            tensors.append(_coo(indices, self.values[start:stop], (length, *self.shape), is_coalesced=True))
         return tensors
 
     def batch(self, width: int, batch_first: bool) -> torch.Tensor:
         """Return one COO tensor of all the samples, padded to `width` frames."""
-        batch = _coo(self.indices, self.values, (len(self), width, *self.shape))
+        # A batch that is stacked from its samples does not count as coalesced, and all batches have to be alike.
+        batch = _coo(self.indices, self.values, (len(self), width, *self.shape), is_coalesced=False)
         return batch if batch_first else batch.transpose(0, 1)
 
 
-def _coo(indices: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> torch.Tensor:
+def _coo(indices: np.ndarray, values: np.ndarray, shape: tuple[int, ...], is_coalesced: bool) -> torch.Tensor:
     return torch.sparse_coo_tensor(
-        torch.from_numpy(indices), torch.from_numpy(values), shape, check_invariants=False, is_coalesced=True
+        torch.from_numpy(indices), torch.from_numpy(values), shape, check_invariants=False, is_coalesced=is_coalesced
     )

@@ -504,11 +504,9 @@ class Loader:
         if self._is_finished(progress):
             _finish_empty_passes()
 
-        rank, world_size, _ = self._shard
-        shard = Shard(rank, world_size, progress.start)
-        first_step = self._order.first_step(world_size, progress.start)
-        count = first_step + self._checked_order().count(shard) if self._has_length else None
-        steps_done = progress.step - first_step
+        shard = self._shard._replace(start=progress.start)
+        count = self._last_step(progress) if self._has_length else None
+        steps_done = progress.step - self._order.first_step(shard.world_size, shard.start)
         jobs: Iterator[Job]
         jobs, jobs_done = itertools.tee(self._order.jobs(seed, shard, progress.epoch, steps_done))
         output = self._output

@@ -108,7 +108,7 @@ class RandomMask(FrameTransform):
         if not -joined.ndim <= self.axis < joined.ndim:
             raise np.exceptions.AxisError(self.axis, joined.ndim)
         as_bytes = joined.reshape(-1).view(np.uint8)
-        shape = np.array([*joined.shape, joined.itemsize])
+        shape = np.array([*joined.shape, joined.itemsize])  # As bytes, every type takes the same kernel.
         axis = self.axis % joined.ndim
         grids.clear_runs(as_bytes, shape, frames.lengths, axis, self.max_length, draws.random(2))
         return Drawing.of(joined, frames.lengths)

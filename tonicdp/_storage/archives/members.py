@@ -277,7 +277,7 @@ class MemberReader:
         except OSError:
             return None
         members = np.empty((len(table), DESCRIPTOR + 1), np.int64)
-        members[:, :SIZE] = 0
+        members[:, :SIZE] = 0  # `np.zeros` would give up the GIL.
         members[:, SIZE:DESCRIPTOR] = table[:, SIZE:]
         members[:, DESCRIPTOR] = [archives[number].descriptor for number in numbers]
         return Opened(members, list(archives.values()))

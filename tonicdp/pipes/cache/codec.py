@@ -143,11 +143,11 @@ class Codec:
             case _:
                 return _Layout(None)
 
-        rest = None
+        rest: Any = None
         if not any(isinstance(other, list) for other in others):
             rest = self._readers(text, False)(None, [])
         is_labelled = type(rest) is tuple and len(rest) == 2 and type(rest[1]) is int and abs(rest[1]) < 2**63
-        label = others[0] if is_labelled else None
+        label = rest[1] if is_labelled else None
         is_tensor = isinstance(data, list) and data[0] == "tensor"
         match data[1] if is_tensor else data:
             case ["events", _, fields, word_bytes]:

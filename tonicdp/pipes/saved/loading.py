@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import deflate
 import numpy as np
@@ -61,6 +61,16 @@ def is_saved(where: PathLike | Location, storage_options: Mapping[str, Any] | No
     except CorruptFileError:  # Other programs write files of that name too.
         return False
     return True
+
+
+class _PackedEvents(NamedTuple):
+    """Sound `(events, label)` records, as compiled steps read them."""
+
+    #: A row for each, as `from_cache` takes it.
+    items: np.ndarray
+    labels: np.ndarray
+    dtype: np.dtype
+    n_events: int
 
 
 class Saved(Pipe):
@@ -133,9 +143,9 @@ class Saved(Pipe):
                 found = self._files.find(slots)
 
         data = found.data
-        events_at = self._located(found, slots)
-        if events_at is not None:
-            items, labels, dtype, n_events = events_at
+        packed = self._located(found, slots)
+        if packed is not None:
+            items, labels, dtype, n_events = packed
             read = functools.partial(self._events, data, items, slots, dtype)
             places = multiples(len(slots), 1)
             return Rows(Unread(reading_steps(), items, places, dtype, read, data, most_events=n_events), Labels(labels))
@@ -145,7 +155,7 @@ class Saved(Pipe):
         try:
             together = self._codec.decode_together(data, rows)
         except Exception:
-            with reporting_damage(self._folder / "records"):
+            with reporting_damage(self._folder / "records"):  # Entering it for every batch would slow them.
                 raise
         if together is not None:
             return together
@@ -156,11 +166,10 @@ class Saved(Pipe):
         if type(position) is not int or not 0 <= position < len(self) or self._copies > 1 or self._may_fetch():
             return None
         slots = np.array([position])
-        events_at = self._located(self._files.find(slots), slots)
-        if events_at is None:
+        packed = self._located(self._files.find(slots), slots)
+        if packed is None:
             return None
-        items, labels, dtype, _ = events_at
-        return reading_steps(), items, 0, dtype, labels.item()
+        return reading_steps(), packed.items, 0, packed.dtype, packed.labels.item()
 
     def _require_sound(self, data: Any, rows: np.ndarray, slots: np.ndarray) -> None:
         """Raise for a damaged record. Those that were checked before only need CRCs that show them unchanged."""
@@ -172,11 +181,8 @@ class Saved(Pipe):
         for slot, row in zip(slots.tolist(), rows.tolist(), strict=True):
             self._check(data, slot, row)
 
-    def _located(self, found: Found, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.dtype, int] | None:
-        """Return the items of `from_cache`, the labels, and the events' type and number.
-
-        That is `None` unless all the records are sound `(events, label)`.
-        """
+    def _located(self, found: Found, slots: np.ndarray) -> _PackedEvents | None:
+        """Return where the records' events lie, if all are sound `(events, label)`."""
         functions = c_functions()
         if functions is None:
             return None
@@ -188,7 +194,7 @@ class Saved(Pipe):
         form, n_events = locate_checked(crc32, whole, table, places, self._salt, slots, self._sound_bits, items, labels)
         if form == OTHER:
             return None
-        return items, labels, EVENT_DTYPE if form == WITH_ROWS else EVENT_DTYPE_1D, n_events
+        return _PackedEvents(items, labels, EVENT_DTYPE if form == WITH_ROWS else EVENT_DTYPE_1D, n_events)
 
     def _events(self, data: Any, items: np.ndarray, slots: np.ndarray, dtype: np.dtype) -> Events | list[np.ndarray]:
         """Return the events of slots that were sound when they were located. Raise for one that is damaged by now."""
