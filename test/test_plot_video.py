@@ -183,6 +183,12 @@ def test_predictions_follow_a_picture_that_was_flipped_and_halved(path):
         assert [outline(picture, colour, 15) for picture in pictures] == [[10, 2, 4, 3], [9, 2, 4, 3]]
 
 
+def test_overlapping_windows_each_show_their_own_predictions(path):
+    predicted = boxes((50_000, 2, 4, 8, 6), (75_000, 14, 4, 8, 6))
+    pictures = decoded(plot.video([window(0, 50), window(25, 75)], path, predicted, sensor_size=SIZE))
+    assert [outline(picture, "orange") for picture in pictures] == [[2, 4, 8, 6], [14, 4, 8, 6]]
+
+
 def test_the_list_that_live_gives(path):
     live = Live(T.ToStackedHistogram(SIZE, 2, style="rvt"), 50_000)
     windows = live.push(EVENTS) + live.flush()

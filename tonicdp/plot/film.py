@@ -79,8 +79,8 @@ def video(
             or a representation. Or one clip, or a `Recording` or events, which are cut into 30 pictures a second.
         path: The `.mp4` file to write.
         predictions: Boxes with `t`, `x`, `y`, `w` and `h` on the sensor's own pixels: a dict of them by sequence, as
-            `boxes_by_sequence` gives, a list of such dicts, or one array. A picture has those with
-            `start_us < t <= end_us`.
+            `boxes_by_sequence` gives, a list of such dicts, or one array. A picture has those of the latest time
+            with `start_us < t <= end_us`.
         classes: The name of each `class_id`; by default the pipe's.
         fps: The pictures a second. By default the film runs in real time, but skips any gap of over a second.
         sensor_size: For events; by default the windows' own, or the smallest that holds them all.
@@ -164,6 +164,8 @@ class _Predictions:
             )
         boxes, times = self._by_sequence[self._name_for(scene.sequence)]
         first, stop = times.searchsorted(scene.edges, side="right")
+        if first < stop:  # Where windows overlap, the earlier boxes were predicted for other windows.
+            first = times.searchsorted(times[stop - 1])
         if TO_SENSOR in scene.target:
             return boxes_in_picture(boxes[first:stop], as_array(scene.target[TO_SENSOR]))
         return boxes[first:stop]
