@@ -5,6 +5,7 @@ exclude_docs: |
 validation:
   anchors: warn
 hooks:
+  - docs/changelog_page.py
   - docs/gallery.py
 nav:
   - Home: index.md
@@ -14,6 +15,7 @@ nav:
       - concepts.md
       - from-tonic.md
       - from-spikingjelly.md
+      - changelog.md
   - Spiking and vision:
       - recipes.md
       - spiking.md

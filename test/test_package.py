@@ -61,7 +61,8 @@ def test_examples_in_the_docs_run(page, tmp_path, monkeypatch, server, memory):
 def test_links_between_pages_lead_somewhere(page):
     """The gallery is made when the manual is built."""
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists() and link != "gallery.md"] == []
+    generated = "changelog.md", "gallery.md"  # The site's build makes these pages, and checks the links to them.
+    assert [link for link in links if not (page.parent / link).exists() and link not in generated] == []
 
 
 def test_the_table_of_datasets_is_current():
