@@ -140,14 +140,17 @@ class Drawing:
 
     def as_type(self, dtype: np.dtype, is_tensor: bool) -> "Drawing":
         """The same samples in a type that holds all their values."""
+        whole = self.whole
+        if whole is not None and not kernels_take(whole.dtype):  # No kernel could convert it while drawing.
+            whole = whole.astype(dtype)
         return Drawing(
             self.lengths,
             self.shape,
             dtype,
-            paint=self.paint,
+            paint=self.draw_on,  # A subclass may draw in its own way, and have no `paint`.
             scatters=self.scatters,
             is_tensor=is_tensor,
-            whole=self.whole,
+            whole=whole,
             n_writes=self.n_writes,
         )
 

@@ -172,10 +172,7 @@ class Rows(NamedTuple):
         pieces: list[Any] = [part.data for part in parts]
         if NamedDrawings.are_alike(pieces) and all(part.rest is not None for part in parts):
             return Rows(NamedDrawings.merged(pieces, places), in_order([part.rest for part in parts]))
-        is_drawable = isinstance(pieces[0], Drawing) and (
-            pieces[0].whole is None or kernels_take(pieces[0].whole.dtype)
-        )
-        if len(set(map(_form, parts))) > 1 or not (is_drawable or isinstance(pieces[0], Events)):
+        if len(set(map(_form, parts))) > 1 or not (isinstance(pieces[0], Events) or all(map(_is_drawable, pieces))):
             return Rows(in_order([part.samples() for part in parts]))
         rest = None if parts[0].rest is None else in_order([part.rest for part in parts])
         lengths = np.concatenate([piece.lengths for piece in pieces])[order]
@@ -203,6 +200,11 @@ def _bytes_in(item: Any) -> int:
     if isinstance(item, list | tuple):
         return sum(map(_bytes_in, item))
     return 0
+
+
+def _is_drawable(data: Any) -> bool:
+    """Return whether it is a `Drawing` that kernels can draw."""
+    return isinstance(data, Drawing) and (data.whole is None or kernels_take(data.whole.dtype))
 
 
 def _form(rows: Rows) -> tuple[Any, ...]:
