@@ -283,6 +283,13 @@ def test_slices_are_not_planned_on_one_draw_and_cut_from_another():
     assert set(slices[0][0]["t"].tolist()) == {0, 1000}
 
 
+def test_samples_are_not_kept_for_one_draw_and_read_with_another():
+    spikes = as_pipe(pictures()).map(RateEncode(4, 1000))
+    with pytest.raises(ValueError, match="kept for one draw"):
+        spikes.filter(lambda events: len(events) > 120, input_col=0)
+    assert len(spikes.filter(lambda label: label == 0, input_col=1)) == 4
+
+
 def test_the_size_and_steps_survive_caching_saving_and_torchs_loader(tmp_path):
     spikes = as_pipe(pictures()).map(LatencyEncode(6, 1000))
     expected = loaded(spikes.map(FRAMES))
@@ -322,6 +329,17 @@ def test_slices_keep_silent_steps_or_are_refused():
         slices.map(FRAMES)
     frames = loaded(slices.map(ToFrame(time_window=1000, start_time=0, end_time=3000)))
     np.testing.assert_array_equal(frames, expected.reshape(3, 3, 1, 5, 7))
+
+
+def test_frames_of_a_blend_do_not_silently_end_with_the_encoders_last_step():
+    early = np.array([1, 1, 1, 0.02])
+    late = np.full(4, 0.02)
+    blends = as_pipe([(early, 0), (late, 0)]).map(LatencyEncode(8, 1000)).blend(keep=1)
+    with pytest.raises(ValueError, match="blend may have changed the times"):
+        blends.map(FRAMES)
+    frames = loaded(blends.subset([0] * 10).map(ToFrame(time_window=1000, start_time=0, end_time=12_000)))
+    assert frames[:, 8:].sum() > 0  # The last spike of `early` has moved past step 8.
+    assert frames.flatten(1).sum(1).tolist() == [8] * 10
 
 
 def test_other_transforms_with_a_time_window_are_not_taken_for_frames():

@@ -103,7 +103,7 @@ class Blended(Pipe):
         return self._sensor_size
 
     def _stage_facts(self) -> Facts:
-        return facts_of(self.source).cut_off("blend").but(groups=self._groups, may_augment=True)
+        return facts_of(self.source).cut_off("blend").retimed("blend").but(groups=self._groups, may_augment=True)
 
     def _groups(self) -> Groups:
         """Return the source's groups, with all samples as of one recording, so that no split separates them.

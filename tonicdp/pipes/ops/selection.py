@@ -127,7 +127,7 @@ class Filter(Selection):
     def _refuse_random_input(self) -> None:
         remedy = "A sample would be kept for one draw, and then read with others. Filter first, and then augment."
         if not isinstance(self.input_col, int) or self.input_col < 1:
-            refuse_augmented(self.source, "filter", remedy)
+            refuse_augmented(self.source, "filter", remedy, input_too=True)
             return
         # The data may be augmented, as long as the item that decides is not.
         is_random = has_random_targets(self.source) if self.input_col == 1 else item_varies(self.source, self.input_col)
