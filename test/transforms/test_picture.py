@@ -229,3 +229,14 @@ def test_a_cache_from_before_the_record_is_built_again(bare, tmp_path, monkeypat
 
     _, target = pipe.cache(tmp_path, copies=copies, key=key)[0]
     assert target["to_sensor"].tolist() == [[2, 0, 0], [0, 2, 0]]
+
+
+@pytest.mark.parametrize("before", [[], [FRAMES]], ids=["events", "frames"])
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_a_window_has_a_record_whichever_branch_it_draws(before, batch_size):
+    events = tonicdp.as_events({"x": [1], "y": [1], "t": [5], "p": [1]})
+    windows = tonicdp.as_pipe([(events, {"start_us": 0, "end_us": 10})] * 12)
+    windows.sensor_size = SIZE
+    pipe = windows.map(T.Compose([*before, T.RandomApply(T.RandomFlipLR(p=1), 0.5)]))
+    batches = Loader(pipe, batch_size, seed=0, collate_fn=list)
+    assert {target["to_sensor"][0, 0] for batch in batches for _, target in batch} == {1, -1}

@@ -276,6 +276,8 @@ class Plan:
 
     def _branched(self, choice: Link, rows: Rows, request: Request) -> Rows:
         """Run each branch of a random choice on the samples that drew it."""
+        if choice.column is None:
+            rows = Rows(rows.data, choice.fn._with_same_keys(rows.rest))
         branches = choice.branches(request.draws)
         places = [chosen for chosen, _ in branches]
         parts = zip(rows.parts(places), branches, strict=True)

@@ -12,6 +12,7 @@ from tonicdp._base.random import as_one_sample
 from tonicdp._base.tree import with_item
 from tonicdp.batch import Draws
 from tonicdp.batch.draws import purpose_word
+from tonicdp.batch.rows import are_stacked
 from tonicdp.transforms.base import (
     Compose,
     Transform,
@@ -86,9 +87,13 @@ class Branching(Forking):
         with as_one_sample():
             number = self._chosen(Draws()).item()
             sample = self._branches[number].apply_sample(sample)
-        if takes_record(sample[1]) and moves_picture(self):  # The targets of all branches need the same keys.
-            return with_item(sample, 1, with_record(sample[1]))
-        return sample
+        return self._with_same_keys([sample])[0]
+
+    def _with_same_keys(self, samples: Sequence[Any]) -> Sequence[Any]:
+        """Return the samples, with `to_sensor` in each window's target if any branch would put it there."""
+        if are_stacked(samples) or not any(takes_record(sample[1]) for sample in samples) or not moves_picture(self):
+            return samples
+        return [with_item(each, 1, with_record(each[1])) if takes_record(each[1]) else each for each in samples]
 
     def _set_branches(self, steps: Iterable[Function | None], weights: Sequence[float]) -> None:
         """Store a branch for each step. A subclass calls it once its own arguments are set."""
