@@ -185,12 +185,36 @@ _NO_CONTEXT = contextlib.nullcontext()
 
 def drawing_from(*key: int | str) -> drawing_with:
     """A context in which whatever this thread draws follows from `key`. The sample stays in its sequence."""
+    return _drawing_from(lambda: key)
+
+
+def drawing_alike(count: int) -> list[drawing_with]:
+    """Return contexts that all draw the same numbers, for the streams of one sample.
+
+    They take the sample's next key only if something is drawn. A step that draws nothing takes no key in a batch
+    either, and the later steps must get the same keys whichever way it has run.
+    """
+    outer = drawing_with(current.keys, current.row)
+    key: Key | None = None
+
+    def shared_key() -> Key:
+        nonlocal key
+        if key is None:
+            with outer:
+                key = ("streams", fresh_key())
+        return key
+
+    return [_drawing_from(shared_key) for _ in range(count)]
+
+
+def _drawing_from(get_key: Callable[[], Key]) -> drawing_with:
+    """As `drawing_from`, with a key that is not asked for until the first draw."""
     outer = current.keys
     row = current.row
     has_sequence = outer is not None and outer.has_sequences
 
     def fill(table: np.ndarray) -> None:
-        table[0, KEY] = word_of(*key)
+        table[0, KEY] = word_of(*get_key())
         if outer is not None and has_sequence:
             table[0, SEQUENCE] = outer.table[row, SEQUENCE]
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from tonicdp._base.checks import SensorSize
 from tonicdp._base.edits import kept, without_kept
-from tonicdp._base.random import as_one_sample, drawing_from, fresh_key
+from tonicdp._base.random import as_one_sample, drawing_alike
 from tonicdp._base.tree import is_nested, keys_of, like, with_item
 from tonicdp.batch import Draws, EventBatch, Rows
 from tonicdp.batch.layout import Clip
@@ -476,10 +476,9 @@ def on_each_stream(function: Callable[[Any], Any], data: Any) -> Any:
         if not is_stream:  # The data is one thing, such as a dict of columns.
             return function(data)
 
-    key = fresh_key()
     results = []
-    for stream in streams:
-        with drawing_from("streams", key):
+    for stream, same_draws in zip(streams, drawing_alike(len(streams)), strict=True):
+        with same_draws:
             if isinstance(stream, Clip):
                 results.append(on_each_stream(function, stream))
             else:

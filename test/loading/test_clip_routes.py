@@ -1,0 +1,37 @@
+"""Clips together with other features, where a batch can take several ways through the engine."""
+
+import numpy as np
+import pytest
+
+from fixtures.events import random_events
+from tonicdp import Loader, MultiDataset, io
+from tonicdp import transforms as T
+from tonicdp.datasets import BOX_DTYPE, BoxTruth, Take, Windows
+
+SENSOR = (12, 8, 2)
+FRAMES = T.ToFrame(n_time_bins=1)
+BOXES = np.array([(t, t // 1_000, 1, 3, 4, 0, 1, 0) for t in range(2_000, 8_000, 1_000)], BOX_DTYPE)
+
+
+@pytest.fixture
+def takes(tmp_path):
+    takes = []
+    for seed, name in enumerate("ab"):
+        path = tmp_path / f"{name}.npz"
+        io.write_events(path, random_events(seed, 400, SENSOR, 7_000))
+        recording = io.open_recording(path, sensor_size=SENSOR)
+        takes.append(Take(name, recording, {"boxes": BoxTruth(BOXES)}))
+    return takes
+
+
+def epoch(pipe, batch_size):
+    loader = Loader(pipe, batch_size, shuffle=True, seed=0, collate_fn=list)
+    return [frames.tolist() for batch in loader for frames, _ in batch]
+
+
+def test_clips_of_several_lengths_draw_the_same_for_any_batch_size(takes):
+    windows = Windows(takes, 1_000)
+    frames = MultiDataset(windows.clips(2), windows.clips(3)).map(FRAMES)
+    flipped = frames.map(T.RandomFlipLR())
+    assert epoch(flipped, 1) != epoch(frames, 1)
+    assert epoch(flipped, 1) == epoch(flipped, 3) == epoch(flipped, len(flipped))
