@@ -35,3 +35,22 @@ def test_clips_of_several_lengths_draw_the_same_for_any_batch_size(takes):
     flipped = frames.map(T.RandomFlipLR())
     assert epoch(flipped, 1) != epoch(frames, 1)
     assert epoch(flipped, 1) == epoch(flipped, 3) == epoch(flipped, len(flipped))
+
+
+def test_clips_with_history_give_the_same_frames_in_either_order(takes):
+    windows = Windows(takes, 1_000, history=1)
+    clips = windows.clips(4).map(FRAMES)
+    expected = windows.map(FRAMES).clips(4)
+    [(batch, _)] = Loader(clips, len(clips))
+    assert batch.shape == (4, 4, 2, 1, 2, 8, 12)
+    assert batch.tolist() == [expected[index][0].tolist() for index in range(4)]
+
+
+def test_a_reversed_clip_with_history_has_its_steps_in_the_order_of_its_target(takes):
+    clips = Windows(takes, 1_000, history=1).clips(4)
+    (before, during), _ = clips[1]
+    (first, second), target = clips.map(T.RandomTimeReversal(1))[1]
+    assert target["end_us"].tolist() == [7_000, 6_000, 0, 0]
+    for forwards, backwards in [(during, first), (before, second)]:
+        expected = [forwards[step]["x"][::-1].tolist() for step in (1, 0, 2, 3)]
+        assert [events["x"].tolist() for events in backwards] == expected

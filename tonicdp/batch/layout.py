@@ -127,11 +127,16 @@ def require_padding(value: float, dtype: torch.dtype, argument: str, is_sparse: 
 
 
 class Clip(list[Any]):
-    """The events of consecutive windows. A transform draws once for all, and a representation stacks their arrays."""
+    """The events of consecutive windows. A transform draws once for all, and a representation stacks their arrays.
+
+    Clips of windows with `history` nest. The outer clip is the history, and each inner one has the steps.
+    """
 
     @staticmethod
-    def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    def stacked(arrays: Sequence[Any]) -> np.ndarray:
         """Stack the arrays of a clip's steps, which have to have one shape."""
+        if isinstance(arrays[0], Clip):  # The steps' axis comes first, as it does in the target.
+            arrays = [Clip.stacked(history) for history in zip(*arrays, strict=True)]
         shapes = {array.shape for array in arrays}
         if len(shapes) > 1:
             raise EventError(f"A clip's steps give arrays of the shapes {sorted(shapes)}. Use a fixed number of bins.")

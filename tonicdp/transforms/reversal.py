@@ -73,7 +73,11 @@ def with_clips_reversed(data: Any, n_real_steps: int | None) -> Any:
     """Return a sample's data, with the steps of each clip in it in reverse order."""
 
     def on_leaf(value: Any, path: Any) -> Any:
-        return Clip(reversed_steps(value, n_real_steps)) if isinstance(value, Clip) else value
+        if not isinstance(value, Clip):
+            return value
+        if isinstance(value[0], Clip):  # The outer clip is a history, which has no padding.
+            return Clip(on_leaf(steps, path) for steps in reversed(value))
+        return Clip(reversed_steps(value, n_real_steps))
 
     return tree.map_leaves(on_leaf, data, lambda value: tree.is_nested(value) and not isinstance(value, Clip))
 
