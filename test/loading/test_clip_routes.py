@@ -6,7 +6,7 @@ import pytest
 from fixtures.events import random_events
 from tonicdp import Loader, MultiDataset, io
 from tonicdp import transforms as T
-from tonicdp.datasets import BOX_DTYPE, BoxTruth, Take, Windows
+from tonicdp.datasets import BOX_DTYPE, BoxTruth, Take, Windows, boxes_by_sequence
 
 SENSOR = (12, 8, 2)
 FRAMES = T.ToFrame(n_time_bins=1)
@@ -54,3 +54,14 @@ def test_a_reversed_clip_with_history_has_its_steps_in_the_order_of_its_target(t
     for forwards, backwards in [(during, first), (before, second)]:
         expected = [forwards[step]["x"][::-1].tolist() for step in (1, 0, 2, 3)]
         assert [events["x"].tolist() for events in backwards] == expected
+
+
+@pytest.mark.parametrize("step_targets", [True, ["boxes"]])
+@pytest.mark.parametrize("batch_size", [2, 3])  # With 3 rows of 3 steps, the shapes do not show the order.
+def test_boxes_with_their_steps_first_are_not_given_to_other_windows(takes, batch_size, step_targets):
+    clips = Windows(takes, 1_000).clips(3).map(FRAMES)
+    _, target = next(iter(Loader(clips, batch_size, batch_first=False, step_targets=step_targets)))
+    with pytest.raises(ValueError, match="Leave step_targets out"):
+        boxes_by_sequence(target)
+    _, target = next(iter(Loader(clips, batch_size, batch_first=False)))
+    assert boxes_by_sequence(target)["a"].tolist() == BOXES.tolist()

@@ -11,6 +11,7 @@ from tonicdp._base.extras import optional
 from tonicdp._storage.files import PathLike, absolute, staged
 from tonicdp.datasets.targets.boxes import BOX_DTYPE
 from tonicdp.transforms.picture import TO_SENSOR, boxes_on_sensor
+from tonicdp.transforms.targets import is_of_clip
 
 # What detectors call the column that has to be `class_confidence`.
 _NAMES_OF_CONFIDENCE = ("score", "scores", "confidence", "conf")
@@ -22,7 +23,8 @@ def boxes_by_sequence(
     """Return a batch's padded boxes as arrays of `BOX_DTYPE` by sequence, for `metrics.detection_ap`.
 
     The boxes are on the sequence's own clock and the sensor's own pixels, as those of `dataset.boxes(name)` are. What
-    transforms have scaled, shifted or flipped is undone by the target's `to_sensor`. A turned picture is refused.
+    transforms have scaled, shifted or flipped is undone by the target's `to_sensor`. A turned picture is refused,
+    and so is a target whose clips have their steps along the first axis.
     A window that the batch has several times, as after `Loader(pad_last=True)`, is taken once.
 
     Args:
@@ -46,6 +48,12 @@ def boxes_by_sequence(
             "The target has boxes but no 'to_sensor', which says how transforms have scaled and moved them. If a "
             "function of yours rebuilds the target, keep that key. If the samples were stored without it, store them "
             "again. For a target that you make yourself, add to_sensor=np.eye(2, 3) ahead of any transform."
+        )
+    if _has_steps_first(target):
+        raise ValueError(
+            "The target has its clips' steps along the first axis, so its boxes would go to the wrong windows. Leave "
+            "step_targets out of the loader that you evaluate. The target then has the shape (B, L, ...), even with "
+            "batch_first=False."
         )
     given = target["boxes"] if detections is None else detections
     if not isinstance(given, Mapping):
@@ -112,6 +120,27 @@ def joined_by_time(arrays: list[np.ndarray]) -> np.ndarray:
     """Return the boxes of all these arrays in order of time. Those of one time keep their order."""
     boxes = np.concatenate(arrays, axis=None)
     return boxes[boxes["t"].argsort(kind="stable")]
+
+
+def _has_steps_first(target: Mapping[str, Any]) -> bool:
+    """Return whether a batch of clips has parts of shape (L, B, ...), as `step_targets` may lay them out."""
+    if not is_of_clip(target) or "sequence" not in target or _array(target["padded"]).ndim != 2:
+        return False
+    n_rows = len(target["sequence"])
+    if any(len(target[name]) != n_rows for name in ("start_us", "end_us", "labelled", "padded")):
+        return True
+    boxes = target.get("boxes")
+    if not isinstance(boxes, Mapping) or not {"step", "valid"} <= boxes.keys():
+        return False
+    valid = _array(boxes["valid"])
+    if len(valid) != n_rows:
+        return True
+    if valid.shape[:2] != (n_rows, n_rows):
+        return False
+    # The shape is the same either way, but each box knows its step.
+    along_first, along_second, _ = np.nonzero(valid)
+    steps = _array(boxes["step"])[valid]
+    return np.array_equal(steps, along_first) and not np.array_equal(steps, along_second)
 
 
 def _windows_to_take(target: Mapping[str, Any], names: np.ndarray) -> np.ndarray:
