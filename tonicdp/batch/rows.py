@@ -39,10 +39,7 @@ class Blobs(NamedTuple):
 
 
 class StackedTargets(Sequence[Any]):
-    """`Rows.rest` for samples whose whole target is a row of one array, which is then not looked at one by one.
-
-    Nothing else holds the array, so a batch can take it as it is.
-    """
+    """`Rows.rest` for samples whose whole target is a row of one array, which is then not looked at one by one."""
 
     __slots__ = ("array",)
 

@@ -11,7 +11,7 @@ from torchdata.nodes import IterableWrapper
 from fixtures.dataset_contract import Case
 from fixtures.datasets import COPIES
 from fixtures.events import make
-from fixtures.functions import Listed
+from fixtures.functions import Listed, times_and_many_zeros
 from fixtures.long_datasets import LONG_COPIES, UNIX_US
 from fixtures.more_datasets import MORE_COPIES
 from tonicdp import Loader, collate, compat, stacked_batch_loader
@@ -47,10 +47,6 @@ def test_a_table_of_events_stays_int64_whatever_its_times(batch_of):
     for start in 0, UNIX_US:
         x, _ = batch_of(Listed([(make([start, start + 1]), 0)]).map(T.ToTensor()))
         assert (x.dtype, x[0, :, 2].tolist()) == (torch.int64, [start, start + 1])
-
-
-def times_and_many_zeros(kind, events):
-    return np.pad(events["t"].astype(kind), (0, 200))
 
 
 @every_way

@@ -11,6 +11,7 @@ import types
 
 import numpy as np
 import pytest
+import torch
 
 from fixtures import formats
 from fixtures.archives import write
@@ -115,6 +116,7 @@ def test_state_of_any_kind_is_in_the_key(program, expression, tmp_path, monkeypa
     assert len(folders(tmp_path)) == 2
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch can no longer script a module")
 def test_a_scripted_module_counts_by_its_code_and_values(tmp_path):
     for number in 3, 4:
         program = f"o = torch.jit.script(torch.nn.Threshold(0.5, {number}.0))"

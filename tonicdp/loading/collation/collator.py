@@ -170,7 +170,7 @@ class Collator:
         if type(data) is Drawing and are_stacked(rows.rest) and self._has_plain_layout:
             frames = self._drawn(data, padder)
             if frames is not None:
-                return frames, by_member(torch.from_numpy(rows.rest.array), self.members)
+                return frames, by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
 
         if not isinstance(data, JOINED_FORMS):
             data = rows.items()
@@ -182,7 +182,7 @@ class Collator:
         # Any data, with labels that are one array already.
         if type(rows.rest) is Labels:
             joined = join(data)
-            labels = by_member(torch.from_numpy(rows.rest.array), self.members)
+            labels = by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
             self._require_applied(applied)
             if self.with_lengths:
                 return joined, labels, join.lengths(data)

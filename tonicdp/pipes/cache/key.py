@@ -58,6 +58,8 @@ _Parts = dict[str, Any]
 _MAX_DEPTH = 200
 #: The start of the name of a part that is the value of a user's `functools.cached_property`.
 _CACHED_PROPERTY = "cached property "
+#: The types of TorchScript, which torch is removing.
+_SCRIPTS = tuple(getattr(torch.jit, name) for name in ("ScriptModule", "ScriptFunction") if hasattr(torch.jit, name))
 _DECLARED_KEY = "cache_key()"
 
 #: The types whose `repr` says all.
@@ -562,7 +564,7 @@ def _object_parts(value: Any) -> _Parts | None:
     parts: _Parts = {"class": kind}
     if isinstance(value, _MACHINERY) or kind.__name__ == "SemLock":
         return parts
-    if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+    if isinstance(value, _SCRIPTS):
         return parts | _torchscript_parts(value)
     if _module_of(kind).startswith("h5py.") and hasattr(kind, "file"):
         return parts | _hdf5_parts(value)

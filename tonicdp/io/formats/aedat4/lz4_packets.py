@@ -103,7 +103,7 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
 @functools.cache
 def _helper_threads(process: int) -> ThreadPoolExecutor:
     """Return a process's own threads. They are kept, as starting one takes a sixth of a small file's time."""
-    return ThreadPoolExecutor(_MOST_THREADS - 1, thread_name_prefix="tonicdp-aedat4")
+    return ThreadPoolExecutor(_MOST_THREADS - 1, thread_name_prefix="aedat4-decoder")
 
 
 def _n_threads(n_events: int) -> int:
