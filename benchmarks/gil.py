@@ -18,6 +18,8 @@ from tonicdp import Loader, MultiDataset, transforms
 from tonicdp.transforms import Denoise, ToFrame, ToVoxelGrid
 
 TARGET = 0.2
+ROUNDS = 5
+EPOCHS_A_ROUND = 4
 #: The arguments of the transforms that `cases` lacks.
 OURS_ALONE = {
     "Cutout": (SENSOR, 8),
@@ -83,17 +85,26 @@ def measure():
     if without_gil() == before:
         print("Not run: this Python calls its own functions directly, as a static build does.")
         return
+
+    def epoch(loader):
+        started, before = time.thread_time(), without_gil()
+        drain(loader)
+        seconds = time.thread_time() - started
+        return 1e6 * seconds / len(loader.dataset), 1 - (without_gil() - before) / seconds
+
     with nmnist() as (events, _), tempfile.TemporaryDirectory() as folder:
-        for title, pipe in chains(events, folder):
-            loader, epochs = Loader(pipe, 64, shuffle=True, seed=0), []
-            for _ in range(12):
-                started, before = time.thread_time(), without_gil()
+        pipes = dict(chains(events, folder))
+        epochs = {title: [] for title in pipes}
+        # The chains take turns. A moment in which other work empties the processor's cache then decides no figure.
+        for _ in range(ROUNDS):
+            for title, pipe in pipes.items():
+                loader = Loader(pipe, 64, shuffle=True, seed=0)
                 drain(loader)
-                seconds = time.thread_time() - started
-                epochs.append((1e6 * seconds / len(pipe), 1 - (without_gil() - before) / seconds))
-            cost, share = map(statistics.median, zip(*epochs[1:], strict=True))
-            verdict = f"(target {TARGET:.0%}{'' if share <= TARGET else ': MISSED'})"
-            print(f"{title:<52} {cost:>9,.1f} µs {share:>5.0%}  {verdict}", flush=True)
+                epochs[title] += [epoch(loader) for _ in range(EPOCHS_A_ROUND)]
+    for title, measured in epochs.items():
+        cost, share = map(statistics.median, zip(*measured, strict=True))
+        verdict = f"(target {TARGET:.0%}{'' if share <= TARGET else ': MISSED'})"
+        print(f"{title:<52} {cost:>9,.1f} µs {share:>6.1%}  {verdict}")
 
 
 def main():
