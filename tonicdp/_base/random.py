@@ -14,11 +14,15 @@ import torch
 Key = tuple[int | str, ...]
 
 _numpy: Any = np.random  # Its type stubs lack the functions that swap the global generator.
+#: Copying it takes less time than making another.
+_SHAKE = hashlib.shake_128()
 
 
 def seed_bytes(key: Key, count: int) -> bytes:
     """Return `count` bytes of a hash of the key."""
-    return hashlib.shake_128("/".join(map(str, key)).encode()).digest(count)
+    shake = _SHAKE.copy()
+    shake.update("/".join(map(str, key)).encode())
+    return shake.digest(count)
 
 
 class _KeySeed(np.random.bit_generator.ISeedSequence):
@@ -51,6 +55,10 @@ def permutation(length: int, *key: int | str) -> np.ndarray:
 
 #: The step of SplitMix64 (Steele, Lea and Flood, 2014), the generator that compiled steps draw from.
 GOLDEN = 0x9E3779B97F4A7C15
+# Its constants as arrays, which NumPy takes sooner than scalars.
+_STEP = np.array(GOLDEN, np.uint64)
+_FACTORS = [np.array(factor, np.uint64) for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
+_SHIFTS = [np.array(shift, np.uint64) for shift in (30, 27, 31)]
 
 # The columns of `Keys.table`.
 KEY = 0  # The key of the sample's next random step.
@@ -66,10 +74,14 @@ def word_of(*key: int | str) -> int:
 
 def words_at(positions: Any, *key: int | str) -> np.ndarray:
     """The keys of the samples at these positions of an epoch: SplitMix64's numbers at those places."""
-    words = np.asarray(positions, np.int64).view(np.uint64) * np.uint64(GOLDEN) + np.uint64(word_of(*key))
-    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return words ^ words >> np.uint64(31)
+    words = np.asarray(positions, np.int64).view(np.uint64) * _STEP
+    words += np.uint64(word_of(*key))
+    words ^= words >> _SHIFTS[0]
+    words *= _FACTORS[0]
+    words ^= words >> _SHIFTS[1]
+    words *= _FACTORS[1]
+    words ^= words >> _SHIFTS[2]
+    return words
 
 
 def global_word() -> int:

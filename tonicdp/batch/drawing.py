@@ -17,6 +17,8 @@ from tonicdp._kernels import painting
 from tonicdp.batch.casting import fits, torch_dtype
 from tonicdp.batch.events import offsets_of
 
+_INT64 = np.dtype(np.int64)
+
 
 @functools.cache
 def kernels_take(dtype: np.dtype) -> bool:
@@ -112,9 +114,12 @@ class Drawing:
     n_writes: int | None = 0
 
     def __post_init__(self) -> None:
-        self.lengths = np.asarray(self.lengths, np.int64)
+        # Our own drawings are given the right types, and a look at those takes less time than a conversion.
+        if type(self.lengths) is not np.ndarray or self.lengths.dtype is not _INT64:
+            self.lengths = np.asarray(self.lengths, np.int64)
+        if not isinstance(self.dtype, np.dtype):
+            self.dtype = np.dtype(self.dtype)
         self.shape = tuple(self.shape)
-        self.dtype = np.dtype(self.dtype)
         if self.fill is not None and self.whole is None:
             lengths = self.lengths.tolist()
             longest = max(lengths, default=0)
@@ -220,7 +225,8 @@ class Drawing:
             canvas = Canvas(flat, offsets_of(self.lengths)[:-1] * size, size, size, 0)
         if not self.draw_on(canvas):
             raise TypeError(f"A Drawing of {self.dtype} needs a fill, or a paint that draws in {flat.dtype}.")
-        return flat.reshape(shape).astype(self.dtype, copy=False)
+        joined = flat.reshape(shape)
+        return joined if dtype is self.dtype else joined.astype(self.dtype)
 
     def parts(self, places: Sequence[np.ndarray]) -> Iterator["Drawing"]:
         """Copies of the samples in each of these sets of rows."""

@@ -265,7 +265,7 @@ class ToBinaRep(Checked):
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Drawing) or not kernels_take(data.dtype):
             return None
-        if set(data.lengths.tolist()) != {self.n_frames * self.n_bits}:
+        if data.lengths.tolist().count(self.n_frames * self.n_bits) < len(data):
             return None
         return self._drawing(np.ascontiguousarray(data.joined()))
 

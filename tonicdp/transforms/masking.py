@@ -135,7 +135,7 @@ class KeepFrames(FrameTransform):
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
         is_kept = self._choose(frames.lengths, draws)
-        return Drawing.of(frames.joined().compress(is_kept, axis=0), for_each(len(frames), self.count))
+        return Drawing.of(frames.joined().take(is_kept.nonzero()[0], 0), for_each(len(frames), self.count))
 
     def apply_sample(self, sample: Any) -> Any:
         layout = batch_layout.get()
