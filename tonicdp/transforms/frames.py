@@ -431,6 +431,7 @@ def sparse_frames(to_frame: ToFrame, events: Events) -> SparseFrames:
     n_axes = 2 + len(shape)
     indices = scratch.empty(n_axes * n_cells, np.int64).reshape(n_axes, n_cells)
     values = scratch.empty(n_cells, np.int16)
-    if grids.list_cells(places, frame_offsets, np.array(shape), indices, values) > largest_count(values.dtype):
+    highest_count = grids.list_cells(places, frame_offsets, np.array(shape), indices, values)
+    if highest_count > largest_count(values.dtype):
         raise overflow_error(values.dtype)
     return SparseFrames(indices, values, frame_offsets[1:] - frame_offsets[:-1], shape)

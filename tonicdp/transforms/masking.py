@@ -76,7 +76,8 @@ class Cutout(EventTransform):
         plane = plane_of(self, frames, self.sensor_size)
         width, height, _ = self.sensor_size
         sources = scratch.empty(len(frames) * height * width, np.int32).reshape(len(frames), height, width)
-        planes.find_sources_around(np.asarray(boxes, np.int64).reshape(len(frames), 4), sources)
+        boxes = np.asarray(boxes, np.int64).reshape(len(frames), 4)  # A subclass's `draw` may have given them.
+        planes.find_sources_around(boxes, sources)
         return resampled(frames, plane, sources)
 
 
@@ -135,7 +136,9 @@ class KeepFrames(FrameTransform):
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
         is_kept = self._choose(frames.lengths, draws)
-        return Drawing.of(frames.joined().take(is_kept.nonzero()[0], 0), for_each(len(frames), self.count))
+        (places,) = is_kept.nonzero()
+        kept = frames.joined().take(places, axis=0)
+        return Drawing.of(kept, for_each(len(frames), self.count))
 
     def apply_sample(self, sample: Any) -> Any:
         layout = batch_layout.get()

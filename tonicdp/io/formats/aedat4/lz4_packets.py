@@ -77,13 +77,15 @@ def events_in(data: Bytes, start: int, end: int, stream: int, listed: list[int])
         return None
     packets = np.frombuffer(memoryview(data).toreadonly()[start:end], np.uint8)  # numba then compiles for one type.
     numbers = np.array(listed, np.int64)
-    n_packets, _, _ = _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, _NO_TABLE)
+    list_into = functools.partial(_list_packets, lz4.decompress_start_of_block, packets, stream, numbers)
+    n_packets = list_into(_NO_TABLE)  # With no rows to fill in, it only counts.
     if n_packets <= 0:
         return None
     table = np.empty((n_packets, _N_COLUMNS), np.int64)
-    n_listed, count, longest = _list_packets(lz4.decompress_start_of_block, packets, stream, numbers, table)
-    if n_listed != n_packets:
+    if list_into(table) != n_packets:
         return None
+    count = table.item(-1, _STOP_EVENT)
+    longest = max(table[:, _LENGTH].tolist())
     if longest > ALWAYS_ALLOWED_BYTES or count * _EVENT_BYTES > max(MAX_EXPANSION * len(data), ALWAYS_ALLOWED_BYTES):
         return None
 
@@ -167,16 +169,14 @@ def _read_head(decompress_start: int, frame: np.ndarray, head: np.ndarray) -> in
 @kernel
 def _list_packets(
     decompress_start: int, packets: np.ndarray, stream: int, listed: np.ndarray, table: np.ndarray
-) -> tuple[int, int, int]:
-    """Check every packet's size, and give those of the stream a row of `table` each, as far as it has any.
+) -> int:
+    """Check every packet's size, and return the number of the stream's, or `_GIVE_UP`.
 
-    Returns the number of the stream's packets, or `_GIVE_UP`. Then come the number of events in those with a row, and
-    the greatest length that one expands to.
+    The stream's packets get a row of `table` each, as far as it has any.
     """
     head = np.empty(_HEAD_BYTES, np.uint8)
     n_packets = 0
     n_events = 0
-    longest = 0
     stop = 0
     while stop < len(packets):
         number = _number_at(packets, stop, 4)
@@ -187,25 +187,24 @@ def _list_packets(
         for each in listed:
             is_listed |= each == number
         if not is_listed or size <= 0 or stop > len(packets):
-            return _GIVE_UP, 0, 0
+            return _GIVE_UP
         if number == stream and n_packets < len(table):
             known = _read_head(decompress_start, packets[start:stop], head)
             if known < 4:
-                return _GIVE_UP, 0, 0
+                return _GIVE_UP
             length = _number_at(head, 0, 4)
             _, count = _stored_events(head[4:known], length)
             if count == _GIVE_UP:
-                return _GIVE_UP, 0, 0
+                return _GIVE_UP
             row = table[n_packets]
             row[_START] = start
             row[_STOP] = stop
             row[_LENGTH] = 4 + length
-            longest = max(longest, row[_LENGTH])
             row[_FIRST_EVENT] = n_events
             n_events += count
             row[_STOP_EVENT] = n_events
         n_packets += number == stream
-    return n_packets, n_events, longest
+    return n_packets
 
 
 @helper
