@@ -1,12 +1,19 @@
 """Running work ahead of its consumer, in threads."""
 
 import _thread
+import atexit
+import collections
 import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
+
+#: A queue that gets a job's result and `None`, or `None` and its error.
+_Outcome = SimpleQueue[tuple[Any, BaseException | None]]
 
 
 class Prefetcher:
@@ -74,6 +81,73 @@ class Lookahead:
         return work(key)
 
 
+class _Threads:
+    """Up to `count` threads, which begin jobs in the order in which they are given.
+
+    An executor's futures and conditions are Python, and hold the GIL for about half as long as a light batch does.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._threads: list[threading.Thread] = []
+        #: The jobs that no thread has begun. `None` ends a thread.
+        self._waiting: SimpleQueue[Any] = SimpleQueue()
+        self._is_closed = False
+        _unclosed.add(self)
+
+    def start(self, work: Callable[[Any], Any], job: Any) -> _Outcome:
+        """Have `work(job)` called by the next thread that is free."""
+        outcome: _Outcome = SimpleQueue()
+        self._waiting.put((work, job, outcome))
+        if len(self._threads) < self._count:
+            # Python would wait for any other kind of thread before it called `_close_all`, and so for ever.
+            thread = threading.Thread(target=self._serve, name=f"tonicdp_{len(self._threads)}", daemon=True)
+            self._threads.append(thread)
+            thread.start()
+        return outcome
+
+    def close(self) -> None:
+        """Wait for the jobs that have begun, cancel the others, and end the threads."""
+        self._is_closed = True
+        for _ in self._threads:
+            self._waiting.put(None)
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join()
+        _unclosed.discard(self)
+
+    def _serve(self) -> None:
+        for work, job, outcome in iter(self._waiting.get, None):
+            try:
+                if self._is_closed:
+                    raise CancelledError
+                outcome.put((work(job), None))
+            except BaseException as error:
+                outcome.put((None, error))
+            del work, job, outcome  # An idle thread must keep nothing alive.
+
+
+def _result_of(outcome: _Outcome) -> Any:
+    """Wait for a job, and return its result or raise its error."""
+    result, error = outcome.get()
+    if error is None:
+        return result
+    try:
+        raise error
+    finally:
+        del error  # Its traceback holds this frame. The cycle would keep the job's memory and files.
+
+
+_unclosed: set[_Threads] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    """End the threads of abandoned iterators, before Python frees the memory that their kernels are using."""
+    for threads in list(_unclosed):
+        threads.close()
+
+
 def in_threads(
     work: Callable[[Any], Any], jobs: Iterable[Any], count: int, each: int = 1
 ) -> Generator[Any, None, None]:
@@ -82,20 +156,20 @@ def in_threads(
         for job in jobs:
             yield work(job)
         return
-    prefetcher = Prefetcher(count)
-    numbered = enumerate(jobs)
+    threads = _Threads(count)
+    outcomes: collections.deque[_Outcome] = collections.deque()
     try:
-        for turn in itertools.count():
-            for number, job in itertools.islice(numbered, count * each + 1 - len(prefetcher.pending)):
-                prefetcher.start(number, work, job)
-            if not prefetcher.pending:
-                return
-            yield prefetcher.take(turn)
+        for job in jobs:
+            outcomes.append(threads.start(work, job))
+            if len(outcomes) > count * each:
+                yield _result_of(outcomes.popleft())
+        while outcomes:
+            yield _result_of(outcomes.popleft())
     finally:
-        prefetcher.close()
-        # Threads and their pool run weak references' callbacks as they are freed, which would swallow a Ctrl-C
-        # in the main thread. So another frees them.
-        remains = [prefetcher]
-        del prefetcher
+        threads.close()
+        # Threads run weak references' callbacks as they are freed, which would swallow a Ctrl-C in the main thread.
+        # So another frees them.
+        remains = [threads]
+        del threads
         with contextlib.suppress(RuntimeError):  # No thread starts while Python exits.
             _thread.start_new_thread(remains.clear, ())
