@@ -5,6 +5,7 @@ For large arrays, the operating system's work in mapping fresh pages costs more 
 
 import collections
 import math
+import pickle
 import threading
 import weakref
 from typing import Any
@@ -15,46 +16,57 @@ _SMALLEST_POOLED_BYTES = 2**17
 _HEADROOM = 1.125  # Batches vary in length, and the next should fit too.
 
 
+class _Loan(weakref.ref[np.ndarray]):
+    """A block of memory, with a weak reference to the array that uses it. A finalizer could swallow a Ctrl-C."""
+
+    __slots__ = ("block", "size")
+    block: Any
+    size: int
+
+
 class Pool:
     """Hands out arrays whose memory comes back when their last tensor or view is gone, and never sooner."""
 
     def __init__(self, keep: int = 0) -> None:
-        # Each block, with a weak reference to its user. A finalizer in its place could swallow a Ctrl-C.
-        self._blocks: collections.deque[tuple[memoryview, weakref.ref[np.ndarray]]] = collections.deque(maxlen=keep)
+        #: The latest come first, as their blocks are the likeliest to be in the processor's cache.
+        self._loans: collections.deque[_Loan] = collections.deque(maxlen=keep)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self._blocks.maxlen,)
+        return Pool, (self._loans.maxlen,)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
         """Return an array, and whether it holds zeros."""
-        count = math.prod(shape)
-        size = count * dtype.itemsize
-        if size < _SMALLEST_POOLED_BYTES or not self._blocks.maxlen:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST_POOLED_BYTES or not self._loans.maxlen:
             return np.zeros(shape, dtype), True
-        used = self._reuse(size)
-        block = np.zeros(int(size * _HEADROOM), np.uint8).data if used is None else used
-        # Through a memoryview, every later view keeps `lease` alive rather than the block behind it.
-        lease = np.frombuffer(block, dtype, count)
-        self._blocks.append((block, weakref.ref(lease)))
-        array = lease if len(shape) == 1 else lease.reshape(shape)
-        return array, used is None
+        for loan in self._loans.copy():
+            if size <= loan.size <= 4 * size and loan() is None and self._end(loan):
+                return self._lend(loan.block, loan.size, shape, dtype), False
 
-    def _reuse(self, size: int) -> memoryview | None:
-        """Take the latest free block that fits, which is the likeliest to be in the processor's cache."""
-        found = None
-        passed = []
-        while found is None:
-            try:  # Each call on a deque is atomic, so there is no lock that a fork could inherit.
-                block, user = entry = self._blocks.pop()
-            except IndexError:
-                break
-            if user() is None and size <= len(block) <= 4 * size:
-                found = block
-            elif user() is not None or not size / 2 < len(block) < size:  # One that was just outgrown is let go.
-                passed.append(entry)
-        if passed:
-            self._blocks.extend(reversed(passed))
-        return found
+        for loan in self._loans.copy():
+            if size / 2 < loan.size < size and loan() is None:  # It has just been outgrown.
+                self._end(loan)
+        size = int(size * _HEADROOM)
+        # NumPy would have a view refer straight to an array or a memoryview behind the one that is lent. That one
+        # could then be gone while its views still use the memory. It does not look behind this wrapper.
+        block = pickle.PickleBuffer(np.zeros(size, np.uint8).data)
+        return self._lend(block, size, shape, dtype), True
+
+    def _end(self, loan: _Loan) -> bool:
+        """Take a free block out of the pool. Return whether it was still there, as another thread may be quicker."""
+        try:  # Each call on a deque is atomic, so there is no lock that a fork could inherit.
+            self._loans.remove(loan)
+        except ValueError:
+            return False
+        return True
+
+    def _lend(self, block: Any, size: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        array = np.ndarray(shape, dtype, block)
+        loan = _Loan(array)
+        loan.block = block
+        loan.size = size
+        self._loans.appendleft(loan)
+        return array
 
 
 class _Scratch(threading.local):
