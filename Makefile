@@ -11,7 +11,7 @@ KERNEL_TESTS := \
 	test/io/tables/test_tables.py test/io/tables/test_table_rules.py test/io/recordings/test_triggers.py \
 	test/io/formats/test_lab_formats.py test/io/formats/test_ecf.py test/pipes/saved/test_hostile_folders.py \
 	test/io/test_writing.py test/datasets/test_nmnist.py test/datasets/custom/test_folder_batches.py \
-	test/pipes/test_blending.py test/transforms/test_spike_lists.py \
+	test/pipes/test_blending.py test/transforms/test_spike_lists.py test/pipes/cache/test_stored_frames.py \
 	test/transforms/test_time_crops.py test/transforms/test_frame_edges.py test/transforms/test_simulating.py \
 	test/transforms/test_encoders.py test/transforms/test_sparse_and_masked_frames.py test/live \
 	$(foreach name,SHD NImageNet,"test/datasets/test_contract.py::TestOurDatasets::test_what_was_written_is_read[$(name)]")

@@ -1,4 +1,4 @@
-"""Finding the events and the label in a cache's commonest record, with no Python for each sample."""
+"""Reading the outlines of a cache's commonest records, with no Python for each sample."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ UNSEEN, WITHOUT_ROWS, WITH_ROWS, OTHER = range(4)
 _OPENING = np.frombuffer(b'["container","tuple",["events",0,"x', np.uint8)
 _AFTER_FIELDS = np.frombuffer(b'tp",', np.uint8)
 _BEFORE_LABEL = np.frombuffer(b"],", np.uint8)
-_Y, _MINUS, _ZERO, _CLOSING = b"y-0]"
+_Y, _MINUS, _ZERO, _COMMA, _OPENING_BRACKET, _CLOSING_BRACKET = b"y-0,[]"
 _MOST_DIGITS = 18  # More might not fit in int64.
 
 
@@ -97,19 +97,59 @@ def _parsed(outline: np.ndarray) -> tuple[int, int, int]:
     if not (_has_at(outline, at - len(_AFTER_FIELDS), _AFTER_FIELDS) and _has_at(outline, at + 1, _BEFORE_LABEL)):
         return 0, 0, 0
     word_bytes = np.int64(outline[at]) - _ZERO
-    at += 1 + len(_BEFORE_LABEL)
-    is_negative = np.int64(outline[at] == _MINUS)
-    digits = outline[at + is_negative : len(outline) - 1]
-    is_sound = word_bytes == 2 or word_bytes == 4 or word_bytes == 8
-    is_sound &= outline[len(outline) - 1] == _CLOSING and 0 < len(digits) <= _MOST_DIGITS
-    if not is_sound:
-        return 0, 0, 0
-    label = 0
-    for i in range(len(digits)):
-        digit = np.int64(digits[i]) - _ZERO
-        if not 0 <= digit <= 9:
-            return 0, 0, 0
-        label = 10 * label + digit
-    if is_negative:
-        label = -label
-    return has_rows, word_bytes, label
+    has_label, label = _label_at(outline, at + 1 + len(_BEFORE_LABEL))
+    if has_label and (word_bytes == 2 or word_bytes == 4 or word_bytes == 8):
+        return has_rows, word_bytes, label
+    return 0, 0, 0
+
+
+@helper
+def _number_at(text: np.ndarray, start: int) -> tuple[int, int]:
+    """Return the number whose digits begin at `start`, and where they end. Digits beyond a limit are left unread."""
+    number = 0
+    stop = start
+    while stop < min(len(text), start + _MOST_DIGITS) and _ZERO <= text[stop] <= _ZERO + 9:
+        number = 10 * number + np.int64(text[stop]) - _ZERO
+        stop += 1
+    return number, stop
+
+
+@helper
+def _label_at(outline: np.ndarray, at: int) -> tuple[bool, int]:
+    """Return whether the outline ends with a label that begins at `at`, and that label."""
+    is_negative = outline[at] == _MINUS
+    start = at + np.int64(is_negative)
+    number, stop = _number_at(outline, start)
+    is_label = start < stop == len(outline) - 1 and outline[stop] == _CLOSING_BRACKET
+    return is_label, -number if is_negative else number
+
+
+@helper
+def _after_last(text: np.ndarray, character: int) -> int:
+    """Return the place after the last such character, or 0."""
+    at = len(text)
+    while at > 0 and text[at - 1] != character:
+        at -= 1
+    return at
+
+
+@kernel
+def read_alike(data: np.ndarray, edges: np.ndarray, lengths: np.ndarray, labels: np.ndarray) -> bool:
+    """Fill in each record's length and label. Return whether their outlines differ in nothing else.
+
+    `edges` is as `first_pieces` gives it. The first outline has to be that of a sparse array and a label, such as
+    ["container","tuple",["sparse",0,"<i2",[31,2,34,34],"|u1"],7] for a length of 31.
+    """
+    first = data[edges[0, 0] : edges[1, 0]]
+    before_length = first[: _after_last(first, _OPENING_BRACKET)]
+    _, length_end = _number_at(first, len(before_length))
+    before_label = first[length_end : _after_last(first, _COMMA)]
+    for row in range(len(lengths)):
+        outline = data[edges[0, row] : edges[1, row]]
+        lengths[row], at = _number_at(outline, len(before_length))
+        if not (_has_at(outline, 0, before_length) and at > len(before_length) and _has_at(outline, at, before_label)):
+            return False
+        has_label, labels[row] = _label_at(outline, at + len(before_label))
+        if not has_label:
+            return False
+    return True

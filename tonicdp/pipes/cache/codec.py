@@ -26,6 +26,7 @@ import torch
 
 from tonicdp._base.memory import scratch
 from tonicdp._kernels import records
+from tonicdp._kernels.locating import read_alike
 from tonicdp._kernels.steps import sources
 from tonicdp._storage.archives.inflating import c_functions
 from tonicdp.batch import Canvas, Drawing, Events, Labels, Rows, offsets_of
@@ -110,6 +111,21 @@ class Codec:
     def decode_together(self, data: Any, rows: np.ndarray) -> Rows | None:
         """Return the records at these rows of the table, if all are `(data, target, ...)` in one compact form."""
         edges = records.first_pieces(np.frombuffer(data, np.uint8), rows)
+        return self._labelled_frames(data, edges) or self._by_each_outline(data, rows, edges)
+
+    def _labelled_frames(self, data: Any, edges: np.ndarray) -> Rows | None:
+        """Return the records, if each is a sparse array and a label. Python then looks at only the first outline."""
+        form, _, _, label = self._layouts(data[edges.item(0, 0) : edges.item(1, 0)])
+        if form is None or form[0] != "sparse" or label is None:
+            return None
+        lengths = np.empty(edges.shape[1], np.int64)
+        labels = np.empty(edges.shape[1], np.int64)
+        if not read_alike(np.frombuffer(data, np.uint8), edges, lengths, labels):
+            return None
+        return Rows(_sparse_drawing(data, edges, lengths, *form[1:]), Labels(labels))
+
+    def _by_each_outline(self, data: Any, rows: np.ndarray, edges: np.ndarray) -> Rows | None:
+        """Do as `decode_together`, for records with any targets."""
         outline_starts, outline_stops = edges[:2].tolist()
         layouts = [self._layouts(data[start:stop]) for start, stop in zip(outline_starts, outline_stops, strict=True)]
         forms, sizes, rests, labels = zip(*layouts, strict=True)
@@ -127,10 +143,7 @@ class Codec:
         if form[0] == "events":
             _, has_rows = form
             return Rows(_unread_events(data, edges[2:4], np.array(sizes), has_rows), without_data)
-        _, shape, dtype, is_tensor = form
-        drawing = _sparse_drawing(data, edges, np.array(sizes), shape, dtype)
-        drawing.is_tensor = is_tensor
-        return Rows(drawing, without_data)
+        return Rows(_sparse_drawing(data, edges, np.array(sizes), *form[1:]), without_data)
 
     def _container(self, name: str) -> Any:
         return self.named_tuples.get(name) or _CONTAINERS.get(name)
@@ -382,7 +395,7 @@ def _without_zeros(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _sparse_drawing(
-    data: Any, edges: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...], dtype: np.dtype
+    data: Any, edges: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, is_tensor: bool
 ) -> Drawing:
     """Return the arrays whose places and values are the pieces at `edges`. Their zeros are left to the batch."""
 
@@ -404,4 +417,4 @@ def _sparse_drawing(
         canvas.paint(records.scatter, whole, edges, lengths, math.prod(shape), np.empty(0, dtype))
         return True
 
-    return Drawing(lengths, shape, dtype, paint=paint)
+    return Drawing(lengths, shape, dtype, paint=paint, is_tensor=is_tensor)

@@ -12,7 +12,7 @@ import deflate
 import filelock
 import numpy as np
 
-from tonicdp._kernels.locating import UNSEEN, WITH_ROWS, WITHOUT_ROWS, locate
+from tonicdp._kernels.locating import OTHER, UNSEEN, WITH_ROWS, WITHOUT_ROWS, locate
 from tonicdp._kernels.records import are_whole
 from tonicdp._kernels.steps.sources import CACHE_ITEM
 from tonicdp._storage.archives.inflating import c_functions
@@ -256,10 +256,10 @@ class Locations:
 
     def dtype_of(self, slots: np.ndarray) -> np.dtype | None:
         """Return the type of these slots' events, if all have the same and their rows of `items` can be used."""
-        if not self._is_readable():
-            return None
         if self._dtype_of_all is not None:
-            return self._dtype_of_all
+            return self._dtype_of_all if self._is_readable() else None
+        if self._forms.item(slots.item(0)) == OTHER or not self._is_readable():
+            return None
         forms = self._forms[slots].tobytes()
         if UNSEEN in forms:
             self._locate(slots[np.frombuffer(forms, np.uint8) == UNSEEN])

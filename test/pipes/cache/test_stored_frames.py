@@ -1,0 +1,68 @@
+"""Batches of stored frames, whose lengths and labels a kernel reads, against the samples that were stored."""
+
+import numpy as np
+import pytest
+import torch
+
+from fixtures.functions import Listed
+from tonicdp import Loader, load_from_disk
+
+LABELS = [0, 7, -1, 10, 999, -(10**17), 10**18 - 1]
+#: Ways in which one sample's record differs from the others by more than its length and its label.
+ODD_ONES = {
+    "none": lambda frames, label: (frames, label),
+    "a label of 19 digits": lambda frames, label: (frames, 2**63 - 1),
+    "a fraction": lambda frames, label: (frames, 2.5),
+    "a bool": lambda frames, label: (frames, True),
+    "counts beyond a byte": lambda frames, label: (frames * 300, label),
+    "another type": lambda frames, label: (frames.astype(np.int32), label),
+    "no zeros": lambda frames, label: (frames + 1, label),
+    "no frames": lambda frames, label: (frames[:0], label),
+}
+
+
+def stored(samples, way, folder):
+    if way == "cache":
+        return Listed(samples).cache(folder)
+    Listed(samples).save_to_disk(folder / "saved")
+    return load_from_disk(folder / "saved")
+
+
+def sparse_samples(seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.permutation([1, 2, 9, 10, 11, 99, 100])
+    frames = [(rng.random((length, 2, 6, 8)) < 0.05).astype(np.int16) for length in lengths]
+    return list(zip(frames, rng.permutation(LABELS).tolist(), strict=True))
+
+
+@pytest.mark.parametrize("way", ["cache", "saved"])
+@pytest.mark.parametrize("place", [0, 3, 6])
+@pytest.mark.parametrize("oddity", ODD_ONES)
+def test_a_batch_holds_what_was_stored(tmp_path, way, place, oddity):
+    samples = sparse_samples(place)
+    samples[place] = ODD_ONES[oddity](*samples[place])
+    expected = np.zeros((len(samples), max(len(frames) for frames, _ in samples), 2, 6, 8), np.float32)
+    for row, (frames, _) in zip(expected, samples, strict=True):
+        row[: len(frames)] = frames
+    loader = Loader(stored(samples, way, tmp_path), len(samples), with_lengths=True)
+    for _ in range(2):  # The first batch is read in parts, and a later one whole.
+        [(batch, labels, lengths)] = loader
+        np.testing.assert_array_equal(batch, expected)
+        np.testing.assert_array_equal(labels, np.array([label for _, label in samples]), strict=True)
+        assert lengths.tolist() == [len(frames) for frames, _ in samples]
+
+
+def test_stored_tensors_come_back_as_tensors(tmp_path):
+    samples = [(torch.from_numpy(frames), label) for frames, label in sparse_samples(0)]
+    pipe = stored(samples, "cache", tmp_path)
+    for _ in range(2):
+        torch.testing.assert_close(pipe.__getitems__(list(range(len(samples)))), samples, rtol=0, atol=0)
+
+
+def test_frames_of_another_width_are_refused(tmp_path):
+    samples = sparse_samples(0)
+    samples[4] = (np.zeros((3, 2, 6, 80), np.int16), 1)
+    pipe = stored(samples, "cache", tmp_path)
+    loader = Loader(pipe, batch_sampler=[[0, 1, 2, 3]] * 2 + [[0, 4]])
+    with pytest.raises(ValueError, match=r"shape \(3, 2, 6, 80\)"):
+        list(loader)
