@@ -1,5 +1,8 @@
 """Sparse and masked frames, which are made for a whole batch at once, against plain NumPy."""
 
+import collections
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -101,3 +104,28 @@ def test_samples_of_unequal_length_are_each_masked_within_their_own_frames(axis)
 def test_a_mask_along_an_axis_that_the_frames_lack_is_refused():
     with pytest.raises(ValueError, match="axis 2"):
         T.RandomMask(2, 2)(np.ones((3, 3)))
+
+
+def test_each_sample_keeps_frames_of_its_own_in_order_and_every_choice_is_as_likely():
+    lengths = [2, 5, 3]
+    # Frame k of a sample has k + 1 events, which tells it apart.
+    samples = [make(WINDOW * np.arange(length).repeat(np.arange(length) + 1)) for length in lengths]
+    pipe = Listed([(events, 0) for events in samples * 500]).map(T.ToFrame(SENSOR, WINDOW)).map(T.KeepFrames(2))
+    kept = torch.cat([frames.sum((2, 3, 4)) - 1 for frames, _ in Loader(pipe, 100, seed=0)]).long().tolist()
+    for number, length in enumerate(lengths):
+        pairs = list(itertools.combinations(range(length), 2))
+        found = collections.Counter(map(tuple, kept[number::3]))
+        assert sorted(found) == pairs
+        assert all(abs(count - 500 / len(pairs)) < 4 * (500 / len(pairs)) ** 0.5 for count in found.values())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_binary_numbers_are_worked_out_in_float32_whatever_the_batchs_type(dtype, batch_first):
+    samples = [make([0, 0, 2 * WINDOW]), make([0, WINDOW, 2 * WINDOW])]
+    pipe = Listed([(events, 0) for events in samples]).map(T.ToFrame(SENSOR, WINDOW)).map(T.ToBinaRep(1, 3))
+    numbers = [np.tensordot([4, 2, 1], counted(events) > 0, 1) for events in samples]
+    expected = torch.from_numpy(np.float32(numbers) / np.float32(7)).to(dtype).unsqueeze(1 if batch_first else 0)
+    loader = Loader(pipe, 2, dtype=dtype, batch_first=batch_first)
+    for _ in range(2):
+        torch.testing.assert_close(next(iter(loader))[0], expected, rtol=0, atol=0)

@@ -83,6 +83,25 @@ def test_the_layout_of_the_loader_applies():
         assert_equal(next(iter(loader))[0], {name: array.T for name, array in expected(RECORDINGS, 64).items()})
 
 
+def test_each_column_may_have_a_padding_of_its_own():
+    wanted = expected(RECORDINGS, 64)
+    is_padding = wanted["idx"] < 0
+    wanted["idx"][is_padding] = 2**31 - 1
+    wanted["time"][is_padding] = -0.5
+    loader = Loader(PIPE.map(T.ToSpikeList(SENSOR)), 6, pad_to_multiple=16, pad_value={"idx": 2**31 - 1, "time": -0.5})
+    for _ in range(2):
+        assert_equal(next(iter(loader))[0], wanted)
+
+
+@pytest.mark.parametrize("pad_value", [{"idx": 0.5}, {"idx": 2**31}, {"time": 1e39}], ids=str)
+def test_a_padding_that_does_not_fit_its_column_is_refused_once_it_is_needed(pad_value):
+    batches = iter(Loader(PIPE.map(T.ToSpikeList(SENSOR)), batch_sampler=[[0, 0], [0, 0], [0, 2]], pad_value=pad_value))
+    for _ in range(2):
+        assert_equal(next(batches)[0], expected([RECORDINGS[0]] * 2, 40))
+    with pytest.raises(ValueError, match="does not fit"):
+        next(batches)
+
+
 def test_the_branches_of_a_choice_keep_their_rows():
     choice = T.RandomChoice([T.ToSpikeList(SENSOR), T.ToSpikeList(SENSOR, 55)])
     loader = Loader(PIPE.map(choice), 6, seed=0)

@@ -6,12 +6,13 @@ import hashlib
 import random
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 Key = tuple[int | str, ...]
+Result = TypeVar("Result")
 
 _numpy: Any = np.random  # Its type stubs lack the functions that swap the global generator.
 #: Copying it takes less time than making another.
@@ -158,7 +159,7 @@ class _Current(threading.local):
     #: The keys in force, and the row of the sample being loaded. `None` stands for NumPy's global generator.
     keys: Keys | None = None
     row = 0
-    #: What `rng()` has given the function that is running, or `REFUSED`.
+    #: What `rng()` has given the function that is running, or `_REFUSED`.
     generator: Any = None
     #: Whether anything was drawn from a sample's own generator. `watched` resets and reads this.
     was_asked = False
@@ -168,7 +169,7 @@ class _Current(threading.local):
 
 current = _Current()
 #: In place of a generator, while a step has many samples at once.
-REFUSED = object()
+_REFUSED = object()
 
 
 class drawing_with:
@@ -176,8 +177,8 @@ class drawing_with:
 
     __slots__ = ("_inner", "_outer")
 
-    def __init__(self, keys: Keys | None, row: int = 0, generator: Any = None) -> None:
-        self._inner = keys, row, generator
+    def __init__(self, keys: Keys | None, row: int = 0) -> None:
+        self._inner = keys, row, None
 
     def __enter__(self) -> None:
         self._outer = current.keys, current.row, current.generator
@@ -185,6 +186,16 @@ class drawing_with:
 
     def __exit__(self, *exception: object) -> None:
         current.keys, current.row, current.generator = self._outer
+
+
+def refusing_rng(step: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a step that has many samples at once. `rng()` would be none's own generator, so it is refused meanwhile."""
+    outer = current.generator
+    current.generator = _REFUSED
+    try:
+        return step(*arguments)
+    finally:
+        current.generator = outer
 
 
 def as_one_sample() -> contextlib.AbstractContextManager[None]:
@@ -308,7 +319,7 @@ def rng() -> np.random.Generator:
     True
     """
     note_draw()
-    if current.generator is REFUSED:
+    if current.generator is _REFUSED:
         raise RuntimeError(
             "This step is handed many samples at once, so tonicdp.rng() would be none's own. Draw from its `draws`, "
             "which has each sample's generator. Within draws.each(function, ...), rng() is each of them in turn."

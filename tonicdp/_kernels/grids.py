@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.jit import helper, kernel, prefetch, stay_scalar
+from tonicdp._kernels.randomness import generator_of, share
 
 #: What `reduce_pixels` takes from an event, and how it reduces a pixel's values.
 ONE, SIGN, TIME = range(3)
@@ -266,21 +267,22 @@ def mark_labels(labels: np.ndarray, lowest: int, vectors: np.ndarray) -> bool:
 
 @kernel
 def clear_runs(
-    flat: np.ndarray, shape: np.ndarray, lengths: np.ndarray, axis: int, max_length: int, shares: np.ndarray
+    table: np.ndarray, rows: np.ndarray, flat: np.ndarray, lengths: np.ndarray, sides: Any, max_length: int
 ) -> None:
-    """Clear a run along `axis` in each sample. Two of `shares` for each, from 0 to 1, set its length and its start.
+    """Clear a random run along one axis in each sample. The samples lie end to end along their first axis.
 
-    The samples lie end to end along the first axis of an array of `shape`.
+    `sides` is the size of an item of that first axis, the step along the chosen axis, and that axis's length, or −1
+    if it is the first. `table` and `rows` are as for `randomness.fill_floats`.
     """
-    item_size = shape[1:].prod()
-    step = shape[axis + 1 :].prod()
+    item_size, step, fixed_side = sides
     stop = 0
     for row in range(len(lengths)):
         start = stop
         stop = start + lengths[row] * item_size
-        side = lengths[row] if axis == 0 else shape[axis]
-        length = min(int(shares[2 * row] * max_length), side)
-        first = int(shares[2 * row + 1] * (side - length + 1))
+        side = lengths[row] if fixed_side < 0 else fixed_side
+        rng = generator_of(table, rows[row], True)
+        length = min(int(share(rng) * max_length), side)
+        first = int(share(rng) * (side - length + 1))
         for line in range(start, stop, max(side * step, 1)):
             run = flat[line + first * step :]
             for i in range(length * step):

@@ -94,15 +94,27 @@ def copy_each(
 
 
 @kernel
-def copy_padded(flat: np.ndarray, values: np.ndarray, lengths: np.ndarray, size: int, padding: Any) -> None:
-    """Fill a batch that has its samples along the first axis, from `values`. An item of a sample has `size` values."""
-    row_size = len(flat) // len(lengths)
+def copy_sequences(
+    number_rows: np.ndarray,
+    time_rows: np.ndarray,
+    numbers: np.ndarray,
+    times: np.ndarray,
+    lengths: np.ndarray,
+    number_padding: float,
+    time_padding: float,
+) -> None:
+    """Fill a padded row for each sample, from the samples' numbers and times end to end."""
+    _copy_padded(number_rows, numbers, lengths, number_padding)
+    _copy_padded(time_rows, times, lengths, time_padding)
+
+
+@helper
+def _copy_padded(rows: np.ndarray, values: np.ndarray, lengths: np.ndarray, padding: float) -> None:
     first = 0
-    for row in range(len(lengths)):
-        count = lengths[row] * size
-        _copy(values[first:], flat[row * row_size :], 1, 1, count)
-        _fill(flat[row * row_size + count :], (1, 1, row_size - count), padding)
-        first += count
+    for row, length in enumerate(lengths):
+        _copy(values[first:], rows[row], 1, 1, length)
+        _fill(rows[row, length:], (1, 1, rows.shape[1] - length), padding)
+        first += length
 
 
 @kernel
@@ -146,23 +158,34 @@ def _count(frame: np.ndarray, cells: np.ndarray, ceiling: int, is_clipped: bool)
     return overflows
 
 
+@helper
+def _located(out: np.ndarray, side: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the cells, each window's range of them, and each sample's first window. Views take longer in Python."""
+    cells = array_at(np.int64(out.ctypes.data), ends[0, -1], np.uint32)
+    bounds = side.view(np.int64)[: 2 * ends[1, -1]].reshape(ends[1, -1], 2)
+    return cells, bounds, ends[1]
+
+
 @kernel
 def count_each(
     flat: np.ndarray,
     starts: np.ndarray,
     layout: tuple[int, int, int],
-    cells: np.ndarray,
-    bounds: np.ndarray,
-    windows: np.ndarray,
+    out: np.ndarray,
+    side: np.ndarray,
+    ends: np.ndarray,
     ceiling: int,
     is_clipped: bool,
 ) -> bool:
-    """Count every sample's windows into its frames. `layout` is as for `paint_each`, and the result as for `_count`."""
+    """Count every sample's windows into its frames, from what `sinks.to_cells` has written.
+
+    `layout` is as for `paint_each`, and the result as for `_count`.
+    """
     step, size, n_to_clear = layout
     overflows = False
     # numba counts no references to arrays that are made from addresses. Counting would stall the clearing.
     flat = array_at(np.int64(flat.ctypes.data), len(flat), flat.dtype.type)
-    cells = array_at(np.int64(cells.ctypes.data), len(cells), np.uint32)
+    cells, bounds, windows = _located(out, side, ends)
     for row in range(len(starts)):
         own = bounds[windows[row] : windows[row + 1]]
         for k in range(max(len(own), n_to_clear)):
@@ -179,9 +202,9 @@ def stream_each(
     flat: np.ndarray,
     starts: np.ndarray,
     layout: tuple[int, int, int],
-    cells: np.ndarray,
-    bounds: np.ndarray,
-    windows: np.ndarray,
+    out: np.ndarray,
+    side: np.ndarray,
+    ends: np.ndarray,
     ceiling: int,
     is_clipped: bool,
 ) -> bool:
@@ -193,7 +216,7 @@ def stream_each(
     frames_a_tile = max(_TILE_BYTES // (size * flat.itemsize), 1) if step == size else 1
     memory = np.zeros(frames_a_tile * size, flat.dtype)
     tile = array_at(np.int64(memory.ctypes.data), len(memory), flat.dtype.type)
-    cells = array_at(np.int64(cells.ctypes.data), len(cells), np.uint32)
+    cells, bounds, windows = _located(out, side, ends)
     overflows = False
     for row in range(len(starts)):
         n_windows = windows[row + 1] - windows[row]

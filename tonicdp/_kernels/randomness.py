@@ -120,7 +120,7 @@ def clear_exactly(rng: np.ndarray, keep: np.ndarray, n_set: int, count: int) -> 
 
 
 @helper
-def _generator_of(table: np.ndarray, row: int, draws: bool) -> np.ndarray:
+def generator_of(table: np.ndarray, row: int, draws: bool) -> np.ndarray:
     """The generator of a sample's present step, which takes the sample's next key when it first draws."""
     own = table[row]
     if draws and not own[HAS_DRAWN]:
@@ -135,7 +135,7 @@ def fill_floats(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, are_nor
     """Draw `counts[k]` floats from the generator in row `rows[k]` of `table`, for each k in turn."""
     at = 0
     for k in range(len(rows)):
-        rng = _generator_of(table, rows[k], counts[k] > 0)
+        rng = generator_of(table, rows[k], counts[k] > 0)
         for i in range(at, at + counts[k]):
             out[i] = normal(rng) if are_normal else share(rng)
         at += counts[k]
@@ -146,7 +146,7 @@ def fill_integers(table: np.ndarray, rows: np.ndarray, counts: np.ndarray, sizes
     """As `fill_floats`, for whole numbers below `sizes[k]`."""
     at = 0
     for k in range(len(rows)):
-        rng = _generator_of(table, rows[k], counts[k] > 0)
+        rng = generator_of(table, rows[k], counts[k] > 0)
         for i in range(at, at + counts[k]):
             out[i] = below(rng, sizes[k])
         at += counts[k]
@@ -158,6 +158,23 @@ def fill_choices(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, count
     out[:] = True
     at = 0
     for k in range(len(rows)):
-        rng = _generator_of(table, rows[k], True)
+        rng = generator_of(table, rows[k], True)
         clear_exactly(rng, out[at : at + lengths[k]], lengths[k], max(lengths[k] - counts[k], 0))
         at += lengths[k]
+
+
+@kernel
+def fill_places(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, count: int, out: np.ndarray) -> None:
+    """Choose `count` items of each run, as `fill_choices` would. `out` gets their places in all the runs end to end."""
+    flags = np.empty(lengths.max(), np.bool_)
+    first = 0
+    at = 0
+    for k in range(len(rows)):
+        is_kept = flags[: lengths[k]]
+        is_kept[:] = True
+        clear_exactly(generator_of(table, rows[k], True), is_kept, lengths[k], lengths[k] - count)
+        for i in range(lengths[k]):
+            if is_kept[i]:
+                out[at] = first + i
+                at += 1
+        first += lengths[k]

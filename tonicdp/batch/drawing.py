@@ -32,6 +32,20 @@ def multiples(count: int, step: int) -> np.ndarray:
     return np.arange(count) * step
 
 
+def for_each(count: int, number: int) -> np.ndarray:
+    """Return a whole number repeated for `count` samples. `np.full` takes several times as long."""
+    numbers = np.empty(count, _INT64)
+    numbers.fill(number)
+    return numbers
+
+
+def common_length(lengths: np.ndarray) -> int | None:
+    """Return the length that all samples have, or `None`. Comparing their bytes is quicker than any reduction."""
+    as_bytes = lengths.tobytes()
+    size = lengths.itemsize
+    return lengths.item(0) if as_bytes and as_bytes[size:] == as_bytes[:-size] else None
+
+
 class Canvas(NamedTuple):
     """Where samples are drawn. Item k of a sample begins at `flat[starts[row] + k * step]`.
 
@@ -136,7 +150,7 @@ class Drawing:
     @classmethod
     def of(cls, whole: np.ndarray, lengths: Any) -> "Drawing":
         """Wrap arrays that exist already, end to end along their first axis."""
-        return cls(lengths, whole.shape[1:], whole.dtype, whole=whole)
+        return cls(lengths, whole.shape[1:], whole.dtype, whole=whole, n_writes=None)
 
     @property
     def is_int64_tensor(self) -> bool:
@@ -213,15 +227,17 @@ class Drawing:
         """The arrays end to end."""
         if self.whole is not None:
             return self.whole.astype(self.dtype, copy=False)
-        lengths = self.lengths.tolist()
+        count = len(self.lengths)
+        length = common_length(self.lengths)
+        n_items = count * length if length else sum(self.lengths.tolist())
         size = math.prod(self.shape)
-        shape = checks.array_shape((sum(lengths), *self.shape), self.dtype.itemsize)
+        shape = checks.array_shape((n_items, *self.shape), self.dtype.itemsize)
         dtype = self.dtype if kernels_take(self.dtype) else np.dtype(np.float64)
-        if len(lengths) > 1 and lengths.count(lengths[0]) == len(lengths):  # Each is then cleared as it is drawn.
-            flat = scratch.empty(shape[0] * size, dtype)
-            canvas = Canvas(flat, multiples(len(lengths), lengths[0] * size), size, size, lengths[0])
+        if length and count > 1:  # Each is then cleared as it is drawn.
+            flat = scratch.empty(n_items * size, dtype)
+            canvas = Canvas(flat, multiples(count, length * size), size, size, length)
         else:
-            flat = scratch.zeros(shape[0] * size, dtype)
+            flat = scratch.zeros(n_items * size, dtype)
             canvas = Canvas(flat, offsets_of(self.lengths)[:-1] * size, size, size, 0)
         if not self.draw_on(canvas):
             raise TypeError(f"A Drawing of {self.dtype} needs a fill, or a paint that draws in {flat.dtype}.")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tonicdp._base.memory import scratch
-from tonicdp._base.random import HAS_DRAWN, REFUSED, SEQUENCE, Keys, current, drawing_with, note_draw, word_of
+from tonicdp._base.random import HAS_DRAWN, SEQUENCE, Keys, current, drawing_with, note_draw, word_of
 from tonicdp._kernels import randomness
-from tonicdp.batch.drawing import multiples
+from tonicdp.batch.drawing import common_length, for_each, multiples
 
 
 class Draws:
@@ -72,19 +72,16 @@ class Draws:
     def integers(self, sizes: np.ndarray | int, counts: np.ndarray | int = 1) -> np.ndarray:
         """Whole numbers from 0 to below each sample's size."""
         counts = self._each(counts)
-        values = scratch.empty(sum(counts.tolist()), np.int64)
-        randomness.fill_integers(self._table(), self._rows, counts, self._each(sizes, 1), values)
+        values = scratch.empty(_total(counts), np.int64)
+        randomness.fill_integers(*self._for_kernel(), counts, self._each(sizes, 1), values)
         return values
 
     def choose(self, offsets: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         """A mask over runs that lie end to end, which marks `counts` items of each at random."""
         offsets = np.asarray(offsets)
-        return self._choose(self._each(offsets[1:] - offsets[:-1]), counts)
-
-    def _choose(self, lengths: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
-        """As `choose`, for runs of these lengths, which have been checked."""
-        mask = np.empty(sum(lengths.tolist()), bool)
-        randomness.fill_choices(self._table(), self._rows, lengths, self._each(counts), mask)
+        lengths = self._each(offsets[1:] - offsets[:-1])
+        mask = np.empty(_total(lengths), bool)
+        randomness.fill_choices(*self._for_kernel(), lengths, self._each(counts), mask)
         return mask
 
     def each(self, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
@@ -102,10 +99,6 @@ class Draws:
         if self._keys.made is not None:
             self._keys.made[self._rows, HAS_DRAWN] = 0
 
-    def refusing_rng(self) -> drawing_with:
-        """While a step has many samples at once, `rng()` is no sample's generator, so it is refused."""
-        return drawing_with(current.keys, current.row, REFUSED)
-
     def lend(self) -> np.ndarray:
         """The samples' rows of `Keys.table`, for compiled steps to draw from. Hand them back with `take_back`."""
         keys = self._keys
@@ -115,20 +108,21 @@ class Draws:
         if table is not self._keys.made:
             self._keys.table[self._rows] = table
 
-    def _table(self) -> np.ndarray:
+    def _for_kernel(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return `Keys.table` and the samples' rows in it, for a kernel that draws with `randomness.generator_of`."""
         note_draw()
-        return self._keys.table
+        return self._keys.table, self._rows
 
     def _floats(self, counts: np.ndarray | int, are_normal: bool) -> np.ndarray:
         counts = self._each(counts)
-        values = scratch.empty(sum(counts.tolist()), np.float64)
-        randomness.fill_floats(self._table(), self._rows, counts, are_normal, values)
+        values = scratch.empty(_total(counts), np.float64)
+        randomness.fill_floats(*self._for_kernel(), counts, are_normal, values)
         return values
 
     def _each(self, numbers: Any, least: int = 0) -> np.ndarray:
         """Kernels trust what this has checked."""
         if type(numbers) is int and numbers >= least:
-            return np.array([numbers]).repeat(len(self))
+            return for_each(len(self._rows), numbers)
         numbers = np.asarray(numbers)
         if self._are_counts(numbers):
             checked = numbers.astype(np.int64) if numbers.ndim else numbers.astype(np.int64).repeat(len(self))
@@ -138,6 +132,11 @@ class Draws:
 
     def _are_counts(self, numbers: np.ndarray) -> bool:
         return numbers.dtype.kind in "biu" and numbers.shape in ((), (len(self),))
+
+
+def _total(counts: np.ndarray) -> int:
+    each = common_length(counts)
+    return each * len(counts) if each else sum(counts.tolist())
 
 
 def purpose_word(purpose: str) -> int:

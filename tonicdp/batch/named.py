@@ -18,6 +18,8 @@ class NamedDrawings:
     lengths: np.ndarray
     #: What each sample is: a kind of dict, or a tuple, as `Views` gives. The names are then its positions.
     kind: type = dict
+    #: Whether the drawings are the int32 numbers and the float32 times of one sequence, and are `whole` already.
+    is_sequence: bool = False
 
     def __len__(self) -> int:
         return len(self.lengths)

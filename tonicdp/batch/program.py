@@ -137,7 +137,6 @@ class _Memory(threading.local):
 _memory = _Memory()
 NO_KEYS = np.zeros((0, 4), np.uint64)
 NO_PARAMS = np.zeros((0, 0))
-_NO_BYTES = np.zeros(0, np.uint8)
 
 
 class Program:
@@ -160,8 +159,7 @@ class Program:
         ends = np.empty((3, count + 1), np.int64)
         first_keys = keys.copy() if len(keys) else keys
         while True:
-            out = _bytes(out_bytes + self._extra_out * count)
-            side = _bytes(side_bytes + self._extra_side * count)
+            out, side = _sink_memory(out_bytes + self._extra_out * count, side_bytes + self._extra_side * count)
             code = self._call(items, rows, keys, params, out, side, ends)
             if code == 0:
                 break
@@ -244,9 +242,12 @@ class Program:
         return named
 
 
-def _bytes(size: int) -> np.ndarray:
-    """Return memory for a sink, in a multiple of 16 bytes so that it can be viewed as any type."""
-    return scratch.empty(size + 15 & -16, np.uint8) if size else _NO_BYTES
+def _sink_memory(out_bytes: int, side_bytes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sink's `out` and `side`, each in a multiple of 16 bytes so that it can be viewed as any type."""
+    out_bytes += -out_bytes % 16
+    side_bytes += -side_bytes % 16
+    block = scratch.empty(out_bytes + side_bytes, np.uint8)
+    return block[:out_bytes], block[out_bytes:]
 
 
 def _assembled(lines: list[Line], n_params: int) -> np.ndarray:

@@ -110,11 +110,6 @@ def _checks_of(kind: type) -> dict[str, Check]:
     return check_of
 
 
-def for_each(count: int, value: Any) -> np.ndarray:
-    """Return a number, or a row of them, repeated for `count` samples. `np.full` takes several times as long."""
-    return np.array([value]).repeat(count, 0)
-
-
 def as_pair(value: Any) -> tuple[Any, Any]:
     """Return a checked argument that is one number or two as two.
 

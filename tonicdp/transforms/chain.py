@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonicdp._base.edits import edit_count, kept
+from tonicdp._base.random import refusing_rng
 from tonicdp._base.tree import with_item
-from tonicdp.batch import Draws, Events, Labels, Rows
+from tonicdp.batch import Drawing, Draws, Events, Labels, Rows
 from tonicdp.batch.layout import Clip
 from tonicdp.batch.program import NO_PARAMS
 from tonicdp.batch.rows import StackedTargets, are_stacked
@@ -89,15 +90,14 @@ class Link(NamedTuple):
             unread = fn._on_arrays(rows.items(), draws)
             return None if unread is None else Rows(unread, rest)
 
-        if not _keeps_field_order(fn, rows):
-            return None
-        data = rows.together()
-        if data is None:
-            return None
-        with draws.refusing_rng():
-            if self.column is None:
-                return fn._on_rows(Rows(data, rest), draws)
-            data = fn._on_many(data, draws)
+        if type(rows.data) is not Drawing:  # Frames are together already.
+            data = rows.together() if _keeps_field_order(fn, rows) else None
+            if data is None:
+                return None
+            rows = Rows(data, rest)
+        if self.column is None:
+            return refusing_rng(fn._on_rows, rows, draws)
+        data = refusing_rng(fn._on_many, rows.data, draws)
         return None if data is None else Rows(data, rest)
 
     def branches(self, draws: Draws) -> list[tuple[np.ndarray, list["AnyStep"]]]:
@@ -189,8 +189,7 @@ class CompiledRun:
         if self._run.draws_first:
             first = self._run.transforms[0]
             samples = rest if self.links[0].column is None else None
-            with draws.refusing_rng():
-                drawn = first._table_of(first._drawn(draws, samples))
+            drawn = first._table_of(refusing_rng(first._drawn, draws, samples))
             params[:, : drawn.shape[1]] = drawn
 
         result = self.fused.many(data, draws, params)

@@ -10,10 +10,10 @@ import torch
 
 from tonicdp._kernels import grids
 from tonicdp.batch import Canvas, Drawing, Draws, Events, offsets_of
-from tonicdp.batch.drawing import kernels_take
+from tonicdp.batch.drawing import common_length, for_each, kernels_take
 from tonicdp.errors import EventError
 from tonicdp.events import EVENT_DTYPE, is_events
-from tonicdp.transforms.arguments import Checked, Count, NumpyType, Sensor, TorchType, for_each
+from tonicdp.transforms.arguments import Checked, Count, NumpyType, Sensor, TorchType
 from tonicdp.transforms.dropping import choose
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.representation import Representation
@@ -265,7 +265,7 @@ class ToBinaRep(Checked):
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Drawing) or not kernels_take(data.dtype):
             return None
-        if data.lengths.tolist().count(self.n_frames * self.n_bits) < len(data):
+        if common_length(data.lengths) != self.n_frames * self.n_bits:
             return None
         return self._drawing(np.ascontiguousarray(data.joined()))
 
@@ -277,12 +277,14 @@ class ToBinaRep(Checked):
         groups = frames.reshape(n_samples, self.n_frames, self.n_bits, frame_size)
         largest, number_type = _largest_of(self.n_bits)
         numbers = np.empty(frame_size, number_type)  # The kernel's working memory.
-        lengths = for_each(n_samples, self.n_frames)
 
         def paint(canvas: Canvas) -> bool:
-            return canvas.paint_in(np.dtype(np.float32), lengths, grids.read_bits, groups, numbers, largest)
+            if canvas.flat.dtype.kind != "f":
+                return False
+            canvas.paint(grids.read_bits, groups, numbers, largest)
+            return True
 
-        return Drawing(lengths, frame_shape, np.float32, paint=paint)
+        return Drawing(for_each(n_samples, self.n_frames), frame_shape, largest.dtype, paint=paint)
 
 
 @functools.cache

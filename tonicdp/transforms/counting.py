@@ -3,20 +3,29 @@
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import torch
 
 from tonicdp._base import checks
 from tonicdp._base.memory import scratch
 from tonicdp._kernels import painting
 from tonicdp._kernels.steps import sinks
 from tonicdp.batch import Canvas, Drawing
-from tonicdp.batch.drawing import kernels_take
+from tonicdp.batch.drawing import DeviceScatter, kernels_take
 from tonicdp.batch.program import SIDE_COUNTS, Step, Written
 from tonicdp.events import EVENT_DTYPE, EVENT_DTYPE_1D
 from tonicdp.transforms import devices
-from tonicdp.transforms.cells import SIDE_OFFSETS, ToCells, cells_in, channel_shape, largest_count, overflow_error
+from tonicdp.transforms.cells import (
+    OUT_OFFSETS,
+    SIDE_OFFSETS,
+    ToCells,
+    cells_in,
+    channel_shape,
+    largest_count,
+    overflow_error,
+)
 from tonicdp.transforms.thinning import kept_pixels
 
 #: What a column or a row that is left out adds to a cell's number. The sum stays negative, whatever the other adds.
@@ -27,7 +36,8 @@ _LEAST_STREAMED_BYTES = 2**22
 _MOST_STREAMED_CELLS = 2**21
 
 
-class _FrameLayout(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class _FrameLayout:
     """How one window's counts lie in a sample's array."""
 
     #: The number of cells.
@@ -57,14 +67,12 @@ class ToCounts(ToCells):
     def many(self, written: Written, dtype: np.dtype, source: Any) -> Drawing:
         has_rows = dtype is EVENT_DTYPE or "y" in (dtype.names or ())
         frame = self._layout_with_rows if has_rows else self._layout_without_rows
-        cells, bounds, offsets = cells_in(written)
         lengths = written.ends[SIDE_COUNTS, :-1]
         if frame.n_items != 1:
             lengths = lengths * frame.n_items
-        paint = functools.partial(self._paint, frame, cells, bounds, offsets)
-        counts = self.dtype, self.clip
-        scatters = functools.partial(devices.frame_scatters, cells, bounds, offsets, frame.size, counts)
-        n_writes = None if frame.size <= _MOST_STREAMED_CELLS else len(cells)
+        paint = functools.partial(self._paint, frame, written)
+        scatters = functools.partial(self._scatters, frame, written)
+        n_writes = None if frame.size <= _MOST_STREAMED_CELLS else written.ends.item(OUT_OFFSETS, -1)
         return Drawing(lengths, frame.item_shape, self.dtype, paint=paint, scatters=scatters, n_writes=n_writes)
 
     def one(self, written: Written, dtype: np.dtype, source: Any) -> Any:
@@ -106,9 +114,13 @@ class ToCounts(ToCells):
         """The highest count that a cell may have."""
         return self.clip or largest_count(self.dtype)
 
-    def _paint(
-        self, frame: _FrameLayout, cells: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, canvas: Canvas
-    ) -> bool:
+    def _scatters(
+        self, frame: _FrameLayout, written: Written, starts: np.ndarray, into: torch.dtype
+    ) -> list[DeviceScatter]:
+        """Return the operations that count the frames on a device."""
+        return devices.frame_scatters(*cells_in(written), frame.size, (self.dtype, self.clip), starts, into)
+
+    def _paint(self, frame: _FrameLayout, written: Written, canvas: Canvas) -> bool:
         """Count straight into `canvas`. Return false if its layout or its type cannot take the counts."""
         flat, starts, step, size, room = canvas
         if self.is_stacked:
@@ -122,7 +134,8 @@ class ToCounts(ToCells):
         is_clipped = ceiling == self.clip
         is_streamed = room > 0 and flat.nbytes > _LEAST_STREAMED_BYTES and 0 < size <= _MOST_STREAMED_CELLS
         count = painting.stream_each if is_streamed else painting.count_each
-        overflows = count(flat, starts, (step, size, room), cells, bounds, offsets, ceiling, is_clipped)
+        out, side, ends = written
+        overflows = count(flat, starts, (step, size, room), out, side, ends, ceiling, is_clipped)
         if overflows and ceiling == self._ceiling:
             raise overflow_error(self.dtype)
         return not overflows

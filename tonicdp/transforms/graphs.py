@@ -9,8 +9,9 @@ import numpy as np
 from tonicdp._base.random import drawing_input
 from tonicdp._kernels import grids
 from tonicdp.batch import Draws, Events
+from tonicdp.batch.drawing import for_each
 from tonicdp.batch.layout import Graph
-from tonicdp.transforms.arguments import Checked, Count, NotNegative, OptionalCount, Positive, Sensor, for_each
+from tonicdp.transforms.arguments import Checked, Count, NotNegative, OptionalCount, Positive, Sensor
 from tonicdp.transforms.dropping import choose
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED
 from tonicdp.transforms.representation import without_off_sensor

@@ -11,6 +11,7 @@ import torch
 from tonicdp._kernels import grids
 from tonicdp._kernels.grids import BOTH, MAX, MEAN, MIN, ONE, SIGN, SUM, TIME, VARIANCE
 from tonicdp.batch import Drawing, Events
+from tonicdp.batch.drawing import for_each
 from tonicdp.transforms.arguments import (
     Checked,
     Count,
@@ -20,7 +21,6 @@ from tonicdp.transforms.arguments import (
     Positive,
     PositiveDuration,
     Sensor,
-    for_each,
 )
 from tonicdp.transforms.facts import FROM_PIPE
 from tonicdp.transforms.representation import Representation

@@ -1,5 +1,6 @@
 """Transforms that leave out a part: a square of pixels, some frames, or a run of events."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -8,9 +9,10 @@ import torch
 
 from tonicdp._base.memory import scratch
 from tonicdp._base.tree import with_item
-from tonicdp._kernels import grids, planes
+from tonicdp._kernels import grids, planes, randomness
 from tonicdp._kernels.steps import dropping
 from tonicdp.batch import Drawing, Draws, Events
+from tonicdp.batch.drawing import common_length, for_each
 from tonicdp.batch.layout import batch_layout
 from tonicdp.batch.program import Step
 from tonicdp.errors import EventError
@@ -22,7 +24,6 @@ from tonicdp.transforms.arguments import (
     Share,
     Whole,
     as_pair,
-    for_each,
 )
 from tonicdp.transforms.event_checks import within
 from tonicdp.transforms.event_transform import EventTransform
@@ -108,10 +109,12 @@ class RandomMask(FrameTransform):
         joined = frames.joined() if frames.whole is None else frames.whole.astype(frames.dtype, order="C")
         if not -joined.ndim <= self.axis < joined.ndim:
             raise np.exceptions.AxisError(self.axis, joined.ndim)
-        as_bytes = joined.reshape(-1).view(np.uint8)
-        shape = np.array([*joined.shape, joined.itemsize])  # As bytes, every type takes the same kernel.
         axis = self.axis % joined.ndim
-        grids.clear_runs(as_bytes, shape, frames.lengths, axis, self.max_length, draws.random(2))
+        as_bytes = joined.ravel().view(np.uint8)  # As bytes, every type takes the same kernel.
+        item_bytes = math.prod(frames.shape) * joined.itemsize
+        step_bytes = math.prod(frames.shape[axis:]) * joined.itemsize
+        sides = item_bytes, step_bytes, joined.shape[axis] if axis else -1
+        grids.clear_runs(*draws._for_kernel(), as_bytes, frames.lengths, sides, self.max_length)
         return Drawing.of(joined, frames.lengths)
 
 
@@ -135,9 +138,7 @@ class KeepFrames(FrameTransform):
         return super()._fitted_to(facts)
 
     def on_frames(self, frames: Drawing, params: None, draws: Draws) -> Drawing:
-        is_kept = self._choose(frames.lengths, draws)
-        (places,) = is_kept.nonzero()
-        kept = frames.joined().take(places, axis=0)
+        kept = frames.joined().take(self._choose(frames.lengths, draws), axis=0)
         return Drawing.of(kept, for_each(len(frames), self.count))
 
     def apply_sample(self, sample: Any) -> Any:
@@ -147,19 +148,21 @@ class KeepFrames(FrameTransform):
         # It is a loader's `batch_transform`, and the sample is a whole batch.
         frames = sample[0]
         time_axis = 1 if layout.batch_first else 0
-        is_kept = self._choose(np.array([frames.shape[time_axis]]), Draws())
-        kept = torch.from_numpy(np.flatnonzero(is_kept)).to(frames.device)
+        places = self._choose(np.array([frames.shape[time_axis]]), Draws())
+        kept = torch.from_numpy(places).to(frames.device)
         if layout.lengths_at is not None:
             lengths = sample[layout.lengths_at]
             sample = layout.with_lengths(sample, (kept < lengths[:, None]).sum(1))
         return with_item(sample, 0, frames.index_select(time_axis, kept))
 
     def _choose(self, lengths: np.ndarray, draws: Draws) -> np.ndarray:
-        """Return a mask over the frames of samples with these lengths, laid end to end."""
-        fewest = min(lengths.tolist())
+        """Return the places of the frames to keep, among those of samples with these lengths, laid end to end."""
+        fewest = common_length(lengths) or min(lengths.tolist())
         if fewest < self.count:
             raise EventError(f"KeepFrames cannot keep {self.count} of {fewest} frames. Make more, or keep fewer.")
-        return draws._choose(lengths, self.count)
+        places = np.empty(len(lengths) * self.count, np.int64)
+        randomness.fill_places(*draws._for_kernel(), lengths, self.count, places)
+        return places
 
 
 @dataclass(frozen=True)

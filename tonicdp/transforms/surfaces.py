@@ -15,6 +15,7 @@ from tonicdp._base.memory import scratch
 from tonicdp._kernels import grids, painting
 from tonicdp._kernels.steps import sinks
 from tonicdp.batch import Canvas, Drawing, EventBatch, Events
+from tonicdp.batch.drawing import for_each
 from tonicdp.batch.events import SUBPIXELS
 from tonicdp.batch.program import Step, Written
 from tonicdp.batch.sinks import Sink
@@ -22,7 +23,7 @@ from tonicdp.batch.unread import has_subpixels
 from tonicdp.errors import LimitError
 from tonicdp.events import EVENT_DTYPE
 from tonicdp.transforms import devices
-from tonicdp.transforms.arguments import Checked, Count, Decay, Duration, FloatType, PositiveDuration, Sensor, for_each
+from tonicdp.transforms.arguments import Checked, Count, Decay, Duration, FloatType, PositiveDuration, Sensor
 from tonicdp.transforms.cells import OUT_OFFSETS, SIDE_OFFSETS, channel_shape, locate, through_sink
 from tonicdp.transforms.event_checks import require_sensor
 from tonicdp.transforms.facts import FROM_PIPE, REQUIRED

@@ -149,7 +149,7 @@ class _TokenSink(_SequenceSink):
 
     def many(self, written: Written, dtype: np.dtype, source: Any) -> NamedDrawings:
         tokens, steps = _numbers_and_times(written)
-        return NamedDrawings({"tokens": tokens, "steps": steps}, tokens.lengths, Tokens)
+        return NamedDrawings({"tokens": tokens, "steps": steps}, tokens.lengths, Tokens, is_sequence=True)
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class _SpikeSink(_SequenceSink):
         lengths = idx.lengths
         if self.n_events is not None:
             lengths = (idx.joined().reshape(len(lengths), -1) >= 0).sum(1)
-        return NamedDrawings({"idx": idx, "time": time}, lengths)
+        return NamedDrawings({"idx": idx, "time": time}, lengths, is_sequence=True)
 
     def _refuse(self, events: np.ndarray) -> None:
         """Raise the error that the step stopped for."""

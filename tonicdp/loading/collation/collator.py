@@ -11,6 +11,7 @@ import torch
 from tonicdp._base import checks, tree
 from tonicdp._base.memory import Pool
 from tonicdp.batch import Drawing, Labels, Rows
+from tonicdp.batch.drawing import common_length
 from tonicdp.batch.layout import Layout
 from tonicdp.batch.rows import are_stacked
 from tonicdp.loading.collation.joining import JOINED_FORMS, Argument, DataJoin, TargetJoin
@@ -216,9 +217,9 @@ class Collator:
     def _drawn(self, drawing: Drawing, padder: Padder) -> Any:
         """Return the frames in a plain layout, or `None` if they cannot be drawn straight into the batch."""
         layout = self.layout
-        lengths = drawing.lengths.tolist()
+        longest = common_length(drawing.lengths) or max(drawing.lengths.tolist())
         dtype = layout.dtype_for((), drawing.is_int64_tensor)
-        return padder.drawn(drawing, lengths, Padding(dtype, max(lengths), layout.batch_first))
+        return padder.drawn(drawing, Padding(dtype, longest, layout.batch_first))
 
     @functools.cached_property
     def _has_plain_layout(self) -> bool:

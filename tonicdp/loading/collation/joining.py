@@ -208,6 +208,8 @@ class DataJoin(_Join):
             self._mark_applied("events")
             return event_batch(items, self.padder.pool)
         if isinstance(items, NamedDrawings):
+            if items.is_sequence and self.layout.batch_first:
+                return self._sequences(items)
             return items.shaped([self._drawn(drawing, (name,)) for name, drawing in items.drawings.items()])
         if isinstance(items, SparseFrames):
             return self.padder.sparse(items, self._padding(items.lengths.tolist(), (), is_int64_tensor=False))
@@ -227,10 +229,18 @@ class DataJoin(_Join):
 
     def _drawn(self, drawing: Drawing, path: Path) -> Any:
         lengths = drawing.lengths.tolist()
-        drawn = self.padder.drawn(drawing, lengths, self._padding(lengths, path, drawing.is_int64_tensor))
+        drawn = self.padder.drawn(drawing, self._padding(lengths, path, drawing.is_int64_tensor))
         if drawn is not None:
             return drawn
         return self._walk(drawing.items(), path)
+
+    def _sequences(self, items: NamedDrawings) -> dict[str, torch.Tensor]:
+        """Join tokens or spikes. Their two columns have one length, and so take one call."""
+        (number_name, numbers), (time_name, times) = items.drawings.items()
+        width = self._width(numbers.lengths.tolist())
+        paddings = self._pad_value((number_name,)), self._pad_value((time_name,))
+        number_rows, time_rows = self.padder.sequences(numbers, times, width, *paddings)
+        return {number_name: number_rows, time_name: time_rows}
 
     def _lengths(self, items: Sequence[Any], path: Path) -> torch.Tensor:
         if isinstance(items[0], Mapping) and "time" in items[0]:  # A spike list may be padded already.
@@ -263,20 +273,28 @@ class DataJoin(_Join):
 
     def _padding(self, lengths: list[int], path: Path, is_int64_tensor: bool) -> Padding:
         """Return how the arrays at `path` are padded. Record their lengths, and the arguments that applied."""
-        layout = self.layout
+        dtype = self.layout.dtype_for(path, is_int64_tensor)
+        if dtype is not None:
+            self._mark_applied("dtype")
+        return Padding(dtype, self._width(lengths), self.layout.batch_first, self._pad_value(path))
+
+    def _width(self, lengths: list[int]) -> int:
+        """Return the padded length of arrays with these lengths. Record those, and the arguments that applied."""
         self.steps.append(lengths)
-        dtype = layout.dtype_for(path, is_int64_tensor)
-        value = layout.padding_of(path)
         if self.applied is not None:
             self._mark_applied("batch_first")
             self._mark_applied("pad_to_multiple")
-            if dtype is not None:
-                self._mark_applied("dtype")
+        return self.layout.width(max(lengths))
+
+    def _pad_value(self, path: Path) -> float:
+        """Return what the arrays at `path` are padded with. Record whether `pad_value` applied."""
+        value = self.layout.padding_of(path)
+        if self.applied is not None:
+            given = self.layout.pad_value
             # Some names have a padding of their own. `is` comes first because NaN does not equal itself.
-            is_as_given = value is layout.pad_value or value == layout.pad_value
-            if is_as_given or isinstance(layout.pad_value, dict):
+            if value is given or value == given or isinstance(given, dict):
                 self._mark_applied("pad_value", path)
-        return Padding(dtype, layout.width(max(lengths)), layout.batch_first, value)
+        return value
 
 
 @dataclasses.dataclass

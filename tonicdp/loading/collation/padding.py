@@ -12,10 +12,10 @@ import torch
 from tonicdp._base import checks
 from tonicdp._base.jit import LINE_BYTES
 from tonicdp._base.memory import Pool
-from tonicdp._kernels.painting import copy_padded, pad_each
+from tonicdp._kernels.painting import copy_sequences, pad_each
 from tonicdp.batch import Canvas, Drawing
 from tonicdp.batch.casting import fits, require_fit, torch_dtype
-from tonicdp.batch.drawing import kernels_take, multiples
+from tonicdp.batch.drawing import common_length, kernels_take, multiples
 from tonicdp.batch.layout import fill_padding, require_padding
 from tonicdp.batch.sparse import SparseFrames
 from tonicdp.errors import LimitError, in_sample
@@ -78,53 +78,61 @@ class Padder:
     #: Whether to refuse values that the batch's type would change.
     checks_values: bool
 
-    def drawn(self, drawing: Drawing, lengths: list[int], padding: Padding) -> Any:
+    def drawn(self, drawing: Drawing, padding: Padding) -> Any:
         """Draw the frames straight into the batch, or defer them to the device.
 
         Return `None` if each sample has to be drawn by itself first.
         """
         # This runs for each batch with the GIL held, so every further call here slows all threads.
-        dtype = padding.dtype or torch_dtype(drawing.dtype)
-        batch_first = padding.batch_first
-        shape = self._shape(lengths, drawing.shape, dtype, padding)
-        count = len(lengths)
-        longest = padding.width
+        dtype, width, batch_first, value, argument = padding
+        dtype = dtype or torch_dtype(drawing.dtype)
+        shape = self._shape(drawing.lengths, drawing.shape, dtype, padding)
+        count = len(drawing.lengths)
         frame_size = math.prod(drawing.shape)
-        if self.for_device and drawing.scatters and not padding.value and _device_can_draw(drawing, dtype):
-            scatters = drawing.scatters(np.arange(count) * (longest * frame_size), dtype)
-            return DeferredFrames(scatters, (count, longest, *drawing.shape), dtype, batch_first, self.members)
+        if self.for_device and drawing.scatters and not value and _device_can_draw(drawing, dtype):
+            scatters = drawing.scatters(np.arange(count) * (width * frame_size), dtype)
+            return DeferredFrames(scatters, (count, width, *drawing.shape), dtype, batch_first, self.members)
         if dtype not in _DRAWN_TYPES:
             return None
 
-        is_padded = padding.value != 0 and min(lengths) < longest
+        is_padded = value != 0 and common_length(drawing.lengths) != width
         if is_padded:
-            require_padding(padding.value, dtype, padding.argument)
+            require_padding(value, dtype, argument)
 
         batch, is_zero = self.pool.take(shape, _DRAWN_TYPES[dtype])
-        flat = batch.ravel()
-        whole = drawing.whole
-        if whole is not None and batch_first and whole.dtype == flat.dtype:  # Tokens and spikes only need copying.
-            value = flat.dtype.type(padding.value if is_padded else 0)
-            copy_padded(flat, whole.ravel(), drawing.lengths, frame_size, value)
-            return by_member(torch.from_numpy(batch), self.members)
-
         if not is_zero and drawing.n_writes is not None and _is_cleared_at_once(batch, drawing.n_writes, batch_first):
             _clear(batch)
             is_zero = True
 
         if batch_first:
-            sample_stride = longest * frame_size
+            sample_stride = width * frame_size
             frame_stride = frame_size
         else:
             sample_stride = frame_size
             frame_stride = frame_size * count
+        flat = batch.ravel()
         starts = multiples(count, sample_stride)
-        if not drawing.draw_on(Canvas(flat, starts, frame_stride, frame_size, 0 if is_zero else longest)):
+        if not drawing.draw_on(Canvas(flat, starts, frame_stride, frame_size, 0 if is_zero else width)):
             return None
         if is_padded:
-            layout = frame_stride, frame_size, longest
-            pad_each(flat, starts, layout, drawing.lengths, flat.dtype.type(padding.value))
+            pad_each(flat, starts, (frame_stride, frame_size, width), drawing.lengths, flat.dtype.type(value))
         return by_member(torch.from_numpy(batch), self.members, batch_first)
+
+    def sequences(
+        self, numbers: Any, times: Any, width: int, number_padding: float, time_padding: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the batches of the two drawings of `NamedDrawings.is_sequence`, with the samples first."""
+        count = len(numbers.lengths)
+        shape = self._shape(numbers.lengths, (), torch.int32, Padding(None, width))
+        if len(numbers.whole) < count * width:
+            require_padding(number_padding, torch.int32, "pad_value")
+            require_padding(time_padding, torch.float32, "pad_value")
+        number_rows, _ = self.pool.take(shape, numbers.dtype)
+        time_rows, _ = self.pool.take(shape, times.dtype)
+        paddings = float(number_padding), float(time_padding)
+        copy_sequences(number_rows, time_rows, numbers.whole, times.whole, numbers.lengths, *paddings)
+        members = self.members
+        return by_member(torch.from_numpy(number_rows), members), by_member(torch.from_numpy(time_rows), members)
 
     def padded(self, items: Sequence[Any], padding: Padding) -> torch.Tensor:
         """Return one padded tensor of arrays or tensors that differ at most in the length of their first axis."""
@@ -161,14 +169,14 @@ class Padder:
         return self._finished(batch, frames.lengths.tolist(), padding)
 
     def _shape(
-        self, lengths: list[int], rest: tuple[int, ...], dtype: torch.dtype, padding: Padding
+        self, lengths: list[int] | np.ndarray, rest: tuple[int, ...], dtype: torch.dtype, padding: Padding
     ) -> tuple[int, ...]:
         """Return the batch's shape. If that is too large, the error names the longest sample."""
         leading = (len(lengths), padding.width) if padding.batch_first else (padding.width, len(lengths))
         try:
             return checks.array_shape((*leading, *rest), dtype.itemsize)
         except LimitError as error:
-            raise in_sample(error, self.name(lengths.index(max(lengths)))) from None
+            raise in_sample(error, self.name(int(np.argmax(lengths)))) from None
 
     def _require_fit(self, items: Sequence[Any], dtype: torch.dtype) -> None:
         for position, item in enumerate(items):
