@@ -15,6 +15,8 @@ _AFTER_FIELDS = np.frombuffer(b'tp",', np.uint8)
 _BEFORE_LABEL = np.frombuffer(b"],", np.uint8)
 _Y, _MINUS, _ZERO, _COMMA, _OPENING_BRACKET, _CLOSING_BRACKET = b"y-0,[]"
 _MOST_DIGITS = 18  # More might not fit in int64.
+#: Larger dense arrays, such as videos, are read one by one. A batch can then be read in parts, which bounds its memory.
+_MOST_DENSE_BYTES = 2**20
 
 
 @kernel
@@ -133,23 +135,48 @@ def _after_last(text: np.ndarray, character: int) -> int:
     return at
 
 
-@kernel
-def read_alike(data: np.ndarray, edges: np.ndarray, lengths: np.ndarray, labels: np.ndarray) -> bool:
-    """Fill in each record's length and label. Return whether their outlines differ in nothing else.
+@helper
+def _is_same(text: np.ndarray, other: np.ndarray) -> bool:
+    is_same = len(text) == len(other)
+    for i in range(min(len(text), len(other))):
+        is_same &= text[i] == other[i]
+    return is_same
 
-    `edges` is as `first_pieces` gives it. The first outline has to be that of a sparse array and a label, such as
-    ["container","tuple",["sparse",0,"<i2",[31,2,34,34],"|u1"],7] for a length of 31.
+
+@kernel
+def read_array_outlines(data: np.ndarray, edges: np.ndarray, found: np.ndarray) -> int:
+    """Read the outlines of records of an array and a label. Return how many kinds there are, or 0 for other records.
+
+    Outlines are of one kind if they differ only in the length and the label, which are 31 and 7 in
+    ["container","tuple",["sparse",0,"<i2",[31,2,34,34],"|u1"],7]. Python has to look at one of each kind to be sure of
+    what they hold. `edges` is as `first_pieces` gives it. The rows of `found` get each record's length, each record's
+    label, and the first record of each kind.
     """
-    first = data[edges[0, 0] : edges[1, 0]]
-    before_length = first[: _after_last(first, _OPENING_BRACKET)]
-    _, length_end = _number_at(first, len(before_length))
-    before_label = first[length_end : _after_last(first, _COMMA)]
+    lengths, labels, examples = found[0], found[1], found[2]
+    # For each kind, where its text starts and ends: before the length, and between that and the label.
+    texts = np.empty((len(lengths), 4), np.int64)
+    n_kinds = 0
     for row in range(len(lengths)):
-        outline = data[edges[0, row] : edges[1, row]]
-        lengths[row], at = _number_at(outline, len(before_length))
-        if not (_has_at(outline, 0, before_length) and at > len(before_length) and _has_at(outline, at, before_label)):
-            return False
-        has_label, labels[row] = _label_at(outline, at + len(before_label))
-        if not has_label:
-            return False
-    return True
+        start = edges[0, row]
+        outline = data[start : edges[1, row]]
+        length_at = _after_last(outline, _OPENING_BRACKET)
+        label_at = _after_last(outline, _COMMA)
+        lengths[row], length_end = _number_at(outline, length_at)
+        if not length_at < length_end < label_at < len(outline):
+            return 0
+        has_label, labels[row] = _label_at(outline, label_at)
+        is_large_and_dense = edges[4, row] == 0 and edges[3, row] - edges[2, row] > _MOST_DENSE_BYTES
+        if not has_label or is_large_and_dense:
+            return 0
+
+        kind = 0
+        while kind < n_kinds and not (
+            _is_same(outline[:length_at], data[texts[kind, 0] : texts[kind, 1]])
+            and _is_same(outline[length_end:label_at], data[texts[kind, 2] : texts[kind, 3]])
+        ):
+            kind += 1
+        if kind == n_kinds:
+            texts[kind] = start, start + length_at, start + length_end, start + label_at
+            examples[kind] = row
+            n_kinds += 1
+    return n_kinds

@@ -45,7 +45,7 @@ def paint_each_aside(
     for row in range(len(starts)):
         _clear(own, (size, size, lengths[row]))
         said |= bool(inner(own, size, row, *arguments))
-        _copy(own, flat[starts[row] :], step, size, lengths[row])
+        copy_items(own, flat[starts[row] :], step, size, lengths[row])
         _clear(flat[starts[row] + lengths[row] * step :], (step, size, room - lengths[row]))
     return said
 
@@ -68,7 +68,8 @@ def _fill(out: np.ndarray, layout: tuple[int, int, int], value: Any) -> None:
 
 
 @kernel
-def _copy(values: np.ndarray, out: np.ndarray, step: int, size: int, count: int) -> None:
+def copy_items(values: np.ndarray, out: np.ndarray, step: int, size: int, count: int) -> None:
+    """Copy `count` items of `size` values, which follow each other in `values` and lie `step` apart in `out`."""
     if step == size:
         size *= count
         count = 1
@@ -88,7 +89,7 @@ def copy_each(
     first = 0
     for row in range(len(starts)):
         out = flat[starts[row] :]
-        _copy(values[first * size :], out, step, size, lengths[row])
+        copy_items(values[first * size :], out, step, size, lengths[row])
         _clear(out[lengths[row] * step :], (step, size, n_to_clear - lengths[row]))
         first += lengths[row]
 
@@ -112,7 +113,7 @@ def copy_sequences(
 def _copy_padded(rows: np.ndarray, values: np.ndarray, lengths: np.ndarray, padding: float) -> None:
     first = 0
     for row, length in enumerate(lengths):
-        _copy(values[first:], rows[row], 1, 1, length)
+        copy_items(values[first:], rows[row], 1, 1, length)
         _fill(rows[row, length:], (1, 1, rows.shape[1] - length), padding)
         first += length
 

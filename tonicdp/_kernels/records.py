@@ -3,6 +3,7 @@
 import numpy as np
 
 from tonicdp._base.jit import call_c, helper, kernel, stay_scalar
+from tonicdp._kernels.painting import copy_items
 
 #: Packed events start with the first time; the least x, y, p and step in time; the bits of x, y and p; the last
 #: time; and the greatest x, y and p. Then comes a word for each event.
@@ -83,7 +84,7 @@ def _unpack(words: np.ndarray, header: np.ndarray, events: np.ndarray) -> None:
 
 
 @kernel
-def scatter(
+def draw_stored(
     out: np.ndarray,
     step: int,
     row: int,
@@ -92,17 +93,36 @@ def scatter(
     lengths: np.ndarray,
     size: int,
     own: np.ndarray,
+    limit: float,
 ) -> bool:
-    """Draw an array from the places and values of what is not zero. Its values are bytes, or of the type of `own`."""
-    # The pieces of `first_pieces` are the outline, the places and the values.
-    count = (edges[3, row] - edges[2, row]) // 4
-    places = data[edges[2, row] : edges[2, row] + 4 * count].view(np.uint32)
-    values = data[edges[4, row] : edges[5, row]]
-    if len(values) == count * own.itemsize:
-        _scatter(out, step, size, lengths[row], places, values.view(own.dtype))
-    elif len(values) == count:
-        _scatter(out, step, size, lengths[row], places, values)
+    """Draw a stored array of the type of `own`. Return whether the size of any value reaches `limit`, unless it is inf.
+
+    After the outline, a sparse array has a piece of places and one of values, which may be bytes. A record with only
+    one piece more is a dense array.
+    """
+    first = data[edges[2, row] : edges[3, row]]
+    second = data[edges[4, row] : edges[5, row]]
+    is_dense = edges[4, row] == 0
+    if is_dense and len(first) == lengths[row] * size * own.itemsize:
+        copy_items(first.view(own.dtype), out, step, size, lengths[row])
+        return _reaches(first.view(own.dtype), limit)
+    count = len(first) // 4
+    places = first[: 4 * count].view(np.uint32)
+    if len(second) == count * own.itemsize:
+        _scatter(out, step, size, lengths[row], places, second.view(own.dtype))
+        return _reaches(second.view(own.dtype), limit)
+    if len(second) == count:
+        _scatter(out, step, size, lengths[row], places, second)
     return False
+
+
+@helper
+def _reaches(values: np.ndarray, limit: float) -> bool:
+    reaches = False
+    if limit < np.inf:
+        for i in range(len(values)):
+            reaches |= abs(np.float64(values[i])) >= limit
+    return reaches
 
 
 @kernel

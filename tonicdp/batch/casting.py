@@ -1,6 +1,7 @@
 """Whether values survive the conversion to a batch's type."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,13 @@ def fits(values: Any, into: torch.dtype) -> bool:
     if 0 in values.shape or (low <= values.min().item() and values.max().item() <= high):
         return True
     return into.is_floating_point and _converts_exactly(values[(values < low) | (values > high)], into)
+
+
+@functools.cache
+def safe_size(own: np.dtype, into: np.dtype) -> float:
+    """Return the size below which a value is sure to pass `fits`. `into` is a float type, or holds all of `own`."""
+    is_all_safe = _always_fits(torch_dtype(own), torch_dtype(into))
+    return math.inf if is_all_safe else float(_LIMITS[torch_dtype(into)])
 
 
 def require_fit(values: Any, into: torch.dtype) -> None:

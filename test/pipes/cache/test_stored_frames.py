@@ -1,5 +1,7 @@
 """Batches of stored frames, whose lengths and labels a kernel reads, against the samples that were stored."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ ODD_ONES = {
     "a bool": lambda frames, label: (frames, True),
     "counts beyond a byte": lambda frames, label: (frames * 300, label),
     "another type": lambda frames, label: (frames.astype(np.int32), label),
+    "wide integers": lambda frames, label: (frames.astype(np.int64) * 2**20, label),
     "no zeros": lambda frames, label: (frames + 1, label),
     "no frames": lambda frames, label: (frames[:0], label),
 }
@@ -50,6 +53,49 @@ def test_a_batch_holds_what_was_stored(tmp_path, way, place, oddity):
         np.testing.assert_array_equal(batch, expected)
         np.testing.assert_array_equal(labels, np.array([label for _, label in samples]), strict=True)
         assert lengths.tolist() == [len(frames) for frames, _ in samples]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_dense_and_sparse_arrays_share_a_batch_in_any_type_and_layout(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    dtype = [np.uint8, np.int16, np.int32, np.int64, np.float32, np.float64][seed % 6]
+    shape = [(), (70,), (2, 6, 8)][rng.integers(3)]
+    arrays = []
+    for density in rng.permutation([0, 0.02, 0.1, 0.5, 1, 1]):
+        values = rng.random((rng.integers(1, 12), *shape)) * rng.choice([5, 250])
+        arrays.append((values * (rng.random(values.shape) < density)).astype(dtype))
+    expected = torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, arrays)), padding_value=3)
+    pipe = stored([(array, 0) for array in arrays], ["cache", "saved"][seed // 6], tmp_path)
+    for batch_type, batch_first in itertools.product([None, torch.float32, torch.float16], [False, True]):
+        loader = Loader(pipe, 6, dtype=batch_type, batch_first=batch_first, pad_value=3)
+        for _ in range(2):
+            [(batch, _)] = loader
+            time_first = batch.transpose(0, 1) if batch_first else batch
+            torch.testing.assert_close(time_first, expected.to(batch_type), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("n_cells", [1, 100], ids=["sparse", "dense"])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float64])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_large_value_is_kept_if_the_batch_holds_it_and_refused_if_not(tmp_path, n_cells, dtype, sign):
+    arrays = np.zeros((4, 1, 100), dtype)
+    arrays[:, 0, :n_cells] = sign * np.array([[300], [2**24], [2**30], [2**24 + 1]])
+    pipe = stored([(array, 0) for array in arrays], "cache", tmp_path)
+    batches = iter(Loader(pipe, batch_sampler=[[0, 1, 2], [0, 1, 2], [0, 3]]))
+    for _ in range(2):
+        assert next(batches)[0].tolist() == arrays[:3].tolist()
+    with pytest.raises(ValueError, match="would be rounded"):
+        next(batches)
+
+
+def test_dense_arrays_of_over_a_megabyte_and_those_with_array_targets_are_whole(tmp_path):
+    rng = np.random.default_rng(0)
+    large = [(rng.random((length, 2**17)), length) for length in (1, 2, 1)]
+    with_arrays = [(rng.random((3, 40)), rng.random(3)) for _ in range(3)]
+    for samples in large, with_arrays:
+        pipe = stored(samples, "cache", tmp_path)
+        for _ in range(2):
+            np.testing.assert_equal(pipe.__getitems__([0, 1, 2]), samples)
 
 
 def test_stored_tensors_come_back_as_tensors(tmp_path):

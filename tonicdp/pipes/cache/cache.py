@@ -423,11 +423,13 @@ class Cache(Pipe):
             return Rows(unread, Labels(locations.labels[slots]))
 
         found = self._store.find_together(slots)
-        if found is not None:
-            rows = self._codec.decode_together(*found)
-            if rows is not None:
-                return rows
-        return Rows([self._sample(slot) for slot in slots.tolist()]).split()
+        if found is None:
+            return Rows([self._sample(slot) for slot in slots.tolist()]).split()
+        data, places = found
+        together = self._codec.decode_together(data, places)
+        if together is not None:
+            return together
+        return Rows([self._codec.decode(data, start, start + length) for start, length, _ in places.tolist()]).split()
 
     def _events(self, locations: Locations, slots: np.ndarray, dtype: np.dtype) -> Events | list[np.ndarray]:
         """Return the events of slots that were whole when they were located. Any damaged by now are made again."""

@@ -26,10 +26,11 @@ import torch
 
 from tonicdp._base.memory import scratch
 from tonicdp._kernels import records
-from tonicdp._kernels.locating import read_alike
+from tonicdp._kernels.locating import read_array_outlines
 from tonicdp._kernels.steps import sources
 from tonicdp._storage.archives.inflating import c_functions
 from tonicdp.batch import Canvas, Drawing, Events, Labels, Rows, offsets_of
+from tonicdp.batch.casting import safe_size
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, Graph, Tokens
 from tonicdp.batch.program import Step
@@ -64,9 +65,9 @@ _WRAPPERS: dict[str, Callable[[Any], Any]] = {
 class _Layout(NamedTuple):
     """What a record's outline says about reading it together with others."""
 
-    #: `("events", has_rows)` or `("sparse", shape, dtype, is_tensor)`. `None` if it has to be read alone.
+    #: `("events", has_rows)` or `("array", shape, dtype, is_tensor)`. `None` if it has to be read alone.
     form: tuple[Any, ...] | None
-    #: The bytes in a word of its events, or the length of its sparse array.
+    #: The bytes in a word of its events, or the length of its array.
     size: int = 0
     #: The sample without its data, if the outline holds all of that.
     rest: Any = None
@@ -110,19 +111,23 @@ class Codec:
 
     def decode_together(self, data: Any, rows: np.ndarray) -> Rows | None:
         """Return the records at these rows of the table, if all are `(data, target, ...)` in one compact form."""
-        edges = records.first_pieces(np.frombuffer(data, np.uint8), rows)
-        return self._labelled_frames(data, edges) or self._by_each_outline(data, rows, edges)
+        whole = np.frombuffer(data, np.uint8)
+        edges = records.first_pieces(whole, rows)
+        return self._labelled_arrays(data, whole, edges) or self._by_each_outline(data, rows, edges)
 
-    def _labelled_frames(self, data: Any, edges: np.ndarray) -> Rows | None:
-        """Return the records, if each is a sparse array and a label. Python then looks at only the first outline."""
-        form, _, _, label = self._layouts(data[edges.item(0, 0) : edges.item(1, 0)])
-        if form is None or form[0] != "sparse" or label is None:
-            return None
-        lengths = np.empty(edges.shape[1], np.int64)
-        labels = np.empty(edges.shape[1], np.int64)
-        if not read_alike(np.frombuffer(data, np.uint8), edges, lengths, labels):
-            return None
-        return Rows(_sparse_drawing(data, edges, lengths, *form[1:]), Labels(labels))
+    def _labelled_arrays(self, data: Any, whole: np.ndarray, edges: np.ndarray) -> Rows | None:
+        """Return the records, if each is an array of one form and a label. That takes no Python for each record."""
+        found = np.empty((3, edges.shape[1]), np.int64)
+        form = None
+        for kind in range(read_array_outlines(whole, edges, found)):
+            row = found.item(2, kind)
+            layout = self._layouts(data[edges.item(0, row) : edges.item(1, row)])
+            if layout.form is None or layout.label is None or layout.form[0] != "array":
+                return None
+            if form is not None and layout.form != form:
+                return None
+            form = layout.form
+        return None if form is None else Rows(_stored_drawing(whole, edges, found[0], *form[1:]), Labels(found[1]))
 
     def _by_each_outline(self, data: Any, rows: np.ndarray, edges: np.ndarray) -> Rows | None:
         """Do as `decode_together`, for records with any targets."""
@@ -143,7 +148,10 @@ class Codec:
         if form[0] == "events":
             _, has_rows = form
             return Rows(_unread_events(data, edges[2:4], np.array(sizes), has_rows), without_data)
-        return Rows(_sparse_drawing(data, edges, np.array(sizes), *form[1:]), without_data)
+        if not edges[4].all():  # A dense array, which `_labelled_arrays` has left to be read alone.
+            return None
+        drawing = _stored_drawing(np.frombuffer(data, np.uint8), edges, np.array(sizes), *form[1:])
+        return Rows(drawing, without_data)
 
     def _container(self, name: str) -> Any:
         return self.named_tuples.get(name) or _CONTAINERS.get(name)
@@ -165,11 +173,11 @@ class Codec:
         match data[1] if is_tensor else data:
             case ["events", _, fields, word_bytes]:
                 return _Layout(("events", "y" in fields), word_bytes, rest, label)
-            case ["sparse", _, str(dtype_name), [length, *shape], stored_dtype]:
-                dtype = np.dtype(dtype_name)
-                # Whether wide integers survive a batch's float32 depends on their values.
-                if kernels_take(dtype) and (np.dtype(stored_dtype).itemsize <= 2 or dtype.kind == "f"):
-                    return _Layout(("sparse", tuple(shape), dtype, is_tensor), length, rest, label)
+            case ["sparse", _, str(name), [length, *shape], stored] if _can_be_drawn(name, stored):
+                return _Layout(("array", tuple(shape), np.dtype(name), is_tensor), length, rest, label)
+            # A kernel knows a dense array by its being the record's only one.
+            case ["dense", _, str(name), [length, *shape]] if label is not None and _can_be_drawn(name, name):
+                return _Layout(("array", tuple(shape), np.dtype(name), is_tensor), length, rest, label)
         return _Layout(None)
 
     def _outline(self, value: Any, pieces: list[bytes]) -> Any:
@@ -268,7 +276,7 @@ def _array_reader(kind: str, piece: int, details: list[Any]) -> _Reader:
     dtype = dtype_from(details[0])
     shape = tuple(details[1])
     if kind == "dense":
-        return lambda data, edges: np.ndarray(shape, dtype, data[edges[at] : edges[at + 1]]).copy()
+        return lambda data, edges: np.ndarray(shape, dtype, memoryview(data)[edges[at] : edges[at + 1]]).copy()
     stored_dtype = details[2]
 
     def read_sparse(data: Any, edges: list[int]) -> np.ndarray:
@@ -394,27 +402,27 @@ def _without_zeros(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return places.astype("<u4"), values
 
 
-def _sparse_drawing(
-    data: Any, edges: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, is_tensor: bool
-) -> Drawing:
-    """Return the arrays whose places and values are the pieces at `edges`. Their zeros are left to the batch."""
+# Arrays that are drawn straight into a batch
 
-    def wide_values() -> np.ndarray:
-        """Return the values that are not stored as bytes. Only they can be too large for a batch of floats."""
-        place_starts, place_stops, value_starts, value_stops = edges[2:6]
-        counts = (place_stops - place_starts) // 4
-        rows = np.flatnonzero(value_stops - value_starts == counts * dtype.itemsize)
-        return np.frombuffer(b"".join(data[value_starts[row] : value_stops[row]] for row in rows), dtype)
+
+def _can_be_drawn(dtype_name: str, stored_name: str) -> bool:
+    """Whether a kernel takes an array of this type, whose values are stored in that one.
+
+    Every drawing has to fit float64, which integers of 64 bits may not.
+    """
+    dtype = np.dtype(dtype_name)
+    return kernels_take(dtype) and (dtype.kind == "f" or np.dtype(stored_name).itemsize <= 4)
+
+
+def _stored_drawing(
+    whole: np.ndarray, edges: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, is_tensor: bool
+) -> Drawing:
+    """Return the arrays whose pieces lie at `edges` in `whole`. The zeros of sparse ones are left to the batch."""
 
     def paint(canvas: Canvas) -> bool:
-        if dtype == canvas.flat.dtype or dtype.itemsize <= 2:
-            is_held = canvas.holds(dtype)
-        else:
-            is_held = canvas.holds_values(wide_values())
-        if not is_held:
+        if not canvas.holds(dtype):
             return False
-        whole = np.frombuffer(data, np.uint8)
-        canvas.paint(records.scatter, whole, edges, lengths, math.prod(shape), np.empty(0, dtype))
-        return True
+        limit = safe_size(dtype, canvas.flat.dtype)
+        return not canvas.paint(records.draw_stored, whole, edges, lengths, math.prod(shape), np.empty(0, dtype), limit)
 
     return Drawing(lengths, shape, dtype, paint=paint, is_tensor=is_tensor)
