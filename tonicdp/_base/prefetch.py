@@ -1,6 +1,5 @@
 """Running work ahead of its consumer, in threads."""
 
-import _thread
 import atexit
 import collections
 import contextlib
@@ -115,8 +114,11 @@ class _Threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join()
         _unclosed.discard(self)
+        _ended.extend(self._threads)
+        self._threads.clear()
 
     def _serve(self) -> None:
+        _ended.clear()
         for work, job, outcome in iter(self._waiting.get, None):
             try:
                 if self._is_closed:
@@ -139,6 +141,9 @@ def _result_of(outcome: _Outcome) -> Any:
 
 
 _unclosed: set[_Threads] = set()
+#: Threads that the next worker is to free. Freeing one runs a weak reference's callback, which would swallow a Ctrl-C
+#: in the main thread.
+_ended: list[threading.Thread] = []
 
 
 @atexit.register
@@ -167,9 +172,3 @@ def in_threads(
             yield _result_of(outcomes.popleft())
     finally:
         threads.close()
-        # Threads run weak references' callbacks as they are freed, which would swallow a Ctrl-C in the main thread.
-        # So another frees them.
-        remains = [threads]
-        del threads
-        with contextlib.suppress(RuntimeError):  # No thread starts while Python exits.
-            _thread.start_new_thread(remains.clear, ())
