@@ -105,7 +105,7 @@ class Link(NamedTuple):
         chosen = self.fn._chosen(draws)
         make_steps = functools.partial(_branch_steps, column=self.column)
         steps = kept(self.fn, f"_kept_steps_{self.column}", make_steps)
-        return [(np.flatnonzero(chosen == number), steps[number]) for number in np.unique(chosen).tolist()]
+        return [((chosen == number).nonzero()[0], steps[number]) for number in sorted(set(chosen.tolist()))]
 
 
 def _on_targets(transform: Transform, data: Any, rest: Sequence[Any], draws: Draws) -> Rows | None:

@@ -14,17 +14,18 @@ import numpy as np
 from tonicdp._base.checks import SensorSize
 from tonicdp._kernels import planes
 from tonicdp.batch import Canvas, Drawing, offsets_of
-from tonicdp.batch.drawing import kernels_take
+from tonicdp.batch.drawing import common_length, kernels_take
 from tonicdp.errors import EventError
 
 
 def plane_of(step: Any, frames: Drawing, sensor_size: SensorSize | None) -> tuple[int, ...]:
     """Return the shape of the frames' plane. It raises, in the name of `step`, unless that is the sensor's."""
     n_axes = 2 if sensor_size is None or sensor_size[1] > 1 else 1
-    shape = (max(frames.lengths.tolist()), *frames.shape)
+    length = common_length(frames.lengths)
+    shape = (length or max(frames.lengths.tolist()), *frames.shape)
     plane = shape[-n_axes:]
     # If a sample is just one plane, its length is a side of that plane.
-    is_ragged = len(shape) == n_axes and frames.lengths.min() < shape[0]
+    is_ragged = len(shape) == n_axes and length is None
     fits_sensor = sensor_size is None or plane == (sensor_size[1], sensor_size[0])[-n_axes:]
     if len(shape) < n_axes or is_ragged or not fits_sensor:
         raise EventError(

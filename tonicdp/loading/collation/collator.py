@@ -168,7 +168,7 @@ class Collator:
         data: Any = rows.data
 
         # The usual batch, of frames and labels with no padding asked for, skips the walk over the samples' structure.
-        if type(data) is Drawing and are_stacked(rows.rest) and self._has_plain_layout:
+        if isinstance(data, Drawing) and are_stacked(rows.rest) and self._has_plain_layout:
             frames = self._drawn(data, padder)
             if frames is not None:
                 return frames, by_member(torch.from_numpy(rows.rest.array.copy()), self.members)
