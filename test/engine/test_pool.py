@@ -1,6 +1,7 @@
 """The pool that batches take their memory from."""
 
 import random
+import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +48,23 @@ def test_blocks_that_are_outgrown_are_let_go():
     finally:
         tracemalloc.stop()
     assert kept < 1.2 * 2**20 * 1.3**9
+
+
+def test_the_garbage_collector_frees_a_pool_that_is_older_than_its_blocks():
+    program = """
+import gc, numpy as np
+from tonicdp._base.memory import Pool
+
+gc.collect()
+cycle = [Pool(4)]
+cycle.append(cycle)
+gc.collect(0)
+cycle[0].take((2**18,), np.dtype(np.uint8))
+del cycle
+gc.collect()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_no_two_threads_get_the_same_memory():

@@ -47,9 +47,10 @@ class Pool:
             if size / 2 < loan.size < size and loan() is None:  # It has just been outgrown.
                 self._end(loan)
         size = int(size * _HEADROOM)
-        # NumPy would have a view refer straight to an array or a memoryview behind the one that is lent. That one
-        # could then be gone while its views still use the memory. It does not look behind this wrapper.
-        block = pickle.PickleBuffer(np.zeros(size, np.uint8).data)
+        # Without the wrapper, NumPy would have views refer to the memory itself, and not keep the lent array alive.
+        # It must not wrap a memoryview: the garbage collector may clear that first, which crashes Python.
+        memory: Any = np.zeros(size, np.uint8)
+        block = pickle.PickleBuffer(memory)
         return self._lend(block, size, shape, dtype), True
 
     def _end(self, loan: _Loan) -> bool:
