@@ -89,17 +89,18 @@ class _Threads:
     def __init__(self, count: int) -> None:
         self._count = count
         self._threads: list[threading.Thread] = []
-        #: The jobs that no thread has begun. `None` ends a thread.
+        #: The jobs that no thread has begun. `None` ends the threads.
         self._waiting: SimpleQueue[Any] = SimpleQueue()
         self._is_closed = False
-        _unclosed.add(self)
 
     def start(self, work: Callable[[Any], Any], job: Any) -> _Outcome:
         """Have `work(job)` called by the next thread that is free."""
+        if self._is_closed:
+            raise RuntimeError("The threads have ended, as Python is exiting.")
         outcome: _Outcome = SimpleQueue()
         self._waiting.put((work, job, outcome))
         if len(self._threads) < self._count:
-            # Python would wait for any other kind of thread before it called `_close_all`, and so for ever.
+            # It is a daemon, or Python would wait for it at exit before `_close_all` could end it.
             thread = threading.Thread(target=self._serve, name=f"tonicdp_{len(self._threads)}", daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -108,16 +109,13 @@ class _Threads:
     def close(self) -> None:
         """Wait for the jobs that have begun, cancel the others, and end the threads."""
         self._is_closed = True
-        for _ in self._threads:
-            self._waiting.put(None)
+        self._waiting.put(None)  # The threads do all the rest, so a Ctrl-C from here on leaves nothing behind.
         for thread in self._threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join()
-        _unclosed.discard(self)
-        _ended.extend(self._threads)
-        self._threads.clear()
 
     def _serve(self) -> None:
+        _running.append(self)
         _ended.clear()
         for work, job, outcome in iter(self._waiting.get, None):
             try:
@@ -127,6 +125,9 @@ class _Threads:
             except BaseException as error:
                 outcome.put((None, error))
             del work, job, outcome  # An idle thread must keep nothing alive.
+        self._waiting.put(None)  # For the next thread.
+        _ended.append(self)
+        _running.remove(self)
 
 
 def _result_of(outcome: _Outcome) -> Any:
@@ -140,16 +141,17 @@ def _result_of(outcome: _Outcome) -> Any:
         del error  # Its traceback holds this frame. The cycle would keep the job's memory and files.
 
 
-_unclosed: set[_Threads] = set()
-#: Threads that the next worker is to free. Freeing one runs a weak reference's callback, which would swallow a Ctrl-C
-#: in the main thread.
-_ended: list[threading.Thread] = []
+#: It has an entry for each thread that is running.
+_running: list[_Threads] = []
+#: These are left for the next worker to free. Freeing a thread runs a weak reference's callback, which would swallow a
+#: Ctrl-C in the main thread.
+_ended: list[_Threads] = []
 
 
 @atexit.register
 def _close_all() -> None:
     """End the threads of abandoned iterators, before Python frees the memory that their kernels are using."""
-    for threads in list(_unclosed):
+    for threads in _running.copy():
         threads.close()
 
 

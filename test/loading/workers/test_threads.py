@@ -1,5 +1,6 @@
 """`in_threads`, which hands a loader's jobs to its threads."""
 
+import contextlib
 import gc
 import random
 import subprocess
@@ -72,6 +73,22 @@ def test_closing_waits_for_the_job_under_way_and_begins_no_other():
     assert has_begun.wait(30)
     results.close()
     assert finished == [0, 1]
+
+
+def test_all_threads_end_if_the_wait_for_them_is_interrupted(monkeypatch):
+    def interrupt(thread):
+        raise KeyboardInterrupt
+
+    before = set(threading.enumerate())
+    results = in_threads(time.sleep, [0, 0.2, 0.2, 0.2], 3)
+    next(results)
+    started = set(threading.enumerate()) - before
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "join", interrupt)
+        results.close()
+    for thread in started:
+        thread.join(30)
+    assert len(started) == 3 and not any(thread.is_alive() for thread in started)
 
 
 def test_an_idle_thread_keeps_no_result_alive():
