@@ -15,8 +15,8 @@ _AFTER_FIELDS = np.frombuffer(b'tp",', np.uint8)
 _BEFORE_LABEL = np.frombuffer(b"],", np.uint8)
 _Y, _MINUS, _ZERO, _COMMA, _OPENING_BRACKET, _CLOSING_BRACKET = b"y-0,[]"
 _MOST_DIGITS = 18  # More might not fit in int64.
-#: Larger dense arrays, such as videos, are read one by one. A batch can then be read in parts, which bounds its memory.
-_MOST_DENSE_BYTES = 2**20
+#: Larger dense arrays are read one by one. A later step would otherwise hold all of a batch's at once.
+_MOST_DENSE_BYTES = 2**16
 
 
 @kernel

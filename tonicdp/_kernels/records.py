@@ -95,7 +95,7 @@ def draw_stored(
     own: np.ndarray,
     limit: float,
 ) -> bool:
-    """Draw a stored array of the type of `own`. Return whether the size of any value reaches `limit`, unless it is inf.
+    """Draw a stored array of the type of `own`. Return whether any value's magnitude reaches a finite `limit`.
 
     After the outline, a sparse array has a piece of places and one of values, which may be bytes. A record with only
     one piece more is a dense array.
@@ -103,7 +103,9 @@ def draw_stored(
     first = data[edges[2, row] : edges[3, row]]
     second = data[edges[4, row] : edges[5, row]]
     is_dense = edges[4, row] == 0
-    if is_dense and len(first) == lengths[row] * size * own.itemsize:
+    if is_dense:
+        if len(first) != lengths[row] * size * own.itemsize:
+            return False
         copy_items(first.view(own.dtype), out, step, size, lengths[row])
         return _reaches(first.view(own.dtype), limit)
     count = len(first) // 4

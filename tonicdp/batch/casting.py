@@ -34,8 +34,8 @@ def fits(values: Any, into: torch.dtype) -> bool:
 
 
 @functools.cache
-def safe_size(own: np.dtype, into: np.dtype) -> float:
-    """Return the size below which a value is sure to pass `fits`. `into` is a float type, or holds all of `own`."""
+def safe_magnitude(own: np.dtype, into: np.dtype) -> float:
+    """Return the magnitude below which a value passes `fits`. `into` is a float type, or holds all of `own`."""
     is_all_safe = _always_fits(torch_dtype(own), torch_dtype(into))
     return math.inf if is_all_safe else float(_LIMITS[torch_dtype(into)])
 

@@ -265,7 +265,7 @@ class ToBinaRep(Checked):
     def _on_many(self, data: Any, draws: Draws) -> Any:
         if not isinstance(data, Drawing) or not kernels_take(data.dtype):
             return None
-        if common_length(data.lengths) != self.n_frames * self.n_bits:
+        if not data.shape or common_length(data.lengths) != self.n_frames * self.n_bits:
             return None
         return self._drawing(np.ascontiguousarray(data.joined()))
 

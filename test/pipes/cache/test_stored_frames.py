@@ -1,6 +1,7 @@
 """Batches of stored frames, whose lengths and labels a kernel reads, against the samples that were stored."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from fixtures.functions import Listed
 from tonicdp import Loader, load_from_disk
+from tonicdp.transforms import CenterCrop, ToBinaRep
 
 LABELS = [0, 7, -1, 10, 999, -(10**17), 10**18 - 1]
 #: Ways in which one sample's record differs from the others by more than its length and its label.
@@ -88,14 +90,34 @@ def test_a_large_value_is_kept_if_the_batch_holds_it_and_refused_if_not(tmp_path
         next(batches)
 
 
-def test_dense_arrays_of_over_a_megabyte_and_those_with_array_targets_are_whole(tmp_path):
+def test_large_dense_arrays_and_those_with_array_targets_are_whole(tmp_path):
     rng = np.random.default_rng(0)
-    large = [(rng.random((length, 2**17)), length) for length in (1, 2, 1)]
+    large = [(rng.random((length, 2**13)), length) for length in (1, 2, 1)]
     with_arrays = [(rng.random((3, 40)), rng.random(3)) for _ in range(3)]
     for samples in large, with_arrays:
         pipe = stored(samples, "cache", tmp_path)
         for _ in range(2):
             np.testing.assert_equal(pipe.__getitems__([0, 1, 2]), samples)
+
+
+def test_large_dense_arrays_are_not_all_held_at_once_for_a_step_that_shrinks_them(tmp_path):
+    frames = np.ones((8, 128, 128), np.float32)
+    pipe = stored([(frames, 0)] * 128, "cache", tmp_path).map(CenterCrop((128, 128, 2), (8, 8)))
+    pipe[0]  # It loads the kernels.
+    tracemalloc.start()
+    try:
+        [(batch, _)] = Loader(pipe, 128)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert batch.shape == (128, 8, 8, 8)
+    assert peak < 128 * frames.nbytes / 2
+
+
+def test_an_array_with_one_axis_is_no_frames_for_binary_numbers(tmp_path):
+    pipe = stored([(np.array([1, 0, 1, 1], np.int16), 0)] * 4, "cache", tmp_path).map(ToBinaRep(2, 2))
+    with pytest.raises(ValueError, match=r"not an array of shape \(4,\)"):
+        next(iter(Loader(pipe, 4)))
 
 
 def test_stored_tensors_come_back_as_tensors(tmp_path):

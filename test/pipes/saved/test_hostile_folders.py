@@ -105,6 +105,7 @@ def test_a_header_that_contradicts_its_events_is_refused(folder, changes):
         (["events", 0, "xytp", 2], []),
         (["dense", 0, "<i8", [2**40]], [bytes(8)]),
         (["dense", 0, "<i8", [-1]], [bytes(8)]),
+        (["dense", 0, "<f4", [10**21, 0]], [b""]),
         (["dense", 0, "|O", [1]], [bytes(8)]),
         (["dense", 0, "|V0", [2**60]], [b""]),
         (["sparse", 0, "<i2", [2**20, 2**20], "|u1"], [bytes(4), b"\1"]),

@@ -119,9 +119,10 @@ class Padder:
         return by_member(torch.from_numpy(batch), self.members, batch_first)
 
     def sequences(
-        self, numbers: Any, times: Any, width: int, number_padding: float, time_padding: float
+        self, numbers: Drawing, times: Drawing, width: int, number_padding: float, time_padding: float
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the batches of the two drawings of `NamedDrawings.is_sequence`, with the samples first."""
+        assert numbers.whole is not None
         count = len(numbers.lengths)
         shape = self._shape(numbers.lengths, (), torch.int32, Padding(None, width))
         if len(numbers.whole) < count * width:
@@ -129,7 +130,7 @@ class Padder:
             require_padding(time_padding, torch.float32, "pad_value")
         number_rows, _ = self.pool.take(shape, numbers.dtype)
         time_rows, _ = self.pool.take(shape, times.dtype)
-        paddings = float(number_padding), float(time_padding)
+        paddings = float(number_padding), float(time_padding or 0)
         copy_sequences(number_rows, time_rows, numbers.whole, times.whole, numbers.lengths, *paddings)
         members = self.members
         return by_member(torch.from_numpy(number_rows), members), by_member(torch.from_numpy(time_rows), members)

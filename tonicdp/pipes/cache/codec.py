@@ -30,7 +30,7 @@ from tonicdp._kernels.locating import read_array_outlines
 from tonicdp._kernels.steps import sources
 from tonicdp._storage.archives.inflating import c_functions
 from tonicdp.batch import Canvas, Drawing, Events, Labels, Rows, offsets_of
-from tonicdp.batch.casting import safe_size
+from tonicdp.batch.casting import safe_magnitude
 from tonicdp.batch.drawing import kernels_take
 from tonicdp.batch.layout import Clip, Graph, Tokens
 from tonicdp.batch.program import Step
@@ -73,6 +73,8 @@ class _Layout(NamedTuple):
     rest: Any = None
     #: The target, if the sample is a plain `(data, label)`.
     label: int | None = None
+    #: Whether its array is stored with its zeros. Such a one is read together only by `Codec._labelled_arrays`.
+    is_dense: bool = False
 
 
 class Codec:
@@ -124,7 +126,7 @@ class Codec:
             layout = self._layouts(data[edges.item(0, row) : edges.item(1, row)])
             if layout.form is None or layout.label is None or layout.form[0] != "array":
                 return None
-            if form is not None and layout.form != form:
+            if layout.size != found.item(0, row) or (form is not None and layout.form != form):
                 return None
             form = layout.form
         return None if form is None else Rows(_stored_drawing(whole, edges, found[0], *form[1:]), Labels(found[1]))
@@ -133,9 +135,9 @@ class Codec:
         """Do as `decode_together`, for records with any targets."""
         outline_starts, outline_stops = edges[:2].tolist()
         layouts = [self._layouts(data[start:stop]) for start, stop in zip(outline_starts, outline_stops, strict=True)]
-        forms, sizes, rests, labels = zip(*layouts, strict=True)
+        forms, sizes, rests, labels, are_dense = zip(*layouts, strict=True)
         form = forms[0]
-        if form is None or forms.count(form) < len(forms):
+        if form is None or forms.count(form) < len(forms) or any(are_dense):
             return None
         without_data: Sequence[Any]
         if None not in labels:
@@ -148,8 +150,6 @@ class Codec:
         if form[0] == "events":
             _, has_rows = form
             return Rows(_unread_events(data, edges[2:4], np.array(sizes), has_rows), without_data)
-        if not edges[4].all():  # A dense array, which `_labelled_arrays` has left to be read alone.
-            return None
         drawing = _stored_drawing(np.frombuffer(data, np.uint8), edges, np.array(sizes), *form[1:])
         return Rows(drawing, without_data)
 
@@ -175,9 +175,8 @@ class Codec:
                 return _Layout(("events", "y" in fields), word_bytes, rest, label)
             case ["sparse", _, str(name), [length, *shape], stored] if _can_be_drawn(name, stored):
                 return _Layout(("array", tuple(shape), np.dtype(name), is_tensor), length, rest, label)
-            # A kernel knows a dense array by its being the record's only one.
-            case ["dense", _, str(name), [length, *shape]] if label is not None and _can_be_drawn(name, name):
-                return _Layout(("array", tuple(shape), np.dtype(name), is_tensor), length, rest, label)
+            case ["dense", _, str(name), [length, *shape]] if _can_be_drawn(name, name) and 0 not in shape:
+                return _Layout(("array", tuple(shape), np.dtype(name), is_tensor), length, rest, label, is_dense=True)
         return _Layout(None)
 
     def _outline(self, value: Any, pieces: list[bytes]) -> Any:
@@ -422,7 +421,9 @@ def _stored_drawing(
     def paint(canvas: Canvas) -> bool:
         if not canvas.holds(dtype):
             return False
-        limit = safe_size(dtype, canvas.flat.dtype)
-        return not canvas.paint(records.draw_stored, whole, edges, lengths, math.prod(shape), np.empty(0, dtype), limit)
+        limit = safe_magnitude(dtype, canvas.flat.dtype)
+        own = np.empty(0, dtype)
+        may_be_rounded = canvas.paint(records.draw_stored, whole, edges, lengths, math.prod(shape), own, limit)
+        return not may_be_rounded
 
     return Drawing(lengths, shape, dtype, paint=paint, is_tensor=is_tensor)
