@@ -38,6 +38,13 @@ def test_memory_comes_back_when_its_last_user_is_gone_and_no_sooner(name):
     assert (again.ctypes.data, again.shape, is_zero) == (address, (32, 2, 1000), False)
 
 
+def test_objects_never_get_used_memory():
+    pool = Pool(4)
+    pool.take(SHAPE, FLOAT)[0].fill(1)
+    objects, is_zero = pool.take((2**14,), np.dtype([("t", np.int64), ("name", object)]))
+    assert is_zero and objects.tolist() == [(0, 0)] * 2**14
+
+
 def test_blocks_that_are_outgrown_are_let_go():
     pool = Pool(50)
     tracemalloc.start()

@@ -37,7 +37,8 @@ class Pool:
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, bool]:
         """Return an array, and whether it holds zeros."""
         size = math.prod(shape) * dtype.itemsize
-        if size < _SMALLEST_POOLED_BYTES or not self._loans.maxlen:
+        # In an array of objects, the bytes left by another array would be taken for pointers.
+        if size < _SMALLEST_POOLED_BYTES or dtype.hasobject or not self._loans.maxlen:
             return np.zeros(shape, dtype), True
         for loan in self._loans.copy():
             if size <= loan.size <= 4 * size and loan() is None and self._end(loan):
