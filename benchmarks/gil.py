@@ -1,6 +1,7 @@
 """CPU time per sample in batches of 64, and the share of it under the GIL, which caps what threads can gain"""
 
 import ctypes
+import itertools
 import os
 import shutil
 import statistics
@@ -20,6 +21,9 @@ from tonicdp.transforms import Denoise, ToFrame, ToVoxelGrid
 TARGET = 0.2
 ROUNDS = 5
 EPOCHS_A_ROUND = 4
+THREADS = 2
+#: The samples in an epoch with threads, as in `workers`. In a short one, the threads' start and end are measured.
+LONG_EPOCH = 6_000
 #: The arguments of the transforms that `cases` lacks.
 OURS_ALONE = {
     "Cutout": (SENSOR, 8),
@@ -61,7 +65,6 @@ def chains(events, folder):
     yield "Cache, augmented", cached.map(augmented())
     yield "Cache, 10 ms frames", cached.map(frames)
     yield "Cache, events", cached
-    yield "Cache of 10 ms frames", events.map(frames).cache(folder)
     yield "Two caches joined, 10 bins", MultiDataset(cached, cached).map(bins)
     for name, arguments in (cases(SENSOR, events[0][0]) | OURS_ALONE).items():
         step = getattr(transforms, name)(*arguments)
@@ -76,35 +79,61 @@ def chains(events, folder):
     for step in ON_FRAMES:
         yield f"Cache, 10 bins, {type(step).__name__}", cached.map(bins).map(step)
 
+    # These leave compiled code little to do, or take more calls from Python.
+    images = transforms.ToImage(SENSOR)
+    choice = transforms.RandomChoice([transforms.RandomShift(SENSOR, 2), transforms.RandomRotation(SENSOR, 30)])
+    yield "Two caches joined, ToImage", MultiDataset(cached, cached).map(images)
+    yield "Cache, ToImage, RandomFlipLR", cached.map(images).map(transforms.RandomFlipLR(SENSOR))
+    yield "Cache, 10 bins, RandomChoice", cached.map(bins).map(choice)
+    yield "Cache of 10 ms frames", events.map(frames).cache(folder)
+    yield "Cache of 10 bins", events.map(bins).cache(folder)
+    yield "Cache of voxel grids", events.map(ToVoxelGrid(SENSOR, 10)).cache(folder)
+    yield "Cache of images", events.map(images).cache(folder)
+    yield "Cache of tokens", events.map(transforms.ToTokens(SENSOR)).cache(folder)
+
 
 def measure():
-    without_gil = ctypes.PyDLL(None).seconds_without_gil
+    clock = ctypes.PyDLL(None)
+    without_gil = clock.seconds_without_gil
     without_gil.restype = ctypes.c_double
+    leaves_out_hand_overs = ctypes.c_int.in_dll(clock, "leaves_out_hand_overs")
     before = without_gil()
     time.sleep(0.001)
     if without_gil() == before:
         print("Not run: this Python calls its own functions directly, as a static build does.")
         return
 
-    def epoch(loader):
-        started, before = time.thread_time(), without_gil()
+    def epoch(loader, counts_hand_overs=True):
+        """Return the microseconds of CPU time for a sample, and their share under the GIL."""
+        leaves_out_hand_overs.value = not counts_hand_overs
+        started, before = time.process_time(), without_gil()
         drain(loader)
-        seconds = time.thread_time() - started
+        seconds = time.process_time() - started
         return 1e6 * seconds / len(loader.dataset), 1 - (without_gil() - before) / seconds
 
     with nmnist() as (events, _), tempfile.TemporaryDirectory() as folder:
         pipes = dict(chains(events, folder))
-        epochs = {title: [] for title in pipes}
+        epochs = {title: ([], [], []) for title in pipes}
         # The chains take turns. A moment in which other work empties the processor's cache then decides no figure.
         for _ in range(ROUNDS):
             for title, pipe in pipes.items():
+                alone, holding, with_hand_overs = epochs[title]
                 loader = Loader(pipe, 64, shuffle=True, seed=0)
                 drain(loader)
-                epochs[title] += [epoch(loader) for _ in range(EPOCHS_A_ROUND)]
+                alone += [epoch(loader) for _ in range(EPOCHS_A_ROUND)]
+
+                repeated = pipe.subset(np.arange(LONG_EPOCH) % len(pipe))
+                loader = Loader(repeated, 64, shuffle=True, seed=0, num_workers=THREADS)
+                drain(itertools.islice(loader, 12))
+                holding.append(epoch(loader, counts_hand_overs=False))
+                with_hand_overs.append(epoch(loader))
+
+    print(f"{'':<40} {'a sample':>11} {'no threads':>11} {f'{THREADS} threads':>10} {'and hand-overs':>15}")
     for title, measured in epochs.items():
-        cost, share = map(statistics.median, zip(*measured, strict=True))
-        verdict = f"(target {TARGET:.0%}{'' if share <= TARGET else ': MISSED'})"
-        print(f"{title:<52} {cost:>9,.1f} µs {share:>6.1%}  {verdict}")
+        cost = statistics.median(cost for cost, _ in measured[0])
+        alone, holding, with_hand_overs = (statistics.median(share for _, share in each) for each in measured)
+        verdict = f"(target {TARGET:.0%}{'' if max(alone, holding) <= TARGET else ': MISSED'})"
+        print(f"{title:<40} {cost:>8,.1f} µs {alone:>11.1%} {holding:>10.1%} {with_hand_overs:>15.1%}  {verdict}")
 
 
 def main():
