@@ -22,6 +22,7 @@ TARGET = 0.2
 ROUNDS = 5
 EPOCHS_A_ROUND = 4
 THREADS = 2
+WARM_UP_BATCHES = 12
 #: The samples in an epoch with threads, as in `workers`. In a short one, the threads' start and end are measured.
 LONG_EPOCH = 6_000
 #: The arguments of the transforms that `cases` lacks.
@@ -124,7 +125,7 @@ def measure():
 
                 repeated = pipe.subset(np.arange(LONG_EPOCH) % len(pipe))
                 loader = Loader(repeated, 64, shuffle=True, seed=0, num_workers=THREADS)
-                drain(itertools.islice(loader, 12))
+                drain(itertools.islice(loader, WARM_UP_BATCHES))
                 holding.append(epoch(loader, counts_hand_overs=False))
                 with_hand_overs.append(epoch(loader))
 

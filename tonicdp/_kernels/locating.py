@@ -143,18 +143,23 @@ def _is_same(text: np.ndarray, other: np.ndarray) -> bool:
     return is_same
 
 
+@helper
+def _is_of_kind(data: np.ndarray, kind: np.ndarray, before_length: np.ndarray, before_label: np.ndarray) -> bool:
+    """Whether these two texts of an outline are the ones whose starts and ends in `data` are `kind`."""
+    return _is_same(before_length, data[kind[0] : kind[1]]) and _is_same(before_label, data[kind[2] : kind[3]])
+
+
 @kernel
-def read_array_outlines(data: np.ndarray, edges: np.ndarray, found: np.ndarray) -> int:
+def read_array_outlines(
+    data: np.ndarray, edges: np.ndarray, lengths: np.ndarray, labels: np.ndarray, examples: np.ndarray
+) -> int:
     """Read the outlines of records of an array and a label. Return how many kinds there are, or 0 for other records.
 
     Outlines are of one kind if they differ only in the length and the label, which are 31 and 7 in
     ["container","tuple",["sparse",0,"<i2",[31,2,34,34],"|u1"],7]. Python has to look at one of each kind to be sure of
-    what they hold. `edges` is as `first_pieces` gives it. The rows of `found` get each record's length, each record's
-    label, and the first record of each kind.
+    what they hold, so `examples` gets the first record of each. `edges` is as `first_pieces` gives it.
     """
-    lengths, labels, examples = found[0], found[1], found[2]
-    # For each kind, where its text starts and ends: before the length, and between that and the label.
-    texts = np.empty((len(lengths), 4), np.int64)
+    kinds = np.empty((len(lengths), 4), np.int64)
     n_kinds = 0
     for row in range(len(lengths)):
         start = edges[0, row]
@@ -169,14 +174,11 @@ def read_array_outlines(data: np.ndarray, edges: np.ndarray, found: np.ndarray) 
         if not has_label or is_large_and_dense:
             return 0
 
-        kind = 0
-        while kind < n_kinds and not (
-            _is_same(outline[:length_at], data[texts[kind, 0] : texts[kind, 1]])
-            and _is_same(outline[length_end:label_at], data[texts[kind, 2] : texts[kind, 3]])
-        ):
-            kind += 1
-        if kind == n_kinds:
-            texts[kind] = start, start + length_at, start + length_end, start + label_at
-            examples[kind] = row
+        is_known = False
+        for kind in kinds[:n_kinds]:
+            is_known = is_known or _is_of_kind(data, kind, outline[:length_at], outline[length_end:label_at])
+        if not is_known:
+            kinds[n_kinds] = start, start + length_at, start + length_end, start + label_at
+            examples[n_kinds] = row
             n_kinds += 1
     return n_kinds

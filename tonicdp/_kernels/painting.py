@@ -161,10 +161,16 @@ def _count(frame: np.ndarray, cells: np.ndarray, ceiling: int, is_clipped: bool)
 
 @helper
 def _located(out: np.ndarray, side: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the cells, each window's range of them, and each sample's first window. Views take longer in Python."""
-    cells = array_at(np.int64(out.ctypes.data), ends[0, -1], np.uint32)
-    bounds = side.view(np.int64)[: 2 * ends[1, -1]].reshape(ends[1, -1], 2)
-    return cells, bounds, ends[1]
+    """Return the cells, each window's range of them, and each sample's first window.
+
+    It does as `cells_in`, whose views take longer in Python.
+    """
+    n_events = ends[0, -1]
+    windows = ends[1]
+    n_windows = windows[-1]
+    cells = array_at(np.int64(out.ctypes.data), n_events, np.uint32)
+    bounds = side.view(np.int64)[: 2 * n_windows].reshape(n_windows, 2)
+    return cells, bounds, windows
 
 
 @kernel

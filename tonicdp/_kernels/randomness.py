@@ -164,17 +164,8 @@ def fill_choices(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, count
 
 
 @kernel
-def fill_places(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, count: int, out: np.ndarray) -> None:
-    """Choose `count` items of each run, as `fill_choices` would. `out` gets their places in all the runs end to end."""
-    flags = np.empty(lengths.max(), np.bool_)
-    first = 0
-    at = 0
-    for k in range(len(rows)):
-        is_kept = flags[: lengths[k]]
-        is_kept[:] = True
-        clear_exactly(generator_of(table, rows[k], True), is_kept, lengths[k], lengths[k] - count)
-        for i in range(lengths[k]):
-            if is_kept[i]:
-                out[at] = first + i
-                at += 1
-        first += lengths[k]
+def chosen_places(table: np.ndarray, rows: np.ndarray, lengths: np.ndarray, count: int) -> np.ndarray:
+    """Return the places of the flags that `fill_choices` sets, with the same `count` for every run."""
+    flags = np.empty(lengths.sum(), np.bool_)
+    fill_choices(table, rows, lengths, np.full(len(rows), count), flags)
+    return np.flatnonzero(flags)

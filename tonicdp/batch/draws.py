@@ -8,7 +8,7 @@ import numpy as np
 from tonicdp._base.memory import scratch
 from tonicdp._base.random import HAS_DRAWN, SEQUENCE, Keys, current, drawing_with, note_draw, word_of
 from tonicdp._kernels import randomness
-from tonicdp.batch.drawing import common_length, for_each, multiples
+from tonicdp.batch.drawing import for_each, multiples
 
 
 class Draws:
@@ -72,7 +72,7 @@ class Draws:
     def integers(self, sizes: np.ndarray | int, counts: np.ndarray | int = 1) -> np.ndarray:
         """Whole numbers from 0 to below each sample's size."""
         counts = self._each(counts)
-        values = scratch.empty(_total(counts), np.int64)
+        values = scratch.empty(sum(counts.tolist()), np.int64)
         randomness.fill_integers(*self._for_kernel(), counts, self._each(sizes, 1), values)
         return values
 
@@ -80,7 +80,7 @@ class Draws:
         """A mask over runs that lie end to end, which marks `counts` items of each at random."""
         offsets = np.asarray(offsets)
         lengths = self._each(offsets[1:] - offsets[:-1])
-        mask = np.empty(_total(lengths), bool)
+        mask = np.empty(sum(lengths.tolist()), bool)
         randomness.fill_choices(*self._for_kernel(), lengths, self._each(counts), mask)
         return mask
 
@@ -115,7 +115,7 @@ class Draws:
 
     def _floats(self, counts: np.ndarray | int, are_normal: bool) -> np.ndarray:
         counts = self._each(counts)
-        values = scratch.empty(_total(counts), np.float64)
+        values = scratch.empty(sum(counts.tolist()), np.float64)
         randomness.fill_floats(*self._for_kernel(), counts, are_normal, values)
         return values
 
@@ -132,11 +132,6 @@ class Draws:
 
     def _are_counts(self, numbers: np.ndarray) -> bool:
         return numbers.dtype.kind in "biu" and numbers.shape in ((), (len(self),))
-
-
-def _total(counts: np.ndarray) -> int:
-    each = common_length(counts)
-    return each * len(counts) if each else sum(counts.tolist())
 
 
 def purpose_word(purpose: str) -> int:

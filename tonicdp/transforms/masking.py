@@ -160,9 +160,7 @@ class KeepFrames(FrameTransform):
         fewest = common_length(lengths) or min(lengths.tolist())
         if fewest < self.count:
             raise EventError(f"KeepFrames cannot keep {self.count} of {fewest} frames. Make more, or keep fewer.")
-        places = np.empty(len(lengths) * self.count, np.int64)
-        randomness.fill_places(*draws._for_kernel(), lengths, self.count, places)
-        return places
+        return randomness.chosen_places(*draws._for_kernel(), lengths, self.count)
 
 
 @dataclass(frozen=True)

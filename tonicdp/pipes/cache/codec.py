@@ -115,23 +115,27 @@ class Codec:
         """Return the records at these rows of the table, if all are `(data, target, ...)` in one compact form."""
         whole = np.frombuffer(data, np.uint8)
         edges = records.first_pieces(whole, rows)
-        return self._labelled_arrays(data, whole, edges) or self._by_each_outline(data, rows, edges)
+        return self._labelled_arrays(data, whole, edges) or self._by_each_outline(data, whole, rows, edges)
 
     def _labelled_arrays(self, data: Any, whole: np.ndarray, edges: np.ndarray) -> Rows | None:
         """Return the records, if each is an array of one form and a label. That takes no Python for each record."""
-        found = np.empty((3, edges.shape[1]), np.int64)
+        lengths = np.empty(edges.shape[1], np.int64)
+        labels = np.empty(len(lengths), np.int64)
+        examples = np.empty(len(lengths), np.int64)
+        n_kinds = read_array_outlines(whole, edges, lengths, labels, examples)
         form = None
-        for kind in range(read_array_outlines(whole, edges, found)):
-            row = found.item(2, kind)
+        for row in examples[:n_kinds].tolist():
             layout = self._layouts(data[edges.item(0, row) : edges.item(1, row)])
             if layout.form is None or layout.label is None or layout.form[0] != "array":
                 return None
-            if layout.size != found.item(0, row) or (form is not None and layout.form != form):
+            if layout.size != lengths.item(row) or (form is not None and layout.form != form):
                 return None
             form = layout.form
-        return None if form is None else Rows(_stored_drawing(whole, edges, found[0], *form[1:]), Labels(found[1]))
+        if form is None:
+            return None
+        return Rows(_stored_drawing(whole, edges, lengths, *form[1:]), Labels(labels))
 
-    def _by_each_outline(self, data: Any, rows: np.ndarray, edges: np.ndarray) -> Rows | None:
+    def _by_each_outline(self, data: Any, whole: np.ndarray, rows: np.ndarray, edges: np.ndarray) -> Rows | None:
         """Do as `decode_together`, for records with any targets."""
         outline_starts, outline_stops = edges[:2].tolist()
         layouts = [self._layouts(data[start:stop]) for start, stop in zip(outline_starts, outline_stops, strict=True)]
@@ -150,8 +154,7 @@ class Codec:
         if form[0] == "events":
             _, has_rows = form
             return Rows(_unread_events(data, edges[2:4], np.array(sizes), has_rows), without_data)
-        drawing = _stored_drawing(np.frombuffer(data, np.uint8), edges, np.array(sizes), *form[1:])
-        return Rows(drawing, without_data)
+        return Rows(_stored_drawing(whole, edges, np.array(sizes), *form[1:]), without_data)
 
     def _container(self, name: str) -> Any:
         return self.named_tuples.get(name) or _CONTAINERS.get(name)
